@@ -1,0 +1,1 @@
+"""Lamina: declared neural networks, traced once and run in one native call."""

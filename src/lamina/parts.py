@@ -1,0 +1,245 @@
+"""Parts: the immutable, validated values that a network is declared from.
+
+A part's annotated class attributes are its fields, as in a dataclass. They are validated by
+pydantic, one adapter per annotation, built on first use. Pydantic's own models would cost too
+much start-up time for a few hundred classes, and would forbid the plain attributes that users'
+subclasses keep.
+"""
+
+import functools
+import inspect
+import re
+import typing
+from collections.abc import Callable, Mapping
+from dataclasses import KW_ONLY, MISSING
+from typing import Any, ClassVar, NamedTuple, Self, dataclass_transform
+
+import numpy as np
+
+from lamina.errors import ConfigError, suggest
+
+
+class Field(NamedTuple):
+    """One declared option of a part."""
+
+    annotation: Any
+    default: Any
+    positional: bool
+
+
+@dataclass_transform(frozen_default=True)
+class Part:
+    """An immutable value with validated fields, which can be named, compared and saved.
+
+    `class Activation(Part, family="activation")` starts a family. Lamina's own members of it are
+    then known by their snake-case class name, or by `named=`, and by any `aliases=`. A class that
+    only shares code between members passes `abstract=True`. Fields after `_: KW_ONLY` are
+    keyword-only.
+    """
+
+    family: ClassVar[str]
+    members: ClassVar[dict[str, type[Any]]]
+    saved_as: ClassVar[str]
+    built_in: ClassVar[bool]
+
+    def __init_subclass__(
+        cls,
+        family: str | None = None,
+        named: str | None = None,
+        aliases: tuple[str, ...] = (),
+        abstract: bool = False,
+    ) -> None:
+        cls.built_in = cls.__module__.startswith("lamina.")
+        if "saved_as" not in vars(cls):
+            cls.saved_as = named or (_snake_case(cls.__name__) if cls.built_in else cls.__name__)
+        if family:
+            cls.family, cls.members = family, {}
+        elif cls.built_in and not abstract:
+            cls.members.update(dict.fromkeys((cls.saved_as, *aliases), cls))
+
+    def __init__(self, *args: Any, **given: Any) -> None:
+        title, declared = type(self).__name__, fields(type(self))
+        positional = [name for name, field in declared.items() if field.positional]
+        if len(args) > len(positional):
+            raise ConfigError(
+                f"{title} takes at most {len(positional)} values by position "
+                f"({', '.join(positional)}), not {len(args)}. Name the others."
+            )
+        by_position = dict(zip(positional, args, strict=False))
+        faults = [f"{name!r} is given twice." for name in by_position if name in given]
+        faults += [
+            f"There is no option {name!r}. {suggest(name, declared)}"
+            for name in given
+            if name not in declared
+        ]
+        given |= by_position
+        for name, field in declared.items():
+            try:
+                if name in given:
+                    vars(self)[name] = validate(field.annotation, given[name], name)
+                elif field.default is MISSING:
+                    faults.append(f"{name!r} is required.")
+                else:
+                    vars(self)[name] = _default(type(self), name)
+            except ConfigError as error:
+                faults.append(str(error))
+        if faults:
+            label = f"{title} {given['name']!r}" if given.get("name") else title
+            raise ConfigError(f"{label}: {' '.join(faults)}")
+        self.check()
+
+    def check(self) -> None:
+        """Raise `ConfigError` if fields that are each valid do not go together."""
+
+    @classmethod
+    def of(cls, value: Any) -> Self:
+        """The member of this family that `value` is, names, or describes as `{"type": ...}`."""
+        if isinstance(value, cls):
+            return value
+        if isinstance(value, type) and issubclass(value, cls):
+            return value()
+        if isinstance(value, str):
+            value = {"type": value}
+        if not isinstance(value, Mapping):
+            return cls.adapt(value)
+        options = {str(key): option for key, option in value.items()}
+        name = str(options.pop("type", ""))
+        if name.lower() not in cls.members:
+            raise ConfigError(f"There is no {cls.family} {name!r}. {suggest(name, cls.members)}")
+        return cls.of(cls.members[name.lower()](**options))
+
+    @classmethod
+    def adapt(cls, value: Any) -> Self:
+        """Turn a shorthand that the family allows, such as a number or function, into a member."""
+        raise ConfigError(f"{value!r} is no {cls.family}. Give a name or a {cls.__name__} object.")
+
+    def with_fields(self, **changes: Any) -> Self:
+        """A copy with some fields changed."""
+        return type(self)(**(self.given() | changes))
+
+    def given(self) -> dict[str, Any]:
+        """The constructor's arguments that differ from their defaults."""
+        cls = type(self)
+        if cls.__init__ is not Part.__init__:
+            own = list(inspect.signature(cls.__init__).parameters)[1:]
+            values = {name: getattr(self, name) for name in own if hasattr(self, name)}
+        else:
+            values = {}
+        for name, field in fields(cls).items():
+            value = getattr(self, name)
+            if field.default is MISSING or not _same(value, _default(cls, name)):
+                values[name] = value
+        return values
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name in fields(type(self)) and name in vars(self):
+            raise AttributeError(
+                f"{type(self).__name__} is immutable. Use .with_fields({name}=...) for a copy."
+            )
+        vars(self)[name] = value
+
+    def __eq__(self, other: object) -> bool:
+        if not isinstance(other, Part) or type(other) is not type(self):
+            return NotImplemented
+        mine, theirs = self.given(), other.given()
+        return mine.keys() == theirs.keys() and all(_same(mine[k], theirs[k]) for k in mine)
+
+    def __hash__(self) -> int:
+        return hash(type(self))
+
+    def __repr__(self) -> str:
+        options = ", ".join(f"{name}={value!r}" for name, value in self.given().items())
+        return f"{type(self).__name__}({options})"
+
+    @classmethod
+    def __get_pydantic_core_schema__(cls, source: Any, handler: Any) -> Any:
+        return Coerce(cls.of).__get_pydantic_core_schema__(source, handler)
+
+
+class Coerce:
+    """Marks a field, as `Annotated[what users may give, Coerce(convert)]`, to hold the result."""
+
+    def __init__(self, convert: Callable[[Any], Any]) -> None:
+        self.convert = convert
+
+    def __get_pydantic_core_schema__(self, source: Any, handler: Any) -> Any:
+        from pydantic_core import core_schema
+
+        return core_schema.no_info_plain_validator_function(self.convert)
+
+
+class Limit:
+    """Bounds a number, as `Annotated[int, Limit(gt=0)]`, without importing pydantic early."""
+
+    def __init__(self, **bounds: float) -> None:
+        self.bounds = bounds
+
+    def __get_pydantic_core_schema__(self, source: Any, handler: Any) -> Any:
+        return handler(source) | self.bounds
+
+
+Count = typing.Annotated[int, Limit(gt=0)]
+Natural = typing.Annotated[int, Limit(ge=0)]
+Positive = typing.Annotated[float, Limit(gt=0)]
+NonNegative = typing.Annotated[float, Limit(ge=0)]
+Share = typing.Annotated[float, Limit(ge=0, le=1)]
+ShareBelowOne = typing.Annotated[float, Limit(ge=0, lt=1)]
+
+
+@functools.cache
+def fields(cls: type) -> dict[str, Field]:
+    """The fields of a part's class, inherited ones first."""
+    found: dict[str, Field] = {}
+    for base in reversed(cls.__mro__):
+        positional = True
+        for name, annotation in inspect.get_annotations(base, eval_str=True).items():
+            if annotation is KW_ONLY:
+                positional = False
+            elif annotation is not ClassVar and typing.get_origin(annotation) is not ClassVar:
+                found[name] = Field(annotation, getattr(cls, name, MISSING), positional)
+    return found
+
+
+def validate(annotation: Any, value: Any, name: str) -> Any:
+    """`value` as `annotation` describes it, or a `ConfigError` that names the option."""
+    from pydantic import ValidationError
+
+    if value is None and type(None) in typing.get_args(annotation):
+        return None
+    try:
+        return adapter(annotation).validate_python(
+            value.item() if isinstance(value, np.generic) else value
+        )
+    except ValidationError as error:
+        causes = [fault.get("ctx", {}).get("error") for fault in error.errors()]
+        if ours := next((cause for cause in causes if isinstance(cause, ConfigError)), None):
+            raise ConfigError(f"{name}: {ours}") from None
+        reasons = dict.fromkeys(fault["msg"].lower() for fault in error.errors())
+        raise ConfigError(f"{name} cannot be {value!r:.80}: {', or '.join(reasons)}.") from None
+
+
+@functools.cache
+def adapter(annotation: Any) -> Any:
+    """Pydantic's validator for one annotation."""
+    from pydantic import ConfigDict, TypeAdapter
+
+    config = ConfigDict(arbitrary_types_allowed=True, allow_inf_nan=False)
+    return TypeAdapter(annotation, config=config)
+
+
+@functools.cache
+def _default(cls: type, name: str) -> Any:
+    field = fields(cls)[name]
+    if isinstance(field.default, bool | None):
+        return field.default
+    return validate(field.annotation, field.default, name)
+
+
+def _same(a: Any, b: Any) -> bool:
+    if isinstance(a, np.ndarray) or isinstance(b, np.ndarray):
+        return bool(np.array_equal(a, b))
+    return bool(a == b)
+
+
+def _snake_case(name: str) -> str:
+    return re.sub(r"(?<=[a-z])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z])", "_", name).lower()

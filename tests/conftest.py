@@ -1,0 +1,18 @@
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+
+@pytest.fixture(scope="session")
+def shared():
+    """The folder of reference data beside the checkout, which is not part of the project."""
+    folder = Path(__file__).resolve().parents[2] / "shared"
+    if not (folder / "dl4j").is_dir():
+        pytest.skip("the reference data in ../shared is absent")
+    return folder
+
+
+@pytest.fixture
+def rng():
+    return np.random.default_rng(0)
