@@ -1,0 +1,63 @@
+cmake_minimum_required(VERSION 3.20)
+project(lamina LANGUAGES CXX)
+
+set(CMAKE_CXX_STANDARD 20)
+set(CMAKE_CXX_STANDARD_REQUIRED ON)
+set(CMAKE_CXX_VISIBILITY_PRESET hidden)
+set(CMAKE_POSITION_INDEPENDENT_CODE ON)
+if(NOT CMAKE_BUILD_TYPE)
+  set(CMAKE_BUILD_TYPE Release)
+endif()
+
+find_program(CCACHE ccache)
+if(CCACHE)
+  set(CMAKE_CXX_COMPILER_LAUNCHER ${CCACHE})
+endif()
+
+find_package(Threads REQUIRED)
+find_package(Python 3.11 REQUIRED COMPONENTS Interpreter Development.Module NumPy)
+execute_process(
+  COMMAND ${Python_EXECUTABLE} -m nanobind --cmake_dir
+  OUTPUT_VARIABLE nanobind_ROOT OUTPUT_STRIP_TRAILING_WHITESPACE)
+find_package(nanobind CONFIG REQUIRED)
+
+# Instruction sets, from the oldest to the newest.
+if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
+  set(all_isas portable avx2 avx512)
+elseif(CMAKE_SYSTEM_PROCESSOR MATCHES "aarch64|arm64")
+  set(all_isas portable neon)
+else()
+  set(all_isas portable)
+endif()
+set(LAMINA_ISAS "${all_isas}" CACHE STRING "Instruction sets to build kernels for, oldest first")
+set(flags_avx2 -mavx2 -mfma)
+set(flags_avx512 ${flags_avx2} -mavx512f -mavx512dq -mavx512bw -mavx512vl)
+
+option(LAMINA_EMULATE_AVX512 "Build the AVX-512 kernels from AVX2 instructions, to test them" OFF)
+if(LAMINA_EMULATE_AVX512)
+  set(flags_avx512 ${flags_avx2} -Wno-psabi)
+  add_compile_definitions(LAMINA_EMULATE_AVX512)
+endif()
+
+file(GLOB runtime_sources CONFIGURE_DEPENDS native/*.cpp native/runtime/*.cpp native/memory/*.cpp)
+file(GLOB_RECURSE kernel_sources CONFIGURE_DEPENDS native/kernels/*.cpp)
+
+nanobind_add_module(_native NOMINSIZE NB_SUPPRESS_WARNINGS ${runtime_sources})
+target_include_directories(_native PRIVATE native)
+target_compile_options(_native PRIVATE -Wall -Wextra)
+target_link_libraries(_native PRIVATE Python::NumPy Threads::Threads)
+
+# The linker keeps the first copy of an inline function that it meets. Linking the kernels last,
+# oldest instruction set first, means that no code ever calls a copy built for a newer one.
+foreach(isa IN LISTS LAMINA_ISAS)
+  string(TOUPPER ${isa} ISA)
+  add_library(kernels_${isa} STATIC ${kernel_sources})
+  target_include_directories(kernels_${isa} PRIVATE native)
+  target_compile_definitions(kernels_${isa} PRIVATE LAMINA_ISA=${isa} LAMINA_ISA_${ISA})
+  target_compile_options(kernels_${isa} PRIVATE
+    -Wall -Wextra -fno-math-errno -ffp-contract=fast ${flags_${isa}})
+  target_compile_definitions(_native PRIVATE LAMINA_HAS_${ISA})
+  target_link_libraries(_native PRIVATE kernels_${isa})
+endforeach()
+
+install(TARGETS _native LIBRARY DESTINATION lamina)
