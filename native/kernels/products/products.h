@@ -1,0 +1,45 @@
+// The kernels that multiply matrices. Operands are listed in order, and those in [brackets] may be
+// null. Strides count elements; every other tensor is C-contiguous. No output may overlap an
+// input, except that `out` may be the very same memory as `addend`.
+//
+// Epilogue. Where operands end in [bias] [addend] [gate], each element is finished as
+//     out = product + bias[column] + addend;  out = max(out, 0) if the flag "relu" is set;
+//     out = 0 where gate is not above 0
+// with `addend` and `gate` laid out like `out`, and `bias` contiguous along its last axis.
+//
+// "matmul"            a, b, out, [bias], [addend], [gate]
+//     "shape"       batch, m, n, k
+//     "a_strides"   batch, row, column; any values, and likewise "b_strides"
+//     "out_strides" batch, row. Columns are adjacent: for a transposed result swap a and b.
+//     Packs a constant b ahead.
+//
+// "conv"              x, w, out, [bias], [addend], [gate]       packs a constant w ahead
+// "conv_input_grad"   dy, w, out, [bias], [addend], [gate]      out is shaped like x
+// "conv_weight_grad"  x, dy, out                                out is shaped like w
+//     All three take the same entries, which describe the forward convolution on 1 to 3 axes:
+//     "x_shape"     batch, *spatial, channels
+//     "y_shape"     batch, *spatial, filters
+//     "kernel", "stride", "dilation", "padding" (before only): one value per spatial axis
+//     "groups"
+//     w is [filters, channels / groups, *kernel].
+//
+// "lstm"       z, rw, h0, c0, [mask], [peepholes], y, [h_last], [c_last], [gates], [cells],
+//              [previous]                                       packs a constant rw ahead
+// "lstm_grad"  [dy], [dh_last], [dc_last], rw, c0, gates, cells, [mask], [peepholes], dz, [dh0],
+//              [dc0]                                            absent gradients are zero
+//     "shape"       batch, time, units
+//     "rw_strides"  row, column, of the [units, 4 * units] matrix
+//     "reset"       a flag: a masked step clears the state instead of carrying it
+//     `gates` may be the very same memory as `z`, and `dz` the very same as `gates`.
+#pragma once
+
+#include <memory>
+
+#include "runtime/kernel.h"
+
+namespace lamina::LAMINA_ISA {
+
+// Null if the spec names none of the kernels above.
+std::unique_ptr<Kernel> make_product(const Spec& spec);
+
+}  // namespace lamina::LAMINA_ISA

@@ -1,0 +1,48 @@
+// The vector types. They are the compiler's own, so + - * /, comparisons, `mask ? a : b`, shifts,
+// v[lane] and arithmetic with a scalar operand all work without wrappers.
+#pragma once
+
+#include <cstdint>
+
+#define LAMINA_INLINE inline __attribute__((always_inline))
+
+namespace lamina::LAMINA_ISA {
+
+// By name and not by compiler flags, so that AVX-512's tile sizes can be tested without it.
+#if defined(LAMINA_ISA_AVX512)
+inline constexpr int kVectorBytes = 64;
+inline constexpr int kVectorRegisters = 32;
+#elif defined(LAMINA_ISA_AVX2)
+inline constexpr int kVectorBytes = 32;
+inline constexpr int kVectorRegisters = 16;
+#elif defined(__aarch64__)
+inline constexpr int kVectorBytes = 16;
+inline constexpr int kVectorRegisters = 32;
+#else
+inline constexpr int kVectorBytes = 16;
+inline constexpr int kVectorRegisters = 16;
+#endif
+
+template <class T, int Count>
+struct VectorOf {
+  typedef T Type __attribute__((vector_size(Count * sizeof(T))));
+  typedef T Unaligned
+      __attribute__((vector_size(Count * sizeof(T)), aligned(sizeof(T)), may_alias));
+};
+
+template <class T>
+inline constexpr int kLanes = kVectorBytes / sizeof(T);
+
+// One register of T.
+template <class T>
+using Vec = typename VectorOf<T, kLanes<T>>::Type;
+
+// As many 32-bit words as Vec<T> has lanes.
+template <class T>
+using Words = typename VectorOf<std::uint32_t, kLanes<T>>::Type;
+
+// What comparing two Vec<T> gives: signed integers as wide as T, all ones where true.
+template <class T>
+using Mask = decltype(Vec<T>{} < Vec<T>{});
+
+}  // namespace lamina::LAMINA_ISA
