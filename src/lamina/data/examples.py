@@ -1,0 +1,251 @@
+"""Datasets whose examples can be fetched by row, and so shuffled and split."""
+
+import functools
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from lamina.data.batch import Batch
+from lamina.data.conversion import Array
+from lamina.data.dataset import Dataset
+from lamina.data.prefetch import prefetched
+from lamina.data.ragged import Ragged, bucket
+from lamina.data.schema import ClassNames, Schema
+from lamina.errors import ConfigError, DataError, ShapeError
+
+# Series are sorted by length within this many batches: enough to save most of the padding, few
+# enough that the batches still change from epoch to epoch.
+SORTED_BATCHES = 8
+
+
+class Stored(ABC):
+    """An array that stays outside memory, or in another form, until rows of it are asked for."""
+
+    @abstractmethod
+    def __len__(self) -> int: ...
+
+    @abstractmethod
+    def __getitem__(self, rows: Array) -> Array: ...
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Examples(Dataset):
+    """What `lm.data`'s readers return.
+
+    Attributes:
+        whole: All the examples. Each field is an array, `Stored` or `Ragged`, or a dict of them.
+        schema: How they were made from raw data.
+        rows: The rows of `whole` that belong to this dataset; `None` for all.
+        source: The raw data, to be read again under another model's schema.
+    """
+
+    whole: Batch
+    schema: Schema | None = None
+    rows: Array | None = None
+    source: Any = None
+
+    def __post_init__(self) -> None:
+        sizes = {name: len(store) for name, store in self._stores().items()}
+        if len(set(sizes.values())) > 1:
+            counts = ", ".join(f"{name} has {size}" for name, size in sizes.items())
+            raise ShapeError(f"Every array needs one row per example, but {counts}.")
+
+    def __len__(self) -> int:
+        return len(next(iter(self._stores().values())) if self.rows is None else self.rows)
+
+    def __repr__(self) -> str:
+        classes = self.schema.classes if self.schema else None
+        return f"<Examples: {len(self)}" + (f", in {len(classes)} classes>" if classes else ">")
+
+    @property
+    def labels(self) -> Array | None:
+        """The labels, if there is one array of them."""
+        y = self.whole.y
+        return np.asarray(y[self._rows()]) if isinstance(y, np.ndarray | Stored) else None
+
+    def batch_count(self, batch_size: int) -> int:
+        return -(-len(self) // batch_size)
+
+    def batches(
+        self,
+        batch_size: int = 32,
+        shuffle: bool = False,
+        seed: int = 0,
+        epoch: int = 0,
+        skip: int = 0,
+    ) -> Iterator[Batch]:
+        if batch_size < 1:
+            raise ConfigError(f"batch_size must be at least 1, not {batch_size}.")
+        order, starts = self._rows(), np.arange(0, len(self), batch_size)
+        if shuffle:
+            random = np.random.default_rng([seed % 2**64, epoch])
+            order = random.permutation(order)
+            if ragged := self._ragged():
+                window = np.arange(len(order)) // (SORTED_BATCHES * batch_size)
+                order = order[np.lexsort((ragged[0].lengths[order], window))]
+                random.shuffle(starts)
+        requests = (order[start : start + batch_size] for start in map(int, starts[skip:]))
+        stored = any(isinstance(store, Stored) for store in self._stores().values())
+        return prefetched(self._fetcher(), requests) if stored else map(self._fetcher(), requests)
+
+    def arrays(self) -> Batch:
+        """All the examples in memory, as one batch."""
+        return self._fetcher()(self._rows())
+
+    def subset(self, rows: Any) -> "Examples":
+        """The examples that `rows` selects: indices, booleans or a slice. Nothing is copied."""
+        return replace(self, rows=self._rows()[rows])
+
+    def split(
+        self, share: float = 0.2, seed: int = 0, stratify: bool = True
+    ) -> tuple["Examples", "Examples"]:
+        """Split at random into the examples to train on and a held-out `share`.
+
+        With `stratify`, and labels that are classes, each class is split in that proportion and
+        keeps at least one example to train on.
+        """
+        if not 0 < share < 1:
+            raise ConfigError(f"The share to hold out must lie between 0 and 1, not {share}.")
+        classes = self._classes() if stratify else None
+        if classes is None:
+            classes = np.zeros(len(self), np.int64)
+        _, classes, sizes = np.unique(classes, return_inverse=True, return_counts=True)
+        quotas = _apportion(max(1, round(share * len(self))), sizes)
+        if not quotas.any():
+            raise DataError(f"{len(self)} examples are too few to hold any out.")
+        shuffled = np.random.default_rng(seed % 2**64).permutation(len(self))
+        by_class = shuffled[np.argsort(classes[shuffled], kind="stable")]
+        held = np.zeros(len(self), bool)
+        held[by_class] = np.arange(len(self)) < np.repeat(np.cumsum(sizes) - sizes + quotas, sizes)
+        return self.subset(~held), self.subset(held)
+
+    def class_weights(self) -> dict[int, float]:
+        """Weights for `fit(class_weight=...)` under which every class counts the same in all."""
+        classes = self._classes()
+        if classes is None:
+            raise DataError("Class weights need labels that are classes.")
+        found, sizes = np.unique(classes, return_counts=True)
+        return dict(zip(found.tolist(), (len(self) / len(found) / sizes).tolist(), strict=True))
+
+    def encoded_by(self, schema: Schema) -> "Examples":
+        own = self.schema
+        if own is None or own == schema:
+            return self
+        if self.source is not None and not isinstance(schema, ClassNames):
+            again = schema.load(self.source)
+            if not isinstance(again, Examples) or again._stored_rows() != self._stored_rows():
+                raise DataError("This dataset was read with other options than the model's data.")
+            if again.whole.y is not None or self.whole.y is None:
+                return replace(again, rows=self.rows)
+            return replace(self, whole=replace(self.whole, x=again.whole.x))._relabelled(schema)
+        return self._relabelled(schema)
+
+    def _relabelled(self, schema: Schema) -> "Examples":
+        names = self.schema.classes if self.schema else None
+        if names is None or schema.classes is None or not isinstance(self.whole.y, np.ndarray):
+            return replace(self, schema=schema)
+        rows, y = self._rows(), np.zeros_like(self.whole.y)
+        y[rows] = schema.encode_labels(np.array(names)[self.whole.y[rows]])
+        return replace(self, whole=replace(self.whole, y=y), schema=schema)
+
+    def _stored_rows(self) -> int:
+        return len(replace(self, rows=None))
+
+    def _rows(self) -> Array:
+        return np.arange(len(self)) if self.rows is None else self.rows
+
+    def _stores(self) -> dict[str, Any]:
+        stores: dict[str, Any] = {}
+        for field, value in vars(self.whole).items():
+            if isinstance(value, dict):
+                stores |= {f"{field}[{name!r}]": store for name, store in value.items()}
+            else:
+                stores[field] = value
+        return {name: store for name, store in stores.items() if store is not None}
+
+    def _ragged(self) -> list[Ragged]:
+        return [store for store in self._stores().values() if isinstance(store, Ragged)]
+
+    def _classes(self) -> Array | None:
+        """Each example's class, where the labels are indices or one-hot rows."""
+        y = self.labels
+        if y is None or y.ndim > 2:
+            return None
+        if y.ndim == 2 and y.shape[1] > 1:
+            one_hot = np.isin(y, (0, 1)).all() and (y.sum(axis=1) == 1).all()
+            return np.asarray(y.argmax(axis=1)) if one_hot else None
+        named = self.schema is not None and self.schema.classes is not None
+        if named or ((y == np.round(y)).all() and 2 * len(np.unique(y)) <= len(y)):
+            return y.ravel().astype(np.int64)
+        return None
+
+    def _fetcher(self) -> Callable[[Array], Batch]:
+        """The function from rows to their batch, with every choice made ahead of the loop."""
+        if self._ragged():
+            return self._fetch_padded
+        x, y, mask, label_mask, weight = map(_taker, vars(self.whole).values())
+        return lambda rows: Batch(
+            x and x(rows),
+            y and y(rows),
+            mask and mask(rows),
+            label_mask and label_mask(rows),
+            weight and weight(rows),
+        )
+
+    def _fetch_padded(self, rows: Array) -> Batch:
+        whole = self.whole
+        x, mask = self._padded(whole.x, whole.mask, rows)
+        y, label_mask = self._padded(whole.y, whole.label_mask, rows)
+        return Batch(x, y, mask, label_mask, self._padded(whole.weight, None, rows)[0])
+
+    def _padded(self, store: Any, mask: Any, rows: Array) -> tuple[Any, Any]:
+        """One field's rows, and its mask with any padding marked absent."""
+        if isinstance(store, dict):
+            given = mask if isinstance(mask, dict) else dict.fromkeys(store, mask)
+            pairs = {name: self._padded(one, given.get(name), rows) for name, one in store.items()}
+            masks = {name: pair[1] for name, pair in pairs.items() if pair[1] is not None}
+            return {name: pair[0] for name, pair in pairs.items()}, masks or None
+        if mask is not None:
+            mask = self._padded(mask, None, rows)[0]
+        if not isinstance(store, Ragged):
+            return (None if store is None else store[rows]), mask
+        length = store.longest
+        if length not in self._fixed_lengths:
+            length = min(length, bucket(int(store.lengths[rows].max())))
+        present = store.mask(rows, length)
+        if mask is not None and mask.shape != present.shape:
+            raise ShapeError(
+                f"The mask has shape {mask.shape}, but the series are padded to {present.shape}."
+            )
+        return store.padded(rows, length), present if mask is None else present * mask
+
+    @functools.cached_property
+    def _fixed_lengths(self) -> set[int]:
+        """Sizes that may be the time axis of an array padded by the user, which series must fit."""
+        arrays = [store for store in self._stores().values() if isinstance(store, np.ndarray)]
+        return {size for array in arrays for size in array.shape[1:]}
+
+
+def _taker(store: Any) -> Callable[[Array], Any] | None:
+    if store is None:
+        return None
+    if isinstance(store, dict):
+        takers = {name: _taker(one) for name, one in store.items()}
+        return lambda rows: {name: take and take(rows) for name, take in takers.items()}
+    if isinstance(store, np.ndarray) and store.flags.c_contiguous:
+        # Faster than indexing, but it would first copy the whole of a strided array.
+        return lambda rows: store.take(rows, 0)
+    return lambda rows: store[rows]
+
+
+def _apportion(total: int, sizes: Array) -> Array:
+    """Share `total` among groups by largest remainder, never taking a whole group."""
+    exact = total * sizes / max(1, sizes.sum())
+    quotas = np.minimum(exact.astype(np.int64), sizes - 1)
+    open_groups = np.flatnonzero(quotas < sizes - 1)
+    neediest = open_groups[np.argsort((quotas - exact)[open_groups], kind="stable")]
+    quotas[neediest[: total - quotas.sum()]] += 1
+    return np.asarray(quotas)

@@ -1,0 +1,93 @@
+"""Schemas: what a model remembers about its data, so that it can take raw data later."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import KW_ONLY
+from typing import Any
+
+import numpy as np
+
+from lamina.data.conversion import Array, is_frame, is_path, is_text, to_array
+from lamina.data.dataset import Dataset
+from lamina.errors import DataError, suggest
+from lamina.parts import Part
+
+
+class Schema(Part, family="schema"):
+    """The class names, and how raw data becomes arrays. It is saved with the model.
+
+    Attributes:
+        classes: The name of each class, by index; `None` where labels are numbers.
+    """
+
+    _: KW_ONLY
+    classes: tuple[str, ...] | None = None
+
+    @staticmethod
+    def of_labels(y: Any) -> "Schema":
+        """The schema that numbers the text labels in `y` in sorted order."""
+        return ClassNames(classes=sorted_names(_distinct(to_array(y, "y"))[0]))
+
+    def accepts(self, x: Any) -> bool:
+        """Whether `x` is raw data for `read`, rather than arrays that the network takes."""
+        return not isinstance(x, np.ndarray) and (
+            isinstance(x, Dataset) or is_path(x) or is_frame(x)
+        )
+
+    def read(self, x: Any, y: Any = None) -> Dataset:
+        """The raw data `x`, encoded as the training data was. `y` gives labels that `x` lacks."""
+        from lamina.data.arrays import as_dataset
+
+        dataset = x.encoded_by(self) if isinstance(x, Dataset) else self.load(x)
+        return dataset if y is None else as_dataset(dataset, self.encode_labels(y))
+
+    def load(self, source: Any) -> Dataset:
+        """The examples in a file, folder or frame, with their labels if it holds them."""
+        raise NotImplementedError
+
+    def encode_labels(self, y: Any) -> Array:
+        """Text labels as class indices. Numbers are returned as they are."""
+        labels = to_array(y, "y")
+        if not is_text(labels):
+            return labels
+        if self.classes is None:
+            raise DataError("The labels are text, but this model was trained on numbers.")
+        names, positions = _distinct(labels)
+        index = {name: position for position, name in enumerate(self.classes)}
+        for name in names:
+            if name not in index:
+                raise DataError(
+                    f"The label {name!r} is none of the model's classes. {suggest(name, index)}"
+                )
+        return np.array([index[name] for name in names], np.int64)[positions]
+
+
+class ClassNames(Schema):
+    """The schema of a model that was trained on arrays with text labels."""
+
+    def accepts(self, x: Any) -> bool:
+        return isinstance(x, Dataset)
+
+    def load(self, source: Any) -> Dataset:
+        from lamina.data.arrays import as_dataset
+
+        return as_dataset(source)
+
+
+def sorted_names(names: Iterable[str]) -> tuple[str, ...]:
+    """Distinct names in order: by value if all are numerals, so that 2 comes before 10."""
+    ordered = sorted(set(names))
+    try:
+        return tuple(sorted(ordered, key=float))
+    except ValueError:
+        return tuple(ordered)
+
+
+def _distinct(labels: Array) -> tuple[Sequence[str], Array]:
+    """The distinct text labels, and each label's position among them."""
+    if labels.dtype.kind == "O":
+        for row, label in enumerate(labels.flat):
+            if not isinstance(label, str):
+                raise DataError(f"Label {row} is {label!r}, among text labels. Fill it in.")
+    text = labels if labels.dtype.kind == "T" else labels.astype(str)
+    names, positions = np.unique(text, return_inverse=True)
+    return names.tolist(), positions.reshape(labels.shape)

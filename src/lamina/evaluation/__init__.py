@@ -1,0 +1,8 @@
+"""Metrics, accumulated batch by batch."""
+
+from lamina.evaluation.base import Evaluation
+from lamina.evaluation.classification import Classification
+from lamina.evaluation.multilabel import MultiLabel
+from lamina.evaluation.regression import Regression
+
+__all__ = ["Classification", "Evaluation", "MultiLabel", "Regression"]

@@ -1,0 +1,184 @@
+"""Metrics for outputs that choose one class."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+
+from lamina.errors import ConfigError, DataError, ShapeError
+from lamina.evaluation.base import Array, as_outputs, presence, require_finite
+from lamina.evaluation.curves import Calibration, Curve
+from lamina.evaluation.decisions import Decisions
+from lamina.evaluation.display import Table
+
+# Exact curves need every score. Past this many, as with a vocabulary at every step, they are
+# given up so that evaluation does not run out of memory.
+MOST_SCORES_KEPT = 1 << 25
+LARGEST_MATRIX_SHOWN = 30
+LARGEST_MATRIX_EXPORTED = 1000
+
+
+class _Outcomes(NamedTuple):
+    """What is kept of each example."""
+
+    actual: Array
+    predicted: Array
+    rank: Array
+    confidence: Array
+
+
+class Classification(Decisions):
+    """Accuracy, the confusion matrix and their kin.
+
+    Labels are class indices or rows. Precision, recall and F1 are macro averages over the classes
+    that occur in the labels or predictions. A single output is the probability of class 1, chosen
+    above `threshold`; they are then class 1's.
+    """
+
+    def __init__(self, classes: Sequence[str] | None = None, threshold: float = 0.5) -> None:
+        super().__init__(classes, threshold)
+        self._outcomes: list[_Outcomes] = []
+        self._scores: list[Array] = []
+
+    def add(self, labels: Any, outputs: Any, mask: Any = None) -> Self:
+        outputs = as_outputs(outputs)
+        present = np.asarray(presence(mask, outputs.shape).any(axis=-1))
+        actual = _class_indices(np.asarray(labels), outputs.shape, present)
+        scores = outputs[present]
+        require_finite(outputs=scores)
+        self._set_width(scores.shape[1])
+        rows = np.arange(len(scores))
+        if self._width == 1:
+            predicted = (scores[:, 0] > self.threshold).astype(np.int64)
+            rank, confidence = (predicted != actual).astype(np.int64), scores[:, 0]
+        else:
+            predicted = scores.argmax(axis=1)
+            own, confidence = scores[rows, actual, np.newaxis], scores[rows, predicted]
+            # A tie goes to the lower index, as it does in the prediction.
+            earlier = np.arange(scores.shape[1]) < actual[:, np.newaxis]
+            rank = ((scores > own) | ((scores == own) & earlier)).sum(axis=1)
+        self._keep([_Outcomes(actual, predicted, rank, confidence)], [scores], len(rows))
+        self.count += len(rows)
+        return self
+
+    @property
+    def accuracy(self) -> float:
+        """The share of examples whose class is predicted."""
+        return self.top_k(1)
+
+    def top_k(self, k: int) -> float:
+        """The share of examples whose class is among the `k` highest outputs."""
+        if k < 1:
+            raise ConfigError(f"top_k needs a k of at least 1, not {k}.")
+        return float(np.mean(self._all().rank < k))
+
+    @property
+    def confusion_matrix(self) -> Array:
+        """Counts, with the actual class by row and the predicted class by column."""
+        seen, size = self._all(), self._class_count()
+        cells = seen.actual * size + seen.predicted
+        return np.bincount(cells, minlength=size * size).reshape(size, size)
+
+    def calibration(self, bins: int = 10) -> Calibration:
+        """How often the predicted class is right, by its probability.
+
+        For a single output: how often the class is 1, by that output.
+        """
+        if bins < 1:
+            raise ConfigError(f"calibration needs at least 1 bin, not {bins}.")
+        seen = self._all()
+        truth = seen.actual == (1 if self._width == 1 else seen.predicted)
+        return Calibration.of(truth, seen.confidence, bins)
+
+    @property
+    def calibration_error(self) -> float:
+        """The expected calibration error, over ten bins."""
+        return self.calibration().error
+
+    def _keep(self, outcomes: list[_Outcomes], scores: list[Array], count: int) -> None:
+        self._outcomes += outcomes
+        fits = (self.count + count) * (self._width or 0) <= MOST_SCORES_KEPT
+        if fits:
+            self._scores += scores
+        else:
+            self._scores.clear()
+
+    def _absorb(self, other: Self) -> None:
+        self._keep(other._outcomes, other._scores, other.count)
+
+    def _all(self) -> _Outcomes:
+        self._require_examples()
+        if len(self._outcomes) > 1:
+            self._outcomes = [_Outcomes(*map(np.concatenate, zip(*self._outcomes, strict=True)))]
+        return self._outcomes[0]
+
+    def _class_count(self) -> int:
+        return max(2, self._width or len(self._names or ()))
+
+    def _tallies(self) -> tuple[Array, Array, Array]:
+        seen, size = self._all(), self._class_count()
+        return (
+            np.bincount(seen.actual[seen.actual == seen.predicted], minlength=size),
+            np.bincount(seen.predicted, minlength=size),
+            np.bincount(seen.actual, minlength=size),
+        )
+
+    def _averaged(self) -> Sequence[int]:
+        _, predicted, actual = self._tallies()
+        return [1] if self._width == 1 else np.flatnonzero(predicted + actual).tolist()
+
+    def _ranked(self) -> Sequence[int]:
+        averaged = self._averaged()
+        if not self._scores:
+            return []
+        return [1] if self._class_count() == 2 else averaged
+
+    def _curve(self, index: int) -> Curve:
+        if not self._scores:
+            raise DataError(
+                f"Curves are kept for up to {MOST_SCORES_KEPT:,} outputs. Evaluate a sample."
+            )
+        if len(self._scores) > 1:
+            self._scores = [np.concatenate(self._scores)]
+        scores = self._scores[0]
+        if self._width == 1:
+            return Curve.of(
+                self._all().actual == index, scores[:, 0] if index else 1 - scores[:, 0]
+            )
+        return Curve.of(self._all().actual == index, scores[:, index])
+
+    def _summary(self) -> dict[str, float]:
+        top = {"top_5": self.top_k(5)} if self._class_count() > 10 else {}
+        return super()._summary() | top | {"calibration_error": self.calibration_error}
+
+    def _details(self) -> dict[str, Any]:
+        small = self._class_count() <= LARGEST_MATRIX_EXPORTED
+        return super()._details() | {"confusion_matrix": self.confusion_matrix if small else None}
+
+    def _tables(self) -> list[Table]:
+        if self._class_count() > LARGEST_MATRIX_SHOWN:
+            return super()._tables()
+        names, counts = self.classes, self.confusion_matrix.tolist()
+        rows = [(name, *row) for name, row in zip(names, counts, strict=True)]
+        title = "Confusion matrix (rows: actual, columns: predicted)"
+        return [*super()._tables(), Table(("", *names), rows, title)]
+
+
+def _class_indices(labels: Array, shape: tuple[int, ...], present: Array) -> Array:
+    """The class of each row that is present, given outputs of `shape`."""
+    if labels.dtype.kind not in "biuf":
+        raise DataError("Labels must be class indices or rows. schema.encode_labels makes them.")
+    if labels.shape not in (shape, shape[:-1], (*shape[:-1], 1)):
+        raise ShapeError(f"Labels of shape {labels.shape} do not fit outputs of shape {shape}.")
+    rows, labels = labels.shape == shape, labels[present]
+    require_finite(labels=labels)
+    if rows and shape[-1] > 1:
+        return np.asarray(labels.argmax(axis=-1))
+    labels = labels.ravel().astype(np.float64)
+    if shape[-1] == 1:
+        labels = np.where((labels > 0) & (labels < 1), labels > 0.5, labels)
+    size = max(2, shape[-1])
+    wrong = (labels < 0) | (labels >= size) | (labels != np.floor(labels))
+    if wrong.any():
+        raise DataError(f"The label {labels[wrong][0]:g} is no class index from 0 to {size - 1}.")
+    return labels.astype(np.int64)

@@ -1,0 +1,75 @@
+"""Metrics for several sigmoid outputs, any number of which may hold at once."""
+
+from collections.abc import Sequence
+from typing import Any, Self
+
+import numpy as np
+
+from lamina.evaluation.base import Array, aligned_rows
+from lamina.evaluation.curves import Curve
+from lamina.evaluation.decisions import Decisions
+
+
+class MultiLabel(Decisions):
+    """Each output is a yes or no of its own, yes above `threshold`. Averages are macro averages.
+
+    A mask may cover whole rows or single labels.
+    """
+
+    def __init__(self, classes: Sequence[str] | None = None, threshold: float = 0.5) -> None:
+        super().__init__(classes, threshold)
+        self._seen: list[tuple[Array, ...]] = []
+
+    def add(self, labels: Any, outputs: Any, mask: Any = None) -> Self:
+        labels, scores, present = aligned_rows(labels, outputs, mask)
+        self._set_width(scores.shape[1])
+        kept = present.any(axis=1)
+        self._seen.append((labels[kept] > 0.5, scores[kept], present[kept]))
+        self.count += int(kept.sum())
+        return self
+
+    @property
+    def accuracy(self) -> float:
+        """The share of single labels that are right."""
+        truth, chosen, present = self._decided()
+        return float(np.mean(truth == chosen, where=present))
+
+    @property
+    def exact_match(self) -> float:
+        """The share of examples whose labels are all right."""
+        truth, chosen, _ = self._decided()
+        return float((truth == chosen).all(axis=1).mean())
+
+    @property
+    def confusion_matrix(self) -> Array:
+        """For each class, 2 by 2 counts: actual no and yes by row, predicted by column."""
+        hits, predicted, actual = self._tallies()
+        rejected = self._all()[2].sum(axis=0) - predicted - actual + hits
+        return np.stack([rejected, predicted - hits, actual - hits, hits], -1).reshape(-1, 2, 2)
+
+    def _absorb(self, other: Self) -> None:
+        self._seen += other._seen
+
+    def _all(self) -> tuple[Array, ...]:
+        self._require_examples()
+        if len(self._seen) > 1:
+            self._seen = [tuple(map(np.concatenate, zip(*self._seen, strict=True)))]
+        return self._seen[0]
+
+    def _decided(self) -> tuple[Array, Array, Array]:
+        truth, scores, present = self._all()
+        return truth, (scores > self.threshold) & present, present
+
+    def _class_count(self) -> int:
+        return self._width or len(self._names or ())
+
+    def _tallies(self) -> tuple[Array, Array, Array]:
+        truth, chosen, _ = self._decided()
+        return (truth & chosen).sum(axis=0), chosen.sum(axis=0), truth.sum(axis=0)
+
+    def _curve(self, index: int) -> Curve:
+        truth, scores, present = (array[:, index] for array in self._all())
+        return Curve.of(truth[present], scores[present])
+
+    def _summary(self) -> dict[str, float]:
+        return super()._summary() | {"exact_match": self.exact_match}
