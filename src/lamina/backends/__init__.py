@@ -1,0 +1,14 @@
+"""What runs a program."""
+
+from lamina.backends.base import Backend, Settings
+
+
+def create(name: str, settings: Settings) -> Backend:
+    """The backend of that name, imported on use."""
+    if name == "numpy":
+        from lamina.backends.numpy_backend import NumpyBackend
+
+        return NumpyBackend(settings)
+    from lamina.backends.native import NativeBackend
+
+    return NativeBackend(settings)

@@ -1,0 +1,96 @@
+"""What a backend is: something that turns programs and sizes into a plan that runs."""
+
+import weakref
+from abc import ABC, abstractmethod
+from collections.abc import Hashable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, Generic, NamedTuple, Protocol, TypeVar
+
+import numpy as np
+
+from lamina.engine.ir import Program, Scope
+
+WORKSPACES = ("activations", "gradients", "working", "cache", "external")
+
+
+class Timing(NamedTuple):
+    """One instruction of a profiled run."""
+
+    scope: Scope
+    kernel: str
+    seconds: float
+    flops: float
+
+
+class Plan(Protocol):
+    """Stages bound to sizes. Several threads may run one plan at once, on their own outputs."""
+
+    def run(self, *buffers: Any) -> bool:
+        """Run the stages in order; False if a guard stopped them.
+
+        The buffers come in the order of the names that the plan was made with. Each is a
+        C-contiguous array of any shape, of the backend's dtype (the key: uint32).
+        """
+
+
+@dataclass(frozen=True)
+class Settings:
+    """What a network asks of its backend.
+
+    Attributes:
+        dtype: float32 or float64.
+        unshared: The workspaces in which every tensor gets memory of its own.
+        precision: "bfloat16" lets products round their operands.
+    """
+
+    dtype: np.dtype[Any]
+    unshared: frozenset[str] = frozenset()
+    precision: str | None = None
+
+
+class Backend(ABC):
+    """Runs programs that have been through `simplify`."""
+
+    def __init__(self, settings: Settings) -> None:
+        self.settings = settings
+
+    @abstractmethod
+    def plan(
+        self, stages: Sequence[Program], buffers: Sequence[str], sizes: Mapping[str, int]
+    ) -> Plan:
+        """Bind `stages` to `sizes`. `buffers` names the arguments of `run`; some may go unused.
+
+        The same program objects come back for other sizes and in other lists of stages, so work
+        that does not depend on the sizes is worth keeping, by a weak reference to the program.
+        """
+
+
+Entry = TypeVar("Entry")
+
+
+class PlanCache(Generic[Entry]):
+    """A bounded cache, which drops its oldest entry. `get` is a plain dict's, for speed."""
+
+    def __init__(self, capacity: int = 64) -> None:
+        self._entries: dict[Hashable, Entry] = {}
+        self._capacity = capacity
+        self.get = self._entries.get
+        _caches.add(self)
+
+    def put(self, key: Hashable, entry: Entry) -> Entry:
+        self._entries[key] = entry
+        for oldest in list(self._entries)[: -self._capacity]:
+            self._entries.pop(oldest, None)
+        return entry
+
+    def clear(self) -> None:
+        self._entries.clear()
+
+
+_caches: weakref.WeakSet[PlanCache[Any]] = weakref.WeakSet()
+
+
+def forget_plans() -> None:
+    """Empty every plan cache, after a change to something that plans are built for."""
+    for cache in list(_caches):
+        cache.clear()

@@ -1,0 +1,301 @@
+"""The NumPy backend: slow, short, and the definition of what each primitive computes."""
+
+import itertools
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from lamina.backends.base import Backend, Plan
+from lamina.engine.dims import Dim, bind, bind_shape
+from lamina.engine.ir import KEY, Node, Program, Value
+from lamina.engine.primitives.elementwise import ELEMENTWISE, stable_sigmoid
+
+
+class NumpyBackend(Backend):
+    def plan(
+        self, stages: Sequence[Program], buffers: Sequence[str], sizes: Mapping[str, int]
+    ) -> Plan:
+        return _NumpyPlan(stages, buffers, sizes, self.settings.dtype)
+
+
+class _NumpyPlan:
+    def __init__(
+        self, stages: Sequence[Program], names: Sequence[str], sizes: Mapping[str, int], dtype: Any
+    ) -> None:
+        self.stages, self.names, self.sizes, self.dtype = stages, names, sizes, dtype
+
+    def run(self, *buffers: Any) -> bool:
+        flat = {name: buffer.reshape(-1) for name, buffer in zip(self.names, buffers, strict=True)}
+        for stage in self.stages:
+            results = Evaluator(flat, self.sizes, self.dtype).results(stage)
+            if stage.guard and not np.isfinite(results[-1]).all():
+                return False
+            for (name, offset, _), result in zip(stage.writes, results, strict=False):
+                flat[name][offset : offset + result.size] = result.reshape(-1)
+        return True
+
+
+class Evaluator:
+    """Computes nodes. Each primitive is the method of its name, which takes the node's inputs."""
+
+    def __init__(self, buffers: Mapping[str, Any], sizes: Mapping[str, int], dtype: Any) -> None:
+        self.buffers, self.sizes, self.dtype = buffers, sizes, dtype
+
+    def results(self, program: Program) -> list[Any]:
+        values: dict[Value, Any] = {}
+        for node in program.nodes:
+            results = self.evaluate(node, [values[x] for x in node.inputs])
+            values.update(zip(node.outputs, results, strict=True))
+        return [values[x] for x in program.results]
+
+    def evaluate(self, node: Node, inputs: Sequence[Any]) -> list[Any]:
+        self.attrs = node.attrs
+        shapes = [bind_shape(y.shape, self.sizes) for y in node.outputs]
+        self.shape, self.shapes = shapes[0], shapes
+        if node.op == "host_call":
+            results = node.attrs["function"](*(np.array(x) for x in inputs))
+            results = [
+                np.array(np.broadcast_to(y, s)) for y, s in zip(results, shapes, strict=True)
+            ]
+        else:
+            with np.errstate(all="ignore"):
+                results = (ELEMENTWISE.get(node.op) or getattr(self, node.op))(*inputs)
+        listed = results if isinstance(results, list) else [results]
+        with np.errstate(over="ignore"):
+            return [np.asarray(y, self.dtype) for y in listed]
+
+    # Sources
+
+    def read(self) -> Any:
+        start = self.attrs["offset"]
+        flat = self.buffers[self.attrs["buffer"]]
+        return flat[start : start + math.prod(self.shape)].reshape(self.shape).copy()
+
+    def constant(self) -> Any:
+        value = self.attrs["value"]
+        return bind(value, self.sizes) if isinstance(value, Dim) else value
+
+    def array(self) -> Any:
+        return self.attrs["value"]
+
+    def iota(self) -> Any:
+        return np.arange(self.shape[0])
+
+    def random(self) -> Any:
+        low, high, step, row = self.buffers[KEY].reshape(4, 1)
+        first = _mix(_mix(_mix(low + np.uint32(0x9E3779B9)) ^ step) ^ np.uint32(self.attrs["site"]))
+        second = _mix(first ^ _mix(high + np.uint32(0x85EBCA6B)))
+        start = row * np.uint32(bind(self.attrs["per_row"], self.sizes) % 2**32)
+        place = np.arange(math.prod(self.shape), dtype=np.uint32) + start
+        bits = _mix(_mix(place + first) ^ second)
+        # 23 bits and a half are exact in float32, so both dtypes draw the same numbers.
+        return (((bits >> 9) + 0.5) / 2**23).reshape(self.shape)
+
+    # Moves
+
+    def reshape(self, x: Any) -> Any:
+        return x.reshape(self.shape)
+
+    def transpose(self, x: Any) -> Any:
+        return x.transpose(self.attrs["axes"])
+
+    def broadcast(self, x: Any) -> Any:
+        return np.broadcast_to(x, self.shape)
+
+    def _strided(self, shape: tuple[int, ...]) -> Any:
+        starts = bind_shape(self.attrs["start"], self.sizes)
+        axes = zip(starts, self.attrs["step"], shape, strict=True)
+        return np.ix_(*(start + step * np.arange(size) for start, step, size in axes))
+
+    def slice(self, x: Any) -> Any:
+        return x[self._strided(self.shape)]
+
+    def pad(self, x: Any) -> Any:
+        result = np.zeros(self.shape, self.dtype)
+        result[self._strided(x.shape)] = x
+        return result
+
+    def concat(self, *parts: Any) -> Any:
+        return np.concatenate(parts, self.attrs["axis"])
+
+    def gather(self, table: Any, indices: Any) -> Any:
+        return table[_clamped(indices, len(table))]
+
+    def scatter_add(self, updates: Any, indices: Any) -> Any:
+        result = np.zeros(self.shape, self.dtype)
+        np.add.at(result, _clamped(indices, len(result)), updates)
+        return result
+
+    # Reductions and products
+
+    def reduce(self, x: Any) -> Any:
+        if self.attrs["kind"] == "sum":
+            return x.sum(self.attrs["axes"], np.float64, keepdims=True)
+        return x.max(self.attrs["axes"], keepdims=True, initial=-np.inf)
+
+    def softmax(self, x: Any) -> Any:
+        shifted = x - x.max(-1, keepdims=True, initial=-np.inf)
+        total = np.exp(shifted).sum(-1, keepdims=True)
+        return shifted - np.log(total) if self.attrs["log"] else np.exp(shifted) / total
+
+    def matmul(self, a: Any, b: Any) -> Any:
+        return a @ b
+
+    def batch_norm(self, x: Any, gamma: Any, beta: Any) -> Any:
+        mean = _per_channel(x) / _rows(x)
+        variance = _per_channel((x - mean) ** 2) / _rows(x)
+        return [(x - mean) / np.sqrt(variance + self.attrs["eps"]) * gamma + beta, mean, variance]
+
+    def batch_norm_grad(self, x: Any, gamma: Any, mean: Any, variance: Any, dy: Any) -> Any:
+        deviation = np.sqrt(variance + self.attrs["eps"])
+        standard = (x - mean) / deviation
+        dgamma, dbeta = _per_channel(dy * standard), _per_channel(dy)
+        return [gamma / deviation * (dy - (dbeta + standard * dgamma) / _rows(x)), dgamma, dbeta]
+
+    # Windows
+
+    def _taps(self, inner: Sequence[int], outer: Sequence[int]) -> Iterator[tuple[Any, Any, Any]]:
+        """For each place in the kernel: it, the input elements under it, and their windows."""
+        attrs = self.attrs
+        for tap in itertools.product(*map(range, attrs["kernel"])):
+            sources, targets = [], []
+            for axis, k in enumerate(tap):
+                shift = k * attrs["dilation"][axis] - bind(attrs["padding"][axis][0], self.sizes)
+                places = np.arange(outer[axis + 1]) * attrs["stride"][axis] + shift
+                inside = (places >= 0) & (places < inner[axis + 1])
+                sources.append(places[inside])
+                targets.append(np.flatnonzero(inside))
+            yield (..., *tap), (np.s_[:], *np.ix_(*sources)), (np.s_[:], *np.ix_(*targets))
+
+    def _groups(self, outputs: int, inputs: int) -> Iterator[tuple[Any, Any]]:
+        """Each group's output channels and input channels."""
+        size = outputs // self.attrs["groups"]
+        for g in range(self.attrs["groups"]):
+            yield np.s_[g * size : (g + 1) * size], np.s_[g * inputs : (g + 1) * inputs]
+
+    def conv(self, x: Any, w: Any) -> Any:
+        y = np.zeros(self.shape, self.dtype)
+        for tap, source, target in self._taps(x.shape, y.shape):
+            for o, i in self._groups(*w.shape[:2]):
+                y[(*target, o)] += x[(*source, i)] @ w[o][tap].T
+        return y
+
+    def conv_input_grad(self, dy: Any, w: Any) -> Any:
+        dx = np.zeros(self.shape, self.dtype)
+        for tap, source, target in self._taps(dx.shape, dy.shape):
+            for o, i in self._groups(*w.shape[:2]):
+                dx[(*source, i)] += dy[(*target, o)] @ w[o][tap]
+        return dx
+
+    def conv_weight_grad(self, x: Any, dy: Any) -> Any:
+        dw, rows = np.zeros(self.shape, self.dtype), list(range(x.ndim - 1))
+        for tap, source, target in self._taps(x.shape, dy.shape):
+            for o, i in self._groups(*self.shape[:2]):
+                dw[o][tap] = np.tensordot(dy[(*target, o)], x[(*source, i)], (rows, rows))
+        return dw
+
+    def pool(self, x: Any) -> Any:
+        return self._pooled(x, self.shape)
+
+    def _pooled(self, x: Any, shape: tuple[int, ...]) -> Any:
+        combine, start = (np.add, 0) if self.attrs["kind"] == "sum" else (np.maximum, -np.inf)
+        y = np.full(shape, start, self.dtype)
+        for _, source, target in self._taps(x.shape, shape):
+            y[target] = combine(y[target], x[source])
+        return y
+
+    def pool_grad(self, x: Any, dy: Any) -> Any:
+        dx, y, unclaimed = np.zeros(x.shape, self.dtype), self._pooled(x, dy.shape), np.array(dy)
+        for _, source, target in self._taps(x.shape, dy.shape):
+            if self.attrs["kind"] == "sum":
+                dx[source] += dy[target]
+            else:
+                wins = x[source] == y[target]
+                dx[source] += np.where(wins, unclaimed[target], 0)
+                unclaimed[target] = np.where(wins, 0, unclaimed[target])
+        return dx
+
+    # Recurrences
+
+    def _lstm_options(self, cells: Any, optional: Sequence[Any]) -> tuple[Any, Any]:
+        present = optional[0] != 0 if self.attrs["masked"] else np.ones(cells.shape[:2], bool)
+        peepholes = optional[-1] if self.attrs["peepholes"] else np.zeros(3, self.dtype)
+        return present[..., None], peepholes
+
+    def lstm(self, z: Any, rw: Any, h: Any, c: Any, *optional: Any) -> Any:
+        y, _, _, gates, cells, previous = (np.zeros(shape, self.dtype) for shape in self.shapes)
+        present, (p_forget, p_output, p_input) = self._lstm_options(cells, optional)
+        for t in range(z.shape[1]):
+            previous[:, t] = h
+            candidate, forget, output, input_ = np.split(z[:, t] + h @ rw, 4, axis=1)
+            candidate = np.tanh(candidate)
+            forget = stable_sigmoid(forget + p_forget * c)
+            input_ = stable_sigmoid(input_ + p_input * c)
+            new_c = forget * c + input_ * candidate
+            output = stable_sigmoid(output + p_output * new_c)
+            new_h, here = output * np.tanh(new_c), present[:, t]
+            y[:, t] = np.where(here, new_h, 0)
+            gates[:, t] = np.where(here, np.hstack([candidate, forget, output, input_]), 0)
+            h = np.where(here, new_h, 0 if self.attrs["reset"] else h)
+            cells[:, t] = c = np.where(here, new_c, 0 if self.attrs["reset"] else c)
+        return [y, h, c, gates, cells, previous]
+
+    def lstm_grad(
+        self, dy: Any, dh: Any, dc: Any, rw: Any, c0: Any, gates: Any, cells: Any, *optional: Any
+    ) -> Any:
+        dz = np.zeros(gates.shape, self.dtype)
+        present, (p_forget, p_output, p_input) = self._lstm_options(cells, optional)
+        for t in reversed(range(dz.shape[1])):
+            candidate, forget, output, input_ = np.split(gates[:, t], 4, axis=1)
+            old_c, squashed, here = (
+                cells[:, t - 1] if t else c0,
+                np.tanh(cells[:, t]),
+                present[:, t],
+            )
+            of_h = dh + dy[:, t]
+            of_output = of_h * squashed * output * (1 - output)
+            of_c = dc + of_h * output * (1 - squashed**2) + of_output * p_output
+            of_forget = of_c * old_c * forget * (1 - forget)
+            of_input = of_c * candidate * input_ * (1 - input_)
+            of_candidate = of_c * input_ * (1 - candidate**2)
+            dz[:, t] = np.where(here, np.hstack([of_candidate, of_forget, of_output, of_input]), 0)
+            of_old_c = of_c * forget + of_forget * p_forget + of_input * p_input
+            dh = np.where(here, dz[:, t] @ rw.T, 0 if self.attrs["reset"] else dh)
+            dc = np.where(here, of_old_c, 0 if self.attrs["reset"] else dc)
+        return [dz, dh, dc]
+
+    def scan(self, *inputs: Any) -> Any:
+        count, fixed = self.attrs["carries"], self.attrs["carries"] + self.attrs["sequences"]
+        states, stacked = (
+            list(inputs[:count]),
+            [np.zeros(s, self.dtype) for s in self.shapes[count:]],
+        )
+        for t in range(inputs[count].shape[1])[:: -1 if self.attrs["reverse"] else 1]:
+            arguments = [*states, *(x[:, t] for x in inputs[count:fixed]), *inputs[fixed:]]
+            buffers = {f"in{i}": x.reshape(-1) for i, x in enumerate(arguments)}
+            results = Evaluator(buffers, self.sizes, self.dtype).results(self.attrs["body"])
+            states = results[:count]
+            for series, step in zip(stacked, results[count:], strict=True):
+                series[:, t] = step
+        return states + stacked
+
+
+def _mix(x: Any) -> Any:
+    """A bijection of 32-bit words that spreads every bit (Wellons's lowbias32 constants)."""
+    x = (x ^ (x >> 16)) * np.uint32(0x7FEB352D)
+    x = (x ^ (x >> 15)) * np.uint32(0x846CA68B)
+    return x ^ (x >> 16)
+
+
+def _clamped(indices: Any, size: int) -> Any:
+    return np.clip(np.nan_to_num(indices), 0, size - 1).astype(np.intp)
+
+
+def _rows(x: Any) -> int:
+    return math.prod(x.shape[:-1])
+
+
+def _per_channel(x: Any) -> Any:
+    return x.sum(tuple(range(x.ndim - 1)), np.float64)

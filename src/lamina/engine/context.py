@@ -1,0 +1,58 @@
+"""What traced code knows besides its input."""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from lamina.engine import dims
+from lamina.engine.primitives import sources
+from lamina.engine.tensor import Array, Tensor
+
+
+@dataclass
+class Random:
+    """Draws that depend only on the seed, the step, the place in the code and the example.
+
+    Attributes:
+        site: The number of the next draw.
+        batch: The batch size, or 0 if the draws are the same for every shard, as weight noise is.
+    """
+
+    site: int = 0
+    batch: dims.Size = 0
+
+    def uniform(self, shape: Sequence[Any]) -> Array:
+        """Uniform between 0 and 1, both excluded."""
+        sizes = dims.restore(shape)
+        per_row = dims.divide(dims.product(sizes), self.batch)
+        self.site += 1
+        return Tensor(sources.random(sizes, self.site % 2**32, per_row or 0))
+
+    def normal(self, shape: Sequence[Any]) -> Array:
+        """Standard normal, by the Box-Muller transform."""
+        radius = np.sqrt(-2 * np.log(self.uniform(shape)))
+        return radius * np.cos(2 * math.pi * self.uniform(shape))
+
+
+def _first_value(schedule: Any) -> Array:
+    return schedule.value(0, 0)
+
+
+@dataclass(frozen=True)
+class Context:
+    """The last argument of a layer's `forward`, and optionally of an activation's.
+
+    Attributes:
+        training: Whether this is a training pass.
+        mask: `(batch, time)`, 1 where a step is present, or None.
+        random: The source of random numbers.
+        scheduled: Turns a schedule into the scalar that holds its value while the program runs.
+    """
+
+    training: bool = False
+    mask: Array = None
+    random: Random = field(default_factory=Random)
+    scheduled: Callable[[Any], Array] = _first_value

@@ -1,0 +1,221 @@
+"""Users' code: traced if it can be and is pure, and otherwise called while the program runs."""
+
+import dataclasses
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+from lamina.engine import dims
+from lamina.engine.context import Context, Random
+from lamina.engine.ir import Value
+from lamina.engine.primitives import markers, moves
+from lamina.engine.tensor import Array, Tensor, Untraceable, same, tensor
+from lamina.errors import ConfigError, LaminaError, ShapeError
+from lamina.memory import workspace
+
+# Stand-ins for symbolic sizes. Primes, since real layers seldom have them as widths.
+_PRIMES = (7, 11, 13, 17, 19, 23, 29, 31, 37, 41, 43, 47)
+
+
+def call(
+    function: Callable[..., Any],
+    args: Sequence[Any],
+    *,
+    label: str,
+    like: Array,
+    backward: Callable[..., Any] | None = None,
+    traceable: bool = True,
+    exact: bool = True,
+    wrt: int = 1,
+) -> Array:
+    """`function(*args)`, whatever it does to its arguments and whatever it returns.
+
+    Args:
+        function: Users' code.
+        args: Tensors, tuples or dicts of them, and perhaps a `Context`.
+        label: Names the code in messages.
+        like: The result is broadcast to this tensor's shape.
+        backward: Users' gradient. It takes `args` less the context, then the result's gradient,
+            and returns the gradient of the last of those arguments.
+        traceable: False skips the attempt to trace.
+        exact: False lets a traced result have any shape.
+        wrt: If more than 1, `backward` returns the gradients of that many last arguments.
+    """
+    args = _replace(args, (x.copy() for x in _leaves(args)))
+    if not _leaves(args):
+        return function(*args)
+    (result,) = _run(lambda *a: [function(*a)], args, [like.shape], label, traceable, exact)
+    if backward is None:
+        return Tensor(result)
+    arrays = [x for x in args if not isinstance(x, Context)]
+    wanted = arrays[-wrt:]
+
+    def gradients(*given: Any) -> list[Any]:
+        found = backward(*given)
+        return list(_aligned(wanted, found if wrt > 1 else [found]))
+
+    def rule(epsilon: Value) -> Sequence[Value]:
+        shapes = [x.shape for x in _leaves(wanted)]
+        given = [*arrays, Tensor(epsilon)]
+        return _run(gradients, given, shapes, f"the backward of {label}", traceable, exact=True)
+
+    return Tensor(markers.custom_gradient(result, [x.value for x in _leaves(wanted)], rule))
+
+
+def _run(
+    function: Callable[..., list[Any]],
+    args: Sequence[Any],
+    shapes: Sequence[dims.Shape],
+    label: str,
+    traceable: bool,
+    exact: bool,
+) -> Sequence[Value]:
+    reason = "it sets traceable = False"
+    if traceable:
+        try:
+            results = _traced(function, args, label)
+        except LaminaError:
+            raise
+        except Exception as error:
+            # A real fault in the code shows again, with real data, when it is called.
+            reason = str(error) if isinstance(error, Untraceable) else f"tracing raised {error!r}"
+        else:
+            if not exact:
+                return results
+            return [_fitted(y, shape, label) for y, shape in zip(results, shapes, strict=True)]
+    return _on_host(function, args, shapes, label, reason)
+
+
+def _traced(function: Callable[..., list[Any]], args: Sequence[Any], label: str) -> list[Value]:
+    """Trace twice, to catch impure code, and at other sizes too if the code asked for one."""
+    leaves = _leaves(args)
+    taken = {size for x in leaves for size in x.shape}
+    free = [prime for prime in _PRIMES if prime not in taken]
+    randoms = [(x.random, x.random.site) for x in args if isinstance(x, Context)]
+
+    def once(probe: dims.Probe) -> list[Value]:
+        for random, site in randoms:
+            random.site = site
+        with dims.probing(probe):
+            results = function(*_replace(args, (x.copy() for x in leaves)))
+            return [tensor(_returned(y, label)).value for y in results]
+
+    first = once(probe := dims.Probe(free[::2]))
+    if not all(map(same, first, once(dims.Probe(free[::2])))):
+        raise ConfigError(
+            f"{label} computes something different each time that it runs, and traced code runs "
+            "only once. Draw random numbers from `context.random`, or set `traceable = False`."
+        )
+    if probe.given and not all(map(same, first, once(dims.Probe(free[1::2])))):
+        raise dims.SizeDependent(f"{label} depends on the size of its input.")
+    return first
+
+
+def _returned(result: Any, label: str) -> Any:
+    if result is None:
+        raise ConfigError(f"{label} returned None. It must return its result.")
+    return result
+
+
+def _fitted(result: Value, shape: dims.Shape, label: str) -> Value:
+    if result.shape == (*shape, 1):
+        return moves.reshape(result, shape)
+    try:
+        return moves.broadcast(result, shape)
+    except ShapeError:
+        raise _wrong_shape(label, result.shape, shape) from None
+
+
+def _wrong_shape(label: str, got: Any, wanted: Any) -> ShapeError:
+    return ShapeError(f"{label} returned shape {got}, where {wanted} is needed.")
+
+
+def _on_host(
+    function: Callable[..., list[Any]],
+    args: Sequence[Any],
+    shapes: Sequence[dims.Shape],
+    label: str,
+    reason: str,
+) -> Sequence[Value]:
+    leaves = _leaves(args)
+    seeds = [x.random.uniform((2,)) for x in args if isinstance(x, Context)]
+    inputs = [x.value for x in leaves + seeds] + [_sizes(shape) for shape in shapes]
+    skeleton, count = _replace(args, (_SLOT for _ in leaves)), len(leaves)
+
+    def on_arrays(*arrays: Any) -> list[Any]:
+        given = _replace(skeleton, iter(arrays[:count]))
+        for i, x in enumerate(given):
+            if isinstance(x, Context):
+                given[i] = dataclasses.replace(x, random=_HostRandom(arrays[count]))
+        with workspace("working"):
+            results = [np.asarray(_returned(y, label)) for y in function(*given)]
+        sizes = arrays[len(arrays) - len(shapes) :]
+        return [_checked(y, shape, label) for y, shape in zip(results, sizes, strict=True)]
+
+    return markers.host_call(on_arrays, inputs, shapes, label, reason)
+
+
+def _sizes(shape: dims.Shape) -> Value:
+    """The shape as a vector, after a 0 that keeps it from being empty."""
+    return moves.concat([tensor(size).reshape(1).value for size in (0, *shape)], 0)
+
+
+def _checked(result: Any, sizes: Any, label: str) -> Any:
+    shape = tuple(int(size) for size in sizes[1:])
+    if result.dtype.kind not in "biuf":
+        raise ConfigError(f"{label} returned values of type {result.dtype}, not real numbers.")
+    try:
+        return np.broadcast_to(result[..., 0] if result.shape == (*shape, 1) else result, shape)
+    except ValueError:
+        raise _wrong_shape(label, result.shape, shape) from None
+
+
+class _HostRandom(Random):
+    """`context.random` for code that runs on real arrays, seeded by the program's own draws."""
+
+    def __init__(self, seed: Any) -> None:
+        self._generator = np.random.default_rng((seed * 2**24).astype(np.int64))
+
+    def uniform(self, shape: Sequence[Any]) -> Array:
+        return self._generator.uniform(2**-24, 1 - 2**-24, shape)
+
+
+_SLOT = object()
+
+
+def _leaves(tree: Any) -> list[Any]:
+    """The tensors in nested tuples, lists, dicts and contexts."""
+    if isinstance(tree, Tensor):
+        return [tree]
+    if isinstance(tree, Context):
+        return _leaves(tree.mask)
+    if isinstance(tree, dict):
+        tree = list(tree.values())
+    return [x for item in tree for x in _leaves(item)] if isinstance(tree, tuple | list) else []
+
+
+def _replace(args: Iterable[Any], leaves: Iterator[Any]) -> list[Any]:
+    """`args` with its tensors replaced, in the order of `_leaves`."""
+
+    def replaced(tree: Any) -> Any:
+        if isinstance(tree, Tensor) or tree is _SLOT:
+            return next(leaves)
+        if isinstance(tree, Context):
+            return Context(tree.training, replaced(tree.mask), tree.random, tree.scheduled)
+        if isinstance(tree, dict):
+            return {key: replaced(item) for key, item in tree.items()}
+        return type(tree)(map(replaced, tree)) if type(tree) in (tuple, list) else tree
+
+    return [replaced(x) for x in args]
+
+
+def _aligned(wanted: Any, found: Any) -> Iterator[Any]:
+    """The entries of `found` that stand where `wanted` has tensors. A missing key is zero."""
+    if isinstance(wanted, dict):
+        yield from (found.get(key, 0.0) for key in wanted)
+    elif isinstance(wanted, tuple | list):
+        for part, given in zip(wanted, found, strict=True):
+            yield from _aligned(part, given)
+    else:
+        yield found

@@ -1,0 +1,166 @@
+"""Programs: graphs of primitives that read and write named flat buffers.
+
+Every value has the program's one float dtype. Booleans are 0 and 1, and indices are whole floats.
+"""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
+from dataclasses import dataclass
+from typing import Any, Literal, NamedTuple, TypeAlias
+
+from lamina.engine.dims import Shape
+
+Phase: TypeAlias = Literal["forward", "backward", "update"]
+
+KEY = "key"
+"""The one buffer that is not float: uint32 (seed low, seed high, step, first row of the batch)."""
+
+
+class Scope(NamedTuple):
+    """Whose work a node is."""
+
+    layer: str
+    phase: Phase
+
+
+_scope: ContextVar[Scope | None] = ContextVar("scope", default=None)
+_serials = itertools.count()
+
+
+@contextmanager
+def scope(layer: str, phase: Phase = "forward") -> Iterator[None]:
+    """Attribute the nodes that are emitted inside to `layer` and `phase`."""
+    token = _scope.set(Scope(layer, phase))
+    try:
+        yield
+    finally:
+        _scope.reset(token)
+
+
+class Value:
+    """One result of a node."""
+
+    __slots__ = ("index", "node", "shape")
+
+    def __init__(self, node: Node, index: int, shape: Shape) -> None:
+        self.node, self.index, self.shape = node, index, shape
+
+    def __repr__(self) -> str:
+        return f"%{self.node.serial}.{self.index}{list(self.shape)}"
+
+
+class Node:
+    """One use of a primitive. `serial` follows creation, which is a good order to run in."""
+
+    __slots__ = ("attrs", "inputs", "op", "outputs", "scope", "serial")
+
+    def __init__(
+        self,
+        op: str,
+        inputs: Iterable[Value],
+        shapes: Iterable[Shape],
+        attrs: Mapping[str, Any],
+        within: Scope | None = None,
+    ) -> None:
+        self.op, self.inputs, self.attrs = op, tuple(inputs), attrs
+        self.outputs = tuple(Value(self, i, tuple(shape)) for i, shape in enumerate(shapes))
+        self.scope = within or _scope.get() or Scope("", "forward")
+        self.serial = next(_serials)
+
+    def rebuilt(self, inputs: Iterable[Value], within: Scope | None = None) -> Node:
+        """The same operation on other inputs of the same shapes."""
+        shapes = (value.shape for value in self.outputs)
+        return Node(self.op, inputs, shapes, self.attrs, within or self.scope)
+
+    def __repr__(self) -> str:
+        return f"{list(self.outputs)} = {self.op}{list(self.inputs)} {dict(self.attrs) or ''}"
+
+
+def emit(op: str, inputs: Iterable[Value], result: Shape, /, **attrs: Any) -> Value:
+    """A new node with one result."""
+    return Node(op, inputs, [result], attrs).outputs[0]
+
+
+def ancestors(values: Iterable[Value]) -> list[Node]:
+    """The nodes that `values` are computed from, in the order of their creation."""
+    seen: set[Node] = set()
+    pending = [value.node for value in values]
+    while pending:
+        node = pending.pop()
+        if node not in seen:
+            seen.add(node)
+            pending.extend(value.node for value in node.inputs)
+    return sorted(seen, key=lambda node: node.serial)
+
+
+class Write(NamedTuple):
+    """Store `value`, in C order, into `buffer` from element `offset` on."""
+
+    buffer: str
+    offset: int
+    value: Value
+
+
+class Program:
+    """What to write, and the nodes that it takes; whatever else was traced is pruned.
+
+    All reads see the buffers as they were before any write. If the scalar `guard` is not finite,
+    nothing is written and the run stops.
+    """
+
+    def __init__(self, writes: Iterable[Write], guard: Value | None = None) -> None:
+        self.writes, self.guard = tuple(writes), guard
+        self.results = [write.value for write in self.writes] + ([guard] if guard else [])
+        self.nodes = ancestors(self.results)
+
+    def remapped(self, new: Mapping[Value, Value]) -> Program:
+        """The program that writes the replacements of this one's results."""
+        writes = [write._replace(value=new.get(write.value, write.value)) for write in self.writes]
+        return Program(writes, self.guard and new.get(self.guard, self.guard))
+
+    def rewritten(self, rule: Callable[[Node, list[Value]], Sequence[Value]]) -> Program:
+        """Replace each node's results by `rule(node, its replaced inputs)`, in order."""
+        new: dict[Value, Value] = {}
+        for node in self.nodes:
+            with scope(*node.scope):
+                results = rule(node, [new[value] for value in node.inputs])
+            new.update(zip(node.outputs, results, strict=False))
+        return self.remapped(new)
+
+    def __repr__(self) -> str:
+        return "\n".join(map(repr, [*self.nodes, *self.writes, ("guard", self.guard)]))
+
+
+@dataclass(frozen=True)
+class Pull:
+    """What a gradient rule is given: a node, its results' gradients, and which inputs need one."""
+
+    node: Node
+    gradients: Sequence[Value | None]
+    wanted: Sequence[bool]
+
+    @property
+    def gradient(self) -> Value:
+        """The gradient of the first result."""
+        assert self.gradients[0] is not None
+        return self.gradients[0]
+
+
+Rule: TypeAlias = Callable[[Pull], Sequence[Value | None]]
+
+RULES: dict[str, Rule] = {}
+"""Gradient rules by primitive. A primitive that has none stops the gradient."""
+
+
+def gradient_of(*ops: str) -> Callable[[Rule], Rule]:
+    """Register the rule that gives the gradients of a primitive's inputs."""
+
+    def register(rule: Rule) -> Rule:
+        RULES.update(dict.fromkeys(ops, rule))
+        return rule
+
+    return register

@@ -1,0 +1,133 @@
+"""What layers need beyond NumPy: the coarse primitives, on traced tensors.
+
+The first few take NumPy arrays too, so that activations and losses run on either.
+"""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from lamina.engine import dims
+from lamina.engine.ir import Value
+from lamina.engine.numpy_math import apply
+from lamina.engine.primitives import markers, moves, normalization, sources, windows
+from lamina.engine.primitives.elementwise import stable_sigmoid
+from lamina.engine.primitives.lstm import lstm as _lstm
+from lamina.engine.primitives.scan import scan as _scan
+from lamina.engine.primitives.windows import Window as Window
+from lamina.engine.tensor import Array, Tensor, value_of
+
+
+def sigmoid(x: Array) -> Array:
+    return apply("sigmoid", x) if isinstance(x, Tensor) else stable_sigmoid(x)
+
+
+def log_softmax(x: Array) -> Array:
+    if isinstance(x, Tensor):
+        return Tensor(normalization.softmax(x.value, log=True))
+    shifted = x - x.max(axis=-1, keepdims=True)
+    return shifted - np.log(np.exp(shifted).sum(axis=-1, keepdims=True))
+
+
+def softmax(x: Array) -> Array:
+    if isinstance(x, Tensor):
+        return Tensor(normalization.softmax(x.value, log=False))
+    return np.exp(log_softmax(x))
+
+
+def stop_gradient(x: Array) -> Array:
+    return Tensor(markers.stop_gradient(x.value), x.boolean) if isinstance(x, Tensor) else x
+
+
+def custom_gradient(y: Array, x: Array, rule: Callable[[Array], Array]) -> Array:
+    """`y`, whose gradient g reaches `x` as `rule(g)`, and reaches nothing else."""
+    if not isinstance(x, Tensor):
+        return y
+
+    def pull(g: Value) -> list[Value]:
+        return [moves.broadcast(value_of(rule(Tensor(g))), x.shape)]
+
+    return Tensor(markers.custom_gradient(value_of(y), [x.value], pull))
+
+
+def full(shape: Sequence[Any], value: float) -> Array:
+    """Like `np.full`, for a shape that may be symbolic."""
+    return Tensor(moves.full(tuple(shape), value))
+
+
+def arange(size: dims.Size) -> Array:
+    """Like `np.arange`, for a size that may be symbolic."""
+    return Tensor(sources.iota(size))
+
+
+def scalar(size: dims.Size | float) -> Array:
+    """A size, which may be symbolic, as a number to compute with."""
+    return Tensor(sources.constant(size))
+
+
+def one_hot(indices: Array, size: dims.Size) -> Array:
+    return (indices[..., None] == arange(size)) * 1.0
+
+
+def gather(table: Array, indices: Array) -> Array:
+    """`table[indices]`, with the indices clamped to the table."""
+    return Tensor(moves.gather(value_of(table), value_of(indices)))
+
+
+def conv(x: Array, w: Array, window: Window, groups: int = 1) -> Array:
+    """Cross-correlate `x` (N, *axes, C) with `w` (O, C / groups, *kernel)."""
+    return Tensor(windows.conv(value_of(x), value_of(w), window, groups))
+
+
+def conv_transpose(
+    x: Array, w: Array, sizes: Sequence[Any], window: Window, groups: int = 1
+) -> Array:
+    """The transpose of `conv`: `w` is (C, O / groups, *kernel), and the result has `sizes`."""
+    return Tensor(windows.conv_input_grad(value_of(x), value_of(w), tuple(sizes), window, groups))
+
+
+def pool(x: Array, kind: str, window: Window) -> Array:
+    """The "max" or "sum" of each window, leaving padding out."""
+    return Tensor(windows.pool(value_of(x), kind, window))
+
+
+def batch_norm(x: Array, gamma: Array, beta: Array, eps: float) -> list[Array]:
+    """The standardised `x`, and the batch's mean and population variance per channel."""
+    return _tensors(normalization.batch_norm(value_of(x), value_of(gamma), value_of(beta), eps))
+
+
+def lstm(
+    z: Array, rw: Array, state: Sequence[Array], mask: Array, peepholes: Array, reset: bool
+) -> tuple[Array, list[Array]]:
+    """The outputs and the last (h, c). `mask` and `peepholes` may be None."""
+    mask, peepholes = (None if x is None else value_of(x) for x in (mask, peepholes))
+    h, c = _values(state)
+    y, *last = _tensors(_lstm(value_of(z), value_of(rw), h, c, mask, peepholes, reset)[:3])
+    return y, last
+
+
+def scan(
+    step: Callable[[list[Array], list[Array]], tuple[Sequence[Array], Sequence[Array]]],
+    states: Sequence[Array],
+    sequences: Sequence[Array],
+) -> tuple[list[Array], list[Array]]:
+    """Loop `step(states, one step of each sequence) -> (states, outputs)` along axis 1.
+
+    States and outputs have the batch as their first axis.
+    """
+
+    def on_values(carried: list[Value], steps: list[Value]) -> tuple[list[Value], list[Value]]:
+        new, outputs = step(_tensors(carried), _tensors(steps))
+        return _values(new), _values(outputs)
+
+    final, stacked = _scan(on_values, _values(states), _values(sequences))
+    return _tensors(final), _tensors(stacked)
+
+
+def _values(arrays: Sequence[Array]) -> list[Value]:
+    return [value_of(x) for x in arrays]
+
+
+def _tensors(values: Sequence[Value]) -> list[Array]:
+    return [Tensor(value) for value in values]

@@ -1,0 +1,162 @@
+"""Primitives that rearrange elements, and the reduction that undoes a broadcast."""
+
+from collections.abc import Sequence
+from typing import NoReturn
+
+from lamina.engine.dims import Dim, Shape, Size, SizeDependent, product
+from lamina.engine.ir import Pull, Value, emit, gradient_of
+from lamina.engine.primitives.sources import constant, number
+from lamina.errors import ShapeError
+
+
+def mismatch(message: str, *sizes: Size) -> NoReturn:
+    """Sizes that must be equal are not. If one is symbolic, they may yet be for real data."""
+    if any(isinstance(size, Dim) for size in sizes):
+        raise SizeDependent(message)
+    raise ShapeError(message)
+
+
+def broadcast_shapes(*shapes: Shape) -> Shape:
+    result: list[Size] = [1] * max(map(len, shapes))
+    for shape in shapes:
+        for axis, size in enumerate(shape, len(result) - len(shape)):
+            if result[axis] == 1:
+                result[axis] = size
+            elif size != 1 and size != result[axis]:
+                listed = " and ".join(map(str, shapes))
+                mismatch(f"shapes {listed} do not broadcast together.", size, result[axis])
+    return tuple(result)
+
+
+def full(shape: Shape, value: float) -> Value:
+    return broadcast(constant(value), shape)
+
+
+def broadcast(x: Value, shape: Shape) -> Value:
+    if x.shape == shape:
+        return x
+    if broadcast_shapes(x.shape, shape) != shape:
+        raise ShapeError(f"shape {x.shape} does not broadcast to {shape}.")
+    return emit("broadcast", x.node.inputs if x.node.op == "broadcast" else [x], shape)
+
+
+def unbroadcast(x: Value, shape: Shape) -> Value:
+    """Sum `x` over the axes along which a value of `shape` was broadcast to it."""
+    padded = (1,) * (len(x.shape) - len(shape)) + shape
+    axes = [axis for axis, size in enumerate(padded) if size != x.shape[axis]]
+    return reshape(reduce(x, "sum", axes), shape)
+
+
+@gradient_of("broadcast")
+def _(pull: Pull) -> list[Value]:
+    return [unbroadcast(pull.gradient, pull.node.inputs[0].shape)]
+
+
+def reduce(x: Value, kind: str, axes: Sequence[int]) -> Value:
+    """The "sum" or "max" over `axes`, which stay, with size 1."""
+    axes = tuple(sorted(axis for axis in axes if x.shape[axis] != 1))
+    if not axes:
+        return x
+    shape = tuple(1 if axis in axes else size for axis, size in enumerate(x.shape))
+    return emit("reduce", [x], shape, kind=kind, axes=axes)
+
+
+def reshape(x: Value, shape: Shape) -> Value:
+    if product(shape) != product(x.shape):
+        message = f"shape {x.shape} cannot be reshaped to {shape}."
+        if [s for s in shape if isinstance(s, Dim)] == [s for s in x.shape if isinstance(s, Dim)]:
+            raise ShapeError(message)
+        mismatch(message, product(shape), product(x.shape))
+    if (known := number(x)) is not None:
+        return full(shape, known)
+    if x.node.op == "reshape":
+        x = x.node.inputs[0]
+    return x if x.shape == shape else emit("reshape", [x], shape)
+
+
+@gradient_of("reshape")
+def _(pull: Pull) -> list[Value]:
+    return [reshape(pull.gradient, pull.node.inputs[0].shape)]
+
+
+def transpose(x: Value, axes: Sequence[int]) -> Value:
+    if sorted(axes) != list(range(len(x.shape))):
+        raise ShapeError(f"{tuple(axes)} is no order of the axes of shape {x.shape}.")
+    if x.node.op == "transpose":
+        x, axes = x.node.inputs[0], [x.node.attrs["axes"][axis] for axis in axes]
+    if list(axes) == sorted(axes):
+        return x
+    return emit("transpose", [x], tuple(x.shape[axis] for axis in axes), axes=tuple(axes))
+
+
+def inverse(axes: Sequence[int]) -> list[int]:
+    return sorted(range(len(axes)), key=axes.__getitem__)
+
+
+@gradient_of("transpose")
+def _(pull: Pull) -> list[Value]:
+    return [transpose(pull.gradient, inverse(pull.node.attrs["axes"]))]
+
+
+def slice_(x: Value, start: Shape, step: Sequence[int], shape: Shape) -> Value:
+    """Element i along each axis is `x[start + i * step]`. A step may be negative."""
+    if shape == x.shape and all(s == 1 for s in step):
+        return x
+    return emit("slice", [x], shape, start=start, step=tuple(step))
+
+
+def slice_axis(x: Value, axis: int, start: Size, size: Size) -> Value:
+    rank = len(x.shape)
+    starts = tuple(start if a == axis else 0 for a in range(rank))
+    return slice_(x, starts, [1] * rank, (*x.shape[:axis], size, *x.shape[axis + 1 :]))
+
+
+def pad(x: Value, start: Shape, step: Sequence[int], shape: Shape) -> Value:
+    """The inverse of a slice: zeros of `shape`, with `x[i]` at `start + i * step`."""
+    if shape == x.shape and all(s == 1 for s in step):
+        return x
+    return emit("pad", [x], shape, start=start, step=tuple(step))
+
+
+@gradient_of("slice", "pad")
+def _(pull: Pull) -> list[Value]:
+    node = pull.node
+    undo = pad if node.op == "slice" else slice_
+    return [undo(pull.gradient, node.attrs["start"], node.attrs["step"], node.inputs[0].shape)]
+
+
+def concat(parts: Sequence[Value], axis: int) -> Value:
+    first = parts[0].shape
+    message = f"shapes {', '.join(str(p.shape) for p in parts)} cannot be joined along axis {axis}."
+    size: Size = 0
+    for part in parts:
+        if len(part.shape) != len(first):
+            raise ShapeError(message)
+        for other, (a, b) in enumerate(zip(first, part.shape, strict=True)):
+            if other != axis and a != b:
+                mismatch(message, a, b)
+        size = size + part.shape[axis]
+    if len(parts) == 1:
+        return parts[0]
+    return emit("concat", parts, (*first[:axis], size, *first[axis + 1 :]), axis=axis)
+
+
+@gradient_of("concat")
+def _(pull: Pull) -> list[Value]:
+    axis, pieces = pull.node.attrs["axis"], []
+    start: Size = 0
+    for part in pull.node.inputs:
+        pieces.append(slice_axis(pull.gradient, axis, start, part.shape[axis]))
+        start = start + part.shape[axis]
+    return pieces
+
+
+def gather(table: Value, indices: Value) -> Value:
+    """`table[indices]`, with the indices clamped to the table (NaN counts as 0)."""
+    return emit("gather", [table, indices], indices.shape + table.shape[1:])
+
+
+@gradient_of("gather")
+def _(pull: Pull) -> list[Value | None]:
+    table, indices = pull.node.inputs
+    return [emit("scatter_add", [pull.gradient, indices], table.shape), None]

@@ -1,0 +1,104 @@
+"""A loop over the time axis, for recurrences that have no kernel of their own.
+
+The inputs are `carries` initial states, then `sequences` arrays (N, T, ...), then constants. The
+results are the final states, then arrays (N, T, ...). The `body` is a program for one step: it
+reads input i (for a sequence, one step of it) from the buffer `in<i>`, and its write i, to
+`out<i>`, is result i (the next state, or one step of an array). `reverse` runs from the last step.
+"""
+
+from collections.abc import Callable, Sequence
+from typing import TypeAlias
+
+from lamina.engine.differentiate import differentiate
+from lamina.engine.ir import Node, Program, Pull, Value, Write, ancestors, gradient_of
+from lamina.engine.primitives.elementwise import add
+from lamina.engine.primitives.markers import stop_gradient
+from lamina.engine.primitives.moves import broadcast, full
+from lamina.engine.primitives.sources import read
+
+Step: TypeAlias = Callable[[list[Value], list[Value]], tuple[Sequence[Value], Sequence[Value]]]
+
+
+def scan(
+    step: Step,
+    carries: Sequence[Value],
+    sequences: Sequence[Value],
+    reverse: bool = False,
+    differentiable: bool = True,
+) -> tuple[Sequence[Value], Sequence[Value]]:
+    """Loop `step(states, one step of each sequence) -> (states, outputs)`.
+
+    Whatever `step` computes without its arguments is computed once, before the loop.
+    """
+    count, time = len(carries), sequences[0].shape[1]
+    shapes = [x.shape for x in carries] + [x.shape[:1] + x.shape[2:] for x in sequences]
+    arguments = [read(f"in{i}", 0, shape) for i, shape in enumerate(shapes)]
+    states, outputs = step(arguments[:count], arguments[count:])
+    states = [broadcast(new, old.shape) for new, old in zip(states, carries, strict=True)]
+    # The gradient needs each step's incoming states. Where it is not taken, they are pruned.
+    results = [*states, *outputs, *(arguments[:count] if differentiable else [])]
+
+    inputs, inner = [*carries, *sequences], {x: x for x in arguments}
+
+    def inside(x: Value) -> Value:
+        if x not in inner:
+            if x.node.op == "constant":
+                inner[x] = x.node.rebuilt([]).outputs[0]
+            else:
+                inner[x] = read(f"in{len(inputs)}", 0, x.shape)
+                inputs.append(x)
+        return inner[x]
+
+    varying = set(arguments)
+    for node in ancestors(results):
+        if varying.intersection(node.inputs):
+            varying.update(node.outputs)
+            rebuilt = node.rebuilt([inside(x) for x in node.inputs])
+            inner.update(zip(node.outputs, rebuilt.outputs, strict=True))
+    body = Program(Write(f"out{i}", 0, inside(x)) for i, x in enumerate(results))
+    stacked = [(x.shape[0], time, *x.shape[1:]) for x in results[count:]]
+    attrs = {"body": body, "carries": count, "sequences": len(sequences), "reverse": reverse}
+    done = Node("scan", inputs, [x.shape for x in carries] + stacked, attrs).outputs
+    return done[:count], done[count : count + len(outputs)]
+
+
+def replay(body: Program, arguments: Sequence[Value]) -> list[Value]:
+    """The results of one step, traced again on `arguments`."""
+
+    def rule(node: Node, inputs: list[Value]) -> Sequence[Value]:
+        if node.op == "read":
+            return [arguments[int(node.attrs["buffer"].removeprefix("in"))]]
+        return node.rebuilt(inputs, within).outputs
+
+    within = arguments[0].node.scope
+    return body.rewritten(rule).results
+
+
+@gradient_of("scan")
+def _(pull: Pull) -> list[Value | None]:
+    """A scan the other way, which recomputes each step from its incoming states."""
+    node = pull.node
+    count, fixed = node.attrs["carries"], node.attrs["carries"] + node.attrs["sequences"]
+    moving = [i for i in range(count, fixed) if pull.wanted[i]]
+    summed = [i for i in range(fixed, len(node.inputs)) if pull.wanted[i]]
+    seeds = {i: g for i, g in enumerate(pull.gradients) if g and i >= count}
+
+    def step(carried: list[Value], steps: list[Value]) -> tuple[list[Value], list[Value]]:
+        # Aliases, so that a constant that was computed from another gets only its own gradient.
+        arguments = [*steps[:fixed], *map(stop_gradient, node.inputs[fixed:])]
+        results = replay(node.attrs["body"], arguments)
+        pairs = zip([*range(count), *seeds], carried[:count] + steps[fixed:], strict=True)
+        asked = [arguments[i] for i in [*range(count), *summed, *moving]]
+        found = differentiate([(results[i], g) for i, g in pairs], asked)
+        given = [g or full(x.shape, 0) for g, x in zip(found, asked, strict=True)]
+        totals = [add(total, g) for total, g in zip(carried[count:], given[count:], strict=False)]
+        return given[:count] + totals, given[len(carried) :]
+
+    initial = [pull.gradients[i] or full(node.inputs[i].shape, 0) for i in range(count)]
+    initial += [full(node.inputs[i].shape, 0) for i in summed]
+    sequences = [*node.outputs[len(node.outputs) - count :], *node.inputs[count:fixed]]
+    final, stacked = scan(
+        step, initial, [*sequences, *seeds.values()], not node.attrs["reverse"], False
+    )
+    found = dict(zip([*range(count), *summed, *moving], [*final, *stacked], strict=True))
+    return [found.get(i) for i in range(len(node.inputs))]

@@ -1,0 +1,66 @@
+"""The pass that every program goes through: drop markers, repeats and unused loop outputs."""
+
+from collections.abc import Hashable, Sequence
+from typing import Any
+
+import numpy as np
+
+from lamina.engine.ir import Node, Program, Value
+from lamina.engine.primitives import moves
+from lamina.engine.primitives.elementwise import ELEMENTWISE, apply
+from lamina.engine.primitives.markers import MARKERS
+
+
+def simplify(program: Program) -> Program:
+    used = {x for node in program.nodes for x in node.inputs}.union(program.results)
+    seen: dict[Hashable, Sequence[Value]] = {}
+
+    def rule(node: Node, inputs: list[Value]) -> Sequence[Value]:
+        if node.op in MARKERS:
+            return inputs[:1]
+        if node.op == "scan":
+            return _simplified_scan(node, inputs, used)
+        if node.op == "host_call":
+            return node.rebuilt(inputs).outputs
+        # The phase is part of the key: sharing across phases would lengthen a value's life.
+        key = (*signature(node), *inputs, node.scope.phase if inputs else None)
+        if key not in seen:
+            seen[key] = _rebuilt(node, inputs)
+        return seen[key]
+
+    return program.rewritten(rule)
+
+
+def signature(node: Node) -> tuple[Hashable, ...]:
+    """What, apart from its inputs, decides a node's results."""
+    attrs = tuple((name, _hashable(value)) for name, value in node.attrs.items())
+    return node.op, attrs, tuple(value.shape for value in node.outputs)
+
+
+def _hashable(attribute: Any) -> Hashable:
+    if isinstance(attribute, np.ndarray):
+        return attribute.tobytes()
+    if isinstance(attribute, float):
+        return attribute.hex()
+    return None if callable(attribute) or isinstance(attribute, Program) else attribute
+
+
+def _rebuilt(node: Node, inputs: list[Value]) -> Sequence[Value]:
+    """Go through the constructors that fold, since a removed marker may have opened the way."""
+    if node.op in ELEMENTWISE:
+        return [apply(node.op, *inputs)]
+    if node.op == "reshape":
+        return [moves.reshape(inputs[0], node.outputs[0].shape)]
+    if node.op == "transpose":
+        return [moves.transpose(inputs[0], node.attrs["axes"])]
+    return node.rebuilt(inputs).outputs
+
+
+def _simplified_scan(node: Node, inputs: list[Value], used: set[Value]) -> list[Value]:
+    kept = [y.index for y in node.outputs if y.index < node.attrs["carries"] or y in used]
+    writes = node.attrs["body"].writes
+    body = simplify(Program(writes[i]._replace(buffer=f"out{j}") for j, i in enumerate(kept)))
+    shapes = [node.outputs[i].shape for i in kept]
+    results = Node("scan", inputs, shapes, {**node.attrs, "body": body}).outputs
+    by_index = dict(zip(kept, results, strict=True))
+    return [by_index.get(y.index, y) for y in node.outputs]

@@ -1,0 +1,31 @@
+"""Checks that wait until a program's symbolic sizes are bound."""
+
+from collections.abc import Mapping
+
+from lamina.engine.dims import Dim, bind, bind_shape
+from lamina.engine.ir import Node, Program
+from lamina.errors import ShapeError
+
+
+def check_sizes(program: Program, sizes: Mapping[str, int]) -> None:
+    """Raise `ShapeError` if an input is too short for a window or slice that reads it."""
+    for node in program.nodes:
+        if node.op in ("conv", "pool", "slice", "conv_input_grad") and not _fits(node, sizes):
+            shape = bind_shape(node.inputs[0].shape, sizes)
+            raise ShapeError(
+                f"{node.scope.layer}: an input of shape {shape} is too small for this layer. "
+                "Give it longer series or larger images."
+            )
+
+
+def _fits(node: Node, sizes: Mapping[str, int]) -> bool:
+    source, result = node.inputs[0].shape, node.outputs[0].shape
+    if node.op != "slice":
+        return all(bind(size, sizes) > 0 for size in result[1:-1] if isinstance(size, Dim))
+    starts, counts = bind_shape(node.attrs["start"], sizes), bind_shape(result, sizes)
+    return all(
+        count == 0 or (count > 0 and 0 <= start < size and 0 <= start + (count - 1) * step < size)
+        for size, start, step, count in zip(
+            bind_shape(source, sizes), starts, node.attrs["step"], counts, strict=True
+        )
+    )
