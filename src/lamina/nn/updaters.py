@@ -1,0 +1,260 @@
+"""Updaters: the rules that turn a gradient g into the step u, which is subtracted from the weights.
+
+Below, lr is the learning rate and t counts updates from 1. Defaults and the order of the state's
+slots are DL4J's. Scalar factors are multiplied together before they meet an array, because an
+update is one pass over every parameter of the network.
+"""
+
+import math
+from typing import Annotated
+
+import numpy as np
+
+from lamina.engine import Array
+from lamina.errors import ConfigError
+from lamina.nn.schedules import Fixed, Schedule, ScheduleLike
+from lamina.parts import Coerce, NonNegative, Part, Positive, ShareBelowOne, fields
+
+State = tuple[Array, ...]
+Rates = dict[str, Array]
+Update = tuple[Array, State]
+
+
+class Updater(Part, family="updater"):
+    """An elementwise update rule. Subclasses define `update` and, with state, `initial_state`."""
+
+    def schedules(self) -> dict[str, Schedule]:
+        """The fields that may change from step to step. `update` gets their values as `rates`."""
+        values = {name: getattr(self, name) for name in fields(type(self))}
+        return {name: value for name, value in values.items() if isinstance(value, Schedule)}
+
+    def initial_state(self) -> tuple[float, ...]:
+        """The first value of each slot of state. A slot holds one number per parameter."""
+        return ()
+
+    def decoupled_decay(self) -> float:
+        """The share of each weight, times the learning rate, that the network adds to the step."""
+        return 0.0
+
+    def update(self, g: Array, w: Array, state: State, t: Array, rates: Rates) -> Update:
+        """The step to subtract from the parameters `w`, given their gradient, and the new state."""
+        raise ConfigError(f"{type(self).__name__} needs a method update(g, w, state, t, rates).")
+
+
+UpdaterLike = Annotated[str | Updater, Coerce(Updater.of)]
+
+
+class Sgd(Updater):
+    """Plain gradient descent: u = lr * g."""
+
+    learning_rate: ScheduleLike = 1e-3
+
+    def update(self, g: Array, w: Array, state: State, t: Array, rates: Rates) -> Update:
+        return rates["learning_rate"] * g, ()
+
+
+class NoOp(Updater, aliases=("noop", "none")):
+    """No step at all: u = 0.
+
+    DL4J's updater of this name is gradient descent at a rate of 1, u = g, which
+    `subtract_gradient` selects. `Frozen` also saves the work of computing the gradient.
+    """
+
+    subtract_gradient: bool = False
+
+    def update(self, g: Array, w: Array, state: State, t: Array, rates: Rates) -> Update:
+        return (g if self.subtract_gradient else np.zeros_like(g)), ()
+
+
+class Nesterovs(Updater, aliases=("nesterov",)):
+    """Nesterov's momentum: v' = momentum * v - lr * g; u = lr * g - momentum * v'.
+
+    Sutskever et al. 2013, "On the importance of initialization and momentum in deep learning".
+    The velocity includes the learning rate. In PyTorch and Optax it does not, so they differ from
+    this once the rate changes.
+    """
+
+    learning_rate: ScheduleLike = 0.1
+    momentum: ScheduleLike = 0.9
+
+    def check(self) -> None:
+        if isinstance(self.momentum, Fixed) and self.momentum.constant > 1:
+            raise ConfigError(f"Nesterovs: momentum cannot be {self.momentum}: 1 is the most.")
+
+    def initial_state(self) -> tuple[float, ...]:
+        return (0.0,)
+
+    def update(self, g: Array, w: Array, state: State, t: Array, rates: Rates) -> Update:
+        descent = rates["learning_rate"] * g
+        velocity = rates["momentum"] * state[0] - descent
+        return descent - rates["momentum"] * velocity, (velocity,)
+
+
+class AdaGrad(Updater, named="adagrad"):
+    """h = h + g^2; u = lr * g / (sqrt(h) + epsilon), with h starting at 1e-6.
+
+    Duchi et al. 2011, "Adaptive subgradient methods for online learning and stochastic
+    optimization". Optax and Keras start h at 0.1, and PyTorch at 0.
+    """
+
+    learning_rate: ScheduleLike = 0.1
+    epsilon: Positive = 1e-6
+
+    def initial_state(self) -> tuple[float, ...]:
+        return (1e-6,)
+
+    def update(self, g: Array, w: Array, state: State, t: Array, rates: Rates) -> Update:
+        h = state[0] + g * g
+        return rates["learning_rate"] * g / (np.sqrt(h) + self.epsilon), (h,)
+
+
+class RmsProp(Updater, named="rmsprop"):
+    """r = decay * r + (1 - decay) * g^2; u = lr * g / (sqrt(r) + epsilon), r starting at epsilon.
+
+    Tieleman and Hinton 2012, lecture 6.5 of "Neural networks for machine learning". The default
+    rate is DL4J's, a hundred times Keras's. Optax puts epsilon under the root.
+    """
+
+    learning_rate: ScheduleLike = 0.1
+    decay: ShareBelowOne = 0.95
+    epsilon: Positive = 1e-8
+
+    def initial_state(self) -> tuple[float, ...]:
+        return (self.epsilon,)
+
+    def update(self, g: Array, w: Array, state: State, t: Array, rates: Rates) -> Update:
+        r = _average(state[0], g * g, self.decay)
+        return rates["learning_rate"] * g / (np.sqrt(r) + self.epsilon), (r,)
+
+
+class AdaDelta(Updater, named="adadelta"):
+    """u = g * sqrt(d + epsilon) / sqrt(a + epsilon); a and d are moving averages of g^2 and u^2.
+
+    Zeiler 2012, arXiv:1212.5701. As in the paper there is no learning rate; other libraries
+    multiply u by one.
+    """
+
+    rho: ShareBelowOne = 0.95
+    epsilon: Positive = 1e-6
+
+    def initial_state(self) -> tuple[float, ...]:
+        return (0.0, 0.0)
+
+    def update(self, g: Array, w: Array, state: State, t: Array, rates: Rates) -> Update:
+        a = _average(state[0], g * g, self.rho)
+        u = g * np.sqrt((state[1] + self.epsilon) / (a + self.epsilon))
+        return u, (a, _average(state[1], u * u, self.rho))
+
+
+class MomentUpdater(Updater, abstract=True):
+    """Adam's family: m and v are moving averages of g and g^2, at rates `beta1` and `beta2`.
+
+    The bias-corrected rate is alpha = lr * sqrt(1 - beta2^t) / (1 - beta1^t). DL4J replaces an
+    alpha of 0 by epsilon; here a rate of 0 moves nothing.
+    """
+
+    learning_rate: ScheduleLike = 1e-3
+    beta1: ShareBelowOne = 0.9
+    beta2: ShareBelowOne = 0.999
+    epsilon: Positive = 1e-8
+
+    def initial_state(self) -> tuple[float, ...]:
+        return (0.0, 0.0)
+
+    def update(self, g: Array, w: Array, state: State, t: Array, rates: Rates) -> Update:
+        m, v = self._moments(g, state)
+        return self._step(m, v, t, rates), (m, v)
+
+    def _moments(self, g: Array, state: State) -> tuple[Array, Array]:
+        return _average(state[0], g, self.beta1), _average(state[1], g * g, self.beta2)
+
+    def _step(self, m: Array, v: Array, t: Array, rates: Rates) -> Array:
+        alpha = rates["learning_rate"] * np.sqrt(_filled(self.beta2, t)) / _filled(self.beta1, t)
+        return alpha * m / (np.sqrt(v) + self.epsilon)
+
+
+class Adam(MomentUpdater):
+    """u = alpha * m / (sqrt(v) + epsilon), alpha = lr * sqrt(1 - beta2^t) / (1 - beta1^t).
+
+    Kingma and Ba 2015, arXiv:1412.6980, in the form at the end of their section 2, as in DL4J and
+    Keras. PyTorch and Optax add epsilon after correcting v, which matters only for tiny gradients.
+    """
+
+
+class AdamW(MomentUpdater, named="adamw"):
+    """Adam, with lr * weight_decay * w added to the step of each weight.
+
+    Loshchilov and Hutter 2019, arXiv:1711.05101. Biases and normalisation parameters do not decay;
+    in PyTorch and Optax they do, unless they are masked out.
+    """
+
+    weight_decay: NonNegative = 0.01
+
+    def decoupled_decay(self) -> float:
+        return self.weight_decay
+
+
+class AMSGrad(MomentUpdater, named="amsgrad"):
+    """Adam with the largest v so far: h = max(h, v); u = alpha * m / (sqrt(h) + epsilon).
+
+    Reddi et al. 2018, arXiv:1904.09237. The maximum is taken before the bias correction, as in
+    PyTorch; Optax takes it after.
+    """
+
+    def initial_state(self) -> tuple[float, ...]:
+        return (0.0, 0.0, 0.0)
+
+    def update(self, g: Array, w: Array, state: State, t: Array, rates: Rates) -> Update:
+        m, v = self._moments(g, state)
+        h = np.maximum(state[2], v)
+        return self._step(m, h, t, rates), (m, v, h)
+
+
+class AdaMax(MomentUpdater, named="adamax"):
+    """r = max(beta2 * r, |g|) + 1e-32; u = lr * m / ((1 - beta1^t) * r).
+
+    Kingma and Ba 2015, arXiv:1412.6980, section 7. As in DL4J, `epsilon` is saved but has no
+    effect; PyTorch and Optax add it to |g|.
+    """
+
+    def update(self, g: Array, w: Array, state: State, t: Array, rates: Rates) -> Update:
+        m = _average(state[0], g, self.beta1)
+        r = np.maximum(self.beta2 * state[1], np.abs(g)) + 1e-32
+        return rates["learning_rate"] / _filled(self.beta1, t) * m / r, (m, r)
+
+
+class Nadam(MomentUpdater):
+    """u = lr * (beta1 * m + (1 - beta1) * g) / ((1 - beta1^t) * (sqrt(v) + epsilon)).
+
+    Dozat 2016, "Incorporating Nesterov momentum into Adam". As in DL4J, v is not bias-corrected,
+    so early steps are up to 1 / sqrt(1 - beta2) times those of PyTorch and Optax.
+    """
+
+    def update(self, g: Array, w: Array, state: State, t: Array, rates: Rates) -> Update:
+        m, v = self._moments(g, state)
+        rate = rates["learning_rate"] / _filled(self.beta1, t)
+        return rate * _average(m, g, self.beta1) / (np.sqrt(v) + self.epsilon), (m, v)
+
+
+class AdaBelief(MomentUpdater, named="adabelief"):
+    """Adam with s = beta2 * s + (1 - beta2) * (g - m)^2 + epsilon in the place of v.
+
+    Zhuang et al. 2020, arXiv:2010.07468. Optax has a separate constant for each use of epsilon.
+    """
+
+    epsilon: Positive = 1e-14
+
+    def update(self, g: Array, w: Array, state: State, t: Array, rates: Rates) -> Update:
+        m = _average(state[0], g, self.beta1)
+        surprise = g - m
+        s = _average(state[1], surprise * surprise, self.beta2) + self.epsilon
+        return self._step(m, s, t, rates), (m, s)
+
+
+def _average(old: Array, new: Array, decay: float) -> Array:
+    return decay * old + (1 - decay) * new
+
+
+def _filled(decay: float, t: Array) -> Array:
+    """1 - decay^t. The plain form loses four of float32's seven digits at a decay of 0.999."""
+    return -np.expm1(t * math.log(decay)) if decay else 1.0
