@@ -228,7 +228,8 @@ class SELU(Activation):
     """
 
     def forward(self, x: Array) -> Array:
-        return SELU_SCALE * np.where(x > 0, x, SELU_ALPHA * np.expm1(np.minimum(0, x)))
+        below = np.expm1(np.where(x > 0, 0, x))  # A minimum would have no slope at 0.
+        return SELU_SCALE * np.where(x > 0, x, SELU_ALPHA * below)
 
 
 class GELU(Activation):

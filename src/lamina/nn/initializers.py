@@ -297,9 +297,9 @@ class Identity(Initializer):
                 f"The identity initializer cannot fill the shape {shape}. It needs as many outputs "
                 "as inputs and, in a convolution, a kernel of odd size."
             )
-        w = np.zeros(shape)
-        w[:, :, *(size // 2 for size in shape[2:])] = self.scale * np.eye(shape[0])
-        return w
+        centre = np.zeros(shape[2:])
+        centre[tuple(size // 2 for size in shape[2:])] = self.scale
+        return np.multiply.outer(np.eye(shape[0]), centre)
 
 
 def _normal(variance: float) -> Elementwise:

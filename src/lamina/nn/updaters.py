@@ -13,7 +13,7 @@ import numpy as np
 from lamina.engine import Array
 from lamina.errors import ConfigError
 from lamina.nn.schedules import Fixed, Schedule, ScheduleLike
-from lamina.parts import Coerce, NonNegative, Part, Positive, ShareBelowOne, fields
+from lamina.parts import Coerce, NonNegative, Part, Positive, ShareBelowOne
 
 State = tuple[Array, ...]
 Rates = dict[str, Array]
@@ -25,8 +25,7 @@ class Updater(Part, family="updater"):
 
     def schedules(self) -> dict[str, Schedule]:
         """The fields that may change from step to step. `update` gets their values as `rates`."""
-        values = {name: getattr(self, name) for name in fields(type(self))}
-        return {name: value for name, value in values.items() if isinstance(value, Schedule)}
+        return {name: value for name, value in vars(self).items() if isinstance(value, Schedule)}
 
     def initial_state(self) -> tuple[float, ...]:
         """The first value of each slot of state. A slot holds one number per parameter."""

@@ -89,10 +89,10 @@ def _foreign_rows(loss: Loss, y: Array, output: Array, present: Array | None) ->
     named = loss.function if isinstance(loss, FunctionLoss) else type(loss)
     own = getattr(loss, "backward", None)
     return foreign.call(
-        lambda output, y: loss.forward(y, output),
-        (output, y),
+        loss.forward,
+        (y, output),
         label=f"loss {getattr(named, '__name__', repr(named))}",
         like=y[..., 0],
-        backward=own and (lambda output, y, epsilon: own(y, output) * epsilon[..., None]),
+        backward=own and (lambda y, output, epsilon: own(y, output) * epsilon[..., None]),
         traceable=loss.traceable,
     )
