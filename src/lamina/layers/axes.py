@@ -1,0 +1,33 @@
+"""Working along the axes of a signal. Users number them as in their arrays, the batch being 0."""
+
+import numpy as np
+
+from lamina.engine import Array, ops
+from lamina.errors import ConfigError
+from lamina.layers.signal import ExampleShape, Signal
+
+
+def inside_axis(shape: ExampleShape, axis: int | None) -> int:
+    """The axis of a channels-last batch that users call `axis`. None means the channels."""
+    rank = len(shape)
+    if axis is None:
+        return rank
+    if not 0 < abs(axis) <= rank:
+        raise ConfigError(
+            f"its input {shape.outside} has no axis {axis}. Choose from 1 to {rank}; "
+            "axis 0 is the batch."
+        )
+    return int(shape.arranged(tuple(range(rank + 1)))[axis])
+
+
+def presence(series: Signal) -> Array:
+    """The `(batch, time)` mask of a series, or ones if it has none."""
+    return ops.full(series.value.shape[:2], 1) if series.mask is None else series.step_mask()
+
+
+def length_of(x: Array, axes: tuple[int, ...], eps: float) -> Array:
+    """The Euclidean norm over `axes`, which stay. Its gradient is `x / max(norm, eps)`, or 0."""
+    squares = (x * x).sum(axis=axes, keepdims=True)
+    norm = np.sqrt(squares)
+    divisor = 2 * np.maximum(norm, eps)
+    return ops.custom_gradient(norm, squares, lambda g: np.where(divisor > 0, g / divisor, 0))

@@ -1,0 +1,87 @@
+"""Layers that look vectors up in a table: by index, or by position in a series."""
+
+from dataclasses import KW_ONLY
+
+import numpy as np
+
+from lamina.engine import Array, ops
+from lamina.errors import ConfigError, ShapeError
+from lamina.layers.base import Layer, LayerContext, Parameters, require_series
+from lamina.layers.dense import vector_width
+from lamina.layers.parameters import Param
+from lamina.layers.signal import ExampleShape, Signal, select
+from lamina.nn.activations import ActivationLike, activate
+from lamina.parts import Count
+
+
+class Embedding(Layer):
+    """`activation(W[index] + b)`: a vector for one index, or a series of vectors for `Tokens`.
+
+    An index that is not whole, or not in the table, is a `DataError`, unless its step is masked.
+
+    Attributes:
+        vocabulary: The number of indices, which start at 0.
+        width: The size of each vector.
+    """
+
+    vocabulary: Count
+    width: Count
+    activation: ActivationLike = "identity"
+    _: KW_ONLY
+    bias: bool = False
+
+    def check(self) -> None:
+        if self.input_dropout is not None:
+            raise ConfigError("Embedding: indices cannot take noise. Put lm.Dropout after it.")
+
+    def parameters(self, shape: ExampleShape) -> dict[str, Param]:
+        if tuple(shape[shape.series :]) not in ((), (1,)):
+            raise ShapeError(
+                f"it takes one index per example or step, but its input has shape {shape.outside}. "
+                "Declare the input as lm.Tokens(), or as 1."
+            )
+        table = Param((self.vocabulary, self.width), order="F", fans=(1, self.width))
+        return {"W": table} | ({"b": Param((self.width,))} if self.bias else {})
+
+    def forward(self, p: Parameters, x: Array, context: LayerContext) -> Array:
+        if self.vocabulary > 2 ** (np.finfo(x.dtype).nmant + 1):
+            raise ConfigError(f"{x.dtype} cannot hold so many indices. Use dtype='float64'.")
+        indices = select(context.mask, x.reshape(x.shape[: 1 + context.inputs[0].shape.series]))
+        valid = (indices >= 0) & (indices < self.vocabulary) & (indices == np.floor(indices))
+        context.require(valid, indices, f"whole numbers from 0 to {self.vocabulary - 1}")
+        z = ops.gather(p["W"], indices)
+        return activate(self.activation, z + p["b"] if self.bias else z, context)
+
+    def transposed(
+        self, p: Parameters, x: Signal, source: ExampleShape, context: LayerContext
+    ) -> Signal:
+        """A score for each index, as a language model with tied weights gives."""
+        return x.carrying(x.flattened() @ p["W"].T)
+
+
+class PositionEmbedding(Layer):
+    """Adds a learned vector `W[t]` to step t of a series.
+
+    Attributes:
+        length: The most steps that a series may have. By default, the input's fixed length.
+    """
+
+    length: Count | None = None
+
+    def parameters(self, shape: ExampleShape) -> dict[str, Param]:
+        require_series(shape)
+        length, width = self.length or shape[0], vector_width(shape)
+        if length is None or (shape[0] or 0) > length:
+            raise ShapeError(
+                f"it needs a vector for each step of its input {shape.outside}. "
+                "Give it the most steps that a series has, as in lm.PositionEmbedding(512)."
+            )
+        return {"W": Param((length, width), fans=(1, width))}
+
+    def forward(self, p: Parameters, x: Array, context: LayerContext) -> Array:
+        context.needs_whole_series()
+        length, places = p["W"].shape[0], ops.arange(x.shape[1])
+        # Padding may reach past the table.
+        steps = select(context.mask, np.broadcast_to(places + 1, x.shape[:2]))
+        context.require(steps <= length, steps, f"series of at most {length} steps")
+        return x + ops.gather(p["W"], places).reshape(x.shape[1:])
