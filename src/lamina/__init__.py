@@ -1,5 +1,16 @@
 """Lamina: declared neural networks, traced once and run in one native call."""
 
+import sys
+
+from lamina.layers.dropout import (
+    AlphaDropout,
+    Dropout,
+    GaussianDropout,
+    GaussianNoise,
+    SpatialDropout,
+)
+from lamina.layers.embedding import Embedding, PositionEmbedding
+from lamina.layers.merging import Add, Average, L2Distance, Maximum, Merge, Multiply, Subtract
 from lamina.nn import activations, initializers, losses, noise
 from lamina.nn.activations import Activation
 from lamina.nn.constraints import Constraint, MaxNorm, MinMaxNorm, NonNegative, UnitNorm
@@ -50,6 +61,10 @@ from lamina.nn.weight_noise import (
     WeightNoise,
 )
 
+# So that `from lamina.losses import MSE` works as well as `lm.losses.MSE`.
+for _module in (activations, initializers, losses, noise):
+    sys.modules[_module.__name__.replace(".nn.", ".")] = _module
+
 __all__ = [
     "AMSGrad",
     "Activation",
@@ -59,7 +74,10 @@ __all__ = [
     "AdaMax",
     "Adam",
     "AdamW",
+    "Add",
     "AdditiveWeightNoise",
+    "AlphaDropout",
+    "Average",
     "Bernoulli",
     "ClipL2",
     "ClipValue",
@@ -69,31 +87,42 @@ __all__ = [
     "CycleSchedule",
     "Distribution",
     "DropConnect",
+    "Dropout",
+    "Embedding",
     "Exponential",
     "ExponentialSchedule",
     "Gaussian",
+    "GaussianDropout",
+    "GaussianNoise",
     "GradientNormalization",
     "Initializer",
     "InverseSchedule",
+    "L2Distance",
     "Loss",
     "LossDistribution",
     "MapSchedule",
     "MaxNorm",
+    "Maximum",
+    "Merge",
     "MinMaxNorm",
     "MultiplicativeWeightNoise",
+    "Multiply",
     "Nadam",
     "Nesterovs",
     "NoOp",
     "Noise",
     "NonNegative",
     "PolySchedule",
+    "PositionEmbedding",
     "RampSchedule",
     "RenormalizeL2",
     "RmsProp",
     "Schedule",
     "Sgd",
     "SigmoidSchedule",
+    "SpatialDropout",
     "StepSchedule",
+    "Subtract",
     "UnitNorm",
     "Updater",
     "WeightDecay",

@@ -2,6 +2,7 @@ import math
 
 import numpy as np
 import pytest
+from members import members
 from scipy import special
 from tracing import check_gradient, traced
 
@@ -60,9 +61,9 @@ def applying(activation, training=False):
 
 
 def test_every_activation_has_a_case_and_is_public():
-    members = set(Activation.members.values())
-    assert {type(activation) for activation in ALL} == members
-    assert {member.__name__ for member in members} <= set(nn.__all__)
+    kinds = members(Activation)
+    assert {type(activation) for activation in ALL} == kinds
+    assert {kind.__name__ for kind in kinds} <= set(nn.__all__)
 
 
 @pytest.mark.parametrize(("activation", "formula", "slope"), CASES, ids=map(repr, ALL[:-1]))

@@ -1,5 +1,6 @@
 import numpy as np
 import pytest
+from members import members
 from tracing import traced
 
 from lamina.errors import ConfigError
@@ -19,7 +20,7 @@ CASES = [
 
 
 def test_every_constraint_has_a_case():
-    assert {type(constraint) for constraint, _ in CASES} == set(Constraint.members.values())
+    assert {type(constraint) for constraint, _ in CASES} == members(Constraint)
 
 
 @pytest.mark.parametrize(("constraint", "expected"), CASES, ids=[repr(c) for c, _ in CASES])

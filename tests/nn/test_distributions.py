@@ -1,5 +1,6 @@
 import numpy as np
 import pytest
+from members import members
 from scipy import special, stats
 from tracing import check_gradient, traced
 
@@ -39,9 +40,7 @@ def scoring(distribution):
 
 
 def test_every_distribution_has_a_case():
-    assert {type(case[0]) for case in CASES} | {LossDistribution} == set(
-        Distribution.members.values()
-    )
+    assert {type(case[0]) for case in CASES} | {LossDistribution} == members(Distribution)
 
 
 @each_case

@@ -1,5 +1,6 @@
 import numpy as np
 import pytest
+from members import members
 from tracing import traced
 
 from lamina.nn.gradient_normalization import ClipL2, ClipValue, GradientNormalization, RenormalizeL2
@@ -14,7 +15,7 @@ CASES = [
 
 
 def test_every_normalization_has_a_case():
-    assert {type(rule) for rule, _ in CASES} == set(GradientNormalization.members.values())
+    assert {type(rule) for rule, _ in CASES} == members(GradientNormalization)
 
 
 @pytest.mark.parametrize(("rule", "expected"), CASES, ids=[repr(rule) for rule, _ in CASES])

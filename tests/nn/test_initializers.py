@@ -1,5 +1,6 @@
 import numpy as np
 import pytest
+from members import members
 from scipy import stats
 
 from lamina.errors import ConfigError
@@ -42,9 +43,9 @@ def sample(initializer, shape=SHAPE):
 
 def test_every_initializer_has_a_case_and_is_public():
     covered = {type(Initializer.of(given)) for given, _ in CONTINUOUS + CONSTANT}
-    members = set(Initializer.members.values())
-    assert covered | {nn.Binomial, nn.Orthogonal, nn.Identity} == members
-    assert {member.__name__ for member in members} <= set(nn.__all__)
+    kinds = members(Initializer)
+    assert covered | {nn.Binomial, nn.Orthogonal, nn.Identity} == kinds
+    assert {kind.__name__ for kind in kinds} <= set(nn.__all__)
 
 
 @pytest.mark.parametrize(("given", "law"), CONTINUOUS, ids=[str(given) for given, _ in CONTINUOUS])

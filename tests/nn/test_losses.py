@@ -2,6 +2,7 @@ import itertools
 
 import numpy as np
 import pytest
+from members import members
 from scipy import spatial, special, stats
 from sklearn import metrics
 from tracing import check_gradient, traced
@@ -111,9 +112,9 @@ def value_and_gradient(function, *arrays, dtype=np.float64):
 
 
 def test_every_loss_has_a_case_and_is_public():
-    members = set(Loss.members.values())
-    assert {type(case[0]) for case in CASES + WHOLE_BATCH} == members
-    assert {member.__name__ for member in members} <= set(nn.__all__)
+    kinds = members(Loss)
+    assert {type(case[0]) for case in CASES + WHOLE_BATCH} == kinds
+    assert {kind.__name__ for kind in kinds} <= set(nn.__all__)
 
 
 @over(CASES)

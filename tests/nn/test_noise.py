@@ -1,5 +1,6 @@
 import numpy as np
 import pytest
+from members import members
 from scipy import stats
 from tracing import check_gradient, traced
 
@@ -9,7 +10,7 @@ from lamina.nn import noise as nn
 from lamina.nn.noise import Noise
 from lamina.nn.schedules import MapSchedule
 
-KINDS = sorted(set(Noise.members.values()), key=repr)
+KINDS = sorted(members(Noise), key=repr)
 ONES = np.ones((200, 100))
 
 

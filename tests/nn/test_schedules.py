@@ -1,6 +1,7 @@
 import math
 
 import pytest
+from members import members
 
 from lamina.errors import ConfigError
 from lamina.nn import schedules as nn
@@ -24,7 +25,7 @@ CASES = [
 
 
 def test_every_schedule_has_a_case():
-    assert {type(schedule) for schedule, _ in CASES} == set(Schedule.members.values())
+    assert {type(schedule) for schedule, _ in CASES} == members(Schedule)
 
 
 @pytest.mark.parametrize(("schedule", "values"), CASES, ids=[s.saved_as for s, _ in CASES])

@@ -1,5 +1,6 @@
 import numpy as np
 import pytest
+from members import members
 from tracing import traced
 
 from lamina.errors import ConfigError
@@ -47,7 +48,7 @@ def steps(updater, gradients=GRADIENTS):
 
 
 def test_every_updater_has_a_case():
-    assert set(map(type, UPDATERS)) == set(Updater.members.values())
+    assert set(map(type, UPDATERS)) == members(Updater)
 
 
 @pytest.mark.parametrize(("updater", "state"), CASES, ids=map(repr, UPDATERS))

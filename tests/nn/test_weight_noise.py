@@ -1,5 +1,6 @@
 import numpy as np
 import pytest
+from members import members
 from tracing import traced
 
 from lamina.engine import Context
@@ -31,7 +32,7 @@ def applied(noise, training, bias=False):
 
 
 def test_every_noise_has_a_case():
-    assert {type(case[0]) for case in CASES} == set(WeightNoise.members.values())
+    assert {type(case[0]) for case in CASES} == members(WeightNoise)
 
 
 @pytest.mark.parametrize(("noise", "mean", "std"), CASES, ids=[repr(case[0]) for case in CASES])
