@@ -1,9 +1,32 @@
 """Readers that turn users' files into datasets, and what is saved with a model to read more."""
 
 from lamina.data.arrays import as_dataset
+from lamina.data.augmentation import augment
+from lamina.data.binary import read_idx
 from lamina.data.dataset import Dataset
 from lamina.data.examples import Examples
+from lamina.data.pictures import ImageSchema, images
 from lamina.data.ragged import pad_series
+from lamina.data.recordings import SeriesSchema, series
 from lamina.data.schema import Schema
+from lamina.data.sources import read
+from lamina.data.tables.reader import TableSchema, table
+from lamina.data.tables.sheet import Sheet
 
-__all__ = ["Dataset", "Examples", "Schema", "as_dataset", "pad_series"]
+__all__ = [
+    "Dataset",
+    "Examples",
+    "ImageSchema",
+    "Schema",
+    "SeriesSchema",
+    "Sheet",
+    "TableSchema",
+    "as_dataset",
+    "augment",
+    "images",
+    "pad_series",
+    "read",
+    "read_idx",
+    "series",
+    "table",
+]

@@ -29,6 +29,7 @@ def as_dataset(
     dtype: DTypeLike | None = None,
     *,
     schema: Schema | None = None,
+    labels: bool = True,
     channels_first: bool = False,
 ) -> Dataset:
     """The dataset of `x` and what goes with it.
@@ -42,10 +43,11 @@ def as_dataset(
         weight: Each example's weight in the loss.
         dtype: What to convert arrays to, other than integer labels. `None` leaves them.
         schema: The model's schema, which then reads raw data and encodes text labels.
+        labels: `False` where labels are not needed, so that those in raw data cannot be a fault.
         channels_first: Whether a series is `(features, time)`.
     """
-    if is_path(x) or is_frame(x) or isinstance(x, Dataset):
-        x, y = _read(x, y, schema)
+    if is_path(x) or is_frame(x) or isinstance(x, Dataset) or (schema and schema.accepts(x)):
+        x, y = _read(x, y, schema, labels)
     given = Batch(x, y, mask, label_mask, weight)
     extras = {name: one for name, one in vars(given).items() if one is not None and name != "x"}
     if isinstance(x, Examples):
@@ -63,17 +65,27 @@ def as_dataset(
     return converter.examples(given)
 
 
-def _read(x: Any, y: Any, schema: Schema | None) -> tuple[Any, Any]:
+def _read(x: Any, y: Any, schema: Schema | None, labels: bool) -> tuple[Any, Any]:
     """Raw data as a dataset, and the labels that are still to be joined to it."""
-    if schema is not None and schema.accepts(x):
-        return schema.read(x), None if isinstance(y, str) else y
-    if isinstance(x, Dataset):
-        return x, y
-    from lamina.data.sources import read, table
-
     label, y = (y, None) if isinstance(y, str) else (None, y)
+    if isinstance(x, Dataset):
+        return (x if schema is None else x.encoded_by(schema, labels and y is None)), y
+    if schema is not None and schema.accepts(x):
+        schema = schema if label is None else schema.with_fields(targets=(label,))
+        if y is not None and schema.targets and schema.classes:
+            y = _as_names(to_array(y, "y"), schema.classes)
+        return schema.load(x, labels and y is None), y
+    from lamina.data.sources import read
+
     # The network was sized for all of a frame's columns, so none is left out as an ID.
-    return (table(x, label, ignore=()) if is_frame(x) else read(x, label)), y
+    dataset = read(x, label, **({"columns": list(x.columns)} if is_frame(x) else {}))
+    return (dataset if schema is None else dataset.encoded_by(schema, labels)), y
+
+
+def _as_names(y: Array, classes: tuple[str, ...]) -> Array:
+    """Beside a table whose classes were numerals, such as 3 to 8, numbers are those names."""
+    numerals = all(name.removeprefix("-").isdecimal() for name in classes)
+    return y.astype(str) if numerals and y.dtype.kind in "iu" and y.ndim == 1 else y
 
 
 def _is_stream(x: Any) -> bool:
@@ -84,7 +96,9 @@ def _is_stream(x: Any) -> bool:
 
 
 def _joined(examples: Examples, extras: dict[str, Any], converter: "_Converter") -> Examples:
-    """`examples` with the labels, masks or weights that were given beside them."""
+    """`examples` in the right dtype, with the labels, masks or weights given beside them."""
+    if isinstance(examples.whole.x, np.ndarray):
+        examples = replace(examples, whole=converter.examples(examples.whole).whole)
     if not extras:
         return examples
     more = converter.examples(Batch(np.arange(len(examples)), **extras))
@@ -108,7 +122,11 @@ class _Converter:
         if given.x is None:
             raise DataError("x is None. Give the examples as an array, or as a dataset.")
         schema, y = self.schema, given.y
-        if y is not None and not isinstance(y, Mapping | Steps) and not is_ragged(y):
+        if (
+            y is not None
+            and not isinstance(y, Mapping | Steps | Stored | Ragged)
+            and not is_ragged(y)
+        ):
             y = to_array(y, "y")
             if is_text(y):
                 if schema is None or schema.classes is None:
@@ -118,8 +136,8 @@ class _Converter:
         return Examples(Batch(*(self._store(one, name) for name, one in fields.items())), schema)
 
     def _store(self, value: Any, name: str) -> Any:
-        if value is None:
-            return None
+        if value is None or isinstance(value, Stored | Ragged):
+            return value
         if isinstance(value, Mapping):
             return {key: self._store(one, f"{name}[{key!r}]") for key, one in value.items()}
         if is_ragged(value):

@@ -37,8 +37,8 @@ class Dataset(ABC):
         """The number of batches in an epoch, if it is known."""
         return None
 
-    def encoded_by(self, schema: "Schema") -> "Dataset":
-        """The same examples with the columns, category codes and classes of `schema`."""
+    def encoded_by(self, schema: "Schema", labels: bool = True) -> "Dataset":
+        """The same examples with the columns and codes of `schema`, and `labels` if wanted."""
         return self
 
     def __len__(self) -> int:

@@ -130,18 +130,22 @@ class Examples(Dataset):
         found, sizes = np.unique(classes, return_counts=True)
         return dict(zip(found.tolist(), (len(self) / len(found) / sizes).tolist(), strict=True))
 
-    def encoded_by(self, schema: Schema) -> "Examples":
-        own = self.schema
-        if own is None or own == schema:
+    def encoded_by(self, schema: Schema, labels: bool = True) -> "Examples":
+        if self.schema is None or self.schema == schema:
             return self
+        whole = self.whole if labels else replace(self.whole, y=None)
         if self.source is not None and not isinstance(schema, ClassNames):
-            again = schema.load(self.source)
-            if not isinstance(again, Examples) or again._stored_rows() != self._stored_rows():
-                raise DataError("This dataset was read with other options than the model's data.")
-            if again.whole.y is not None or self.whole.y is None:
-                return replace(again, rows=self.rows)
-            return replace(self, whole=replace(self.whole, x=again.whole.x))._relabelled(schema)
-        return self._relabelled(schema)
+            labelled = whole.y is not None and self.schema.targets is not None
+            again = schema.load(self.source, labelled)
+            if not isinstance(again, Examples) or len(again) != len(whole.x):
+                raise DataError(
+                    "Other rows of this dataset are dropped under the model's columns. "
+                    "Give the model the path instead."
+                )
+            whole = replace(whole, x=again.whole.x)
+            if again.whole.y is not None:
+                return replace(self, whole=replace(whole, y=again.whole.y), schema=schema)
+        return replace(self, whole=whole)._relabelled(schema)
 
     def _relabelled(self, schema: Schema) -> "Examples":
         names = self.schema.classes if self.schema else None
@@ -150,9 +154,6 @@ class Examples(Dataset):
         rows, y = self._rows(), np.zeros_like(self.whole.y)
         y[rows] = schema.encode_labels(np.array(names)[self.whole.y[rows]])
         return replace(self, whole=replace(self.whole, y=y), schema=schema)
-
-    def _stored_rows(self) -> int:
-        return len(replace(self, rows=None))
 
     def _rows(self) -> Array:
         return np.arange(len(self)) if self.rows is None else self.rows

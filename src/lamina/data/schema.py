@@ -2,10 +2,12 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import KW_ONLY
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from lamina.data.binary import is_array_file
 from lamina.data.conversion import Array, is_frame, is_path, is_text, to_array
 from lamina.data.dataset import Dataset
 from lamina.errors import DataError, suggest
@@ -17,10 +19,12 @@ class Schema(Part, family="schema"):
 
     Attributes:
         classes: The name of each class, by index; `None` where labels are numbers.
+        targets: The columns that held the labels, if they came from a table.
     """
 
     _: KW_ONLY
     classes: tuple[str, ...] | None = None
+    targets: tuple[str, ...] | None = None
 
     @staticmethod
     def of_labels(y: Any) -> "Schema":
@@ -29,19 +33,18 @@ class Schema(Part, family="schema"):
 
     def accepts(self, x: Any) -> bool:
         """Whether `x` is raw data for `read`, rather than arrays that the network takes."""
-        return not isinstance(x, np.ndarray) and (
-            isinstance(x, Dataset) or is_path(x) or is_frame(x)
-        )
+        if is_path(x):
+            return not is_array_file(Path(x))
+        return isinstance(x, Dataset) or is_frame(x)
 
     def read(self, x: Any, y: Any = None) -> Dataset:
         """The raw data `x`, encoded as the training data was. `y` gives labels that `x` lacks."""
         from lamina.data.arrays import as_dataset
 
-        dataset = x.encoded_by(self) if isinstance(x, Dataset) else self.load(x)
-        return dataset if y is None else as_dataset(dataset, self.encode_labels(y))
+        return as_dataset(x, y, schema=self)
 
-    def load(self, source: Any) -> Dataset:
-        """The examples in a file, folder or frame, with their labels if it holds them."""
+    def load(self, source: Any, labels: bool = True) -> Dataset:
+        """The examples in a file, folder or frame, with `labels` if wanted and it holds them."""
         raise NotImplementedError
 
     def encode_labels(self, y: Any) -> Array:
@@ -66,11 +69,6 @@ class ClassNames(Schema):
 
     def accepts(self, x: Any) -> bool:
         return isinstance(x, Dataset)
-
-    def load(self, source: Any) -> Dataset:
-        from lamina.data.arrays import as_dataset
-
-        return as_dataset(source)
 
 
 def sorted_names(names: Iterable[str]) -> tuple[str, ...]:

@@ -1,0 +1,52 @@
+"""Choosing the reader for a path."""
+
+import inspect
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from lamina.data import pictures, recordings
+from lamina.data.arrays import as_dataset
+from lamina.data.binary import is_array_file, read_arrays
+from lamina.data.conversion import is_path
+from lamina.data.examples import Examples
+from lamina.data.listing import walk
+from lamina.data.tables.reader import Names, as_names, table
+from lamina.data.tables.sheet import Sheet
+from lamina.errors import ConfigError, DataError, suggest
+
+
+def read(data: Any, label: Names | None = None, **options: Any) -> Examples:
+    """Read a table, a folder of pictures or series, or an IDX or NumPy file, whichever it is.
+
+    `options` are those of `table`, `images` or `series`.
+    """
+    reader = _reader(Path(data).expanduser()) if is_path(data) else table
+    known = set(inspect.signature(reader).parameters)
+    if "options" in known:
+        known |= set(inspect.signature(Sheet).parameters)
+    known -= {"data", "folder", "options"}
+    if unknown := sorted(set(options) - known):
+        raise ConfigError(
+            f"The option {unknown[0]!r} does not apply to this data. {suggest(unknown[0], known)}"
+        )
+    return reader(data, label, **options)
+
+
+def _reader(path: Path) -> Callable[..., Examples]:
+    if not path.exists():
+        raise DataError(f"There is no {path}.")
+    if not path.is_dir():
+        return _array_file if is_array_file(path) else table
+    suffixes = [file.suffix.lower() for file in walk(path)]
+    images = sum(suffix in pictures.SUFFIXES for suffix in suffixes)
+    tables = sum(suffix in recordings.SUFFIXES for suffix in suffixes)
+    if not images and not tables:
+        raise DataError(f"{path} holds neither pictures nor tables. Name an array file itself.")
+    return pictures.images if images >= tables else recordings.series
+
+
+def _array_file(data: Any, label: Names | None = None) -> Examples:
+    examples = as_dataset(read_arrays(Path(data).expanduser(), *as_names(label)[:1]))
+    assert isinstance(examples, Examples)
+    return examples

@@ -1,0 +1,167 @@
+"""Deciding what a column is, from one pass over its cells."""
+
+import logging
+import re
+from collections import Counter
+from collections.abc import Callable
+
+import numpy as np
+
+from lamina.data.conversion import Array
+from lamina.data.schema import sorted_names
+from lamina.data.tables.cells import Cells
+from lamina.data.tables.columns import Category, Column, Date, Number
+from lamina.data.tables.spelling import NO_LABEL, category_key, is_number, name_key
+from lamina.errors import DataError
+
+MOST_CATEGORIES = 1000
+MOST_CLASSES = 100_000
+# Whole-number labels with more distinct values than this are a quantity.
+MOST_NUMBERED_CLASSES = 20
+# Below this many rows, values that all differ say nothing about a column.
+FEW_ROWS = 10
+
+ID_NAME = re.compile(r"(.*[ .-])?(uu)?id|id .*|unnamed: 0|#")
+NUMBERING_NAME = re.compile(
+    r"(.* )?(no|nr|num|number)\.?|index|idx|row|key|code|sample|record|case|subject|patient"
+)
+
+logger = logging.getLogger("lamina")
+
+
+class Survey:
+    """What has been seen of one column."""
+
+    def __init__(self, name: str, most_distinct: int = MOST_CATEGORIES) -> None:
+        self.name = name
+        self._most_distinct = most_distinct
+        self._spellings: Counter[str] = Counter()
+        self._rows = self._texts = 0
+        self._numbers, self._dates = _Tally(), _Tally()
+        self._padded = False
+        self._stray: Callable[[], DataError] | None = None
+
+    def add(self, cells: Cells) -> None:
+        """Take in a block."""
+        values, text = cells.numbers
+        self._rows += len(cells)
+        self._texts += int(text.sum())
+        self._numbers.add(values)
+        self._padded = self._padded or cells.has_padded_code
+        if text.any() and not self._numbers.count:
+            self._dates.add(cells.dates[0])
+        if text.any() and self._stray is None:
+            row = int(text.argmax())
+            problem = (
+                f"{cells.text(row)!r} is no number, though most of the column is. "
+                "Correct it, or name the column in --categories or --ignore."
+            )
+            self._stray = lambda: cells.fault(row, problem)
+        if not self._overflowed:
+            texts, codes = cells.distinct
+            for spelling, count in zip(texts, np.bincount(codes).tolist(), strict=True):
+                self._spellings[spelling] += count
+
+    def reason_to_leave_out(self, first: bool) -> str | None:
+        """Why the column tells nothing about new rows, if it does not."""
+        numbers, distinct = self._numbers, len(self._spellings)
+        if not numbers.count and not any(self._spellings):
+            return "it is empty"
+        varied = self._overflowed or 2 * distinct > self._rows
+        unique = self._overflowed or distinct == self._rows
+        key = name_key(re.sub(r"(?<=[a-z])(?=I[dD]$)", " ", self.name))
+        unnamed_index = first and unique and key == "column 1" and numbers.low == 0
+        if numbers.whole and (unnamed_index or (varied and ID_NAME.fullmatch(key))):
+            return "it is an ID"
+        if self._rows < FEW_ROWS or self._is_dates or not numbers.whole:
+            return None
+        if self._texts > numbers.count or self._padded:
+            identifies = self._overflowed or distinct > 0.9 * self._rows
+            return "it has too many different values to be categories" if identifies else None
+        span = numbers.high - numbers.low + 1
+        counts_rows = first and numbers.low in (0, 1) and span == self._rows
+        named = (first and key == "column 1") or NUMBERING_NAME.fullmatch(key)
+        if unique and (counts_rows or (named and span >= self._rows)):
+            return "it numbers the rows"
+        return None
+
+    def column(self) -> Column:
+        """The type that the cells suggest."""
+        if self._is_dates:
+            return Date(self.name, self._dates.mean)
+        return self.category() if self._is_text else self.number()
+
+    def number(self) -> Number:
+        """The column as a quantity."""
+        return Number(self.name, self._numbers.mean)
+
+    def category(self) -> Category:
+        """The column as categories."""
+        return Category(self.name, self._values(frozenset({""})))
+
+    def classes(self, literally: bool) -> tuple[str, ...]:
+        """The column as classes. Unless taken `literally`, NA and the like are missing labels."""
+        return self._values(frozenset({""}) if literally else NO_LABEL)
+
+    @property
+    def holds_classes(self) -> bool:
+        """Whether, as labels, these are classes rather than a quantity."""
+        if not self._numbers.count or self._is_text:
+            return True
+        few = min(MOST_NUMBERED_CLASSES, max(2, self._rows // 2))
+        labels = {category_key(text) for text in self._spellings if text not in NO_LABEL}
+        return self._numbers.whole and len(labels) <= few
+
+    @property
+    def _overflowed(self) -> bool:
+        return len(self._spellings) > self._most_distinct
+
+    @property
+    def _is_dates(self) -> bool:
+        return 2 * self._dates.count > self._texts > 0
+
+    @property
+    def _is_text(self) -> bool:
+        """Whether the cells are words or codes. A stray word among numbers is an error."""
+        if self._texts >= self._numbers.count or (self._padded and self._numbers.whole):
+            return True
+        if self._stray is None:
+            return False
+        words = [count for text, count in self._spellings.items() if text and not is_number(text)]
+        if len(self._spellings) <= MOST_NUMBERED_CLASSES and min(words) > 1:
+            return True
+        raise self._stray()
+
+    def _values(self, missing: frozenset[str]) -> tuple[str, ...]:
+        """The distinct values, each in its commonest spelling."""
+        if self._overflowed:
+            raise DataError(
+                f"Column {self.name!r} has over {self._most_distinct:,} different values, too many "
+                "for categories. Name it in --numbers or --ignore."
+            )
+        spellings: dict[str, str] = {}
+        for text, _ in self._spellings.most_common():
+            if text not in missing:
+                key = category_key(text)
+                kept = spellings.setdefault(
+                    key, key if is_number(key) and key[-1].isdigit() else text
+                )
+                if kept != text and not is_number(key):
+                    logger.info("In column %r, %r counts as %r.", self.name, text, kept)
+        return tuple(spellings[key] for key in sorted_names(spellings))
+
+
+class _Tally:
+    """The count, mean and range of the finite values seen, and whether all are whole."""
+
+    def __init__(self) -> None:
+        self.count, self.mean, self.whole = 0, 0.0, True
+        self.low, self.high = np.inf, -np.inf
+
+    def add(self, values: Array) -> None:
+        values = values[np.isfinite(values)]
+        if len(values):
+            self.count += len(values)
+            self.mean += float(((values - self.mean) / self.count).sum())
+            self.whole = self.whole and bool((values == np.round(values)).all())
+            self.low, self.high = min(self.low, values.min()), max(self.high, values.max())

@@ -1,0 +1,229 @@
+import tracemalloc
+
+import numpy as np
+import pandas as pd
+import polars as pl
+import pytest
+
+from lamina.data import Sheet, as_dataset, spool, table
+from lamina.data.tables import delimited
+from lamina.errors import DataError
+
+HEADER = ["size", "price", "region", "code", "kind"]
+ROWS = [
+    ["1.5", "1200.5", "North", "007", "pear"],
+    ["2.25", "980", "South, east", "7", "apple"],
+    ["-0.5", "1065", "North", "012", "apple"],
+]
+X = [[1.5, 1200.5, 1, 0, 1, 0, 0], [2.25, 980, 0, 1, 0, 1, 0], [-0.5, 1065, 1, 0, 0, 0, 1]]
+Y = [1, 0, 0]
+
+
+def text(rows, separator=",", end="\n"):
+    quoted = [[f'"{c}"' if separator.strip(" ") in c else c for c in row] for row in rows]
+    return "".join(separator.join(row) + end for row in quoted)
+
+
+def changed(*replacements, rows=ROWS):
+    return [HEADER, *([dict(replacements).get(cell, cell) for cell in row] for row in rows)]
+
+
+CLEAN = text([HEADER, *ROWS])
+EUROPEAN = changed(("1.5", "1,5"), ("2.25", "2,25"), ("-0.5", "-0,5"), ("1200.5", "1.200,5"))
+SAVED = {
+    "clean": CLEAN,
+    "byte-order mark": "\ufeff" + CLEAN,
+    "Windows line ends": text([HEADER, *ROWS], end="\r\n"),
+    "mixed line ends": CLEAN.replace("\n", "\r\n", 2),
+    "tabs": text([HEADER, *ROWS], "\t"),
+    "spaces after commas": text([HEADER, *ROWS], ", "),
+    "decimal commas": text(EUROPEAN, ";"),
+    "decimal commas in quotes": text(EUROPEAN),
+    "thousands points": text(EUROPEAN, ";").replace("1065", "1.065"),
+    "thousands commas": text(changed(("1200.5", "$1,200.50"), ("1065", "1,065"))),
+    "other spellings": text(changed(("1.5", "150%"), ("-0.5", "\u22120.5"), ("980", "9.8E+2"))),
+    "blank rows": "\n" + CLEAN.replace("pear\n", "pear\n\n,,,,\n  \n") + ",,,,\n\n",
+    "a title": "Fruit, by kind, 2024\n\n" + text(EUROPEAN, ";"),
+    "a title that names the label": "Target,kind,,,\n" + CLEAN,
+    "a separator line": "sep=;\n" + text([HEADER, *ROWS], ";"),
+    "units": text([HEADER, ["cm", "EUR", "", "", ""], *ROWS]),
+    "a total and a remark": CLEAN + "Total,3245.5,,,\nSource: the market\n",
+    "a repeated header": text([HEADER, ROWS[0], HEADER, *ROWS[1:]]),
+    "an empty last column": CLEAN.replace("\n", ",\n"),
+    "an ID": text([["ID", *HEADER], *([f"a{n}", *row] for n, row in enumerate(ROWS))]),
+    "a frame's index": text([["", *HEADER], *([str(n), *row] for n, row in enumerate(ROWS))]),
+    "names in capitals": text([[f"{name.upper()} " for name in HEADER], *ROWS]),
+    "a label in capitals": text([HEADER, *ROWS[:2], [*ROWS[2][:4], " APPLE"]]),
+}
+
+
+@pytest.fixture
+def write(tmp_path):
+    def write(content, name="t [1].csv"):
+        (tmp_path / name).write_bytes(content.encode() if isinstance(content, str) else content)
+        return tmp_path / name
+
+    return write
+
+
+@pytest.fixture
+def schema(write):
+    return table(write(CLEAN, "clean.csv"), "kind").schema
+
+
+def contents(examples):
+    batch = examples.arrays()
+    return batch.x.tolist(), None if batch.y is None else batch.y.tolist()
+
+
+@pytest.mark.parametrize("way", SAVED)
+def test_every_way_of_saving_gives_the_clean_result(write, schema, way):
+    path = write(SAVED[way])
+    learnt = table(path, "kind")
+    assert learnt.schema.classes == ("apple", "pear")
+    assert contents(learnt) == contents(schema.read(path)) == (X, Y)
+
+
+@pytest.mark.parametrize("way", ["clean", "decimal commas", "a title", "a frame's index"])
+def test_the_header_is_found_without_a_label(write, way):
+    assert [row[:7] for row in contents(table(write(SAVED[way])))[0]] == X
+
+
+def test_columns_are_matched_by_name(write, schema):
+    path = write(text([["note", *HEADER[-2::-1]], ["hello", *ROWS[2][-2::-1]]]))
+    assert contents(schema.read(path)) == ([X[2]], None)
+
+
+def test_labels_are_not_read_where_they_are_not_needed(write, schema):
+    path = write(text(changed(("pear", "plum"), ("apple", ""))))
+    assert contents(as_dataset(path, schema=schema, labels=False)) == (X, None)
+
+
+def test_a_dataset_takes_on_another_models_codes(write, schema):
+    held = table(write(text([HEADER, ROWS[2], ROWS[0]])), "kind").subset([1])
+    assert contents(schema.read(held)) == ([X[0]], [1])
+
+
+@pytest.mark.parametrize("kind", ["pandas", "polars", "parquet"])
+def test_typed_sources_agree_with_text(tmp_path, schema, kind):
+    columns = dict(zip(HEADER, map(list, zip(*ROWS, strict=True)), strict=True))
+    columns |= {name: [float(cell) for cell in columns[name]] for name in HEADER[:2]}
+    source = pd.DataFrame(columns) if kind == "pandas" else pl.DataFrame(columns)
+    if kind == "parquet":
+        source.write_parquet(source := tmp_path / "t.parquet")
+    assert contents(table(source, "kind")) == contents(schema.read(source)) == (X, Y)
+
+
+def test_a_frame_given_to_a_network_keeps_all_its_columns():
+    frame = pd.DataFrame({"id": np.arange(12), "a": np.ones(12), "y": np.arange(12) / 2})
+    assert contents(as_dataset(frame, "y"))[0][3] == [3, 1]
+    assert contents(table(frame, "y"))[0][3] == [1]
+
+
+def test_a_file_of_bare_numbers_has_no_header(write):
+    assert contents(table(write("1.5,2\n3,4\n"))) == ([[1.5, 2], [3, 4]], None)
+    assert contents(table(write("1,a\n3,b\n"), "column 2", header=False)) == ([[1], [3]], [0, 1])
+
+
+@pytest.mark.parametrize(
+    "dates", ["1970-01-02 1970-01-31", "02/01/1970 31/01/1970", "1/2/70 1/31/70"]
+)
+def test_dates_count_days(write, dates):
+    rows = [["day", "y"], *([day, "0.5"] for day in dates.split())]
+    assert contents(table(write(text(rows)), "y"))[0] == [[1], [30]]
+
+
+@pytest.mark.parametrize(
+    ("labels", "options", "classes"),
+    [
+        ("10 2 2.0 10", {}, ("2", "10")),
+        ("AA Aa aa AA", {}, ("AA", "Aa", "aa")),
+        ("1.5 2 2 2", {}, None),
+        ("1 2 3 4", {}, None),
+        ("1 2 3 4", {"task": "classification"}, ("1", "2", "3", "4")),
+        ("1 1 2 2", {"task": "regression"}, None),
+        ("EU NA EU NA", {"categories": "y"}, ("EU", "NA")),
+    ],
+)
+def test_labels_are_classes_or_a_quantity(write, labels, options, classes):
+    path = write(text([["x", "y"], *(["0.5", label] for label in labels.split())]))
+    assert table(path, "y", **options).schema.classes == classes
+
+
+def test_weights_are_no_feature(write):
+    batch = table(write(CLEAN), "kind", weight="price").arrays()
+    assert (batch.x.shape, batch.weight.tolist()) == ((3, 6), [1200.5, 980, 1065])
+
+
+def test_missing_values_are_filled_or_dropped_only_when_asked(write, schema):
+    path = write(text(changed(("2.25", "n/a"))))
+    assert contents(table(path, "kind", missing="drop")) == ([X[0], X[2]], [1, 0])
+    with pytest.warns(UserWarning, match="1 in 'size'"):
+        assert contents(table(path, "kind", missing="fill"))[0][1][0] == 0.5
+    with pytest.warns(UserWarning, match="2 in 'region'"):
+        filled = schema.read(Sheet(write(CLEAN.replace("North", "Pole")), missing="fill"))
+    assert contents(filled)[0][0][2:4] == [0, 0]
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        ("Title\n\n" + text(changed(("2.25", ""))), "line 5, column 'size': the value is missing"),
+        (text(changed(("2.25", "about 2"))), "line 3, column 'size': 'about 2' is no number"),
+        (text(changed(("2.25", "1_0"))), "'1_0' is no number"),
+        (text(changed(("2.25", "inf"))), "line 3, column 'size': the value is infinite"),
+        (text(changed(("pear", "NA"))), "line 2, column 'kind': the value is missing"),
+        (CLEAN.replace('"', ""), "line 3 has more cells than the header's 5"),
+        (text([HEADER, *[ROWS[0]] * 4]).replace("pear", '"pear', 1), "line 2 opens a quote"),
+        (CLEAN.replace("North", "Nörth").encode("latin-1"), "line 2: the text is not UTF-8"),
+        (CLEAN.encode("utf-16"), "not UTF-8"),
+        (CLEAN.replace("price", "size"), "2 columns named 'size'|no column 'price'"),
+        (text([HEADER]), "no rows of data"),
+        ("", "is empty"),
+        (b"PK\x03\x04", "workbook"),
+    ],
+)
+def test_faults_name_their_place(write, schema, content, message):
+    for read in (lambda path: table(path, "kind"), schema.read):
+        with pytest.raises(DataError, match=message):
+            read(write(content))
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        (CLEAN.replace("North", "Norht"), "not seen the category 'Norht'. Did you mean 'North'"),
+        (CLEAN.replace("012", "12"), "not seen the category '12'"),
+        (CLEAN.replace("pear", "plum"), "'plum' is none of the model's classes"),
+        (CLEAN.replace("price", "prize"), "no column 'price'. Did you mean 'prize'"),
+    ],
+)
+def test_what_the_model_has_not_seen_is_named(write, schema, content, message):
+    with pytest.raises(DataError, match=message):
+        schema.read(write(content))
+
+
+def test_only_what_is_ambiguous_needs_an_option(write):
+    path = write("a;y\n1,234;p\n987;q\n")
+    with pytest.raises(DataError, match=r"line 2, column 'a': '1,234' may be 1.234 or 1234"):
+        table(path, "y")
+    assert contents(table(path, "y", decimal=","))[0] == [[1.234], [987]]
+    assert contents(table(path, "y", decimal="."))[0] == [[1234], [987]]
+    with pytest.raises(DataError, match="day or the month first"):
+        table(write("a,y\n01/02/2024,p\n03/04/2024,q\n"), "y")
+
+
+def test_a_large_table_streams_in_little_memory(write, monkeypatch, rng):
+    monkeypatch.setattr(delimited, "BLOCK_CELLS", 1000)
+    monkeypatch.setattr(spool, "LARGEST_IN_MEMORY", 1000)
+    codes = rng.integers(0, 200, 5000)
+    rows = [[f"c{code:03}", f"{code}.5"] for code in codes]
+    path = write(text([["code", "y"], *rows, ["Total", "1"]]))
+    table(write(CLEAN, "warm-up.csv"), "kind")
+    tracemalloc.start()
+    examples = table(path, "y")
+    agree = [(b.x.argmax(axis=1) + 0.5 == b.y[:, 0]).sum() for b in examples.batches(64, True)]
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert sum(agree) == len(examples) == 5000
+    assert peak < 5000 * 200 * 8 / 3
