@@ -2,7 +2,15 @@
 
 import sys
 
+from lamina.layers.attention import (
+    AttentionVertex,
+    LearnedSelfAttention,
+    MultiHeadAttention,
+    RecurrentAttention,
+    SelfAttention,
+)
 from lamina.layers.blocks import SpaceToBatch, SpaceToDepth
+from lamina.layers.capsules import CapsuleLayer, CapsuleStrength, PrimaryCapsules
 from lamina.layers.convolution import (
     Conv1D,
     Conv2D,
@@ -33,7 +41,9 @@ from lamina.layers.global_pooling import (
 )
 from lamina.layers.local_response import LocalResponseNorm
 from lamina.layers.locally_connected import LocallyConnected1D, LocallyConnected2D
+from lamina.layers.masking import Masking, MaskLayer, MaskZero
 from lamina.layers.merging import Add, Average, L2Distance, Maximum, Merge, Multiply, Subtract
+from lamina.layers.norms import L2Normalize, LayerNorm, RMSNorm
 from lamina.layers.pooling import (
     AvgPool1D,
     AvgPool2D,
@@ -48,6 +58,16 @@ from lamina.layers.pooling import (
     SumPool2D,
     SumPool3D,
 )
+from lamina.layers.rearranging import (
+    FoldTime,
+    Permute,
+    PoolHelper,
+    ReshapeBatch,
+    Stack,
+    Subset,
+    UnfoldTime,
+    Unstack,
+)
 from lamina.layers.resizing import (
     Cropping1D,
     Cropping2D,
@@ -59,6 +79,9 @@ from lamina.layers.resizing import (
     ZeroPadding2D,
     ZeroPadding3D,
 )
+from lamina.layers.scaling import ElementwiseMultiplication, PReLU, ScaleBy, ShiftBy
+from lamina.layers.series import DuplicateToSeries, LastStep, RepeatVector, ReverseTime
+from lamina.layers.special_outputs import CenterLossOutput, OneClassOutput
 from lamina.layers.yolo import Yolo2Output
 from lamina.nn import activations, initializers, losses, noise
 from lamina.nn.activations import Activation
@@ -126,11 +149,15 @@ __all__ = [
     "Add",
     "AdditiveWeightNoise",
     "AlphaDropout",
+    "AttentionVertex",
     "Average",
     "AvgPool1D",
     "AvgPool2D",
     "AvgPool3D",
     "Bernoulli",
+    "CapsuleLayer",
+    "CapsuleStrength",
+    "CenterLossOutput",
     "ClipL2",
     "ClipValue",
     "Composite",
@@ -151,9 +178,12 @@ __all__ = [
     "Distribution",
     "DropConnect",
     "Dropout",
+    "DuplicateToSeries",
+    "ElementwiseMultiplication",
     "Embedding",
     "Exponential",
     "ExponentialSchedule",
+    "FoldTime",
     "Gaussian",
     "GaussianDropout",
     "GaussianNoise",
@@ -165,12 +195,19 @@ __all__ = [
     "Initializer",
     "InverseSchedule",
     "L2Distance",
+    "L2Normalize",
+    "LastStep",
+    "LayerNorm",
+    "LearnedSelfAttention",
     "LocalResponseNorm",
     "LocallyConnected1D",
     "LocallyConnected2D",
     "Loss",
     "LossDistribution",
     "MapSchedule",
+    "MaskLayer",
+    "MaskZero",
+    "Masking",
     "MaxNorm",
     "MaxPool1D",
     "MaxPool2D",
@@ -178,6 +215,7 @@ __all__ = [
     "Maximum",
     "Merge",
     "MinMaxNorm",
+    "MultiHeadAttention",
     "MultiplicativeWeightNoise",
     "Multiply",
     "Nadam",
@@ -185,28 +223,45 @@ __all__ = [
     "NoOp",
     "Noise",
     "NonNegative",
+    "OneClassOutput",
     "PNormPool1D",
     "PNormPool2D",
     "PNormPool3D",
+    "PReLU",
+    "Permute",
     "PolySchedule",
+    "PoolHelper",
     "PositionEmbedding",
+    "PrimaryCapsules",
+    "RMSNorm",
     "RampSchedule",
+    "RecurrentAttention",
     "RenormalizeL2",
+    "RepeatVector",
+    "ReshapeBatch",
+    "ReverseTime",
     "RmsProp",
+    "ScaleBy",
     "Schedule",
+    "SelfAttention",
     "SeparableConv1D",
     "SeparableConv2D",
     "Sgd",
+    "ShiftBy",
     "SigmoidSchedule",
     "SpaceToBatch",
     "SpaceToDepth",
     "SpatialDropout",
+    "Stack",
     "StepSchedule",
+    "Subset",
     "Subtract",
     "SumPool1D",
     "SumPool2D",
     "SumPool3D",
+    "UnfoldTime",
     "UnitNorm",
+    "Unstack",
     "Updater",
     "Upsampling1D",
     "Upsampling2D",

@@ -20,9 +20,17 @@ def inside_axis(shape: ExampleShape, axis: int | None) -> int:
     return int(shape.arranged(tuple(range(rank + 1)))[axis])
 
 
-def presence(series: Signal) -> Array:
-    """The `(batch, time)` mask of a series, or ones if it has none."""
-    return ops.full(series.value.shape[:2], 1) if series.mask is None else series.step_mask()
+def from_outside(x: Array, channels_first: bool, series: bool = False) -> Signal:
+    """A signal, with no mask, for a batch that is in the order of users' arrays."""
+    shape = ExampleShape(x.shape[1:], series, channels_first)
+    return Signal(shape.to_inside(x), None, shape.series, channels_first)
+
+
+def presence(signal: Signal) -> Array:
+    """The mask, as `(batch, time)` for a series, or ones if there is none."""
+    if signal.mask is None:
+        return ops.full(signal.value.shape[: 1 + signal.shape.series], 1)
+    return signal.step_mask() if signal.shape.series else signal.mask
 
 
 def length_of(x: Array, axes: tuple[int, ...], eps: float) -> Array:

@@ -1,0 +1,45 @@
+"""Layers that apply a mask, or find one in the data."""
+
+from dataclasses import replace
+
+from lamina.engine import Array
+from lamina.layers.base import Inputs, Layer, LayerContext, Parameters, require_series, run
+from lamina.layers.signal import Signal, select, spread
+from lamina.layers.wrappers import Wrapper
+
+
+class MaskLayer(Layer, named="mask"):
+    """Multiplies by the mask.
+
+    Every layer's output is 0 at masked steps already, so this matters only where a mask holds
+    other values than 0 and 1.
+    """
+
+    def forward(self, p: Parameters, x: Array, context: LayerContext) -> Array:
+        return x if context.mask is None else x * spread(context.mask, x.ndim)
+
+
+class Masking(Layer):
+    """Masks the steps whose features, or whose token, all equal `value`, for all later layers."""
+
+    value: float = 0.0
+
+    def apply(self, p: Parameters, inputs: Inputs, context: LayerContext) -> Signal:
+        return _without_padding(inputs[0], self.value)
+
+
+class MaskZero(Wrapper):
+    """As `Masking`, for the layer inside alone: later layers get no mask."""
+
+    value: float = 0.0
+
+    def apply(self, p: Parameters, inputs: Inputs, context: LayerContext) -> Signal:
+        masked = (_without_padding(inputs[0], self.value), *inputs[1:])
+        return replace(run(self.inner, p, masked, context), mask=None)
+
+
+def _without_padding(series: Signal, value: float) -> Signal:
+    require_series(series.shape)
+    x = series.value
+    mask = select(series.mask, (x != value).any(axis=tuple(range(2, x.ndim))) * 1.0)
+    return replace(series, value=select(mask, x), mask=mask)
