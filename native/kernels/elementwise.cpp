@@ -1,0 +1,163 @@
+// Feeds tensors to the machine, a block at a time. The spec's entries:
+//   "shape"        the shape that all streams are broadcast to
+//   "roles"        what each stream is for: a Role
+//   "strides"      each stream's strides in turn
+//   "draws"        the site and the elements per row of each draw in turn
+//   "constants"    reals, whose slots follow the streams'
+//   "temporaries"  how many more slots there are
+//   "steps"        the opcode and the two slots of each step in turn
+// Outputs are stored last, so one may be the very same memory as an input.
+#include "kernels/kernels.h"
+#include "kernels/layout.h"
+#include "kernels/machine.h"
+#include "kernels/random.h"
+
+namespace lamina::LAMINA_ISA {
+namespace {
+
+enum class Role {
+  input,
+  draw,  // random numbers, whose operand is the key
+  output,
+  total,  // an output that is summed into one element
+};
+
+struct Stream {
+  Role role;
+  Layout layout;
+  Draw draw{};
+};
+
+template <class T>
+class Elementwise final : public Kernel {
+ public:
+  explicit Elementwise(const Spec& spec)
+      : count_(element_count(spec.ints("shape"))), temporaries_(spec.integer("temporaries")) {
+    const auto &shape = spec.ints("shape"), &steps = spec.ints("steps");
+    auto draw = spec.ints("draws").begin();
+    for (const int64_t role : spec.ints("roles")) {
+      const int64_t* strides = spec.ints("strides").data() + streams_.size() * shape.size();
+      streams_.push_back({static_cast<Role>(role), Layout(shape, strides)});
+      if (streams_.back().role == Role::draw) {
+        streams_.back().draw = {uint32_t(draw[0]), uint32_t(draw[1])};
+        draw += 2;
+      }
+    }
+    for (const double value : spec.reals("constants")) {
+      fill(constants_.emplace_back().values, kTile<T>, static_cast<T>(value));
+    }
+    int64_t cost = streams_.size();
+    for (size_t i = 0; i < steps.size(); i += 3) {
+      steps_.push_back({Opcode(steps[i]), int(steps[i + 1]), int(steps[i + 2])});
+      cost += steps_.back().op >= Opcode::exp ? 8 : 1;
+    }
+    threads_ = threads_for(count_ * cost, 4 * kElementsPerThread, spec.threads);
+    const size_t slots = streams_.size() + constants_.size() + temporaries_;
+    tables_bytes_ = round_up(streams_.size() * sizeof(Stage) + slots * sizeof(Slot<T>), 64);
+    block_ = std::min(kBlock, round_up(count_, kTile<T>));
+    thread_bytes_ = tables_bytes_ + (streams_.size() * block_ + temporaries_ * kTile<T>)*sizeof(T);
+  }
+
+  size_t scratch_bytes() const override { return threads_ * thread_bytes_; }
+
+  void run(void* const* operands, std::byte* scratch) const override {
+    parallel(threads_, [&](int thread, int threads) {
+      run_part(operands, scratch + thread * thread_bytes_,
+               share_of(count_, thread, threads, kBlock));
+    });
+    for (size_t s = 0; s < streams_.size(); ++s) {
+      if (streams_[s].role != Role::total) continue;
+      double total = 0;
+      for (int thread = 0; thread < threads_; ++thread) {
+        total += reinterpret_cast<Stage*>(scratch + thread * thread_bytes_)[s].total;
+      }
+      *static_cast<T*>(operands[s]) = static_cast<T>(total);
+    }
+  }
+
+ private:
+  // A dozen staged streams fit in the first cache.
+  static constexpr int64_t kBlock = 2048 / sizeof(T);
+
+  // Where a stream's block is held when the machine cannot use the tensor's own memory.
+  struct Stage {
+    T* block;
+    int64_t phase;  // where in its period the block begins, so that a repeat is not copied again
+    double total;
+  };
+
+  void run_part(void* const* operands, std::byte* scratch, Range part) const {
+    Stage* const stages = reinterpret_cast<Stage*>(scratch);
+    Slot<T>* const slots = reinterpret_cast<Slot<T>*>(stages + streams_.size());
+    T* spare = reinterpret_cast<T*>(scratch + tables_bytes_);
+    Slot<T>* slot = slots + streams_.size();
+    for (size_t s = 0; s < streams_.size(); ++s, spare += block_) stages[s] = {spare, -1, 0};
+    for (const Tile<T>& tile : constants_) *slot++ = {const_cast<T*>(tile.values), 0};
+    for (int64_t t = 0; t < temporaries_; ++t, spare += kTile<T>) *slot++ = {spare, 0};
+
+    for (int64_t begin = part.begin, count; begin < part.end; begin += count) {
+      // A last tile that is not full is a block of its own, so only it must be staged.
+      count = std::min(kBlock, part.end - begin);
+      if (count > kTile<T>) count -= count % kTile<T>;
+      for (size_t s = 0; s < streams_.size(); ++s) {
+        slots[s] = open(streams_[s], static_cast<T*>(operands[s]), stages[s], begin, count);
+      }
+      execute<T>(steps_, slots, count);
+      for (size_t s = 0; s < streams_.size(); ++s) {
+        if (streams_[s].role >= Role::output && slots[s].data == stages[s].block) {
+          close(streams_[s], static_cast<T*>(operands[s]), stages[s], begin, count);
+        }
+      }
+    }
+  }
+
+  static Slot<T> open(const Stream& stream, T* data, Stage& stage, int64_t begin, int64_t count) {
+    if (stream.role == Role::draw) {
+      stream.draw.fill(stage.block, reinterpret_cast<const uint32_t*>(data), begin, count);
+      return {stage.block, -1};
+    }
+    const Layout& layout = stream.layout;
+    if (layout.run_stride() == 1 && count >= kTile<T>) {
+      if (layout.contiguous()) return {data + begin, -1};
+      if (begin % layout.run_length() + count <= layout.run_length()) {
+        return {data + layout.offset_of(begin), -1};
+      }
+    }
+    if (stream.role != Role::input) return {stage.block, -1};
+    if (layout.period() == 1) {
+      if (std::exchange(stage.phase, 0) != 0) fill(stage.block, kTile<T>, *data);
+      return {stage.block, 0};
+    }
+    // Blocks never grow, so an earlier one in the same phase covers this one.
+    const int64_t phase = begin % layout.period();
+    if (std::exchange(stage.phase, phase) != phase) {
+      layout.for_runs(begin, count, [&](int64_t offset, int64_t done, int64_t length) {
+        copy_run<T>(data + offset, layout.run_stride(), stage.block + done, 1, length);
+      });
+    }
+    return {stage.block, -1};
+  }
+
+  static void close(const Stream& stream, T* data, Stage& stage, int64_t begin, int64_t count) {
+    if (stream.role == Role::total) {
+      stage.total += reduce_run<Sum>(stage.block, count);
+      return;
+    }
+    stream.layout.for_runs(begin, count, [&](int64_t offset, int64_t done, int64_t length) {
+      copy_run<T>(stage.block + done, 1, data + offset, stream.layout.run_stride(), length);
+    });
+  }
+
+  int64_t count_, temporaries_, block_;
+  std::vector<Stream> streams_;
+  std::vector<Tile<T>> constants_;
+  std::vector<Step> steps_;
+  int threads_;
+  size_t tables_bytes_, thread_bytes_;
+};
+
+}  // namespace
+
+std::unique_ptr<Kernel> make_elementwise(const Spec& spec) { return make_typed<Elementwise>(spec); }
+
+}  // namespace lamina::LAMINA_ISA

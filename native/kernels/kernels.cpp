@@ -1,0 +1,40 @@
+#include "kernels/kernels.h"
+
+#include <stdexcept>
+
+#include "kernels/products/products.h"
+#include "simd/simd.h"
+
+namespace lamina::LAMINA_ISA {
+
+std::unique_ptr<Kernel> make_kernel(const Spec& spec) {
+  const std::string& name = spec.kernel;
+  if (name == "elementwise") return make_elementwise(spec);
+  if (name == "copy") return make_copy(spec);
+  if (name == "reduce") return make_reduce(spec);
+  if (name == "softmax") return make_softmax(spec);
+  if (name == "gather") return make_gather(spec);
+  if (name == "scatter_add") return make_scatter_add(spec);
+  if (name == "pool") return make_pool(spec);
+  if (name == "pool_grad") return make_pool_grad(spec);
+  if (name == "batch_norm") return make_batch_norm(spec);
+  if (name == "batch_norm_grad") return make_batch_norm_grad(spec);
+  if (auto product = make_product(spec)) return product;
+  throw std::invalid_argument("there is no kernel called '" + name + "'");
+}
+
+double burn(int64_t rounds) {
+  // Enough independent chains to fill two or more units of latency four.
+  constexpr int kChains = 12;
+  volatile float opaque = 0.5f;
+  const Vec<float> half = broadcast<float>(opaque);
+  Vec<float> chains[kChains];
+  for (auto& chain : chains) chain = broadcast<float>(opaque);
+  for (int64_t round = 0; round < rounds; ++round) {
+    for (auto& chain : chains) chain = fma(chain, half, half);
+  }
+  for (const auto& chain : chains) opaque = sum_lanes(chain);
+  return 2.0 * kChains * kLanes<float> * static_cast<double>(rounds);
+}
+
+}  // namespace lamina::LAMINA_ISA

@@ -1,0 +1,46 @@
+// The kernels other than the products. Operands are listed in order, and those in [brackets] may
+// be null. Strides count elements; tensors without strides are C-contiguous.
+#pragma once
+
+#include <memory>
+
+#include "runtime/kernel.h"
+
+namespace lamina::LAMINA_ISA {
+
+// "elementwise": one operand per stream. See elementwise.cpp and machine.h.
+std::unique_ptr<Kernel> make_elementwise(const Spec& spec);
+
+// "copy": from, to. "shape", "from_strides", "to_strides".
+std::unique_ptr<Kernel> make_copy(const Spec& spec);
+
+// "reduce": x, out. "shape" is (outer, length, inner), and the middle axis is summed or, given the
+// flag "max", maximised.
+std::unique_ptr<Kernel> make_reduce(const Spec& spec);
+
+// "softmax": x, out, which may be the same. "shape" is (rows, columns); the flag "log".
+std::unique_ptr<Kernel> make_softmax(const Spec& spec);
+
+// "gather": table, indices, rows.  "scatter_add": table, indices, rows, which adds to the table.
+// "shape" is (table rows, indices, columns); "table_strides" is (row, column).
+std::unique_ptr<Kernel> make_gather(const Spec& spec);
+std::unique_ptr<Kernel> make_scatter_add(const Spec& spec);
+
+// "pool": x, y.  "pool_grad": [x], dy, dx, where x is needed for "max" only.
+// The geometry is given as for "conv". Flags: "max"; "gate" zeroes dx where x is not above 0.
+std::unique_ptr<Kernel> make_pool(const Spec& spec);
+std::unique_ptr<Kernel> make_pool_grad(const Spec& spec);
+
+// "batch_norm": x, gamma, beta, y, mean, var. The flag "relu" applies one to y.
+// "batch_norm_grad": x, gamma, mean, var, dy, [beta], [dx], dgamma, dbeta. Given beta, dy is the
+// gradient after that ReLU. dx may be dy. Both take "shape" (rows, channels) and the real "eps".
+std::unique_ptr<Kernel> make_batch_norm(const Spec& spec);
+std::unique_ptr<Kernel> make_batch_norm_grad(const Spec& spec);
+
+// Any of the above or of the products, by the spec's name.
+std::unique_ptr<Kernel> make_kernel(const Spec& spec);
+
+// Multiplies and adds in registers alone, and returns the number of floating-point operations.
+double burn(int64_t rounds);
+
+}  // namespace lamina::LAMINA_ISA

@@ -1,0 +1,89 @@
+#include "kernels/kernels.h"
+#include "kernels/loops.h"
+
+namespace lamina::LAMINA_ISA {
+namespace {
+
+template <class Op, class T>
+class Reduce final : public Kernel {
+ public:
+  explicit Reduce(const Spec& spec)
+      : outer_(spec.ints("shape").at(0)),
+        length_(spec.ints("shape").at(1)),
+        inner_(spec.ints("shape").at(2)),
+        threads_(threads_for(outer_ * length_ * inner_, kElementsPerThread, spec.threads)) {}
+
+  size_t scratch_bytes() const override { return Totals::bytes(inner_, threads_); }
+
+  void run(void* const* operands, std::byte* scratch) const override {
+    const T* x = static_cast<const T*>(operands[0]);
+    T* out = static_cast<T*>(operands[1]);
+    // Threads take whole matrices if there are enough to go round, and share each one otherwise.
+    const int sharing = outer_ >= 4 * threads_ ? 1 : threads_;
+    parallel(threads_ / sharing, [&](int thread, int threads) {
+      const auto [begin, end] = share_of(outer_, thread, threads);
+      if (inner_ == 1 && sharing == 1) return reduce_rows(x, out, begin, end);
+      std::byte* own = scratch + Totals::bytes(inner_, thread);
+      for (int64_t i = begin; i < end; ++i) {
+        if (inner_ == 1) {
+          out[i] = reduce_shared_row(x + i * length_, sharing, reinterpret_cast<double*>(own));
+        } else {
+          reduce_columns(x + i * length_ * inner_, out + i * inner_, sharing, own);
+        }
+      }
+    });
+  }
+
+ private:
+  using Totals = ColumnTotals<Op, T, 1>;
+
+  void reduce_rows(const T* x, T* out, int64_t begin, int64_t end) const {
+    for (int64_t i = begin; i < end; ++i) {
+      const T* row = x + i * length_;
+      if (length_ >= 8) {
+        out[i] = static_cast<T>(reduce_run<Op>(row, length_));
+        continue;
+      }
+      T total = Op::kStart;
+      for (int j = 0; j < length_; ++j) total = Op::join(total, row[j]);
+      out[i] = total;
+    }
+  }
+
+  T reduce_shared_row(const T* row, int sharing, double* parts) const {
+    parallel(sharing, [&](int thread, int threads) {
+      const auto [begin, end] = share_of(length_, thread, threads, kLanes<T>);
+      parts[thread] = reduce_run<Op>(row + begin, end - begin);
+    });
+    return static_cast<T>(reduce_run<Op>(parts, sharing));
+  }
+
+  void reduce_columns(const T* x, T* out, int sharing, std::byte* scratch) const {
+    const Totals totals(inner_, sharing, scratch);
+    parallel(sharing, [&](int thread, int threads) {
+      totals.reduce(thread, share_of(length_, thread, threads),
+                    [x](int64_t at, int64_t, auto lanes) {
+                      return typename Totals::Terms{lanes.get(x + at)};
+                    });
+    });
+    for (int64_t column = 0; column < inner_; ++column) {
+      out[column] = static_cast<T>(totals.total(0, column));
+    }
+  }
+
+  int64_t outer_, length_, inner_;
+  int threads_;
+};
+
+template <class T>
+using ReduceSum = Reduce<Sum, T>;
+template <class T>
+using ReduceMax = Reduce<Max, T>;
+
+}  // namespace
+
+std::unique_ptr<Kernel> make_reduce(const Spec& spec) {
+  return spec.flag("max") ? make_typed<ReduceMax>(spec) : make_typed<ReduceSum>(spec);
+}
+
+}  // namespace lamina::LAMINA_ISA

@@ -1,0 +1,100 @@
+// `lamina._native`. Its one caller, lamina.backends.native, is trusted with shapes and addresses;
+// the arrays that a plan runs on are checked. src/lamina/_native.pyi describes each name.
+#include <nanobind/nanobind.h>
+#include <nanobind/stl/array.h>
+#include <nanobind/stl/map.h>
+#include <nanobind/stl/pair.h>
+#include <nanobind/stl/string.h>
+#include <nanobind/stl/tuple.h>
+#include <nanobind/stl/vector.h>
+
+#include "memory/workspace.h"
+#include "runtime/instruction_sets.h"
+#include "runtime/opcodes.h"
+#include "runtime/plan.h"
+#include "runtime/processor.h"
+
+namespace nb = nanobind;
+
+namespace lamina {
+namespace {
+
+struct KernelHandle {
+  std::shared_ptr<Kernel> kernel;
+};
+
+DType dtype_of(size_t itemsize) { return itemsize == 4 ? DType::float32 : DType::float64; }
+
+void bind_kernels(nb::module_& module) {
+  nb::class_<KernelHandle>(module, "Kernel")
+      .def_prop_ro("scratch_bytes", [](KernelHandle& self) { return self.kernel->scratch_bytes(); })
+      .def("prepack", [](KernelHandle& self, const std::vector<uintptr_t>& addresses) {
+        std::vector<void*> constants;
+        for (const uintptr_t address : addresses)
+          constants.push_back(reinterpret_cast<void*>(address));
+        const FlushDenormals flush;
+        self.kernel->prepack(constants.data());
+      });
+  module.def("kernel", [](const std::string& set, std::string name, size_t itemsize, int threads,
+                          decltype(Spec::int_lists) ints, decltype(Spec::real_lists) reals) {
+    const Spec spec{std::move(name), dtype_of(itemsize), threads, std::move(ints),
+                    std::move(reals)};
+    return KernelHandle{instruction_set(set).make_kernel(spec)};
+  });
+  module.def("guard", [](size_t itemsize) { return KernelHandle{make_guard(dtype_of(itemsize))}; });
+  module.def("loop", [](Routine body, int64_t count, bool reverse, std::vector<int64_t> steps,
+                        size_t bytes) {
+    return KernelHandle{make_loop(std::move(body), count, reverse, std::move(steps), bytes)};
+  });
+  module.def("host_call",
+             [](nb::callable function, std::vector<size_t> inputs, std::vector<size_t> outputs) {
+               return KernelHandle{
+                   make_host_call(nb::weakref(function), std::move(inputs), std::move(outputs))};
+             });
+  module.attr("OPCODES") =
+      std::vector<std::string>(std::begin(kOpcodeNames), std::end(kOpcodeNames));
+}
+
+void bind_plans(nb::module_& module) {
+  nb::class_<Routine>(module, "Routine")
+      .def(nb::init<>())
+      .def("append",
+           [](Routine& self, KernelHandle& handle, std::vector<Address> operands, Address scratch) {
+             self.append({handle.kernel, std::move(operands), scratch});
+           });
+  nb::class_<Plan>(module, "Plan")
+      .def(nb::init<Routine, std::array<size_t, kKinds>, std::vector<Plan::Buffer>>())
+      .def("run", [](const Plan& self, nb::args arrays) { return self.run(arrays); })
+      .def("time", [](const Plan& self, nb::args arrays) {
+        std::vector<double> seconds(self.size());
+        self.run(arrays, seconds.data());
+        return seconds;
+      });
+}
+
+void bind_processor(nb::module_& module) {
+  module.def("instruction_sets", [] {
+    std::vector<std::string> names;
+    for (const InstructionSet& set : instruction_sets()) names.emplace_back(set.name);
+    return names;
+  });
+  module.def(
+      "measure_peak",
+      [](const std::string& set, int threads) {
+        return measure_peak(instruction_set(set), threads);
+      },
+      nb::call_guard<nb::gil_scoped_release>());
+}
+
+}  // namespace
+}  // namespace lamina
+
+NB_MODULE(_native, module) {
+  // Plans that users keep in globals or daemon threads may outlive the interpreter, harmlessly.
+  nb::set_leak_warnings(false);
+  lamina::import_numpy();
+  lamina::bind_kernels(module);
+  lamina::bind_plans(module);
+  lamina::bind_processor(module);
+  lamina::bind_memory(module);
+}

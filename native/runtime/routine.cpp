@@ -1,0 +1,86 @@
+#include "runtime/routine.h"
+
+#include <alloca.h>
+
+#include <algorithm>
+#include <chrono>
+#include <cmath>
+
+namespace lamina {
+namespace {
+
+class Loop final : public Kernel {
+ public:
+  Loop(Routine body, int64_t count, bool reverse, std::vector<int64_t> steps, size_t scratch_bytes)
+      : body_(std::move(body)),
+        count_(count),
+        reverse_(reverse),
+        steps_(std::move(steps)),
+        bytes_(scratch_bytes) {}
+
+  size_t scratch_bytes() const override { return bytes_; }
+
+  void run(void* const* operands, std::byte* scratch) const override {
+    auto* regions = static_cast<uintptr_t*>(alloca((kFirstBuffer + steps_.size()) * sizeof(void*)));
+    regions[0] = 0;
+    std::fill(regions + kFirstWorkspace, regions + kFirstBuffer, uintptr_t(scratch));
+    for (int64_t pass = 0; pass < count_; ++pass) {
+      for (size_t i = 0; i < steps_.size(); ++i) {
+        regions[kFirstBuffer + i] =
+            uintptr_t(operands[i]) + (reverse_ ? count_ - 1 - pass : pass) * steps_[i];
+      }
+      body_.run(regions);
+    }
+  }
+
+ private:
+  Routine body_;
+  int64_t count_;
+  bool reverse_;
+  std::vector<int64_t> steps_;
+  size_t bytes_;
+};
+
+template <class T>
+struct Guard final : Kernel {
+  void run(void* const* operands, std::byte*) const override {
+    if (!std::isfinite(*static_cast<const T*>(operands[0]))) throw GuardFailed{};
+  }
+};
+
+}  // namespace
+
+void Routine::append(Instruction instruction) {
+  most_operands_ = std::max(most_operands_, instruction.operands.size());
+  instructions_.push_back(std::move(instruction));
+}
+
+void Routine::run(const uintptr_t* regions, double* seconds) const {
+  using Clock = std::chrono::steady_clock;
+  const auto locate = [regions](Address at) {
+    return reinterpret_cast<std::byte*>(regions[at.first] + at.second);
+  };
+  // On the stack, since a run must not allocate.
+  auto** operands = static_cast<void**>(alloca((most_operands_ + 1) * sizeof(void*)));
+  auto start = seconds ? Clock::now() : Clock::time_point{};
+  for (const Instruction& instruction : instructions_) {
+    std::ranges::transform(instruction.operands, operands, locate);
+    instruction.kernel->run(operands, locate(instruction.scratch));
+    if (seconds) {
+      const auto now = Clock::now();
+      *seconds++ += std::chrono::duration<double>(now - std::exchange(start, now)).count();
+    }
+  }
+}
+
+std::unique_ptr<Kernel> make_loop(Routine body, int64_t count, bool reverse,
+                                  std::vector<int64_t> steps, size_t scratch_bytes) {
+  return std::make_unique<Loop>(std::move(body), count, reverse, std::move(steps), scratch_bytes);
+}
+
+std::unique_ptr<Kernel> make_guard(DType dtype) {
+  if (dtype == DType::float32) return std::make_unique<Guard<float>>();
+  return std::make_unique<Guard<double>>();
+}
+
+}  // namespace lamina

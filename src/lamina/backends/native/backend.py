@@ -1,0 +1,81 @@
+"""The native backend and its plans."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from lamina import _native
+from lamina.backends.base import Backend, Settings, Timing
+from lamina.backends.native.builder import Builder, Instruction, Target
+from lamina.backends.native.linking import link
+from lamina.backends.native.lowering import Lowering
+from lamina.backends.native.processor import get_instruction_set, get_threads
+from lamina.engine.ir import KEY, Program, Scope
+from lamina.engine.planner import Placement
+
+# A plan that needs more than this cannot run on any machine, and its offsets might overflow.
+_MOST_BYTES = 2**56
+
+
+class NativePlan(_native.Plan):
+    """Stages as one native routine. `run` is inherited, so that calling it runs no Python."""
+
+    def __init__(self, builder: Builder, buffers: Sequence[str], settings: Settings) -> None:
+        instructions, dtype = builder.instructions, builder.target.dtype
+        routine, self._memory, self._placements = link(
+            instructions, buffers, dtype.itemsize, settings.unshared
+        )
+        if (needed := sum(self._memory.values())) > _MOST_BYTES:
+            raise MemoryError(f"This computation needs {needed:,} bytes. Use a smaller batch.")
+        reach, written = _buffer_use(instructions)
+        checks = [
+            (
+                name,
+                np.dtype(np.uint32) if name == KEY else dtype,
+                reach.get(name, 0),
+                name in written,
+            )
+            for name in buffers
+        ]
+        super().__init__(routine, list(self._memory.values()), checks)
+        self._work = [(each.scope, each.name, each.flops) for each in instructions]
+        self._retained = builder.retained
+
+    def memory(self) -> dict[str, int]:
+        """The bytes that a run takes from each workspace."""
+        return dict(self._memory)
+
+    def placements(self) -> list[Placement]:
+        """Where and when each temporary lives. One computed in place extends its operand's."""
+        return list(self._placements)
+
+    def kernels(self) -> list[tuple[Scope, str]]:
+        """Whose work each instruction is, and its kernel's name."""
+        return [(scope, name) for scope, name, _ in self._work]
+
+    def profile(self, *buffers: Any) -> list[Timing]:
+        """Run as `run` does, and time each instruction."""
+        timed = zip(self._work, self.time(*buffers), strict=True)
+        return [Timing(scope, name, seconds, flops) for (scope, name, flops), seconds in timed]
+
+
+def _buffer_use(instructions: Sequence[Instruction]) -> tuple[dict[str, int], set[str | None]]:
+    """How many elements of each buffer the instructions reach, and which buffers they write."""
+    reach: dict[str, int] = {}
+    for x in (x for instruction in instructions for x in instruction.operands if x):
+        if (name := x.storage.buffer) is not None:
+            reach[name] = max(reach.get(name, 0), x.storage.start + x.extent()[1])
+    return reach, {y.storage.buffer for instruction in instructions for y in instruction.outputs}
+
+
+class NativeBackend(Backend):
+    def plan(
+        self, stages: Sequence[Program], buffers: Sequence[str], sizes: Mapping[str, int]
+    ) -> NativePlan:
+        dtype, precision = np.dtype(self.settings.dtype), self.settings.precision
+        builder = Builder(Target(dtype, get_instruction_set(), get_threads(), precision), [])
+        lowering = Lowering(builder, sizes)
+        for stage in stages:
+            lowering.add(stage)
+        return NativePlan(builder, buffers, self.settings)

@@ -1,0 +1,148 @@
+"""Instructions, and the list that lowering adds them to."""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from lamina import _native
+from lamina.backends.native.views import Ints, Storage, View, dense
+from lamina.engine.ir import Scope
+from lamina.engine.primitives.moves import inverse
+
+
+class Target(NamedTuple):
+    """What kernels are built for."""
+
+    dtype: np.dtype[Any]
+    instruction_set: str
+    threads: int
+    precision: str | None
+
+
+@dataclass(eq=False, slots=True)
+class Instruction:
+    """A kernel and its operands, in the kernel's order.
+
+    Attributes:
+        outputs: The operands that it writes.
+        in_place: (output, input) pairs that may be the very same memory.
+    """
+
+    name: str
+    kernel: _native.Kernel
+    operands: Sequence[View | None]
+    outputs: Sequence[View]
+    scope: Scope
+    flops: float = 0
+    in_place: Sequence[tuple[View, View]] = ()
+
+
+class Builder:
+    """Collects instructions.
+
+    Attributes:
+        scope: Whose work is being added.
+        retained: What the kernels point to without owning.
+    """
+
+    def __init__(self, target: Target, retained: list[Any]) -> None:
+        self.target, self.retained = target, retained
+        self.instructions: list[Instruction] = []
+        self.scope = Scope("", "forward")
+
+    def temporary(self, shape: Ints, phase: str | None = None) -> View:
+        return dense(Storage(math.prod(shape), phase or self.scope.phase), 0, shape)
+
+    def constant(self, value: Any) -> View:
+        """A view of an array that never changes, in the order that it already has in memory."""
+        with np.errstate(over="ignore"):
+            array = np.asarray(value, self.target.dtype)
+        order = sorted(range(array.ndim), key=lambda axis: -array.strides[axis])
+        array = np.require(array.transpose(order), requirements="CA")
+        self.retained.append(array)
+        return dense(Storage(array=array), 0, array.shape).transposed(inverse(order))
+
+    def contiguous(self, x: View) -> View:
+        if x.contiguous:
+            return x
+        if (array := x.storage.array) is not None and x.size <= array.size:
+            strides = [stride * array.itemsize for stride in x.strides]
+            offset = x.offset * array.itemsize
+            return self.constant(np.ndarray(x.shape, array.dtype, array, offset, strides).copy())
+        return self.copy(x, self.temporary(x.shape))
+
+    def reshaped(self, x: View, shape: Ints) -> View:
+        if view := x.reshaped(shape):
+            return view
+        x = self.contiguous(x)
+        return dense(x.storage, x.offset, shape)
+
+    def copy(self, source: View, destination: View) -> View:
+        source = source.broadcast(destination.shape)
+        spec = {
+            "shape": source.shape,
+            "from_strides": source.strides,
+            "to_strides": destination.strides,
+        }
+        self.launch("copy", [source, destination], [destination], spec, flops=0)
+        return destination
+
+    def zeros(self, shape: Ints) -> View:
+        return self.copy(self.constant(0), self.temporary(shape))
+
+    def launch(
+        self,
+        name: str,
+        operands: Sequence[View | None],
+        outputs: Sequence[View | None],
+        ints: Mapping[str, Sequence[int]],
+        reals: Mapping[str, Sequence[float]] | None = None,
+        flops: float | None = None,
+        in_place: Sequence[tuple[View | None, View | None]] = (),
+    ) -> None:
+        """Add a kernel of native/kernels by name, unless it has nothing to write.
+
+        `flops` defaults to one per element of the largest operand.
+        """
+        written = [y for y in outputs if y]
+        if not any(y.size for y in written):
+            return
+        dtype, instruction_set, threads, _ = self.target
+        kernel = _native.kernel(instruction_set, name, dtype.itemsize, threads, ints, reals or {})
+        if any(constants := [constant_address(x) for x in operands]):
+            kernel.prepack(constants)
+        if flops is None:
+            flops = max(x.size for x in operands if x)
+        pairs = [(y, x) for y, x in in_place if y and x and _read_only_as(x, operands)]
+        self.instructions.append(
+            Instruction(name, kernel, operands, written, self.scope, flops, pairs)
+        )
+
+    def add(
+        self,
+        name: str,
+        kernel: _native.Kernel,
+        inputs: Sequence[View],
+        outputs: Sequence[View],
+        flops: float = 0,
+    ) -> None:
+        """Add a kernel that is already built, and that takes its inputs and then its outputs."""
+        operands = [*inputs, *outputs]
+        self.instructions.append(Instruction(name, kernel, operands, outputs, self.scope, flops))
+
+
+def constant_address(x: View | None) -> int:
+    """Where a view of a constant begins, or 0 for any other operand."""
+    if x is None or (array := x.storage.array) is None:
+        return 0
+    return int(array.__array_interface__["data"][0] + x.offset * array.itemsize)
+
+
+def _read_only_as(x: View, operands: Sequence[View | None]) -> bool:
+    """Whether `x` is the one operand that reaches its temporary. `stores` checks buffers."""
+    if not x.storage.temporary:
+        return x.contiguous and operands.count(x) == 1
+    return x.whole and sum(other.storage is x.storage for other in operands if other) == 1

@@ -1,0 +1,89 @@
+"""Gives every operand an address, and joins the instructions into a native routine."""
+
+from collections.abc import Collection, Sequence
+from typing import NamedTuple
+
+from lamina import _native
+from lamina.backends.base import WORKSPACES
+from lamina.backends.native.builder import Instruction, constant_address
+from lamina.backends.native.views import Storage, View
+from lamina.engine.planner import Placement, place
+
+# The regions of native/runtime/routine.h: absolute addresses, the workspaces, then the buffers.
+_WORKSPACE_REGIONS = {kind: region for region, kind in enumerate(WORKSPACES, 1)}
+_FIRST_BUFFER = 1 + len(WORKSPACES)
+
+_KINDS = {"forward": "activations", "backward": "gradients", "update": "working"}
+
+
+class Linked(NamedTuple):
+    routine: _native.Routine
+    workspaces: dict[str, int]
+    placements: list[Placement]
+
+
+def link(
+    instructions: Sequence[Instruction],
+    buffers: Sequence[str],
+    itemsize: int,
+    unshared: Collection[str] = (),
+    only_kind: str | None = None,
+) -> Linked:
+    """`only_kind` puts every temporary in that one workspace."""
+    homes = _lifetimes(instructions, itemsize)
+    if only_kind:
+        for home in homes.values():
+            home.kind = only_kind
+    _share_in_place(instructions, homes, unshared)
+    scratch = [
+        Placement("working", instruction.kernel.scratch_bytes, when, when)
+        for when, instruction in enumerate(instructions)
+    ]
+    placements = [each for each in dict.fromkeys([*homes.values(), *scratch]) if each.size]
+    sizes = place(placements, unshared)
+    regions = {name: region for region, name in enumerate(buffers, _FIRST_BUFFER)}
+
+    def address(x: View | None) -> tuple[int, int]:
+        if x and x.storage.buffer is not None:
+            return regions[x.storage.buffer], (x.storage.start + x.offset) * itemsize
+        if x and (home := homes.get(x.storage)):
+            return _WORKSPACE_REGIONS[home.kind], home.offset + x.offset * itemsize
+        return 0, constant_address(x)
+
+    routine = _native.Routine()
+    for instruction, room in zip(instructions, scratch, strict=True):
+        operands = [address(x) for x in instruction.operands]
+        routine.append(instruction.kernel, operands, (_WORKSPACE_REGIONS[room.kind], room.offset))
+    return Linked(routine, {kind: sizes.get(kind, 0) for kind in WORKSPACES}, placements)
+
+
+def _lifetimes(instructions: Sequence[Instruction], itemsize: int) -> dict[Storage, Placement]:
+    homes: dict[Storage, Placement] = {}
+    for when, instruction in enumerate(instructions):
+        for storage in (x.storage for x in instruction.operands if x and x.storage.temporary):
+            if storage not in homes:
+                homes[storage] = Placement(
+                    _KINDS[storage.phase], storage.size * itemsize, when, when
+                )
+            home = homes[storage]
+            home.last = when
+            if storage.phase == "forward" and instruction.scope.phase == "backward":
+                home.kind = "cache"
+    return homes
+
+
+def _share_in_place(
+    instructions: Sequence[Instruction], homes: dict[Storage, Placement], unshared: Collection[str]
+) -> None:
+    """Let a result take over the placement of an operand that it is the last to read."""
+    for when, instruction in enumerate(instructions):
+        taken: set[Placement] = set()
+        for y, x in instruction.in_place:
+            new, old = homes.get(y.storage), homes.get(x.storage)
+            if not new or not old or taken & {new, old} or old.last != when or new.size != old.size:
+                continue
+            if new.kind not in unshared and old.kind not in unshared:
+                old.last = new.last
+                old.kind = "cache" if new.kind == "cache" else old.kind
+                homes[y.storage] = old
+                taken.add(old)

@@ -1,0 +1,230 @@
+"""Turns a program, at given sizes, into instructions."""
+
+import weakref
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from lamina import _native
+from lamina.backends.native import kernels
+from lamina.backends.native.assembler import Code, assemble
+from lamina.backends.native.builder import Builder
+from lamina.backends.native.kernels import Call
+from lamina.backends.native.linking import link
+from lamina.backends.native.stores import Store, store_all
+from lamina.backends.native.views import Ints, Storage, View, dense
+from lamina.engine.dims import Dim, Shape, bind, bind_shape
+from lamina.engine.fusion import fuse
+from lamina.engine.ir import KEY, Program, Value, Write
+from lamina.engine.operations import Operation
+
+
+class _Prepared(NamedTuple):
+    """All that can be worked out about a program without its sizes."""
+
+    operations: list[Operation]
+    writes: tuple[Write, ...]
+    code: dict[Operation, Code]
+
+
+_prepared: weakref.WeakKeyDictionary[Program, _Prepared] = weakref.WeakKeyDictionary()
+
+
+def _prepare(program: Program) -> _Prepared:
+    if program not in _prepared:
+        operations, fused = fuse(program)
+        code = {
+            each: assemble(each.attrs["nodes"], _given(each.inputs), _given(each.outputs))
+            for each in operations
+            if each.op == "chain"
+        }
+        _prepared[program] = _Prepared(operations, fused.writes, code)
+    return _prepared[program]
+
+
+def _given(values: list[Value | None]) -> list[Value]:
+    return [x for x in values if x]
+
+
+class Lowering:
+    """Adds one program to a builder.
+
+    A primitive that only rearranges, or that steers the run, is the method of its name here. The
+    others are functions in `kernels`. Each returns the views of its results.
+    """
+
+    def __init__(
+        self,
+        builder: Builder,
+        sizes: Mapping[str, int],
+        arguments: Mapping[str, View] | None = None,
+    ) -> None:
+        """`arguments` are views that stand for whole buffers: a loop body's inputs."""
+        self.builder, self.sizes, self.arguments = builder, sizes, arguments or {}
+        self._shapes: dict[Shape, Ints] = {}
+
+    def add(self, program: Program, renamed: Mapping[str, str] | None = None) -> None:
+        """`renamed` sends the writes to some buffers to others."""
+        operations, writes, self._code = _prepare(program)
+        begin, views = len(self.builder.instructions), dict[Value, View]()
+        for operation in operations:
+            self.builder.scope = operation.scope
+            call = Call(self.builder, operation, self.bound)
+            rule: Callable[..., Any] = kernels.RULES.get(operation.op) or getattr(
+                self, operation.op
+            )
+            results = rule(call, *(x and views[x] for x in operation.inputs))
+            listed = results if isinstance(results, list) else [results]
+            views.update((y, view) for y, view in zip(operation.outputs, listed, strict=True) if y)
+        names = renamed or {}
+        stores = [
+            Store(names.get(buffer, buffer), offset, views[y], y.node.scope)
+            for buffer, offset, y in writes
+        ]
+        store_all(self.builder, begin, stores)
+
+    def bound(self, shape: Shape) -> Ints:
+        if shape not in self._shapes:
+            self._shapes[shape] = bind_shape(shape, self.sizes)
+        return self._shapes[shape]
+
+    # Sources
+
+    def read(self, call: Call) -> View:
+        name = call.attrs["buffer"]
+        return self.arguments.get(name) or dense(
+            Storage(buffer=name), call.attrs["offset"], call.shape
+        )
+
+    def constant(self, call: Call) -> View:
+        return self.builder.constant(self._number(call.attrs["value"]))
+
+    def array(self, call: Call) -> View:
+        return self.builder.constant(call.attrs["value"])
+
+    def iota(self, call: Call) -> View:
+        return self.builder.constant(np.arange(call.shape[0]))
+
+    def _number(self, value: float | Dim) -> float:
+        return bind(value, self.sizes) if isinstance(value, Dim) else value
+
+    # Moves
+
+    def reshape(self, call: Call, x: View) -> View:
+        return self.builder.reshaped(x, call.shape)
+
+    def transpose(self, call: Call, x: View) -> View:
+        return x.transposed(call.attrs["axes"])
+
+    def broadcast(self, call: Call, x: View) -> View:
+        return x.broadcast(call.shape)
+
+    def slice(self, call: Call, x: View) -> View:
+        return x.sliced(self.bound(call.attrs["start"]), call.attrs["step"], call.shape)
+
+    def pad(self, call: Call, x: View) -> View:
+        y = self.builder.zeros(call.shape)
+        self.builder.copy(x, y.sliced(self.bound(call.attrs["start"]), call.attrs["step"], x.shape))
+        return y
+
+    def concat(self, call: Call, *parts: View) -> View:
+        y, axis, start = self.builder.temporary(call.shape), call.attrs["axis"], 0
+        for part in parts:
+            self.builder.copy(part, y._replace(offset=start * y.strides[axis], shape=part.shape))
+            start += part.shape[axis]
+        return y
+
+    # Elementwise
+
+    def chain(self, call: Call, *inputs: View) -> list[View | None]:
+        code, shape = self._code[call.operation], self.bound(call.attrs["shape"])
+        results = call.results()
+        outputs = [y for y in results if y]
+        key = dense(Storage(buffer=KEY), 0, (4,))
+        draws = [
+            (n.attrs["site"], bind(n.attrs["per_row"], self.sizes) % 2**32) for n in code.draws
+        ]
+        streams = [*inputs, *(dense(key.storage, 0, shape) for _ in draws), *outputs]
+        size = streams[0].broadcast(shape).size
+        ints = {
+            "shape": shape,
+            "roles": code.roles,
+            "strides": [stride for x in streams for stride in x.broadcast(shape).strides],
+            "draws": [number for draw in draws for number in draw],
+            "temporaries": [code.temporaries],
+            "steps": code.steps,
+        }
+        self.builder.launch(
+            "elementwise",
+            [*inputs, *[key] * len(draws), *outputs],
+            outputs,
+            ints,
+            {"constants": [self._number(node.attrs["value"]) for node in code.constants]},
+            flops=size * (len(call.attrs["nodes"]) - len(code.constants)),
+            in_place=[(y, x) for y in outputs for x in inputs if y.size == x.size == size],
+        )
+        return results
+
+    # Control
+
+    def guard(self, call: Call, x: View) -> list[View]:
+        self.builder.add("guard", _native.guard(self.builder.target.dtype.itemsize), [x], [])
+        return []
+
+    def host_call(self, call: Call, *inputs: View) -> list[View]:
+        function, dtype = call.attrs["function"], self.builder.target.dtype
+        arguments = [self.builder.contiguous(x) for x in inputs]
+        outputs = [self.builder.temporary(shape) for shape in call.shapes]
+
+        def on_bytes(copies: list[bytearray]) -> list[Any]:
+            pairs = zip(copies, arguments, strict=True)
+            results = function(*(np.ndarray(x.shape, dtype, data) for data, x in pairs))
+            with np.errstate(over="ignore"):
+                return [
+                    np.array(np.broadcast_to(result, y.shape), dtype, order="C")
+                    for result, y in zip(results, outputs, strict=True)
+                ]
+
+        self.builder.retained.append(on_bytes)
+        sizes = [[x.size * dtype.itemsize for x in views] for views in (arguments, outputs)]
+        self.builder.add("host_call", _native.host_call(on_bytes, *sizes), arguments, outputs)
+        return outputs
+
+    def scan(self, call: Call, *inputs: View) -> list[View]:
+        """The body is planned once. It updates the states in place, and walks along the series."""
+        builder, count = self.builder, call.attrs["carries"]
+        fixed, length = count + call.attrs["sequences"], inputs[count].shape[1]
+        states = [builder.copy(x, builder.temporary(x.shape)) for x in inputs[:count]]
+        # Time comes first in memory, so that each step's result is contiguous.
+        stacked = [
+            builder.temporary((time, batch, *rest)).transposed([1, 0, *range(2, 2 + len(rest))])
+            for batch, time, *rest in call.shapes[count:]
+        ]
+        operands = {f"in{i}": x for i, x in enumerate([*states, *inputs[count:]])}
+        operands |= {f"out{i}": y for i, y in enumerate(stacked, count)}
+        itemsize, steps, arguments = builder.target.dtype.itemsize, [], {}
+        for i, (name, x) in enumerate(operands.items()):
+            own = x._replace(storage=Storage(buffer=name), offset=0)
+            if count <= i < fixed or i >= len(inputs):
+                steps.append(x.strides[1] * itemsize)
+                arguments[name] = _first_step(own)
+            else:
+                steps.append(0)
+                # Constant weights are passed as they are, so that products can pack them.
+                arguments[name] = own if x.storage.array is None else x
+
+        body = Builder(builder.target, builder.retained)
+        renamed = {f"out{i}": f"in{i}" for i in range(count)}
+        Lowering(body, self.sizes, arguments).add(call.attrs["body"], renamed)
+        linked = link(body.instructions, list(operands), itemsize, only_kind="working")
+        scratch_bytes = linked.workspaces["working"]
+        loop = _native.loop(linked.routine, length, call.attrs["reverse"], steps, scratch_bytes)
+        flops = length * sum(instruction.flops for instruction in body.instructions)
+        builder.add("scan", loop, [*states, *inputs[count:]], stacked, flops)
+        return [*states, *stacked]
+
+
+def _first_step(x: View) -> View:
+    shape, strides = ((each[0], *each[2:]) for each in (x.shape, x.strides))
+    return View(x.storage, x.offset, shape, strides)

@@ -1,0 +1,54 @@
+"""Programs as lists of operations, each of which may do the work of several nodes."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from lamina.engine.ir import Node, Program, Scope, Value, ancestors
+
+
+@dataclass(eq=False)
+class Operation:
+    """Like a node, but its results are values of other nodes, and None is an absent operand."""
+
+    op: str
+    inputs: list[Value | None]
+    outputs: list[Value | None]
+    attrs: Mapping[str, Any]
+    scope: Scope
+
+
+def operations(program: Program) -> list[Operation]:
+    """One operation per node. A "guard" comes straight after the nodes that it needs."""
+    if program.guard is None:
+        return _plain(program.nodes)
+    early = ancestors([program.guard])
+    done = set(early)
+    guard = Operation("guard", [program.guard], [], {}, program.guard.node.scope)
+    return [*_plain(early), guard, *_plain(node for node in program.nodes if node not in done)]
+
+
+def _plain(nodes: Iterable[Node]) -> list[Operation]:
+    return [Operation(n.op, list(n.inputs), list(n.outputs), n.attrs, n.scope) for n in nodes]
+
+
+def readers(listed: Iterable[Operation]) -> defaultdict[Value | None, list[Operation]]:
+    """The operations that read each value, once for each time that they do."""
+    found = defaultdict(list)
+    for operation in listed:
+        for x in operation.inputs:
+            found[x].append(operation)
+    return found
+
+
+def pruned(listed: list[Operation], results: Iterable[Value]) -> list[Operation]:
+    """Drop the operations that `results` do not need, and blank the outputs that nothing reads."""
+    needed: set[Value | None] = set(results)
+    kept = []
+    for operation in reversed(listed):
+        operation.outputs = [y if y in needed else None for y in operation.outputs]
+        if any(operation.outputs) or operation.op == "guard":
+            needed.update(operation.inputs)
+            kept.append(operation)
+    return kept[::-1]

@@ -1,0 +1,71 @@
+"""Writes: in place where that is safe, and as if all reads came first where it is not."""
+
+import numpy as np
+import pytest
+from parity import assert_no_overlap, assert_same_effect, kernel_names
+
+from lamina.engine.ir import Program, Write
+from lamina.engine.primitives import moves
+from lamina.engine.primitives.elementwise import add, apply, div, mul, sub
+from lamina.engine.primitives.products import matmul
+from lamina.engine.primitives.sources import read
+
+
+def adam(size):
+    p, g, m, v = read("p", 0, size), read("g", 0, size), read("s", 0, size), read("s", *size, size)
+    guard = moves.reshape(moves.reduce(mul(g, g), "sum", [0]), ())
+    m, v = add(mul(m, 0.9), mul(g, 0.1)), add(mul(v, 0.99), mul(mul(g, 0.01), g))
+    p = sub(p, div(mul(m, 0.01), add(apply("sqrt", v), 1e-8)))
+    return Program([Write("p", 0, p), Write("s", 0, m), Write("s", *size, v)], guard)
+
+
+@pytest.mark.parametrize("size", [1, 100, 50_001])
+def test_an_update_is_one_pass_in_place(rng, size):
+    buffers = {"p": rng.normal(size=size), "g": rng.normal(size=size), "s": rng.random(2 * size)}
+    plan = assert_same_effect([adam((size,))], buffers, np.float64)
+    assert kernel_names(plan) == ["elementwise", "guard", "elementwise"]
+    assert sum(plan.memory().values()) < 2**17
+
+
+@pytest.mark.parametrize("bad", [np.nan, np.inf])
+def test_a_guard_stops_its_own_writes_and_later_stages(rng, bad):
+    buffers = {"p": rng.normal(size=9), "g": np.full(9, bad), "s": rng.random(18), "n": np.zeros(2)}
+    count = [Program([Write("n", i, add(read("n", i, ()), 1))]) for i in range(2)]
+    plan = assert_same_effect([count[0], adam((9,)), count[1]], buffers, np.float64)
+    before = buffers["p"].copy()
+    assert not plan.run(*buffers.values())
+    assert buffers["n"].tolist() == [1, 0]
+    assert (buffers["p"] == before).all()
+
+
+def test_a_result_that_the_guard_needs_is_not_written_early():
+    y = mul(read("x", 0, ()), 2)
+    buffers = {"x": np.array([np.inf]), "y": np.zeros(1)}
+    assert_same_effect([Program([Write("y", 0, y)], guard=y)], buffers, np.float64)
+
+
+def test_generated_reads_and_writes_of_one_buffer(rng):
+    side = 12
+    size = side * side
+
+    def somewhere():
+        return int(rng.choice([0, size, 2 * size, rng.integers(2 * size)]))
+
+    def some(values):
+        return values[rng.integers(len(values))]
+
+    steps = [
+        add,
+        lambda a, b: apply("tanh", a),
+        lambda a, b: moves.transpose(a, (1, 0)),
+        lambda a, b: add(matmul(a, b), a),
+        lambda a, b: mul(a, moves.reduce(b, "max", [0])),
+        lambda a, b: moves.slice_(a, (side - 1, 0), (-1, 1), a.shape),
+    ]
+    for _ in range(150):
+        values = [read("b", somewhere(), (side, side)) for _ in range(3)]
+        for _ in range(rng.integers(6)):
+            values.append(some(steps)(some(values), some(values)))
+        writes = [Write("b", somewhere(), some(values[-3:])) for _ in range(rng.integers(1, 4))]
+        buffers = {"b": rng.normal(size=3 * size)}
+        assert_no_overlap(assert_same_effect([Program(writes)] * 2, buffers, np.float64))

@@ -1,0 +1,98 @@
+"""What fuses and what must not, seen in the kernels of plans that give the right answer."""
+
+import numpy as np
+import parity
+import pytest
+from parity import assert_agree, kernel_names
+
+from lamina.backends.folding import fold_constants
+from lamina.engine import ops
+from lamina.engine.context import Random
+
+SAME = ops.Window((3, 3), (1, 1), ((1, 1), (1, 1)), (1, 1))
+HALVE = ops.Window((2, 2), (2, 2), ((0, 0), (0, 0)), (1, 1))
+
+
+def relu(x):
+    return np.maximum(x, 0)
+
+
+@pytest.fixture
+def arrays(rng):
+    return lambda *shapes: [rng.normal(size=shape) for shape in shapes]
+
+
+def test_a_chain_its_draws_and_its_total_are_one_kernel(arrays):
+    def function(x, row):
+        y = np.tanh(x * row) * (Random().uniform(x.shape) < 0.5)
+        return [y, np.sum(y * y)]
+
+    assert kernel_names(assert_agree(function, *arrays((9, 5), 5))) == ["elementwise"]
+
+
+def test_a_chain_ends_where_something_else_needs_its_value(arrays):
+    def function(x):
+        y = np.exp(x)
+        return y / y.sum(1, keepdims=True) + y / y.sum()
+
+    names = kernel_names(assert_agree(function, *arrays((9, 5))))
+    assert names.count("elementwise") == 2
+
+
+def test_dense_layers_need_no_elementwise_pass_in_either_direction(arrays):
+    def function(x, w, b):
+        hidden = relu((x.reshape(12, 5) @ w.T).reshape(3, 4, 5) + b)
+        return relu(hidden.reshape(12, 5) @ w.T + b) @ w.T
+
+    plan = assert_agree(function, *arrays((3, 4, 5), (5, 5), 5))
+    assert kernel_names(plan) == ["matmul"] * 3
+    plan = assert_agree(
+        lambda x, w, b: relu(x @ w + b) @ w, *arrays((9, 5), (5, 5), 5), gradients=[1, 2]
+    )
+    assert set(kernel_names(plan)) == {"matmul", "reduce"}
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda y, b: [y, relu(y)],
+        lambda y, b: relu(y) + b,
+        lambda y, b: relu(y + b) * (y + b),
+        lambda y, b: y + y,
+        lambda y, b: y + b[:, None],
+        lambda y, b: y + b[:, None, None],
+        lambda y, b: y.reshape(18, 2) + b[:2],
+        lambda y, b: np.maximum(y, 0.1),
+        lambda y, b: np.where(b > 0, y, 0),
+        lambda y, b: (y @ np.eye(6)).reshape(-1),
+    ],
+)
+def test_lookalikes_of_an_epilogue_keep_their_meaning(arrays, function):
+    assert_agree(lambda x, b: function(x @ x, b), *arrays((6, 6), 6), gradients=[0, 1])
+
+
+@pytest.mark.parametrize("normalized", [False, True])
+def test_a_convolutional_block_needs_no_elementwise_pass(arrays, normalized):
+    def function(x, w, b):
+        y = ops.conv(x, w, SAME) + b
+        return ops.pool(relu(ops.batch_norm(y, b, b, 1e-3)[0] if normalized else y), "max", HALVE)
+
+    plan = assert_agree(function, *arrays((2, 6, 6, 3), (4, 3, 3, 3), 4), gradients=[0, 1])
+    assert not {"elementwise", "copy"} & set(kernel_names(plan))
+
+
+@pytest.mark.parametrize(
+    ("product", "shapes"),
+    [
+        (lambda x, w: x @ w.T, [(7, 3), (4, 3)]),
+        (lambda x, w: ops.conv(x, w, SAME), [(2, 5, 5, 3), (4, 3, 3, 3)]),
+    ],
+)
+def test_a_fixed_scale_and_shift_fold_into_fixed_weights(arrays, product, shapes):
+    def function(x, w, bias, scale, shift):
+        return relu(scale * (product(x, w) + bias) + shift)
+
+    program, buffers, _ = parity.trace(function, arrays(*shapes, 4, 4, 4))
+    fixed = {name: buffers[name].reshape(-1) for name in ("x2", "x3", "x4", "x5")}
+    plan = parity.assert_same_effect([fold_constants(program, fixed, np.float32)], buffers)
+    assert len(kernel_names(plan)) == 1

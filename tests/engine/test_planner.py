@@ -1,0 +1,27 @@
+import itertools
+
+from lamina.engine.planner import ALIGNMENT, Placement, place
+
+
+def test_tensors_that_live_together_never_overlap(rng):
+    for _ in range(30):
+        placements = [
+            Placement(str(rng.integers(2)), int(rng.integers(1, 999)), first, first + length)
+            for first, length in rng.integers(20, size=(60, 2)).tolist()
+        ]
+        sizes = place(placements)
+        assert all(p.offset % ALIGNMENT == 0 for p in placements)
+        assert all(p.offset + p.size <= sizes[p.kind] for p in placements)
+        for a, b in itertools.combinations(placements, 2):
+            if a.kind == b.kind and a.first <= b.last and b.first <= a.last:
+                assert a.offset + a.size <= b.offset or b.offset + b.size <= a.offset
+
+
+def test_a_chain_needs_two_tensors_unless_its_kind_is_unshared():
+    placements = [Placement(kind, 128, i, i + 1) for i in range(50) for kind in "ab"]
+    assert place(placements, unshared={"b"}) == {"a": 2 * 128, "b": 50 * 128}
+
+
+def test_neighbouring_holes_join_and_the_last_one_grows():
+    small = [Placement("a", 64, 0, last) for last in (0, 2, 1)]
+    assert place([*small, Placement("a", 256, 3, 3)]) == {"a": 256}
