@@ -31,7 +31,9 @@ _INVISIBLE = re.compile("\x1b\\[[0-9;]*m|[\x00\u200b\ufeff]")
 
 def tidy(text: str) -> str:
     """`text` in one Unicode form, with single spaces, and without what cannot be seen."""
-    return " ".join(_INVISIBLE.sub("", unicodedata.normalize("NFC", text)).split())
+    if not (text.isascii() and text.isprintable()):
+        text = _INVISIBLE.sub("", unicodedata.normalize("NFC", text))
+    return " ".join(text.split())
 
 
 def name_key(name: str) -> str:
