@@ -46,6 +46,11 @@ nanobind_add_module(_native NOMINSIZE NB_SUPPRESS_WARNINGS ${runtime_sources})
 target_include_directories(_native PRIVATE native)
 target_compile_options(_native PRIVATE -Wall -Wextra)
 target_link_libraries(_native PRIVATE Python::NumPy Threads::Threads)
+if(CMAKE_SYSTEM_NAME STREQUAL Linux AND CMAKE_SIZEOF_VOID_P EQUAL 8)
+  # The allocation counter sees every `new` in the module (see memory/block.cpp).
+  target_compile_definitions(_native PRIVATE LAMINA_COUNT_NEW)
+  target_link_options(_native PRIVATE -Wl,--wrap=_Znwm)
+endif()
 
 # The linker keeps the first copy of an inline function that it meets. Linking the kernels last,
 # oldest instruction set first, means that no code ever calls a copy built for a newer one.

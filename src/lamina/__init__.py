@@ -2,6 +2,7 @@
 
 import sys
 
+from lamina import memory
 from lamina.layers.attention import (
     AttentionVertex,
     LearnedSelfAttention,
@@ -83,6 +84,7 @@ from lamina.layers.scaling import ElementwiseMultiplication, PReLU, ScaleBy, Shi
 from lamina.layers.series import DuplicateToSeries, LastStep, RepeatVector, ReverseTime
 from lamina.layers.special_outputs import CenterLossOutput, OneClassOutput
 from lamina.layers.yolo import Yolo2Output
+from lamina.memory import detach, no_workspace, workspace, workspace_of
 from lamina.nn import activations, initializers, losses, noise
 from lamina.nn.activations import Activation
 from lamina.nn.constraints import Constraint, MaxNorm, MinMaxNorm, NonNegative, UnitNorm
@@ -273,7 +275,12 @@ __all__ = [
     "ZeroPadding2D",
     "ZeroPadding3D",
     "activations",
+    "detach",
     "initializers",
     "losses",
+    "memory",
+    "no_workspace",
     "noise",
+    "workspace",
+    "workspace_of",
 ]
