@@ -59,7 +59,8 @@ foreach(isa IN LISTS LAMINA_ISAS)
   add_library(kernels_${isa} STATIC ${kernel_sources})
   target_include_directories(kernels_${isa} PRIVATE native)
   target_compile_definitions(kernels_${isa} PRIVATE LAMINA_ISA=${isa} LAMINA_ISA_${ISA})
-  target_compile_options(kernels_${isa} PRIVATE
+  # The elementwise machine decodes a step with a few branches in half the time of an indirect jump.
+  target_compile_options(kernels_${isa} PRIVATE -fno-jump-tables
     -Wall -Wextra -fno-math-errno -ffp-contract=fast ${flags_${isa}})
   target_compile_definitions(_native PRIVATE LAMINA_HAS_${ISA})
   target_link_libraries(_native PRIVATE kernels_${isa})

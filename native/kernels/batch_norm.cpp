@@ -33,7 +33,10 @@ class ChannelKernel : public Kernel {
 
   double inverse_deviation(T var) const { return 1 / std::sqrt(var + eps_); }
 
-  double per_row(double total) const { return total / static_cast<double>(rows_); }
+  // An empty batch has means of zero.
+  double per_row(double total) const {
+    return total / static_cast<double>(std::max<int64_t>(rows_, 1));
+  }
 
   template <class F>
   Totals add_up(std::byte* scratch, const F& terms) const {

@@ -5,8 +5,8 @@
 //   "draws"        the site and the elements per row of each draw in turn
 //   "constants"    reals, whose slots follow the streams'
 //   "temporaries"  how many more slots there are
-//   "steps"        the opcode and the two slots of each step in turn
-// Outputs are stored last, so one may be the very same memory as an input.
+//   "steps"        the opcode and the three slots of each step in turn
+// An output may be the very same memory as an input that no step reads after it is stored.
 #include "kernels/kernels.h"
 #include "kernels/layout.h"
 #include "kernels/machine.h"
@@ -47,9 +47,9 @@ class Elementwise final : public Kernel {
       fill(constants_.emplace_back().values, kTile<T>, static_cast<T>(value));
     }
     int64_t cost = streams_.size();
-    for (size_t i = 0; i < steps.size(); i += 3) {
-      steps_.push_back({Opcode(steps[i]), int(steps[i + 1]), int(steps[i + 2])});
-      cost += steps_.back().op >= Opcode::exp ? 8 : 1;
+    for (size_t i = 0; i < steps.size(); i += 4) {
+      steps_.push_back({Opcode(steps[i]), int(steps[i + 1]), int(steps[i + 2]), int(steps[i + 3])});
+      cost += steps_.back().op >= Opcode::over_root ? 8 : 1;
     }
     threads_ = threads_for(count_ * cost, 4 * kElementsPerThread, spec.threads);
     const size_t slots = streams_.size() + constants_.size() + temporaries_;

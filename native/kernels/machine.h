@@ -34,7 +34,7 @@ struct Slot {
 
 struct Step {
   Opcode op;
-  int a, b;  // slots
+  int a, b, c;  // slots
 };
 
 // The functions that are too long to repeat for each vector of the accumulator.
@@ -94,6 +94,11 @@ void execute(std::span<const Step> steps, const Slot<T>* slots, int64_t count) {
       };
       const auto set = [&](auto f)
                            LAMINA_INLINE_LAMBDA { set_from(a, slots[step.b].at(element), f); };
+      // The steps that updaters are made of. Slots a and b hold scalars, which stay in registers.
+      const auto weighted = [&](auto f) LAMINA_INLINE_LAMBDA {
+        const V first = broadcast(*a), second = broadcast(*slots[step.b].at(element));
+        set_from(slots[step.c].at(element), a, [&](V x, V c, V) { return f(x, first, second, c); });
+      };
       const auto truth = [](Mask<T> holds) { return holds ? broadcast<T>(1) : V{}; };
       // clang-format off
       switch (step.op) {
@@ -122,6 +127,9 @@ void execute(std::span<const Step> steps, const Slot<T>* slots, int64_t count) {
         case Opcode::replace_if:   set([](V x, V a, V b) { return a != 0 ? b : x; }); break;
         case Opcode::mul_add:      set([](V x, V a, V b) { return fma(x, a, b); }); break;
         case Opcode::add_product:  set([](V x, V a, V b) { return fma(a, b, x); }); break;
+        case Opcode::average:      weighted([](V x, V a, V b, V c) { return fma(a, x, b * c); }); break;
+        case Opcode::average_square: weighted([](V x, V a, V b, V c) { return fma(a, x, b * (c * c)); }); break;
+        case Opcode::over_root:    weighted([](V x, V a, V b, V c) { return a * c / (sqrt(x) + b); }); break;
         // clang-format on
         default: {
           Tile<T> spilled;

@@ -8,6 +8,7 @@
   X(add) X(sub) X(sub_from) X(mul) X(div) X(div_into) X(max) X(min)                              \
   X(lt) X(le) X(gt) X(ge) X(eq)                                                                  \
   X(where) X(keep_if) X(replace_if) X(mul_add) X(add_product)                                    \
+  X(average) X(average_square) X(over_root)                                                      \
   /* The costly ones, from here on. */                                                           \
   X(exp) X(expm1) X(log) X(log1p) X(tanh) X(sigmoid) X(sin) X(cos) X(atan) X(pow) X(floor)
 // clang-format on

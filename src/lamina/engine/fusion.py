@@ -14,8 +14,8 @@ def fuse(program: Program) -> tuple[list[Operation], Program]:
     """The operations that compute a program, and the program whose values they are.
 
     A "chain" has the attributes "nodes" and "shape". Its nodes are elementwise, all of that shape,
-    or sums of all the elements of one that is. It computes its own scalar constants and its own
-    random draws, so those are not among its inputs.
+    or sums of all the elements of one that is. Its scalar constants and random draws are among
+    its nodes, and not among its inputs.
     """
     program = fold_scales(program)
     listed = pruned(attach_epilogues(operations(program), program.results), program.results)
@@ -46,31 +46,35 @@ class _Chains:
 
     def add(self, operation: Operation) -> None:
         y, inputs = next(iter(operation.outputs), None), operation.inputs
-        if y and operation.op in (*ELEMENTWISE, "random"):
+        if y and (operation.op == "random" or (operation.op == "mul" and _is_remade(y))):
+            self._finish(_Chain(_trimmed(y.shape), [y.node]))
+        elif y and operation.op in ELEMENTWISE:
             self._extend(y.node, _trimmed(y.shape))
-        elif y and _is_total(y.node) and inputs[0] in self.open and operation.op == "reduce":
+        elif y and operation.op == "reduce" and _is_total(y.node) and self._at_hand(inputs[0]):
             self._extend(y.node, _trimmed(y.node.inputs[0].shape))
         else:
             for x in inputs:
                 self._close(x)
             self.done.append(operation)
 
+    def _at_hand(self, x: Value | None) -> bool:
+        return x in self.open or bool(x and _is_remade(x))
+
     def _extend(self, node: Node, shape: Shape) -> None:
         for x in node.inputs:
             if x in self.open and (self.open[x].shape != shape or _is_total(x.node)):
                 self._close(x)
         chain = _Chain(shape)
-        for x in (*node.inputs, None if shape else self.scalars):
-            if x in self.open:
-                chain = self._merged(chain, self.open[x])
+        for member in (*node.inputs, None if shape else self.scalars):
+            if member in self.open:
+                chain = self._merged(chain, self.open[member])
         (y,) = node.outputs
         chain.nodes.append(node)
         chain.unread += len(self.readers[y]) - sum(x in self.open for x in node.inputs)
         self.open[y] = chain
         if not shape:
             self.scalars = y
-        # A draw is made again wherever it is read, which costs less than storing it.
-        if not chain.unread or node.op == "random":
+        if not chain.unread:
             self._close(y)
 
     def _merged(self, a: _Chain, b: _Chain) -> _Chain:
@@ -82,23 +86,35 @@ class _Chains:
         return large
 
     def _close(self, value: Value | None) -> None:
-        if not (chain := self.open.get(value)):
-            return
+        if chain := self.open.get(value):
+            for node in chain.nodes:
+                del self.open[node.outputs[0]]
+            self._finish(chain)
+
+    def _finish(self, chain: _Chain) -> None:
         outputs = [node.outputs[0] for node in chain.nodes]
-        for y in outputs:
-            del self.open[y]
         own, nodes = set(outputs), set(chain.nodes)
         inputs: dict[Value | None, None] = {}
         for x in (x for node in chain.nodes for x in node.inputs if x not in own):
-            if x.node.op == "constant" or (
-                x.node.op == "random" and _trimmed(x.shape) == chain.shape
-            ):
+            if x.node.op == "constant" or (_is_remade(x) and _trimmed(x.shape) == chain.shape):
                 nodes.add(x.node)
+                inputs |= dict.fromkeys(x.node.inputs)
             else:
                 inputs[x] = None
         ordered = sorted(nodes, key=lambda node: node.serial)
         attrs = {"nodes": ordered, "shape": chain.shape}
         self.done.append(Operation("chain", [*inputs], [*outputs], attrs, ordered[-1].scope))
+
+
+def _is_remade(x: Value) -> bool:
+    """Whether each chain that reads `x` should compute it again, which beats storing it.
+
+    That goes for a random draw, and for the square of a buffer: a guard and an update share one.
+    """
+    node = x.node
+    if node.op == "mul":
+        return node.inputs[0] is node.inputs[1] and node.inputs[0].node.op == "read"
+    return node.op == "random"
 
 
 def _trimmed(shape: Shape) -> Shape:

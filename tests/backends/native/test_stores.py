@@ -13,8 +13,9 @@ from lamina.engine.primitives.sources import read
 
 def adam(size):
     p, g, m, v = read("p", 0, size), read("g", 0, size), read("s", 0, size), read("s", *size, size)
-    guard = moves.reshape(moves.reduce(mul(g, g), "sum", [0]), ())
-    m, v = add(mul(m, 0.9), mul(g, 0.1)), add(mul(v, 0.99), mul(mul(g, 0.01), g))
+    squared = mul(g, g)
+    guard = moves.reshape(moves.reduce(squared, "sum", [0]), ())
+    m, v = add(mul(m, 0.9), mul(g, 0.1)), add(mul(v, 0.99), mul(squared, 0.01))
     p = sub(p, div(mul(m, 0.01), add(apply("sqrt", v), 1e-8)))
     return Program([Write("p", 0, p), Write("s", 0, m), Write("s", *size, v)], guard)
 

@@ -1,15 +1,16 @@
 """Turns a chain of elementwise nodes into steps for the accumulator machine.
 
 The machine (native/kernels/machine.h) holds one value in registers. A step combines it with up to
-two slots: the chain's inputs, its draws, its outputs, its constants and temporaries, in that order.
+three slots: the chain's inputs, draws, outputs, constants and temporaries, in that order.
 """
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 from enum import IntEnum
 from typing import NamedTuple
 
 from lamina import _native
+from lamina.backends.native.terms import Term, terms
 from lamina.engine.ir import Node, Value
 
 _OPCODES = {name: code for code, name in enumerate(_native.OPCODES)}
@@ -34,19 +35,19 @@ class Role(IntEnum):
 
 
 class Code(NamedTuple):
-    """`steps` holds an opcode and two slots per step. Outputs are stored after every other step."""
+    """A chain, assembled.
+
+    Attributes:
+        steps: An opcode and three slots per step.
+        in_place: The numbers of an output and of an input that is not read once that is stored.
+    """
 
     roles: list[Role]
     draws: list[Node]
     constants: list[Node]
     temporaries: int
     steps: list[int]
-
-
-class _Term(NamedTuple):
-    result: Value
-    op: str
-    operands: tuple[Value, ...]
+    in_place: list[tuple[int, int]]
 
 
 def assemble(nodes: Sequence[Node], inputs: Sequence[Value], outputs: Sequence[Value]) -> Code:
@@ -59,50 +60,52 @@ def assemble(nodes: Sequence[Node], inputs: Sequence[Value], outputs: Sequence[V
 
     slots = {x: i for i, x in enumerate([*inputs, *(node.outputs[0] for node in draws)])}
     slots |= {node.outputs[0]: i for i, node in enumerate(constants, len(roles))}
-    terms = _terms([node for node in nodes if node.inputs and node.op != "reduce"], stored)
-    reads = Counter([*stored, *(x for term in terms for x in term.operands)])
-    machine = _Machine(slots, len(roles) + len(constants), reads)
-    for term in terms:
+    work = terms([node for node in nodes if node.inputs and node.op != "reduce"], stored)
+    machine = _Machine(slots, len(roles) + len(constants), work)
+    destinations = defaultdict(list)
+    for slot, y in enumerate(stored, first_output):
+        destinations[y].append(slot)
+    for draw in draws:
+        machine.store(draw.outputs[0], destinations[draw.outputs[0]])
+    for term in work:
         machine.compute(term)
-    for slot, y in sorted(enumerate(stored, first_output), key=lambda s: s[1] is not machine.held):
-        machine.store(y, slot)
-    return Code(roles, draws, constants, machine.temporaries, machine.steps)
+        machine.store(term.result, destinations[term.result])
+
+    last_read = {x: when for when, term in enumerate(work) for x in term.operands}
+    made = {term.result: when for when, term in enumerate(work)}
+    in_place = [
+        (o, i)
+        for o, y in enumerate(outputs)
+        for i, x in enumerate(inputs)
+        if y in made and _same_size(x, y) and last_read[x] <= made[y]
+    ]
+    return Code(roles, draws, constants, machine.temporaries, machine.steps, in_place)
 
 
-def _terms(nodes: list[Node], stored: list[Value]) -> list[_Term]:
-    """The nodes, with squares spotted and each product that only feeds a sum folded into it."""
-    reads = Counter([*stored, *(x for node in nodes for x in node.inputs)])
-    terms: dict[Value, _Term] = {}
-    for node in nodes:
-        (y,), op, operands = node.outputs, node.op, node.inputs
-        if op == "mul" and operands[0] is operands[1]:
-            op, operands = "square", operands[:1]
-        elif op == "add":
-            for product, other in (operands[::-1], operands):
-                if product in terms and terms[product].op == "mul" and reads[product] == 1:
-                    op, operands = "fma", (*terms.pop(product).operands, other)
-                    break
-        terms[y] = _Term(y, op, operands)
-    return list(terms.values())
+def _same_size(x: Value, y: Value) -> bool:
+    return [n for n in x.shape if n != 1] == [n for n in y.shape if n != 1]
 
 
 class _Machine:
     """Tracks what the accumulator and the slots hold as steps are added."""
 
-    def __init__(
-        self, slots: dict[Value, int], first_temporary: int, reads: Counter[Value]
-    ) -> None:
-        self.slots, self.first_temporary, self.reads = slots, first_temporary, reads
+    def __init__(self, slots: dict[Value, int], first_temporary: int, work: list[Term]) -> None:
+        self.slots, self.first_temporary = slots, first_temporary
+        self.reads = Counter(x for term in work for x in term.operands)
         self.held: Value | None = None
         self.steps: list[int] = []
         self.temporaries = 0
         self.spare: list[int] = []
 
-    def compute(self, term: _Term) -> None:
+    def compute(self, term: Term) -> None:
         forms, operands = _FORMS.get(term.op, (term.op,)), list(term.operands)
         position = next((i for i in range(len(forms)) if operands[i] is self.held), 0)
         first = operands.pop(position)
-        if self.held and self.reads[self.held] > (first is self.held):
+        if (
+            self.held
+            and self.held not in self.slots
+            and self.reads[self.held] > (first is self.held)
+        ):
             self._spill(self.held)
         self._load(first)
         self._step(forms[position], *(self.slots[x] for x in operands))
@@ -112,9 +115,12 @@ class _Machine:
             if not self.reads[x] and self.slots.get(x, 0) >= self.first_temporary:
                 self.spare.append(self.slots.pop(x))
 
-    def store(self, value: Value, slot: int) -> None:
-        self._load(value)
-        self._step("store", slot)
+    def store(self, value: Value, outputs: list[int]) -> None:
+        """Later steps read the value back from an output, which saves them a temporary."""
+        for slot in outputs:
+            self._load(value)
+            self._step("store", slot)
+            self.slots.setdefault(value, slot)
 
     def _spill(self, value: Value) -> None:
         if not self.spare:
@@ -128,5 +134,5 @@ class _Machine:
             self._step("load", self.slots[value])
             self.held = value
 
-    def _step(self, opcode: str, a: int = 0, b: int = 0) -> None:
-        self.steps += (_OPCODES[opcode], a, b)
+    def _step(self, opcode: str, a: int = 0, b: int = 0, c: int = 0) -> None:
+        self.steps += (_OPCODES[opcode], a, b, c)

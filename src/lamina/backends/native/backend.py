@@ -14,9 +14,6 @@ from lamina.backends.native.processor import get_instruction_set, get_threads
 from lamina.engine.ir import KEY, Program, Scope
 from lamina.engine.planner import Placement
 
-# A plan that needs more than this cannot run on any machine, and its offsets might overflow.
-_MOST_BYTES = 2**56
-
 
 class NativePlan(_native.Plan):
     """Stages as one native routine. `run` is inherited, so that calling it runs no Python."""
@@ -26,8 +23,6 @@ class NativePlan(_native.Plan):
         routine, self._memory, self._placements = link(
             instructions, buffers, dtype.itemsize, settings.unshared
         )
-        if (needed := sum(self._memory.values())) > _MOST_BYTES:
-            raise MemoryError(f"This computation needs {needed:,} bytes. Use a smaller batch.")
         reach, written = _buffer_use(instructions)
         checks = [
             (

@@ -12,6 +12,9 @@ from lamina.backends.native.views import Ints, Storage, View, dense
 from lamina.engine.ir import Scope
 from lamina.engine.primitives.moves import inverse
 
+# No machine has this much, and refusing more keeps sizes and offsets within 64 bits.
+_MOST_BYTES = 2**52
+
 
 class Target(NamedTuple):
     """What kernels are built for."""
@@ -54,14 +57,19 @@ class Builder:
         self.scope = Scope("", "forward")
 
     def temporary(self, shape: Ints, phase: str | None = None) -> View:
-        return dense(Storage(math.prod(shape), phase or self.scope.phase), 0, shape)
+        size = math.prod(shape)
+        if (needed := size * self.target.dtype.itemsize) > _MOST_BYTES:
+            raise MemoryError(
+                f"An array of shape {shape} needs {needed:,} bytes. Use smaller data."
+            )
+        return dense(Storage(size, phase or self.scope.phase), 0, shape)
 
     def constant(self, value: Any) -> View:
         """A view of an array that never changes, in the order that it already has in memory."""
         with np.errstate(over="ignore"):
             array = np.asarray(value, self.target.dtype)
         order = sorted(range(array.ndim), key=lambda axis: -array.strides[axis])
-        array = np.require(array.transpose(order), requirements="CA")
+        array = np.require(array.transpose(order), requirements=["C", "A"])
         self.retained.append(array)
         return dense(Storage(array=array), 0, array.shape).transposed(inverse(order))
 

@@ -44,7 +44,7 @@ class Call:
     def results(self) -> list[View | None]:
         """A temporary for each result that is read."""
         return [
-            y and self.builder.temporary(self.bound(y.shape), y.node.scope.phase)
+            self.builder.temporary(self.bound(y.shape), y.node.scope.phase) if y else None
             for y in self.operation.outputs
         ]
 
@@ -161,7 +161,7 @@ def matmul(call: Call, a: View, b: View, *epilogue: View | None) -> View:
 
 
 def conv(call: Call, a: View, b: View, *epilogue: View | None) -> View:
-    """Any of the three convolutions: each has two of x, w and y as operands, and gives the third."""
+    """Each of the three convolutions takes two of x, w and y, and gives the third."""
     shape = call.bound(call.attrs["shape"]) if epilogue else call.shape
     x, w, y = {
         "conv": (a.shape, b.shape, shape),

@@ -162,7 +162,7 @@ class Lowering:
             ints,
             {"constants": [self._number(node.attrs["value"]) for node in code.constants]},
             flops=size * (len(call.attrs["nodes"]) - len(code.constants)),
-            in_place=[(y, x) for y in outputs for x in inputs if y.size == x.size == size],
+            in_place=[(outputs[o], inputs[i]) for o, i in code.in_place],
         )
         return results
 
