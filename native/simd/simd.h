@@ -43,6 +43,15 @@ LAMINA_INLINE Vec<T> broadcast(T x) {
   return x - Vec<T>{};
 }
 
+// Stops the compiler from loading x again for each of its uses.
+template <Vector V>
+LAMINA_INLINE V in_register(V x) {
+#if defined(__x86_64__) && !defined(LAMINA_EMULATE_AVX512)
+  asm("" : "+v"(x));
+#endif
+  return x;
+}
+
 // 0, 1, 2, ... in any vector type.
 template <Vector V>
 LAMINA_INLINE V lane_numbers() {

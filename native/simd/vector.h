@@ -5,6 +5,10 @@
 #include <cstdint>
 
 #define LAMINA_INLINE inline __attribute__((always_inline))
+#define LAMINA_INLINE_LAMBDA __attribute__((always_inline))
+
+// Before a loop of fixed length over an array that must stay in registers.
+#define LAMINA_UNROLL _Pragma("GCC unroll 16")
 
 namespace lamina::LAMINA_ISA {
 

@@ -1,0 +1,94 @@
+// Direct convolution: windows [pixels, channels * taps] times weights [channels * taps, filters].
+#include "kernels/products/depthwise.h"
+#include "kernels/products/factories.h"
+#include "kernels/products/packing_kernel.h"
+#include "kernels/products/tile.h"
+
+namespace lamina::LAMINA_ISA {
+namespace {
+
+template <class T>
+class Conv final : public PackingKernel<T> {
+ public:
+  explicit Conv(const Spec& spec)
+      : PackingKernel<T>(1),
+        g_(spec),
+        relu_(spec.flag("relu")),
+        threads_(g_.threads<T>(spec.threads)),
+        column_parts_(splits_filters() ? threads_ : 1),
+        windows_(g_, threads_ / column_parts_, threads_, this->scratch_),
+        out_rows_(evenly_spaced(windows_.most_per_band(), g_.filters)) {
+    for (int64_t channel = 0; channel < g_.group_channels(); ++channel) {
+      for (const int64_t tap : windows_.taps()) depth_.push_back(tap + channel);
+    }
+    group_size_ = std::ssize(depth_) * whole_vectors<T>(g_.group_filters());
+    this->packed_count_ =
+        g_.depthwise() ? g_.taps() * whole_vectors<T>(g_.filters) : g_.groups * group_size_;
+  }
+
+  void run(void* const* operands, std::byte* scratch) const override {
+    const T* weights = this->packed_weights(operands, scratch, threads_);
+    parallel(threads_, [&](int thread, int threads) {
+      const Range bands =
+          share_of(windows_.bands(), thread / column_parts_, threads / column_parts_);
+      const Range columns =
+          column_share<T>(g_.group_filters(), thread % column_parts_, column_parts_);
+      for (int64_t band = bands.begin; band < bands.end; ++band) {
+        const WindowBand<T> x =
+            windows_.load_band(static_cast<const T*>(operands[0]), band, scratch, thread);
+        const int64_t offset = x.first_pixel * g_.filters;
+        convolve(x, weights, columns, static_cast<T*>(operands[2]) + offset,
+                 Epilogue<T>::of(operands, relu_).from(offset, 0));
+      }
+    });
+  }
+
+ private:
+  // With more filters than pixels, threads should share the input and not the weights.
+  bool splits_filters() const {
+    return !g_.depthwise() && volume(g_.each(&Axis::output)) < g_.group_filters() &&
+           panel_count<T>(g_.group_filters()) >= threads_;
+  }
+
+  void pack_weights(const T* w, T* packed, int thread, int threads) const override {
+    const int64_t depth = std::ssize(depth_), filters = g_.group_filters();
+    if (g_.depthwise()) {
+      if (thread == 0)
+        copy_rows<T>({w, 1, depth}, depth, g_.filters, packed, whole_vectors<T>(g_.filters));
+      return;
+    }
+    const auto [begin, end] = column_share<T>(filters, thread, threads);
+    for (int64_t group = 0; group < g_.groups; ++group) {
+      pack<T>({w + (group * filters + begin) * depth, 1, depth}, depth, end - begin,
+              packed + group * group_size_ + begin * depth);
+    }
+  }
+
+  void convolve(const WindowBand<T>& x, const T* weights, Range columns, T* y,
+                const Epilogue<T>& epilogue) const {
+    if (g_.depthwise())
+      return Depthwise<T>{windows_.taps(), g_.filters}.forward(x, weights, y, epilogue);
+    const int64_t depth = std::ssize(depth_);
+    for (int64_t group = 0; group < g_.groups; ++group) {
+      const int64_t column = group * g_.group_filters() + columns.begin;
+      multiply<T>({x.data + group * g_.group_channels(), x.starts, depth_.data()},
+                  Right<T>::packed(weights + group * group_size_, depth).from(0, columns.begin),
+                  {y + column, out_rows_.data(), epilogue.from(0, column)},
+                  {x.count, columns.end - columns.begin, depth});
+    }
+  }
+
+  const Geometry g_;
+  const bool relu_;
+  const int threads_, column_parts_;
+  const Windows<T> windows_;
+  const Offsets out_rows_;
+  Offsets depth_;  // in the weights' own order, so that packing them is a plain transposition
+  int64_t group_size_;
+};
+
+}  // namespace
+
+std::unique_ptr<Kernel> make_conv(const Spec& spec) { return make_typed<Conv>(spec); }
+
+}  // namespace lamina::LAMINA_ISA

@@ -1,0 +1,17 @@
+// One function for each way to compute a product; products.cpp chooses among them.
+#pragma once
+
+#include "runtime/kernel.h"
+
+namespace lamina::LAMINA_ISA {
+
+std::unique_ptr<Kernel> make_matmul(const Spec& spec);
+
+std::unique_ptr<Kernel> make_conv(const Spec& spec);
+std::unique_ptr<Kernel> make_conv_input_grad(const Spec& spec);
+std::unique_ptr<Kernel> make_conv_weight_grad(const Spec& spec);
+
+std::unique_ptr<Kernel> make_lstm(const Spec& spec);
+std::unique_ptr<Kernel> make_lstm_grad(const Spec& spec);
+
+}  // namespace lamina::LAMINA_ISA

@@ -1,0 +1,147 @@
+#include "kernels/products/tile.h"
+
+namespace lamina::LAMINA_ISA {
+namespace {
+
+// As many rows as the registers hold beside one row of the panel and one broadcast value, but no
+// more than eight, since each also takes a general register for its address.
+constexpr int tile_height(int vectors) {
+  return std::min(8, (kVectorRegisters - vectors - 1) / vectors);
+}
+
+// One panel's part of a product.
+template <class T>
+struct PanelProduct {
+  Left<T> a;
+  const T* b;
+  int64_t b_stride, depth;
+  Target<T> out;
+  int last_lanes;
+};
+
+template <class T, int Rows, int Vectors>
+class Tile {
+ public:
+  LAMINA_INLINE static void compute(const PanelProduct<T>& p, int64_t row) {
+    Sums sums[kSets] = {};
+    if (const T* bias = p.out.epilogue.bias) {
+      LAMINA_UNROLL for (int v = 0; v < Vectors; ++v) {
+        const Vec<T> start = load_lanes(bias + v * kLanes<T>, lanes(p, v));
+        LAMINA_UNROLL for (int r = 0; r < Rows; ++r) sums[0][r][v] = start;
+      }
+    }
+    const T* a[Rows];
+    LAMINA_UNROLL for (int r = 0; r < Rows; ++r) a[r] = opaque(p.a.data + p.a.rows[row + r]);
+    const T* b = p.b;
+    const int64_t b_stride = p.b_stride;
+    const int64_t* k = p.a.depth;
+    for (const int64_t* end = k + p.depth / kStep * kStep; k != end; k += kStep) {
+      LAMINA_UNROLL for (int s = 0; s < kStep; ++s, b += b_stride) {
+        add_products(sums[s % kSets], a, k[s], b);
+      }
+    }
+    for (; k != p.a.depth + p.depth; ++k, b += b_stride) add_products(sums[0], a, *k, b);
+    LAMINA_UNROLL for (int s = 1; s < kSets; ++s) {
+      LAMINA_UNROLL for (int r = 0; r < Rows; ++r) {
+        LAMINA_UNROLL for (int v = 0; v < Vectors; ++v) sums[0][r][v] += sums[s][r][v];
+      }
+    }
+    write(p, p.out.rows + row, sums[0]);
+  }
+
+ private:
+  using Sums = Vec<T>[Rows][Vectors];
+
+  // Two multiply-adds start each cycle and take four, so small tiles keep several sets of sums.
+  static constexpr int kSets = Rows * Vectors <= 2 ? 4 : Rows * Vectors <= 5 ? 2 : 1;
+  static constexpr int kStep = std::max(kSets, 2);
+
+  LAMINA_INLINE static int lanes(const PanelProduct<T>& p, int v) {
+    return v == Vectors - 1 ? p.last_lanes : kLanes<T>;
+  }
+
+  LAMINA_INLINE static void add_products(Sums& sums, const T* const* a, int64_t k, const T* b) {
+    Vec<T> right[Vectors];
+    LAMINA_UNROLL for (int v = 0; v < Vectors; ++v) right[v] = load(b + v * kLanes<T>);
+    LAMINA_UNROLL for (int r = 0; r < Rows; ++r) {
+      const Vec<T> left = broadcast(a[r][k]);
+      LAMINA_UNROLL for (int v = 0; v < Vectors; ++v) sums[r][v] = fma(left, right[v], sums[r][v]);
+    }
+  }
+
+  LAMINA_INLINE static void write(const PanelProduct<T>& p, const int64_t* rows, Sums& sums) {
+    T* const out = p.out.data;
+    const auto [bias, addend, gate, rectify] = p.out.epilogue;
+    // One copy of the stores for each common epilogue, so that none tests flags per vector.
+    const auto write_all = [&](const Epilogue<T> epilogue) LAMINA_INLINE_LAMBDA {
+      const int last_lanes = p.last_lanes;
+      LAMINA_UNROLL for (int r = 0; r < Rows; ++r) {
+        const int64_t row = rows[r];
+        LAMINA_UNROLL for (int v = 0; v < Vectors; ++v) {
+          epilogue.write(out, row, v * kLanes<T>, sums[r][v],
+                         v == Vectors - 1 ? last_lanes : kLanes<T>);
+        }
+      }
+    };
+    if (gate || (addend && rectify)) {
+      write_all({nullptr, addend, gate, rectify});
+    } else if (addend) {
+      write_all({.addend = addend});
+    } else if (rectify) {
+      write_all({.relu = true});
+    } else {
+      write_all({});
+    }
+  }
+};
+
+// Rows [row, end) in tiles of `Rows`, and what is left in one lower tile.
+template <class T, int Vectors, int Rows = tile_height(Vectors)>
+__attribute__((noinline)) void multiply_rows(const PanelProduct<T>& p, int64_t row, int64_t end) {
+  for (; row + Rows <= end; row += Rows) Tile<T, Rows, Vectors>::compute(p, row);
+  if (row == end) return;
+  [&]<int... Lower>(std::integer_sequence<int, Lower...>) {
+    ((end - row == Lower + 1 ? multiply_rows<T, Vectors, Lower + 1>(p, row, end) : void()), ...);
+  }(std::make_integer_sequence<int, Rows == tile_height(Vectors) ? Rows - 1 : 0>{});
+}
+
+template <class T, int Vectors = kPanelVectors + 1>
+LAMINA_INLINE void multiply_panel(const PanelProduct<T>& p, int64_t vectors, int64_t row,
+                                  int64_t end) {
+  if (vectors == Vectors) return multiply_rows<T, Vectors>(p, row, end);
+  if constexpr (Vectors > 1) multiply_panel<T, Vectors - 1>(p, vectors, row, end);
+}
+
+}  // namespace
+
+template <class T>
+void multiply(const Left<T>& a, const Right<T>& b, const Target<T>& out, Extent extent) {
+  // 240 rows of a block of depth fill at most 300 kB in float32: they stay in the second level.
+  constexpr int64_t kRowBlock = 10 * kRowGrain;
+  const int64_t block =
+      extent.depth <= kDepthBlock ? kDepthBlock : even_block(extent.depth, kDepthBlock);
+  for (int64_t row = 0, end; row < extent.rows; row = end) {
+    end = extent.rows - row < kRowBlock * 3 / 2 ? extent.rows : row + kRowBlock;
+    for (int64_t k = 0; k == 0 || k < extent.depth; k += block) {
+      const int64_t depth = std::min(block, extent.depth - k);
+      const Epilogue<T> epilogue =
+          out.epilogue.for_term(k == 0, k + depth == extent.depth, out.data);
+      for_each_panel<T>(extent.columns, [&](int64_t column, int64_t width) LAMINA_INLINE_LAMBDA {
+        const int64_t vectors = divide_up(width, kLanes<T>);
+        const int64_t stride = b.row_stride ? b.row_stride : vectors * kLanes<T>;
+        const PanelProduct<T> product{{a.data, a.rows, a.depth + k},
+                                      b.data + column * b.column_step + (b.first_row + k) * stride,
+                                      stride,
+                                      depth,
+                                      {out.data + column, out.rows, epilogue.from(0, column)},
+                                      static_cast<int>(width - (vectors - 1) * kLanes<T>)};
+        multiply_panel(product, vectors, row, end);
+      });
+    }
+  }
+}
+
+template void multiply(const Left<float>&, const Right<float>&, const Target<float>&, Extent);
+template void multiply(const Left<double>&, const Right<double>&, const Target<double>&, Extent);
+
+}  // namespace lamina::LAMINA_ISA

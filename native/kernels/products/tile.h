@@ -1,0 +1,59 @@
+// The one product under all the others. Its left factor and its result are addressed through
+// tables of offsets, so a window of an image is as good a row as a row of a matrix is.
+#pragma once
+
+#include "kernels/products/epilogue.h"
+#include "kernels/products/panels.h"
+
+namespace lamina::LAMINA_ISA {
+
+// Every tile's height divides this (but for the rare five), so blocks of rows are multiples of it.
+inline constexpr int64_t kRowGrain = 24;
+
+// Deep enough that storing a tile costs a few percent of computing it, and shallow enough that a
+// panel stays near the first-level cache while all the rows pass over it.
+inline constexpr int64_t kDepthBlock = 320;
+
+// Element (i, k) is data[rows[i] + depth[k]].
+template <class T>
+struct Left {
+  const T* data;
+  const int64_t* rows;
+  const int64_t* depth;
+};
+
+template <class T>
+struct Right {
+  const T* data;
+  int64_t column_step;  // from one panel to the next, per column
+  int64_t row_stride;   // 0 if packed, where it is the panel's width
+  int64_t first_row;
+
+  static Right packed(const T* data, int64_t depth) { return {data, depth, 0, 0}; }
+
+  // Each row must be readable up to a whole number of vectors.
+  static Right in_place(const T* data, int64_t row_stride) { return {data, 1, row_stride, 0}; }
+
+  // `column` must be the start of a panel.
+  Right from(int64_t row, int64_t column) const {
+    return {data + column * column_step, column_step, row_stride, first_row + row};
+  }
+};
+
+// Element (i, j) is data[rows[i] + j]. Rows may overlap if the epilogue's addend is `data`.
+template <class T>
+struct Target {
+  T* data;
+  const int64_t* rows;
+  Epilogue<T> epilogue = {};
+};
+
+struct Extent {
+  int64_t rows, columns, depth;
+};
+
+// out = epilogue(a * b), on this thread.
+template <class T>
+void multiply(const Left<T>& a, const Right<T>& b, const Target<T>& out, Extent extent);
+
+}  // namespace lamina::LAMINA_ISA

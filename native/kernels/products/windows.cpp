@@ -1,0 +1,107 @@
+#include "kernels/products/windows.h"
+
+namespace lamina::LAMINA_ISA {
+namespace {
+
+// A band's input and output together take half of the second level, but it has enough windows to
+// be worth fetching the weights for. It is at least as thick as the halo that it copies.
+template <class T>
+Bands output_bands(const Geometry& g, int parts) {
+  const int64_t per_window = g.channels * volume(g.each(&Axis::stride)) + g.filters + 2;
+  Index least;
+  for (int i = 0; i < kAxes; ++i) least[i] = g.axes[i].halo() / g.axes[i].stride;
+  return {g.each(&Axis::output), std::max<int64_t>(l2_holds<T>() / 2 / per_window, 192), least,
+          parts};
+}
+
+}  // namespace
+
+template <class T>
+Windows<T>::Windows(const Geometry& g, int parts, int threads, ScratchPlan& scratch)
+    : geometry_(g),
+      repeats_(g.depthwise() ? g.group_filters() : 1),
+      bands_(output_bands<T>(g, parts)) {
+  // Pixels a multiple of 512 bytes apart share eight sets of the first level, too few for a tile's
+  // windows.
+  const int64_t width = g.channels * repeats_;
+  const bool crowded = width * sizeof(T) % 512 == 0 && g.taps() > 1 && !g.depthwise();
+  copies_ = crowded || repeats_ != 1 || std::ranges::any_of(g.axes, &Axis::padded);
+  Index sizes = g.each(&Axis::input);
+  if (copies_) {
+    for (int i = 0; i < kAxes; ++i) sizes[i] = g.axes[i].span(bands_.largest()[i]);
+  }
+  strides_ = strides_of(sizes, crowded ? odd_lines<T>(width) : width);
+  taps_ = g.tap_offsets(strides_);
+  if (copies_) slab_ = scratch.add<T>(sizes[0] * strides_[0], threads);
+  starts_ = scratch.add<int64_t>(most_per_band(), threads);
+}
+
+template <class T>
+WindowBand<T> Windows<T>::load_band(const T* x, int64_t band, std::byte* scratch,
+                                    int thread) const {
+  const Box box = bands_[band];
+  const Index first{box[0].begin, box[1].begin, box[2].begin, box[3].begin};
+  Index steps;
+  for (int i = 0; i < kAxes; ++i) steps[i] = strides_[i] * geometry_.axes[i].stride;
+  int64_t origin = -offset_of(geometry_.each(&Axis::padding), strides_);
+  if (copies_) {
+    copy_band(x, box, slab_.in(scratch, thread));
+    x = slab_.in(scratch, thread);
+    origin = -offset_of(first, steps);
+  }
+  int64_t* starts = starts_.in(scratch, thread);
+  int64_t count = 0;
+  const int64_t length = box[3].end - box[3].begin, step = steps[3];
+  for_each_line(box, [&](const Index& at) {
+    const int64_t start = origin + offset_of(at, steps);
+    for (int64_t i = 0; i < length; ++i) starts[count + i] = start + i * step;
+    count += length;
+  });
+  return {x, starts, count, offset_of(first, strides_of(geometry_.each(&Axis::output), 1))};
+}
+
+template <class T>
+void Windows<T>::copy_band(const T* x, const Box& outputs, T* slab) const {
+  const Index sizes = geometry_.each(&Axis::input),
+              x_strides = strides_of(sizes, geometry_.channels);
+  Box box;
+  Index first;
+  for (int i = 0; i < kAxes; ++i) {
+    const Axis& axis = geometry_.axes[i];
+    first[i] = outputs[i].begin * axis.stride - axis.padding;
+    box[i] = {first[i], first[i] + axis.span(outputs[i].end - outputs[i].begin)};
+  }
+  const int64_t length = box[3].end - box[3].begin, pitch = strides_[3];
+  const int64_t begin = std::clamp<int64_t>(-first[3], 0, length);
+  const int64_t end = std::clamp<int64_t>(sizes[3] - first[3], begin, length);
+  for_each_line(box, [&](const Index& at) {
+    T* line = slab + (offset_of(at, strides_) - offset_of(first, strides_));
+    if (begin == end || at[1] < 0 || at[1] >= sizes[1] || at[2] < 0 || at[2] >= sizes[2]) {
+      std::fill_n(line, length * pitch, T{});
+      return;
+    }
+    std::fill_n(line, begin * pitch, T{});
+    copy_pixels(x + (offset_of(at, x_strides) + begin * x_strides[3]), end - begin,
+                line + begin * pitch);
+    std::fill_n(line + end * pitch, (length - end) * pitch, T{});
+  });
+}
+
+template <class T>
+void Windows<T>::copy_pixels(const T* from, int64_t count, T* to) const {
+  const int64_t channels = geometry_.channels, pitch = strides_[3];
+  if (repeats_ != 1) {
+    for (int64_t copy = 0; copy < repeats_; ++copy) {
+      for (int64_t i = 0; i < count * channels; ++i) to[i * repeats_ + copy] = from[i];
+    }
+  } else if (pitch == channels) {
+    std::copy_n(from, count * channels, to);
+  } else {
+    for (int64_t i = 0; i < count; ++i) std::copy_n(from + i * channels, channels, to + i * pitch);
+  }
+}
+
+template class Windows<float>;
+template class Windows<double>;
+
+}  // namespace lamina::LAMINA_ISA
