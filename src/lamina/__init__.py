@@ -2,7 +2,19 @@
 
 import sys
 
-from lamina import memory
+from lamina import data, evaluation, memory
+from lamina.backends.native import set_threads
+from lamina.data.batch import Batch, Steps
+from lamina.data.normalizers import ImageScaler, MinMax, MultiNormalizer, Normalizer, Standardize
+from lamina.errors import (
+    ConfigError,
+    DataError,
+    DivergedError,
+    FormatError,
+    LaminaError,
+    ShapeError,
+    WorkspaceError,
+)
 from lamina.layers.attention import (
     AttentionVertex,
     LearnedSelfAttention,
@@ -10,6 +22,9 @@ from lamina.layers.attention import (
     RecurrentAttention,
     SelfAttention,
 )
+from lamina.layers.autoencoders import VAE, AutoEncoder
+from lamina.layers.base import Layer
+from lamina.layers.batch_norm import BatchNorm
 from lamina.layers.blocks import SpaceToBatch, SpaceToDepth
 from lamina.layers.capsules import CapsuleLayer, CapsuleStrength, PrimaryCapsules
 from lamina.layers.convolution import (
@@ -20,6 +35,7 @@ from lamina.layers.convolution import (
     ConvTranspose2D,
     ConvTranspose3D,
 )
+from lamina.layers.dense import ActivationLayer, Dense
 from lamina.layers.depthwise import (
     DepthwiseConv1D,
     DepthwiseConv2D,
@@ -45,6 +61,8 @@ from lamina.layers.locally_connected import LocallyConnected1D, LocallyConnected
 from lamina.layers.masking import Masking, MaskLayer, MaskZero
 from lamina.layers.merging import Add, Average, L2Distance, Maximum, Merge, Multiply, Subtract
 from lamina.layers.norms import L2Normalize, LayerNorm, RMSNorm
+from lamina.layers.output import LossLayer, Output
+from lamina.layers.parameters import Param
 from lamina.layers.pooling import (
     AvgPool1D,
     AvgPool2D,
@@ -69,6 +87,8 @@ from lamina.layers.rearranging import (
     UnfoldTime,
     Unstack,
 )
+from lamina.layers.recurrent import GRU, LSTM, SimpleRNN
+from lamina.layers.reshape import Flatten, Reshape
 from lamina.layers.resizing import (
     Cropping1D,
     Cropping2D,
@@ -83,8 +103,12 @@ from lamina.layers.resizing import (
 from lamina.layers.scaling import ElementwiseMultiplication, PReLU, ScaleBy, ShiftBy
 from lamina.layers.series import DuplicateToSeries, LastStep, RepeatVector, ReverseTime
 from lamina.layers.special_outputs import CenterLossOutput, OneClassOutput
+from lamina.layers.topology import Shared
+from lamina.layers.wrappers import Bidirectional, Frozen, LastTimeStep, TimeDistributed
 from lamina.layers.yolo import Yolo2Output
 from lamina.memory import detach, no_workspace, workspace, workspace_of
+from lamina.model import Graph, Sequential, load
+from lamina.network.inputs import Image, Series, Tokens, Vector, Volume
 from lamina.nn import activations, initializers, losses, noise
 from lamina.nn.activations import Activation
 from lamina.nn.constraints import Constraint, MaxNorm, MinMaxNorm, NonNegative, UnitNorm
@@ -134,14 +158,18 @@ from lamina.nn.weight_noise import (
     MultiplicativeWeightNoise,
     WeightNoise,
 )
-
-# So that `from lamina.losses import MSE` works as well as `lm.losses.MSE`.
-for _module in (activations, initializers, losses, noise):
-    sys.modules[_module.__name__.replace(".nn.", ".")] = _module
+from lamina.training.checkpoint import Checkpoint
+from lamina.training.early_stopping import EarlyStopping
+from lamina.training.listener import STOP, Listener
 
 __all__ = [
+    "GRU",
+    "LSTM",
+    "STOP",
+    "VAE",
     "AMSGrad",
     "Activation",
+    "ActivationLayer",
     "AdaBelief",
     "AdaDelta",
     "AdaGrad",
@@ -152,17 +180,23 @@ __all__ = [
     "AdditiveWeightNoise",
     "AlphaDropout",
     "AttentionVertex",
+    "AutoEncoder",
     "Average",
     "AvgPool1D",
     "AvgPool2D",
     "AvgPool3D",
+    "Batch",
+    "BatchNorm",
     "Bernoulli",
+    "Bidirectional",
     "CapsuleLayer",
     "CapsuleStrength",
     "CenterLossOutput",
+    "Checkpoint",
     "ClipL2",
     "ClipValue",
     "Composite",
+    "ConfigError",
     "Constraint",
     "Conv1D",
     "Conv2D",
@@ -175,17 +209,24 @@ __all__ = [
     "Cropping2D",
     "Cropping3D",
     "CycleSchedule",
+    "DataError",
+    "Dense",
     "DepthwiseConv1D",
     "DepthwiseConv2D",
     "Distribution",
+    "DivergedError",
     "DropConnect",
     "Dropout",
     "DuplicateToSeries",
+    "EarlyStopping",
     "ElementwiseMultiplication",
     "Embedding",
     "Exponential",
     "ExponentialSchedule",
+    "Flatten",
     "FoldTime",
+    "FormatError",
+    "Frozen",
     "Gaussian",
     "GaussianDropout",
     "GaussianNoise",
@@ -194,18 +235,26 @@ __all__ = [
     "GlobalPNormPool",
     "GlobalSumPool",
     "GradientNormalization",
+    "Graph",
+    "Image",
+    "ImageScaler",
     "Initializer",
     "InverseSchedule",
     "L2Distance",
     "L2Normalize",
+    "LaminaError",
     "LastStep",
+    "LastTimeStep",
+    "Layer",
     "LayerNorm",
     "LearnedSelfAttention",
+    "Listener",
     "LocalResponseNorm",
     "LocallyConnected1D",
     "LocallyConnected2D",
     "Loss",
     "LossDistribution",
+    "LossLayer",
     "MapSchedule",
     "MaskLayer",
     "MaskZero",
@@ -216,8 +265,10 @@ __all__ = [
     "MaxPool3D",
     "Maximum",
     "Merge",
+    "MinMax",
     "MinMaxNorm",
     "MultiHeadAttention",
+    "MultiNormalizer",
     "MultiplicativeWeightNoise",
     "Multiply",
     "Nadam",
@@ -225,11 +276,14 @@ __all__ = [
     "NoOp",
     "Noise",
     "NonNegative",
+    "Normalizer",
     "OneClassOutput",
+    "Output",
     "PNormPool1D",
     "PNormPool2D",
     "PNormPool3D",
     "PReLU",
+    "Param",
     "Permute",
     "PolySchedule",
     "PoolHelper",
@@ -240,6 +294,7 @@ __all__ = [
     "RecurrentAttention",
     "RenormalizeL2",
     "RepeatVector",
+    "Reshape",
     "ReshapeBatch",
     "ReverseTime",
     "RmsProp",
@@ -248,19 +303,28 @@ __all__ = [
     "SelfAttention",
     "SeparableConv1D",
     "SeparableConv2D",
+    "Sequential",
+    "Series",
     "Sgd",
+    "ShapeError",
+    "Shared",
     "ShiftBy",
     "SigmoidSchedule",
+    "SimpleRNN",
     "SpaceToBatch",
     "SpaceToDepth",
     "SpatialDropout",
     "Stack",
+    "Standardize",
     "StepSchedule",
+    "Steps",
     "Subset",
     "Subtract",
     "SumPool1D",
     "SumPool2D",
     "SumPool3D",
+    "TimeDistributed",
+    "Tokens",
     "UnfoldTime",
     "UnitNorm",
     "Unstack",
@@ -268,19 +332,30 @@ __all__ = [
     "Upsampling1D",
     "Upsampling2D",
     "Upsampling3D",
+    "Vector",
+    "Volume",
     "WeightDecay",
     "WeightNoise",
+    "WorkspaceError",
     "Yolo2Output",
     "ZeroPadding1D",
     "ZeroPadding2D",
     "ZeroPadding3D",
     "activations",
+    "data",
     "detach",
+    "evaluation",
     "initializers",
+    "load",
     "losses",
     "memory",
     "no_workspace",
     "noise",
+    "set_threads",
     "workspace",
     "workspace_of",
 ]
+
+# So that `from lamina.losses import MSE` works as well as `lm.losses.MSE`.
+for _module in (activations, initializers, losses, noise):
+    sys.modules[_module.__name__.replace(".nn.", ".")] = _module

@@ -27,6 +27,10 @@ class Field(NamedTuple):
     positional: bool
 
 
+families: dict[str, type["Part"]] = {}
+"""The base class of each family, by its name."""
+
+
 @dataclass_transform(frozen_default=True)
 class Part:
     """An immutable value with validated fields, which can be named, compared and saved.
@@ -53,7 +57,7 @@ class Part:
         if "saved_as" not in vars(cls):
             cls.saved_as = named or (_snake_case(cls.__name__) if cls.built_in else cls.__name__)
         if family:
-            cls.family, cls.members = family, {}
+            cls.family, cls.members, families[family] = family, {}, cls
         elif cls.built_in and not abstract:
             cls.members.update(dict.fromkeys((cls.saved_as, *aliases), cls))
 

@@ -294,7 +294,7 @@ def _clamped(indices: Any, size: int) -> Any:
 
 
 def _rows(x: Any) -> int:
-    return math.prod(x.shape[:-1])
+    return max(1, math.prod(x.shape[:-1]))
 
 
 def _per_channel(x: Any) -> Any:

@@ -41,6 +41,11 @@ def scope(layer: str, phase: Phase = "forward") -> Iterator[None]:
         _scope.reset(token)
 
 
+def current_layer() -> str:
+    """The layer that new nodes are attributed to."""
+    return (_scope.get() or Scope("", "forward")).layer
+
+
 class Value:
     """One result of a node."""
 

@@ -30,7 +30,7 @@ def _(pull: Pull) -> list[Value]:
 
 
 def batch_norm(x: Value, gamma: Value, beta: Value, eps: float) -> tuple[Value, ...]:
-    """`x` standardised per channel, then the mean and population variance, which pass no gradient."""
+    """`x` standardised per channel; then its mean and population variance, with no gradient."""
     channels = x.shape[-1:]
     return Node("batch_norm", [x, gamma, beta], [x.shape, channels, channels], {"eps": eps}).outputs
 

@@ -1,0 +1,41 @@
+"""Whether a program treats the examples of a batch apart, so that a batch can be cut up."""
+
+import math
+from collections.abc import Mapping
+
+from lamina.engine.dims import Dim, Size, bind, bind_shape
+from lamina.engine.ir import Node, Program, ancestors
+
+
+def widest_row(program: Program, sizes: Mapping[str, int]) -> int | None:
+    """The most elements that one example has in any tensor, or None if examples may interact."""
+    one, two = {**sizes, "batch": 1}, {**sizes, "batch": 2}
+
+    def grows(size: Size) -> bool:
+        return isinstance(size, Dim) and bind(size, one) != bind(size, two)
+
+    def by_rows(shape: tuple[Size, ...]) -> bool:
+        return bool(shape) and grows(shape[0])
+
+    def mixes(node: Node) -> bool:
+        shapes = [y.shape for y in node.outputs]
+        if node.op in ("host_call", "random") or any(
+            grows(s) for shape in shapes for s in shape[1:]
+        ):
+            return True
+        if node.op in ("constant", "iota"):
+            return grows(node.attrs.get("value", 0)) or by_rows(shapes[0])
+        if not any(by_rows(x.shape) for x in node.inputs):
+            return False
+        if node.op in ("slice", "pad", "concat", "transpose"):
+            moved = node.attrs.get("step", (1,))[0] != 1 or node.attrs.get("axes", (0,))[0] != 0
+            return moved or node.inputs[0].shape[0] != shapes[0][0]
+        picks = node.op == "gather" and by_rows(node.inputs[0].shape)
+        return picks or not all(map(by_rows, shapes))
+
+    results = [write.value for write in program.writes]
+    nodes = ancestors(results)
+    if not all(by_rows(y.shape) for y in results) or any(map(mixes, nodes)):
+        return None
+    shapes = [y.shape for node in nodes for y in node.outputs if by_rows(y.shape)]
+    return max(math.prod(bind_shape(shape, one)) for shape in shapes)

@@ -1,0 +1,105 @@
+"""Parts and their values as JSON, and back. A file names classes, and never code to import."""
+
+import math
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from lamina.errors import ConfigError, FormatError
+from lamina.parts import Part, families
+
+TAG = "@"
+
+
+class Encoder:
+    """Turns values into JSON. Arrays are set aside in `arrays`, and referred to by their keys."""
+
+    def __init__(self) -> None:
+        self.arrays: dict[str, Any] = {}
+        self._named: dict[str, Any] = {}
+
+    def encode(self, value: Any) -> Any:
+        if isinstance(value, np.generic):
+            value = value.item()
+        if isinstance(value, float) and not math.isfinite(value):
+            return {TAG: "float", "value": repr(value)}
+        if value is None or isinstance(value, str | int | float):
+            return value
+        if isinstance(value, np.ndarray) and value.dtype.kind in "biuf":
+            key = f"array.{len(self.arrays)}"
+            self.arrays[key] = value
+            return {TAG: "array", "key": key}
+        if isinstance(value, list | tuple):
+            return [self.encode(item) for item in value]
+        if isinstance(value, Mapping):
+            if all(isinstance(key, str) and key != TAG for key in value):
+                return {key: self.encode(item) for key, item in value.items()}
+            return {TAG: "dict", "items": self.encode(list(value.items()))}
+        if isinstance(value, Part):
+            return self._part(value)
+        if callable(value):
+            return self._custom(value, getattr(value, "__name__", "<lambda>"))
+        raise FormatError(
+            f"{value!r:.60} cannot be saved. Use numbers, text, arrays, and lists or dicts of them."
+        )
+
+    def _part(self, part: Part) -> Any:
+        cls, given = type(part), part.given()
+        if not cls.built_in:
+            return self._custom(cls, cls.saved_as) | {"fields": self.encode(given)}
+        if cls.members.get(cls.saved_as) is cls:
+            return {TAG: cls.family, "type": cls.saved_as, "fields": self.encode(given)}
+        if list(given) == ["function"]:
+            return self.encode(given["function"])
+        raise FormatError(f"{part!r:.200} cannot be saved. Replace it with another {cls.family}.")
+
+    def _custom(self, code: Any, name: str) -> dict[str, Any]:
+        if name == "<lambda>":
+            raise FormatError(
+                "a lambda has no name to be saved under. Write it with def, or as a subclass such "
+                "as lm.Activation, and load it with lm.load(path, custom={'name': it})."
+            )
+        if self._named.setdefault(name, code) is not code:
+            raise FormatError(
+                f"two different functions or classes are called {name!r}. Rename one."
+            )
+        return {TAG: "custom", "name": name}
+
+
+def custom_names(tree: Any) -> set[str]:
+    """The users' classes and functions that encoded JSON refers to."""
+    if isinstance(tree, dict):
+        own = {str(tree.get("name"))} if tree.get(TAG) == "custom" else set()
+        return own | custom_names(list(tree.values()))
+    return set().union(*map(custom_names, tree)) if isinstance(tree, list) else set()
+
+
+def decode(tree: Any, arrays: Mapping[str, Any], custom: Mapping[str, Any]) -> Any:
+    """The value that `Encoder.encode` was given, but with lists for tuples."""
+
+    def decoded(value: Any) -> Any:
+        if isinstance(value, list):
+            return [decoded(item) for item in value]
+        if not isinstance(value, dict):
+            return value
+        kind = value.get(TAG)
+        if kind is None:
+            return {key: decoded(item) for key, item in value.items()}
+        if kind == "float":
+            return float(value["value"])
+        if kind == "array":
+            return arrays[value["key"]]
+        if kind == "dict":
+            return {tuple(k) if isinstance(k, list) else k: v for k, v in decoded(value["items"])}
+        if kind == "custom":
+            code = custom[value["name"]]
+            if "fields" in value and not isinstance(code, Part):
+                return code(**decoded(value["fields"]))
+            return code
+        members = families[kind].members if kind in families else {}
+        if value["type"] not in members:
+            raise ConfigError(f"there is no {kind} {value['type']!r}. A newer Lamina may have it.")
+        return members[value["type"]](**decoded(value["fields"]))
+
+    return decoded(tree)

@@ -1,0 +1,209 @@
+"""The native model file: safetensors, with a versioned JSON document in its metadata."""
+
+import json
+import os
+import zlib
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+import safetensors
+import safetensors.numpy
+
+from lamina.errors import FormatError, LaminaError
+from lamina.formats.atomic import replacing
+from lamina.formats.encoding import Encoder, custom_names, decode
+from lamina.network.blueprint import Blueprint
+from lamina.network.network import Network
+from lamina.network.options import Options
+from lamina.network.progress import Progress, zeros
+
+SUFFIX = ".lamina"
+VERSION = 1
+
+# How a network is run is the choice of whoever loads it.
+_NOT_SAVED = ("backend", "precision")
+
+
+def recognizes(path: str | os.PathLike[str]) -> bool:
+    """Whether the file starts as safetensors does: the length of a JSON object, then that."""
+    with open(path, "rb") as file:
+        start = file.read(9)
+    return start[4:] == b"\0\0\0\0{"
+
+
+def declaration(blueprint: Blueprint, encoder: Encoder) -> dict[str, Any]:
+    """The blueprint as JSON, or a `FormatError` that names what cannot be saved."""
+    nodes = []
+    for node in blueprint.nodes:
+        with _naming(node.label):
+            nodes.append(
+                {"name": node.name, "layer": encoder.encode(node.layer), "sources": node.sources}
+            )
+    with _naming("the network's options"):
+        options = {k: v for k, v in blueprint.options.given().items() if k not in _NOT_SAVED}
+        return {
+            "chain": blueprint.chain,
+            "inputs": encoder.encode(list(blueprint.inputs.items())),
+            "nodes": nodes,
+            "outputs": blueprint.outputs,
+            "options": encoder.encode(options),
+        }
+
+
+@contextmanager
+def _naming(place: str) -> Iterator[None]:
+    try:
+        yield
+    except FormatError as error:
+        raise FormatError(f"Cannot save {place}: {error}") from None
+
+
+def write(network: Network, path: str | os.PathLike[str]) -> None:
+    encoder = Encoder()
+
+    def progress(one: Progress) -> dict[str, Any]:
+        # An untouched state is left out: it would triple the size of a model that only predicts.
+        state = {"state": one.state} if one.iteration or one.state.any() else {}
+        return {"iteration": one.iteration, "epoch": one.epoch, **state}
+
+    with network.lock:
+        document = {"network": declaration(network.blueprint, encoder)}
+        sections = {
+            "progress": progress(network.progress),
+            "pretraining": {name: progress(one) for name, one in network.pretraining.items()},
+            "schema": network.schema,
+            "metadata": network.metadata,
+            "run": network.run and network.run(),
+        }
+        for name, section in sections.items():
+            with _naming(f"the network's {name}"):
+                document[name] = encoder.encode(section)
+        arrays = {"params": network.params, **encoder.arrays}
+        arrays = {k: np.asarray(v, v.dtype.newbyteorder("<"), order="C") for k, v in arrays.items()}
+        text = json.dumps(document, separators=(",", ":"))
+        header = {"lamina": str(VERSION), "document": text, "crc32": _checksum(text, arrays)}
+        content = safetensors.numpy.save(arrays, header)
+    with replacing(path) as file:
+        file.write(content)
+
+
+def _checksum(text: str, arrays: Mapping[str, Any]) -> str:
+    total = zlib.crc32(text.encode())
+    for key, array in sorted(arrays.items()):
+        total = zlib.crc32(f"{key} {array.dtype.name} {list(array.shape)}".encode(), total)
+        total = zlib.crc32(array, total)
+    return f"{total:08x}"
+
+
+def _contents(path: str | os.PathLike[str]) -> tuple[dict[str, Any], dict[str, Any]]:
+    """The document and the arrays, if they are whole."""
+    try:
+        with safetensors.safe_open(path, framework="numpy") as file:
+            header = file.metadata() or {}
+            _check_version(path, header)
+            arrays = {key: file.get_tensor(key) for key in file.keys()}  # noqa: SIM118
+    except safetensors.SafetensorError as error:
+        raise FormatError(f"{path} is damaged or cut short ({error}). Use another copy.") from None
+    if header.get("crc32") != _checksum(header.get("document", ""), arrays):
+        raise FormatError(f"{path} is damaged: its checksum does not match. Use another copy.")
+    return json.loads(header["document"]), arrays
+
+
+def _check_version(path: str | os.PathLike[str], header: Mapping[str, str]) -> None:
+    if "lamina" not in header:
+        raise FormatError(
+            f"{path} is a safetensors file, but no Lamina model: it declares no network. "
+            "For a timm ResNet, give its folder to lm.pretrained."
+        )
+    if header["lamina"] != str(VERSION):
+        raise FormatError(
+            f"{path} has format version {header['lamina']!r:.20}, and this Lamina reads up to "
+            f"{VERSION}. Upgrade Lamina to open it."
+        )
+
+
+@contextmanager
+def _reading(path: str | os.PathLike[str]) -> Iterator[None]:
+    try:
+        yield
+    except FormatError:
+        raise
+    except LaminaError as error:
+        raise FormatError(f"{path}: {error}") from error
+    except (LookupError, TypeError, ValueError, AttributeError, RecursionError) as error:
+        raise FormatError(f"{path} does not describe a network properly: {error!r:.200}") from error
+
+
+def read(path: str | os.PathLike[str], custom: Mapping[str, Any]) -> Network:
+    with _reading(path):
+        document, arrays = _contents(path)
+        if missing := sorted(custom_names(document) - set(custom)):
+            call = ", ".join(f"{name!r}: ..." for name in missing)
+            raise FormatError(
+                f"{path} uses code of its author's own: {', '.join(map(repr, missing))}. "
+                f"Supply it with lm.load(path, custom={{{call}}})."
+            )
+        document = decode(document, arrays, custom)
+        declared = document["network"]
+        blueprint = Blueprint(
+            dict(declared["inputs"]),
+            {node["name"]: (node["layer"], *node["sources"]) for node in declared["nodes"]},
+            declared["outputs"],
+            Options(**declared["options"]),
+            bool(declared["chain"]),
+        )
+        _check_fit(path, "parameters", arrays["params"].shape, (blueprint.size,))
+        network = Network(blueprint, zeros(blueprint.size, blueprint.options.dtype))
+        network.schema, network.metadata = document["schema"], dict(document["metadata"])
+        _restore(network, path, document, arrays)
+    return network
+
+
+def resume(network: Network, path: str | os.PathLike[str]) -> dict[str, Any] | None:
+    """Put a checkpoint's numbers into a network declared as its own was. Returns its run, if any."""
+    with _reading(path), network.lock:
+        document, arrays = _contents(path)
+        saved = [node["name"] for node in document["network"]["nodes"]]
+        if saved != list(network.blueprint.by_name):
+            raise FormatError(f"{path} has the layers {saved}, which are not this network's.")
+        _check_fit(path, "parameters", arrays["params"].shape, network.params.shape)
+        options = document["network"]["options"]
+        learnt = {k: decode(options.get(k), arrays, {}) for k in ("seed", "normalizer")}
+        sections = {
+            k: decode(document[k], arrays, {}) for k in ("progress", "pretraining", "schema", "run")
+        }
+        blueprint = network.blueprint.changed(
+            options=network.blueprint.options.with_fields(**learnt)
+        )
+        # On a stand-in first, so that a file that does not fit changes nothing.
+        loaded = Network(blueprint, zeros(blueprint.size, network.dtype))
+        _restore(loaded, path, sections, arrays)
+        network.params[:] = loaded.params
+        network.progress, network.pretraining = loaded.progress, loaded.pretraining
+        network.schema = sections["schema"]
+        network.adopt(blueprint)
+        return sections["run"]  # type: ignore[no-any-return]
+
+
+def _restore(
+    network: Network, path: Any, document: Mapping[str, Any], arrays: Mapping[str, Any]
+) -> None:
+    network.params[:] = arrays["params"]
+    blueprint, run = network.blueprint, document["run"]
+    pretrained = document["pretraining"].items()
+    pairs = [(network.pretraining_of(blueprint.find(name)), saved) for name, saved in pretrained]
+    for progress, saved in [(network.progress, document["progress"]), *pairs]:
+        progress.iteration, progress.epoch = int(saved["iteration"]), int(saved["epoch"])
+        if "state" in saved:
+            _check_fit(path, "updater state", saved["state"].shape, progress.state.shape)
+            progress.state[...] = saved["state"]
+    network.run = run and (lambda: run)
+
+
+def _check_fit(path: Any, subject: str, found: tuple[int, ...], needed: tuple[int, ...]) -> None:
+    if found != needed:
+        raise FormatError(
+            f"{path} holds {subject} of shape {found}, but the network needs {needed}."
+        )

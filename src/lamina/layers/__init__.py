@@ -1,0 +1,1 @@
+"""The layers, one family per file. `lamina` exports them."""

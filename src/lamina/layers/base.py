@@ -1,0 +1,208 @@
+"""What a layer is: parameters and forward arithmetic. Gradients are derived."""
+
+import functools
+import operator
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import KW_ONLY, dataclass, replace
+from typing import Any, ClassVar, Protocol, TypeAlias
+
+import numpy as np
+
+from lamina.engine import Array, Context, foreign, ops
+from lamina.errors import ConfigError, ShapeError
+from lamina.layers.parameters import Param, ParameterOptions
+from lamina.layers.signal import ExampleShape, Signal, select
+from lamina.nn.noise import Noise, NoiseLike
+from lamina.parts import fields
+
+Parameters: TypeAlias = Mapping[str, Array]
+Inputs: TypeAlias = tuple[Signal, ...]
+
+
+class Memory(Protocol):
+    """Keeps recurrent state from one piece of a series to the next."""
+
+    streaming: bool
+
+    def recall(self, start: Sequence[Array]) -> tuple[list[Array], Callable[[Any], None]]:
+        """The state to go on from (`start`, in rows that are new), and where to leave the next."""
+
+
+@dataclass(frozen=True)
+class LayerContext(Context):
+    """The context as Lamina's own layers see it.
+
+    Attributes:
+        inputs: The layer's inputs, with what is known about them.
+        frozen: Whether the layer is inside `Frozen`.
+        update: `update(p[key], new)` sets a statistic when the step is committed.
+        require: `require(valid, values, expected)` makes the call fail with a `DataError`, and
+            change nothing, unless `valid`, which is shaped like `values`, is true throughout.
+        memory: Set while streaming, and in truncated backpropagation.
+    """
+
+    inputs: Inputs = ()
+    frozen: bool = False
+    update: Callable[[Array, Array], None] = lambda statistic, new: None
+    require: Callable[[Array, Array, str], None] = lambda valid, values, expected: None
+    memory: Memory | None = None
+
+    def needs_whole_series(self) -> None:
+        """Called by a layer that looks across time and keeps no state, so cannot be streamed."""
+        if self.memory is not None and self.memory.streaming:
+            raise ConfigError("it needs the whole series, so it cannot be streamed. Use predict.")
+
+
+class Layer(ParameterOptions, family="layer"):
+    """One step of a network. A subclass defines `forward` and, if it has any, `parameters`.
+
+    Annotated class attributes are its fields: the constructor takes them, and they are saved.
+    `forward` is plain NumPy on channels-last batches. It is traced, so it is as fast as Lamina's
+    own layers and its gradient is derived. With several inputs, `shape` and `x` are tuples.
+
+    Code that cannot be traced, or a class that sets `traceable = False`, runs on real arrays. It
+    then needs `output_shape` if it changes the shape and, to be trained,
+    `backward(self, p, x, epsilon)`, which returns `({key: gradient}, gradient of x)`.
+
+    Attributes:
+        name: What the layer is called in its network. By default, its index.
+        input_dropout: The share of its input to drop in training, or another kind of noise.
+    """
+
+    traceable: ClassVar[bool] = True
+    arity: ClassVar[tuple[int, int | None]] = (1, 1)
+
+    _: KW_ONLY
+    name: str | None = None
+    input_dropout: NoiseLike | None = None
+
+    def parameters(self, shape: Any) -> dict[str, Param]:
+        """The parameters by key, in storage order, given the shape of one example of the input."""
+        return {}
+
+    def forward(self, p: Parameters, x: Array, context: Any) -> Array:
+        """The output, given the parameters by key and a batch."""
+        raise ConfigError(f"{type(self).__name__} needs a method forward(self, p, x, context).")
+
+    def output_shape(self, shape: tuple[Any, ...]) -> tuple[Any, ...]:
+        """For a layer that is not traced: one example's output shape, given its first input's."""
+        return shape
+
+    def apply(self, p: Parameters, inputs: Inputs, context: LayerContext) -> Signal:
+        """`forward`, with masks passed on. Layers that change a mask, or add a loss, replace it."""
+        x = one_or_all([signal.value for signal in inputs])
+        if type(self).forward.__module__.startswith("lamina."):
+            return leading(inputs).carrying(self.forward(p, x, context))
+        batch, *example = inputs[0].value.shape
+        y = foreign.call(
+            self.forward,
+            (dict(p), x, context),
+            label=type(self).__name__,
+            like=ops.full((batch, *self.output_shape(tuple(example))), 0),
+            backward=getattr(self, "backward", None),
+            traceable=self.traceable,
+            exact=False,
+            wrt=2,
+        )
+        if y.ndim < 2:
+            raise ShapeError(f"it returned shape {y.shape}. It must return (batch, features, ...).")
+        return leading(inputs).carrying(y)
+
+    def transposed(self, p: Parameters, x: Signal, source: ExampleShape, context: Any) -> Signal:
+        """The layer run backwards with the same weights, onto its own input shape `source`."""
+        raise ConfigError(f"{self.title} has no transpose. Dense and convolutional layers do.")
+
+    @property
+    def title(self) -> str:
+        """The kind of layer, for messages and summaries."""
+        return type(self).__name__
+
+    def children(self) -> list["Layer"]:
+        """The layers directly inside this one."""
+        return [x for name in fields(type(self)) if isinstance(x := getattr(self, name), Layer)]
+
+    def with_children(self, change: Callable[["Layer"], "Layer"]) -> "Layer":
+        """A copy with `change` applied to each layer directly inside."""
+        inner = {
+            n: change(x) for n in fields(type(self)) if isinstance(x := getattr(self, n), Layer)
+        }
+        return self.with_fields(**inner) if inner else self
+
+    @classmethod
+    def adapt(cls, value: Any) -> Any:
+        """A list is a chain of layers, and a network is copied in."""
+        from lamina.layers.subgraph import Subgraph
+
+        if isinstance(value, list | tuple):
+            return Subgraph.chain(value)
+        if hasattr(value, "_as_layer"):
+            return value._as_layer()
+        raise ConfigError(f"{value!r:.80} is no layer.")
+
+
+def one_or_all(items: Sequence[Any]) -> Any:
+    """A layer with one input gets it bare, and one with several gets a tuple."""
+    return items[0] if len(items) == 1 else tuple(items)
+
+
+def leading(inputs: Inputs) -> Signal:
+    """The input that the output follows: the first series, masked where all masked ones are."""
+    first = next((signal for signal in inputs if signal.shape.series), inputs[0])
+    masks = [s.mask for s in inputs if s.mask is not None]
+    masks = [m for m in masks if m.shape == first.value.shape[: m.ndim] and m.ndim == masks[0].ndim]
+    return replace(first, mask=functools.reduce(np.maximum, masks) if masks else None)
+
+
+def declare(layer: Layer, shapes: Sequence[ExampleShape]) -> dict[str, Param]:
+    """The layer's parameters, checked, with their roles and the layer's options filled in."""
+    _check_arity(layer, len(shapes))
+    declared, options = layer.parameters(one_or_all(shapes)), layer.parameter_options()
+    if options and not declared:
+        raise ConfigError(f"it has no parameters, so it cannot take {', '.join(options)}.")
+    found = {}
+    for key, param in declared.items():
+        if not isinstance(param, Param):
+            raise ConfigError(f"its parameter {key!r} must be an lm.Param, not {param!r:.60}.")
+        sizes = param.shape if isinstance(param.shape, tuple | list) else (param.shape,)
+        if any(size is None or size < 1 for size in sizes):
+            raise ShapeError(
+                f"its parameter {key!r} would have shape {tuple(sizes)}. Give the input fixed sizes."
+            )
+        found[key] = replace(
+            param,
+            shape=tuple(map(operator.index, sizes)),
+            role=param.role or ("bias" if key in ("b", "bias") else "weight"),
+            options={**options, **param.options},
+        )
+    return found
+
+
+def run(layer: Layer, p: Parameters, inputs: Inputs, context: LayerContext) -> Signal:
+    """Apply a layer, with its input dropout before it and its masked steps zeroed after it."""
+    _check_arity(layer, len(inputs))
+    if layer.input_dropout is not None:
+        noise = Noise.of(layer.input_dropout)
+        inputs = tuple(
+            s
+            if i and s.state
+            else replace(s, value=select(s.mask, noise.forward(s.value, context)))
+            for i, s in enumerate(inputs)
+        )
+    result = layer.apply(p, inputs, replace(context, inputs=inputs, mask=leading(inputs).mask))
+    return replace(result, value=select(result.mask, result.value))
+
+
+def _check_arity(layer: Layer, count: int) -> None:
+    least, most = layer.arity
+    if (layer.built_in or layer.arity != Layer.arity) and not least <= count <= (most or count):
+        wanted = least if least == most else f"{least} to {most}" if most else f"at least {least}"
+        hint = " Join them with lm.Merge() first." if most == 1 else ""
+        raise ConfigError(f"it takes {wanted} input(s), not {count}.{hint}")
+
+
+def require_series(shape: ExampleShape) -> None:
+    if not shape.series:
+        raise ShapeError(
+            f"it needs a series, but its input has shape {shape.outside}. "
+            "Declare the input as lm.Series, or reshape it."
+        )

@@ -1,0 +1,90 @@
+"""Layers that end a network and give it a loss."""
+
+import math
+from dataclasses import KW_ONLY, replace
+from typing import Any
+
+from lamina.engine import Array
+from lamina.errors import ConfigError
+from lamina.layers.base import Inputs, Layer, LayerContext, Parameters
+from lamina.layers.dense import affine, vector_width
+from lamina.layers.parameters import Param, affine_parameters
+from lamina.layers.signal import ExampleShape, Objective, Signal
+from lamina.nn.activations import Activation, ActivationLike, Sigmoid, Softmax, activate
+from lamina.nn.losses import Loss, LossLike, row_losses
+from lamina.nn.losses.entropy import BinaryCrossEntropy, LogLoss
+from lamina.parts import Count
+
+
+def head(activation: Any, loss: Any, units: Any) -> tuple[Activation, Loss]:
+    """An output's activation and loss. Whichever is left out follows from the other."""
+    if loss is None:
+        if activation is None:
+            loss = "binary_cross_entropy" if units == 1 else "cross_entropy"
+        else:
+            suited: dict[type, str] = {Softmax: "cross_entropy", Sigmoid: "binary_cross_entropy"}
+            loss = suited.get(type(activation), "mse")
+    loss = Loss.of(loss)
+    if activation is None and units == 1 and loss.default_activation == "softmax":
+        raise ConfigError(
+            "a softmax over one output is always 1. For two classes use 2 outputs, or "
+            "loss='binary_cross_entropy'."
+        )
+    return Activation.of(activation or loss.default_activation), loss
+
+
+def scored(
+    source: Signal, z: Array, activation: Any, loss: Any, weight: float, context: LayerContext
+) -> Signal:
+    """The activated `z`, with the loss that compares it with labels."""
+    activation, loss = head(activation, loss, z.shape[-1])
+
+    def rows(y: Array, present: Array) -> Array:
+        return weight * row_losses(loss, y, z, activation, context, present)
+
+    objective = Objective(rows, (*z.shape[:-1], loss.label_width(z.shape[-1])))
+    if isinstance(loss, LogLoss):
+        objective = replace(objective, kind="classes", bounds=(0, math.inf))
+    elif isinstance(activation, Softmax):
+        objective = replace(objective, kind="classes")
+    elif isinstance(loss, BinaryCrossEntropy):
+        objective = replace(objective, kind="flags", bounds=(0, 1))
+    return replace(source.carrying(activate(activation, z, context)), objective=objective)
+
+
+class Output(Layer):
+    """A dense layer with a loss. On a series it gives an output, and a loss, at each step.
+
+    Attributes:
+        units: The number of outputs.
+        activation: By default softmax, sigmoid or identity, as suits the loss.
+        loss: By default cross-entropy (binary for one output or a sigmoid), or the mean squared
+            error after any other activation.
+        loss_weight: Multiplies the loss, to balance several outputs.
+    """
+
+    units: Count
+    activation: ActivationLike | None = None
+    loss: LossLike | None = None
+    loss_weight: float = 1.0
+    _: KW_ONLY
+    bias: bool = True
+
+    def parameters(self, shape: ExampleShape) -> dict[str, Param]:
+        return affine_parameters(vector_width(shape), self.units, self.bias)
+
+    def apply(self, p: Parameters, inputs: Inputs, context: LayerContext) -> Signal:
+        z = affine(p, inputs[0].flattened())
+        return scored(inputs[0], z, self.activation, self.loss, self.loss_weight, context)
+
+
+class LossLayer(Layer, named="loss"):
+    """A loss with no parameters: per example, per step, or per pixel or voxel, over the channels."""
+
+    loss: LossLike | None = None
+    activation: ActivationLike | None = None
+    loss_weight: float = 1.0
+
+    def apply(self, p: Parameters, inputs: Inputs, context: LayerContext) -> Signal:
+        x = inputs[0]
+        return scored(x, x.value, self.activation, self.loss, self.loss_weight, context)

@@ -1,0 +1,205 @@
+"""Recurrent layers. Each gives its output at every step; `LastTimeStep` keeps only the last."""
+
+from collections.abc import Sequence
+from dataclasses import KW_ONLY, replace
+from typing import Any, ClassVar, Literal
+
+import numpy as np
+
+from lamina.engine import Array, ops
+from lamina.errors import ShapeError
+from lamina.layers.base import Inputs, Layer, LayerContext, Parameters, require_series
+from lamina.layers.dense import affine, standardized, vector_width
+from lamina.layers.parameters import Param
+from lamina.layers.signal import Signal, select
+from lamina.layers.wrappers import each
+from lamina.nn.activations import ActivationLike, Sigmoid, Tanh, activate
+from lamina.nn.initializers import Initializer, InitializerLike
+from lamina.parts import Count
+
+State = Sequence[Array]
+
+
+class Recurrent(Layer, abstract=True):
+    """The loop over time, with masks and state. A second input, a state, is where it starts from.
+
+    Attributes:
+        units: The width of the state and the output.
+        recurrent_init: The initialiser of `RW`. By default, `init`.
+        masked_state: At a masked step the state is carried over, or reset to 0 as in DL4J. The
+            output there is 0 either way.
+    """
+
+    arity: ClassVar[tuple[int, int | None]] = (1, 2)
+    states: ClassVar[int] = 1
+
+    units: Count
+    activation: ActivationLike = "tanh"
+    _: KW_ONLY
+    recurrent_init: InitializerLike | None = None
+    masked_state: Literal["carry", "reset"] = "carry"
+
+    def project(self, p: Parameters, x: Array) -> Array:
+        """What does not depend on the state, for all steps at once."""
+        return affine(p, x)
+
+    def cell(self, p: Parameters, z: Array, state: State, context: LayerContext) -> State:
+        """The next state, which starts with the output, from one step of the projected input."""
+        raise NotImplementedError
+
+    def recur(
+        self, p: Parameters, z: Array, mask: Array, state: State, context: LayerContext
+    ) -> tuple[Array, State]:
+        """The outputs, and the final state."""
+
+        def step(old: State, steps: Sequence[Array]) -> tuple[State, State]:
+            new, present = self.cell(p, steps[0], old, context), steps[1] if steps[1:] else None
+            kept = old if self.masked_state == "carry" else [0] * len(old)
+            return [select(present, a, b) for a, b in zip(new, kept, strict=True)], new[:1]
+
+        final, (y,) = ops.scan(step, state, [z] if mask is None else [z, mask])
+        return y, final
+
+    def apply(self, p: Parameters, inputs: Inputs, context: LayerContext) -> Signal:
+        x, start = inputs[0], self._start(inputs)
+        keep = None
+        if context.memory is not None:
+            start, keep = context.memory.recall(start)
+        z = self.project(p, x.flattened())
+        y, state = self.recur(p, z, x.step_mask(), start, replace(context, mask=None))
+        if keep is not None:
+            keep(state)
+        return replace(x.carrying(y), state=tuple(state))
+
+    def _start(self, inputs: Inputs) -> list[Array]:
+        """The state given, or a plain vector as the output's part of it; the rest is zeros."""
+        shape = (inputs[0].value.shape[0], self.units)
+        given = list(inputs[1].state or [inputs[1].value]) if inputs[1:] else []
+        if given and given[0].shape != shape:
+            raise ShapeError(
+                f"it has {self.units} units, but the state that it is given has shape "
+                f"{given[0].shape[1:]}. Give it '<name>.state' of a layer with as many units."
+            )
+        return (given + [ops.full(shape, 0)] * self.states)[: self.states]
+
+    def width(self, shape: Any) -> int:
+        """The width of a step of the input."""
+        require_series(each(shape)[0])
+        return vector_width(each(shape)[0])
+
+
+class SimpleRNN(Recurrent):
+    """`h = activation(x @ W + h @ RW + b)`.
+
+    Attributes:
+        layer_norm: Standardises the two products, each with its half of the gain `g`.
+    """
+
+    _: KW_ONLY
+    layer_norm: bool = False
+
+    def parameters(self, shape: Any) -> dict[str, Param]:
+        n = self.units
+        return {
+            "W": Param((self.width(shape), n), order="F"),
+            "RW": Param((n, n), self.recurrent_init, order="F"),
+            "b": Param((n,)),
+        } | ({"g": Param((2 * n,), role="gain")} if self.layer_norm else {})
+
+    def project(self, p: Parameters, x: Array) -> Array:
+        if self.layer_norm:
+            return standardized(x @ p["W"]) * p["g"][: self.units] + p["b"]
+        return affine(p, x)
+
+    def cell(self, p: Parameters, z: Array, state: State, context: LayerContext) -> State:
+        carried = state[0] @ p["RW"]
+        if self.layer_norm:
+            carried = standardized(carried) * p["g"][self.units :]
+        return [activate(self.activation, z + carried, context)]
+
+
+class GRU(Recurrent):
+    """The gated recurrent unit, in PyTorch's form (Cho et al. 2014, arXiv:1406.1078).
+
+    The column blocks of `W`, `RW` and `b` are the reset gate r, the update gate u and the candidate:
+    `n = activation(x @ Wn + bn + r * (h @ RWn + rb))`, and `h = (1 - u) * n + u * h`.
+    """
+
+    _: KW_ONLY
+    gate_activation: ActivationLike = "sigmoid"
+
+    def parameters(self, shape: Any) -> dict[str, Param]:
+        n, width = self.units, self.width(shape)
+        return {
+            "W": Param((width, 3 * n), order="F", fans=(width, n)),
+            "RW": Param((n, 3 * n), self.recurrent_init, order="F", fans=(n, n)),
+            "b": Param((3 * n,)),
+            "rb": Param((n,), role="bias"),
+        }
+
+    def cell(self, p: Parameters, z: Array, state: State, context: LayerContext) -> State:
+        (h,) = state
+        (xr, xu, xn), (hr, hu, hn) = np.split(z, 3, axis=1), np.split(h @ p["RW"], 3, axis=1)
+        reset, update = (activate(self.gate_activation, g, context) for g in (xr + hr, xu + hu))
+        candidate = activate(self.activation, xn + reset * (hn + p["rb"]), context)
+        return [candidate + update * (h - candidate)]
+
+
+class LSTM(Recurrent):
+    """Long short-term memory (Hochreiter and Schmidhuber 1997). Its state is (h, c).
+
+    The column blocks of `W`, `RW` and `b` are DL4J's: the candidate, then the forget, output and
+    input gates. With tanh and sigmoid it runs as one fused kernel.
+
+    Attributes:
+        peepholes: Lets the gates see c (Graves 2013, arXiv:1308.0850), through three more columns
+            of `RW`: forget, output and input.
+        forget_bias: The first value of the forget gate's bias.
+    """
+
+    states: ClassVar[int] = 2
+
+    _: KW_ONLY
+    peepholes: bool = False
+    forget_bias: float = 1.0
+    gate_activation: ActivationLike = "sigmoid"
+
+    def parameters(self, shape: Any) -> dict[str, Param]:
+        n, width = self.units, self.width(shape)
+        fans = (n, width + n)
+        return {
+            "W": Param((width, 4 * n), order="F", fans=fans),
+            "RW": Param((n, 4 * n + 3 * self.peepholes), self.recurrent_init, order="F", fans=fans),
+            "b": Param((4 * n,), _ForgetBias(self.forget_bias)),
+        }
+
+    def _split(self, rw: Array) -> tuple[Array, Array]:
+        gates = 4 * self.units
+        return rw.T[:gates].T, rw.T[gates:] if self.peepholes else None
+
+    def recur(
+        self, p: Parameters, z: Array, mask: Array, state: State, context: LayerContext
+    ) -> tuple[Array, State]:
+        if (type(self.activation), type(self.gate_activation)) != (Tanh, Sigmoid):
+            return super().recur(p, z, mask, state, context)
+        rw, peepholes = self._split(p["RW"])
+        return ops.lstm(z, rw, state, mask, peepholes, self.masked_state == "reset")
+
+    def cell(self, p: Parameters, z: Array, state: State, context: LayerContext) -> State:
+        (h, c), (rw, peepholes) = state, self._split(p["RW"])
+        candidate, forget, output, input_ = np.split(z + h @ rw, 4, axis=1)
+
+        def gate(z: Array, row: int, c: Array) -> Array:
+            seen = z if peepholes is None else z + peepholes[row] * c
+            return activate(self.gate_activation, seen, context)
+
+        candidate = activate(self.activation, candidate, context)
+        c = gate(forget, 0, c) * c + gate(input_, 2, c) * candidate
+        return [gate(output, 1, c) * activate(self.activation, c, context), c]
+
+
+class _ForgetBias(Initializer, abstract=True):
+    value: float
+
+    def sample(self, shape: tuple[int, ...], fan_in: float, fan_out: float, rng: Any) -> Array:
+        return np.repeat([0, self.value, 0, 0], shape[0] // 4)

@@ -1,0 +1,107 @@
+"""Several layers as one: a list in a wrapper, or a network inside another."""
+
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import KW_ONLY, replace
+from functools import cached_property
+from typing import Annotated, Any, ClassVar
+
+import numpy as np
+
+from lamina.engine import Array
+from lamina.errors import ConfigError
+from lamina.layers.base import Inputs, Layer, LayerContext, Parameters
+from lamina.layers.parameters import Param, ParameterOptions
+from lamina.layers.signal import Signal
+from lamina.layers.topology import CHAIN_INPUT, Node, chained, infer, ordered, walk
+from lamina.layers.wrappers import each
+from lamina.parts import Coerce
+
+
+def _entries(nodes: Any) -> dict[str, tuple[Any, ...]]:
+    return {name: (Layer.of(layer), *sources) for name, (layer, *sources) in dict(nodes).items()}
+
+
+class Subgraph(Layer):
+    """A graph of layers with one output. Its keys are `<node>_<key>`.
+
+    Attributes:
+        inputs: The names by which `nodes` read this layer's inputs.
+        nodes: `{name: (layer, *sources)}`.
+        output: The node whose output is this layer's.
+        defaults: The options of the network that it was made from.
+    """
+
+    arity: ClassVar[tuple[int, int | None]] = (1, None)
+
+    inputs: tuple[str, ...]
+    nodes: Annotated[Mapping[str, tuple[Any, ...]], Coerce(_entries)]
+    output: str
+    _: KW_ONLY
+    defaults: dict[str, Any] | None = None
+
+    @classmethod
+    def chain(cls, layers: Iterable[Any]) -> "Subgraph":
+        entries = chained(layers)
+        if not entries:
+            raise ConfigError("a list of layers cannot be empty.")
+        return cls((CHAIN_INPUT,), entries, next(reversed(entries)))
+
+    def starting_from(self, values: Mapping[str, Array]) -> "Subgraph":
+        """Have these arrays, by key, as the first values of the parameters."""
+        self._values = values
+        return self
+
+    def check(self) -> None:
+        if self.output not in self.nodes:
+            raise ConfigError(f"Subgraph: its output {self.output!r} is none of its nodes.")
+
+    @cached_property
+    def _order(self) -> tuple[Node, ...]:
+        return ordered(self.inputs, self.nodes)
+
+    def parameters(self, shape: Any) -> dict[str, Param]:
+        if len(each(shape)) != len(self.inputs):
+            raise ConfigError(f"it takes {len(self.inputs)} input(s), not {len(each(shape))}.")
+        inferred = infer(self._order, dict(zip(self.inputs, each(shape), strict=True)))
+        fallback = ParameterOptions(**(self.defaults or {})).parameter_options()
+        values = getattr(self, "_values", {})
+        return {
+            (full := f"{name}_{key}"): replace(
+                param, init=values.get(full, param.init), fallback={**fallback, **param.fallback}
+            )
+            for name, params in inferred.params.items()
+            for key, param in params.items()
+        }
+
+    def apply(self, p: Parameters, inputs: Inputs, context: LayerContext) -> Signal:
+        def prepare(node: Node, _: Inputs) -> tuple[Parameters, LayerContext]:
+            prefix = f"{node.name}_"
+            return {
+                k.removeprefix(prefix): v for k, v in p.items() if k.startswith(prefix)
+            }, context
+
+        named = dict(zip(self.inputs, inputs, strict=True))
+        return walk(self._order, named, prepare, scoped=False)[self.output]
+
+    @property
+    def title(self) -> str:
+        titles = [layer.title for layer in self.children()]
+        return f"[{', '.join(titles)}]" if len(titles) < 4 else f"[{len(titles)} layers]"
+
+    def children(self) -> list[Layer]:
+        return [entry[0] for entry in self.nodes.values()]
+
+    def with_children(self, change: Callable[[Layer], Layer]) -> Layer:
+        nodes = {name: (change(layer), *sources) for name, (layer, *sources) in self.nodes.items()}
+        return self.with_fields(nodes=nodes)
+
+
+class Rescale(Layer):
+    """`(x - subtract) * multiply + add`, with one fixed value, or one per feature, in each."""
+
+    subtract: tuple[float, ...] = (0.0,)
+    multiply: tuple[float, ...] = (1.0,)
+    add: tuple[float, ...] = (0.0,)
+
+    def forward(self, p: Parameters, x: Array, context: LayerContext) -> Array:
+        return (x - np.array(self.subtract)) * np.array(self.multiply) + np.array(self.add)

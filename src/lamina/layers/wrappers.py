@@ -1,0 +1,178 @@
+"""Layers that change how another layer is applied, and know nothing about what they wrap."""
+
+from dataclasses import replace
+from typing import Annotated, Any, ClassVar, Literal
+
+import numpy as np
+
+from lamina.engine import Array, ops
+from lamina.errors import ConfigError, ShapeError
+from lamina.layers.base import Inputs, Layer, LayerContext, Parameters, declare, require_series, run
+from lamina.layers.parameters import Param
+from lamina.layers.signal import ExampleShape, Signal, select
+from lamina.parts import Coerce
+
+LayerLike = Annotated[Any, Coerce(Layer.of)]
+"""A layer, a list of layers, or a network."""
+
+
+def each(shape: Any) -> tuple[ExampleShape, ...]:
+    """The shapes of a layer's inputs, whether it has one or several."""
+    return (shape,) if isinstance(shape, ExampleShape) else tuple(shape)
+
+
+class Wrapper(Layer, abstract=True):
+    """A layer around `inner`, with its parameters and keys. Unnamed, it takes its name too."""
+
+    arity: ClassVar[tuple[int, int | None]] = (1, None)
+
+    inner: LayerLike
+
+    def parameters(self, shape: Any) -> dict[str, Param]:
+        return declare(self.inner, each(shape))
+
+    def transposed(self, p: Parameters, x: Signal, source: ExampleShape, context: Any) -> Signal:
+        return Layer.of(self.inner).transposed(p, x, source, context)
+
+    @property
+    def title(self) -> str:
+        return f"{type(self).__name__}({self.inner.title})"
+
+
+def unwrapped(layer: Layer) -> list[Layer]:
+    """The layer, and each that it wraps, from the outside in."""
+    return [layer, *unwrapped(layer.inner)] if isinstance(layer, Wrapper) else [layer]
+
+
+def name_of(layer: Layer) -> str | None:
+    return next((one.name for one in unwrapped(layer) if one.name is not None), None)
+
+
+class Frozen(Wrapper):
+    """A layer whose parameters never change, and which always runs as it does at inference.
+
+    Attributes:
+        backprop: Whether the gradient passes through it to the layers before.
+    """
+
+    backprop: bool = True
+
+    def parameters(self, shape: Any) -> dict[str, Param]:
+        return {key: replace(p, frozen=True) for key, p in super().parameters(shape).items()}
+
+    def apply(self, p: Parameters, inputs: Inputs, context: LayerContext) -> Signal:
+        if not self.backprop:
+            inputs = tuple(_cut_off(signal) for signal in inputs)
+        return run(self.inner, p, inputs, replace(context, training=False, frozen=True))
+
+
+def _cut_off(signal: Signal) -> Signal:
+    state = tuple(map(ops.stop_gradient, signal.state))
+    return replace(signal, value=ops.stop_gradient(signal.value), state=state)
+
+
+class TimeDistributed(Wrapper):
+    """Applies a layer, or a list of layers, to every step of a series, as one large batch."""
+
+    def parameters(self, shape: Any) -> dict[str, Param]:
+        for one in each(shape):
+            require_series(one)
+        steps = [one.step or ExampleShape((1,)) for one in each(shape)]
+        return declare(self.inner, steps)
+
+    def apply(self, p: Parameters, inputs: Inputs, context: LayerContext) -> Signal:
+        batch, time = inputs[0].value.shape[:2]
+
+        def fold(x: Array) -> Array:
+            return None if x is None else x.reshape(batch * time, *x.shape[2:])
+
+        def unfold(x: Array) -> Array:
+            return x.reshape(batch, time, *x.shape[1:])
+
+        def steps(signal: Signal) -> Signal:
+            value = signal.value if signal.value.ndim > 2 else signal.value[..., None]
+            return Signal(fold(value), fold(signal.step_mask()), False, signal.channels_first)
+
+        y = run(self.inner, p, tuple(map(steps, inputs)), replace(context, memory=None))
+        result = Signal(unfold(y.value), context.mask, True, y.channels_first)
+        if inner := y.objective:
+            objective = replace(
+                inner,
+                rows=lambda labels, present: unfold(inner.rows(fold(labels), fold(present))),
+                labels=inner.labels and (batch, time, *inner.labels[1:]),
+            )
+            result = replace(result, objective=objective)
+        if unsupervised := y.unsupervised:
+            result = replace(result, unsupervised=lambda: unfold(unsupervised()))
+        return result
+
+
+class Bidirectional(Wrapper):
+    """Two copies of a layer, one of which reads the series backwards.
+
+    The keys of their parameters start with `f` and `b`. Its state is the two states side by side.
+
+    Attributes:
+        mode: How the two outputs are joined. "concat" puts the forward one first.
+    """
+
+    mode: Literal["concat", "add", "mul", "average"] = "concat"
+
+    def parameters(self, shape: Any) -> dict[str, Param]:
+        require_series(each(shape)[0])
+        inner = super().parameters(shape)
+        return {way + key: param for way in "fb" for key, param in inner.items()}
+
+    def apply(self, p: Parameters, inputs: Inputs, context: LayerContext) -> Signal:
+        context.needs_whole_series()
+        ahead, back = (
+            run(
+                self.inner,
+                {key[1:]: value for key, value in p.items() if key[0] == way},
+                tuple(_directed(signal, way, first=i == 0) for i, signal in enumerate(inputs)),
+                replace(context, memory=None),
+            )
+            for way in "fb"
+        )
+        if ahead.objective:
+            raise ConfigError("an output layer cannot be bidirectional. Put it after this layer.")
+        a, b = ahead.value, back.value[:, ::-1] if back.shape.series else back.value
+        if self.mode == "concat":
+            y = np.concatenate([a, b], axis=-1)
+        else:
+            y = {"add": a + b, "mul": a * b, "average": (a + b) / 2}[self.mode]
+        state = tuple(
+            np.concatenate(pair, -1) for pair in zip(ahead.state, back.state, strict=True)
+        )
+        return replace(ahead.carrying(y), state=state)
+
+
+def _directed(signal: Signal, way: str, first: bool) -> Signal:
+    if not first and not signal.shape.series:
+        halves = tuple(np.split(x, 2, axis=-1)[way == "b"] for x in signal.state)
+        return replace(signal, state=halves)
+    if way == "f":
+        return signal
+    mask = signal.step_mask()
+    return replace(
+        signal, value=signal.value[:, ::-1], mask=None if mask is None else mask[:, ::-1]
+    )
+
+
+class LastTimeStep(Wrapper):
+    """The last step of a layer's output that is not masked; zeros if all are."""
+
+    def apply(self, p: Parameters, inputs: Inputs, context: LayerContext) -> Signal:
+        y = run(self.inner, p, inputs, context)
+        if not y.shape.series or y.objective:
+            raise ShapeError(f"it must wrap a hidden layer that gives a series, not {y.shape}.")
+        return replace(last_step(y), state=y.state)
+
+
+def last_step(series: Signal) -> Signal:
+    x, mask = series.value, series.mask
+    if mask is None or mask.ndim == 1:
+        return Signal(x[:, -1], mask, False, series.channels_first)
+    places = np.where(mask, ops.arange(x.shape[1]) + 1, 0)
+    last = (places == places.max(axis=1, keepdims=True)) & (places > 0)
+    return Signal(select(last, x).sum(axis=1), None, False, series.channels_first)

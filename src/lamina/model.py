@@ -1,0 +1,439 @@
+"""The public networks, and `load`."""
+
+import copy
+import os
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import Any, Self
+
+import numpy as np
+
+from lamina import formats
+from lamina.data.batch import Batch
+from lamina.data.normalizers import Normalizer
+from lamina.data.schema import Schema
+from lamina.errors import ConfigError
+from lamina.formats import native
+from lamina.formats.encoding import Encoder
+from lamina.layers.base import Layer
+from lamina.network import editing, footprint, inference, scoring
+from lamina.network.blueprint import Blueprint
+from lamina.network.feed import Field, by_name, feed_of, prepared
+from lamina.network.inference import Predictor, bare, named, whole
+from lamina.network.inputs import Input
+from lamina.network.network import Network
+from lamina.network.options import Options
+from lamina.network.slots import table
+from lamina.network.stream import Stream
+from lamina.network.summary import Summary, summary
+from lamina.network.tasks import Gradients, InputGradient, Predict, Score
+from lamina.network.trainer import trainer_of
+from lamina.network.view import LayerView, assign
+from lamina.parts import Count, validate
+from lamina.training import fitting
+from lamina.training.history import History
+from lamina.training.listener import Listener
+
+Path = str | os.PathLike[str]
+
+
+class Graph:
+    """A network whose layers are joined by name.
+
+    Args:
+        inputs: Each input's type, or its size.
+        nodes: `{name: (layer, source, ...)}`. A source is an input, a node, or `"<node>.state"`.
+        outputs: The names of the nodes that it predicts.
+        params: An existing flat vector to live in, as it is.
+        **options: Defaults for the layers' options, and the network's own, such as `seed`.
+
+    Several inputs, outputs, labels or masks travel as dicts by name.
+    """
+
+    def __init__(
+        self,
+        inputs: Mapping[str, int | Input],
+        nodes: Mapping[str, tuple[Any, ...]],
+        outputs: str | Sequence[str],
+        *,
+        params: Any = None,
+        **options: Any,
+    ) -> None:
+        if not isinstance(inputs, Mapping) or not isinstance(nodes, Mapping):
+            raise ConfigError("A graph's inputs and nodes are dicts by name.")
+        outputs = [outputs] if isinstance(outputs, str) else outputs
+        blueprint = Blueprint(inputs, nodes, outputs, _options(options, params))
+        self._network = Network(blueprint, params)
+
+    # Training
+
+    def fit(
+        self,
+        x: Any,
+        y: Any = None,
+        epochs: int = 1,
+        batch_size: int = 32,
+        shuffle: bool = True,
+        validation: Any = None,
+        class_weight: Any = None,
+        sample_weight: Any = None,
+        accumulate: int = 1,
+        listeners: Iterable[Listener] = (),
+        resume: Path | None = None,
+        progress: bool | None = None,
+        *,
+        mask: Any = None,
+        label_mask: Any = None,
+    ) -> History:
+        """Train, and return each epoch's loss and validation metrics.
+
+        Args:
+            x: Arrays, a list of series, an iterable of `Batch`, or a dataset from `lm.data`.
+            y: Class indices or names, or rows shaped like the output.
+            validation: `(x, y)`, a dataset, or the share of the data to hold out.
+            class_weight: A weight per class, a dict of some, or "balanced".
+            sample_weight: A weight per example.
+            accumulate: The number of batches in each update.
+            resume: A checkpoint to go on from. `epochs` is then the total.
+            progress: Whether to show a bar. By default, on a terminal.
+        """
+        options = fitting.Fit(
+            epochs=epochs,
+            batch_size=batch_size,
+            shuffle=shuffle,
+            accumulate=accumulate,
+            progress=progress,
+            listeners=listeners,
+            validation=validation,
+            class_weight=class_weight,
+        )
+        batch = Batch(x, y, mask, label_mask, sample_weight)
+        return fitting.fit(self, self._network, batch, options, self._resumed(resume))
+
+    def pretrain(
+        self,
+        x: Any,
+        epochs: int = 1,
+        batch_size: int = 32,
+        shuffle: bool = True,
+        validation: Any = None,
+        sample_weight: Any = None,
+        accumulate: int = 1,
+        listeners: Iterable[Listener] = (),
+        resume: Path | None = None,
+        progress: bool | None = None,
+        *,
+        mask: Any = None,
+    ) -> History:
+        """Train each autoencoder in turn, without labels. The options are those of `fit`."""
+        options = fitting.Fit(
+            epochs=epochs,
+            batch_size=batch_size,
+            shuffle=shuffle,
+            accumulate=accumulate,
+            progress=progress,
+            listeners=listeners,
+            validation=validation,
+        )
+        batch = Batch(x, mask=mask, weight=sample_weight)
+        return fitting.pretrain(self, self._network, batch, options, self._resumed(resume))
+
+    def _resumed(self, checkpoint: Path | None) -> Any:
+        return None if checkpoint is None else native.resume(self._network, checkpoint)
+
+    def step(self, x: Any, y: Any = None, *, mask: Any = None, label_mask: Any = None) -> float:
+        """One update on one batch. Returns the loss before it."""
+        trainer = trainer_of(self._network)
+        if type(x) is type(y) is np.ndarray and mask is None and label_mask is None:
+            return trainer.step_arrays(x, y)
+        return trainer.step(trainer.feed(Batch(x, y, mask, label_mask)))
+
+    def compute_gradients(
+        self, x: Any, y: Any = None, *, mask: Any = None, label_mask: Any = None
+    ) -> float:
+        """A training-mode pass, which fills `gradients` with those of the loss. Returns the loss."""
+        trainer = trainer_of(self._network)
+        return trainer.gradients(trainer.feed(Batch(x, y, mask, label_mask)))[0]
+
+    def backprop(self, x: Any, epsilon: Any, *, mask: Any = None) -> Any:
+        """`compute_gradients` for a loss computed outside, whose gradient at the output is `epsilon`.
+
+        Nothing is averaged. Returns the gradient at the input.
+        """
+        network = self._network
+        trainer = trainer_of(network, Gradients("epsilon"))
+        feed = trainer.feed(Batch(x, mask=mask))
+        for name, array in by_name(epsilon, network.blueprint.outputs, "epsilon", "output").items():
+            feed[Field("epsilon", name)] = prepared(array, network.dtype, "epsilon")
+        return _shaped_as(x, bare(named(trainer.gradients(feed)[1], "x:")))
+
+    def apply_gradients(self) -> None:
+        """The rest of `step`: normalise, add penalties, update, constrain, and commit statistics."""
+        trainer_of(self._network).commit()
+
+    def set_learning_rate(self, rate_or_schedule: Any, *which: Any) -> None:
+        """Change the rate of these layers, or of all. The updater keeps its state."""
+        editing.set_learning_rate(self._network, rate_or_schedule, which)
+
+    # Using
+
+    def predict(
+        self, x: Any, training: bool = False, normalize: bool = True, *, mask: Any = None
+    ) -> Any:
+        """The outputs, from the live parameters.
+
+        Args:
+            training: Runs in training mode, with the random draws of the next gradient pass.
+            normalize: False leaves the normalizer out.
+        """
+        task = inference.PREDICT if normalize and not training else Predict(training, normalize)
+        return inference.predict(self._network, x, mask, task)
+
+    def activations(self, x: Any, training: bool = False, *, mask: Any = None) -> dict[str, Any]:
+        """Every layer's output, by name."""
+        task = Predict(training, everything=True)
+        return named(inference.computed(self._network, task, Batch(x, mask=mask)))
+
+    def predictor(self) -> Predictor:
+        """A thread-safe `predict` on a snapshot of the parameters, packed for speed."""
+        return Predictor(self._network)
+
+    def stream(self) -> Stream:
+        """A callable on one step, or a chunk of steps, that carries the recurrent state."""
+        return Stream(self._network)
+
+    def loss(
+        self,
+        x: Any,
+        y: Any = None,
+        *,
+        mask: Any = None,
+        label_mask: Any = None,
+        training: bool = False,
+    ) -> float:
+        """The mean loss over the examples, summed over time, without the penalty."""
+        return scoring.mean_loss(self._network, Score(training), Batch(x, y, mask, label_mask))
+
+    def penalty(self) -> float:
+        """The L1, L2 and weight-decay terms. DL4J's score is this plus the loss."""
+        return self._network.penalty(self._network.blueprint.slots)
+
+    def input_gradient(
+        self, x: Any, y: Any = None, *, mask: Any = None, label_mask: Any = None
+    ) -> Any:
+        """The gradient of `loss` with respect to the input."""
+        network = self._network
+        feed = feed_of(network.blueprint, whole(network, Batch(x, y, mask, label_mask)), True)
+        return _shaped_as(x, bare(named(network.compute(InputGradient(), feed), "x:")))
+
+    def evaluate(
+        self,
+        x: Any,
+        y: Any = None,
+        batch_size: int | None = None,
+        *,
+        mask: Any = None,
+        label_mask: Any = None,
+    ) -> Any:
+        """Metrics that suit the output, such as `.accuracy`. They print as a table."""
+        size = validate(Count | None, batch_size, "batch_size")
+        return scoring.evaluate(self._network, Batch(x, y, mask, label_mask), size)
+
+    # What it holds
+
+    @property
+    def params(self) -> Any:
+        """All parameters as one live, writable vector, in DL4J's layout. Assigning copies in."""
+        return self._network.params
+
+    @params.setter
+    def params(self, values: Any) -> None:
+        assign(self.params, values, "params")
+
+    @property
+    def gradients(self) -> Any:
+        """The latest gradients, laid out as `params` is."""
+        return self._network.gradients
+
+    @gradients.setter
+    def gradients(self, values: Any) -> None:
+        assign(self.gradients, values, "gradients")
+
+    @property
+    def param_table(self) -> dict[str, Any]:
+        """Views of `params`, keyed `"<layer>_<key>"`."""
+        return table(self._network.blueprint.slots, self.params)
+
+    @property
+    def gradient_table(self) -> dict[str, Any]:
+        """Views of `gradients`, with the keys of `param_table`."""
+        return table(self._network.blueprint.slots, self.gradients)
+
+    @property
+    def normalizer(self) -> Normalizer | None:
+        """Scales the inputs, and the labels if it was fitted to them. It is saved with the model."""
+        return self._network.blueprint.options.normalizer
+
+    @normalizer.setter
+    def normalizer(self, normalizer: Normalizer | None) -> None:
+        self._network.set_normalizer(normalizer)
+
+    @property
+    def schema(self) -> Schema | None:
+        """The class names, and how raw data becomes arrays. `fit` takes it from its data."""
+        return self._network.schema
+
+    @schema.setter
+    def schema(self, schema: Schema | None) -> None:
+        self._network.schema = validate(Schema | None, schema, "schema")
+
+    @property
+    def metadata(self) -> dict[str, Any]:
+        """A JSON dict of your own, saved with the model."""
+        return self._network.metadata
+
+    @metadata.setter
+    def metadata(self, metadata: Mapping[str, Any]) -> None:
+        self._network.metadata = dict(metadata)
+
+    @property
+    def inputs(self) -> dict[str, Input]:
+        """Each input's type, by name."""
+        return dict(self._network.blueprint.inputs)
+
+    @property
+    def outputs(self) -> list[str]:
+        """The names of the outputs."""
+        return list(self._network.blueprint.outputs)
+
+    @property
+    def iteration(self) -> int:
+        """The number of updates so far, pretraining aside."""
+        return self._network.progress.iteration
+
+    @property
+    def epoch(self) -> int:
+        """The number of epochs that `fit` has finished."""
+        return self._network.progress.epoch
+
+    def __getitem__(self, which: int | str) -> LayerView:
+        return LayerView(self._network, self._network.blueprint.find(which).name)
+
+    def __len__(self) -> int:
+        return len(self._network.blueprint.nodes)
+
+    def __iter__(self) -> Iterator[LayerView]:
+        return (self[index] for index in range(len(self)))
+
+    def summary(self) -> Summary:
+        """The layers, their shapes and their parameters, as text."""
+        return summary(self._network.blueprint)
+
+    def memory(
+        self, batch_size: int, length: int | None = None, training: bool = True
+    ) -> footprint.MemoryPlan:
+        """The planned bytes per workspace, with `.total_bytes`. `length` fills the free sizes."""
+        sizes = validate(Count, batch_size, "batch_size"), validate(Count | None, length, "length")
+        return footprint.memory(self._network, *sizes, training)
+
+    def __repr__(self) -> str:
+        return f"<{type(self).__name__} of {len(self)} layers, {len(self.params):,} parameters>"
+
+    def _repr_html_(self) -> str:
+        return self.summary().html
+
+    # Editing: each gives a new network, with the weights, state and normalizer that still fit
+
+    def freeze(self, *which: Any, backprop: bool = True) -> Self:
+        """With these layers (indices, names, slices or ranges; by default all) in `Frozen`."""
+        return self._sibling(editing.freeze(self._network, which, backprop))
+
+    def unfreeze(self, *which: Any) -> Self:
+        """With these layers (by default all) trainable again."""
+        return self._sibling(editing.unfreeze(self._network, which))
+
+    def replace(self, which: int | str, layer: Any) -> Self:
+        """With another layer in that place. Only weights that no longer fit start afresh."""
+        return self._sibling(editing.replace(self._network, which, layer))
+
+    def cut(self, after: int | str) -> Self:
+        """Up to and including that layer, which becomes the output."""
+        return self._sibling(editing.cut(self._network, after))
+
+    def append(self, *layers: Any) -> Self:
+        """With these layers after the output."""
+        return self._sibling(editing.append(self._network, layers))
+
+    def with_options(self, **options: Any) -> Self:
+        """With these options, which also override the layers' own values."""
+        return self._sibling(editing.with_options(self._network, options))
+
+    def _sibling(self, network: Network) -> Self:
+        sibling = object.__new__(type(self))
+        sibling._network = network
+        return sibling
+
+    def __copy__(self) -> Self:
+        return copy.deepcopy(self)
+
+    def _as_layer(self) -> Layer:
+        return editing.as_layer(self._network)
+
+    # Files
+
+    def save(self, path: Path) -> None:
+        """Write the native file. The old one stays whole until the new one is."""
+        native.write(self._network, path)
+
+    def _check_savable(self) -> None:
+        native.declaration(self._network.blueprint, Encoder())
+
+    def export(self, path: Path) -> None:
+        """Write ONNX (`.onnx`) or a DL4J model (`.zip`)."""
+        formats.export(self._network, path)
+
+
+class Sequential(Graph):
+    """A network that is a chain: each layer reads the one before.
+
+    Args:
+        layers: The layers. A network among them is copied in.
+        input: The input's type, or its size.
+    """
+
+    def __init__(
+        self, layers: Iterable[Any], input: int | Input, *, params: Any = None, **options: Any
+    ) -> None:
+        if isinstance(layers, Layer):
+            layers = [layers]
+        self._network = Network(
+            Blueprint.of_chain(layers, input, _options(options, params)), params
+        )
+
+
+def load(path: Path, custom: Mapping[str, Any] | None = None, **options: Any) -> Graph:
+    """Open a native file or a DL4J model, whatever its suffix.
+
+    Args:
+        custom: The classes and functions of your own that the file names, by name.
+        **options: As for `with_options`.
+    """
+    return _public(formats.read(path, custom), options)
+
+
+def _public(network: Network, options: Mapping[str, Any]) -> Graph:
+    net = object.__new__(Sequential if network.blueprint.chain else Graph)
+    net._network = network
+    return net.with_options(**options) if options else net
+
+
+def _options(given: dict[str, Any], params: Any) -> Options:
+    """A vector to live in decides the dtype, unless that is given too."""
+    if isinstance(params, np.ndarray) and params.dtype == np.float64:
+        given = {"dtype": "float64", **given}
+    return Options(**given)
+
+
+def _shaped_as(x: Any, gradient: Any) -> Any:
+    """An input that was given flat gets a flat gradient."""
+    same_size = isinstance(x, np.ndarray) and x.size == np.size(gradient)
+    return gradient.reshape(x.shape) if same_size else gradient

@@ -1,0 +1,1 @@
+"""A network: its topology, flat parameters and traced step."""

@@ -1,0 +1,210 @@
+"""A batch as the named, checked arrays that a program reads."""
+
+from collections.abc import Collection, Mapping
+from typing import Any, NamedTuple, TypeAlias
+
+import numpy as np
+
+from lamina.data.batch import Batch
+from lamina.data.conversion import cast, to_numbers
+from lamina.errors import ConfigError, DataError, ShapeError, suggest
+from lamina.layers.signal import ExampleShape
+from lamina.network.blueprint import Blueprint, Head
+from lamina.network.inputs import Tokens
+
+
+class Field(NamedTuple):
+    """One array of a batch.
+
+    Attributes:
+        role: "x", "mask", "y", "classes" (labels as indices), "label_mask", "weight", and so on.
+        name: The input or output that it belongs to.
+        rank: For a label mask, its number of axes, which decides what it masks.
+    """
+
+    role: str
+    name: str = ""
+    rank: int = 0
+
+    @property
+    def buffer(self) -> str:
+        return f"{self.role}:{self.name}"
+
+    def title(self, blueprint: Blueprint) -> str:
+        """What users call it."""
+        role = "y" if self.role == "classes" else self.role
+        among = blueprint.inputs if role in ("x", "mask") else blueprint.outputs
+        return f"{role}[{self.name!r}]" if self.name and len(among) > 1 else role
+
+
+Feed: TypeAlias = dict[Field, Any]
+
+
+def prepared(array: Any, dtype: Any, title: str) -> Any:
+    """C-contiguous, aligned and of `dtype`, as backends need."""
+    return np.require(cast(np.asarray(to_numbers(array, title)), dtype), requirements="CA")
+
+
+def feed_of(blueprint: Blueprint, batch: Batch, labelled: bool = False) -> Feed:
+    """The batch's inputs, masks and weights and, if `labelled`, its labels."""
+    feed: Feed = {}
+
+    def put(field: Field, array: Any) -> Any:
+        feed[field] = prepared(array, blueprint.options.dtype, field.title(blueprint))
+        return feed[field]
+
+    for name, array in by_name(batch.x, blueprint.inputs, "x", "input").items():
+        feed[Field("x", name)] = _shaped_input(blueprint, name, put(Field("x", name), array))
+    if batch.mask is not None:
+        for name, array in _masks(blueprint, batch.mask).items():
+            put(Field("mask", name), array)
+    if batch.weight is not None:
+        put(Field("weight"), batch.weight)
+    if labelled:
+        for name, array in _labels(blueprint, batch.y).items():
+            field, array = _label_field(blueprint, name, to_numbers(array, "y"))
+            put(field, array)
+        if batch.label_mask is not None:
+            for name, array in _label_masks(blueprint, batch.label_mask).items():
+                mask = _squeezed(blueprint.heads[name], to_numbers(array, "label_mask"))
+                put(Field("label_mask", name, mask.ndim), mask)
+    return feed
+
+
+def rows_of(feed: Feed) -> int:
+    return len(next(iter(feed.values())))
+
+
+def by_name(given: Any, names: Collection[str], title: str, kind: str) -> dict[str, Any]:
+    """`given` as a dict with exactly these keys. With one name it may be a bare array."""
+    if not isinstance(given, Mapping):
+        if len(names) != 1:
+            raise DataError(f"{title} must be a dict with an array for each {kind}: {list(names)}.")
+        return dict.fromkeys(names, given)
+    _check_known(given, names, title, kind)
+    if missing := [name for name in names if given.get(name) is None]:
+        raise DataError(f"{title} lacks the {kind} {', '.join(map(repr, missing))}.")
+    return {name: given[name] for name in names}
+
+
+def _check_known(given: Mapping[str, Any], names: Collection[str], title: str, kind: str) -> None:
+    for name in given:
+        if name not in names:
+            raise DataError(f"{title} has {name!r}, which is no {kind}. {suggest(name, names)}")
+
+
+def sizes_of(blueprint: Blueprint, feed: Feed) -> dict[str, int]:
+    """The batch size, and each free size as `<input>.<channels-last axis>`."""
+    sizes = {"batch": rows_of(feed)}
+    for (role, name, _), array in feed.items():
+        if role == "x":
+            shape = blueprint.shapes[name]
+            inside = shape.to_inside(array).shape[1:]
+            sizes |= {f"{name}.{i}": inside[i] for i, size in enumerate(shape) if size is None}
+    return sizes
+
+
+def described(shape: ExampleShape) -> str:
+    sizes = ["any" if size is None else str(size) for size in shape.outside]
+    return f"({', '.join(['batch', *sizes])})"
+
+
+def _fits(sizes: tuple[int, ...], wanted: tuple[Any, ...]) -> bool:
+    return len(sizes) == len(wanted) and all(
+        w in (None, s) for s, w in zip(sizes, wanted, strict=True)
+    )
+
+
+def _shaped_input(blueprint: Blueprint, name: str, x: Any) -> Any:
+    declared, shape = blueprint.inputs[name], blueprint.shapes[name]
+    title, wanted = Field("x", name).title(blueprint), shape.outside
+    if _fits(x.shape[1:], wanted):
+        if 0 in x.shape[1:]:
+            raise ShapeError(f"{title} has shape {x.shape}: its examples are empty.")
+        return x
+    if getattr(declared, "accepts_flat", False) and None not in shape:
+        if x.shape[1:] == (shape.features,):
+            return x.reshape(len(x), *wanted)
+    elif isinstance(declared, Tokens) and shape.channels_first and _fits(x.shape[1:], (1, *wanted)):
+        return x[:, 0]
+    reader = next((node.label for node in blueprint.nodes if name in node.feeders), "the network")
+    if _fits(x.shape, wanted):
+        hint = "For one example, add a batch axis: x[None]."
+    elif x.ndim > 2 and _fits((*x.shape[2:], x.shape[1]), wanted):
+        hint = "Its channels seem to be first: move them, or declare channels_first=True."
+    else:
+        hint = f"Reshape it, or declare another input than {declared}."
+    raise ShapeError(f"{title} has shape {x.shape}, but {reader} takes {described(shape)}. {hint}")
+
+
+def _masks(blueprint: Blueprint, mask: Any) -> dict[str, Any]:
+    series = [name for name in blueprint.inputs if blueprint.shapes[name].series]
+    if not series:
+        raise DataError("A mask marks the steps of a series, and no input is an lm.Series.")
+    return _optional(mask, series, "mask", "series input")
+
+
+def _label_masks(blueprint: Blueprint, mask: Any) -> dict[str, Any]:
+    heads = [name for name, head in blueprint.heads.items() if head.labels is not None]
+    series = [name for name in heads if blueprint.shapes[name].series]
+    return _optional(
+        mask, heads if isinstance(mask, Mapping) else series or heads, "label_mask", "output"
+    )
+
+
+def _optional(given: Any, names: Collection[str], title: str, kind: str) -> dict[str, Any]:
+    if not isinstance(given, Mapping):
+        return dict.fromkeys(names, given)
+    _check_known(given, names, title, kind)
+    return {name: given[name] for name in names if given.get(name) is not None}
+
+
+def _labels(blueprint: Blueprint, y: Any) -> dict[str, Any]:
+    if not blueprint.heads:
+        last = blueprint.by_name[blueprint.outputs[-1]].label
+        hint = " To train it without labels, use pretrain." if blueprint.pretrainable else ""
+        raise ConfigError(
+            f"The network has no loss: it ends with {last}. End it with lm.Output, or compute the "
+            f"loss yourself and call backprop.{hint}"
+        )
+    heads = [name for name, head in blueprint.heads.items() if head.labels is not None]
+    if y is None and heads:
+        raise DataError("The labels y are missing.")
+    return by_name(y, heads, "y", "output with a loss") if heads else {}
+
+
+def _label_field(blueprint: Blueprint, name: str, y: Any) -> tuple[Field, Any]:
+    """Labels are shaped like the output; or they lack its last axis, and are then classes."""
+    labels, kind = blueprint.heads[name]
+    assert labels is not None
+    dense, axis = Field("y", name), labels.channel_axis
+    if _fits(y.shape[1:], labels.outside):
+        return dense, y
+    narrow = y.ndim == len(labels) + 1 and y.shape[axis] == 1
+    bare = np.squeeze(y, axis) if narrow else y
+    if y.ndim and _fits(bare.shape[1:], labels[:-1]):
+        if labels[-1] == 1:
+            return dense, np.expand_dims(bare, axis)
+        if kind != "values":
+            return Field("classes", name), bare
+    indices = described(ExampleShape(labels[:-1])).replace("(batch)", "(batch,)")
+    also = "" if kind == "values" or labels[-1] == 1 else f", or class indices of shape {indices}"
+    hint = ""
+    if labels.series and y.ndim <= len(labels):
+        hint = " For one label per series, wrap the last recurrent layer in lm.LastTimeStep."
+    raise ShapeError(
+        f"{dense.title(blueprint)} has shape {y.shape}, but {blueprint.by_name[name].label} needs "
+        f"labels of shape {described(labels)}{also}.{hint}"
+    )
+
+
+def _squeezed(head: Head, mask: Any) -> Any:
+    """A mask shaped like the labels with one channel is a mask of their rows."""
+    assert head.labels is not None
+    if mask.ndim == len(head.labels) + 1 and mask.shape[head.labels.channel_axis] == 1:
+        return np.squeeze(mask, head.labels.channel_axis)
+    if not 1 <= mask.ndim <= len(head.labels) + 1:
+        raise ShapeError(
+            f"label_mask has shape {mask.shape}, but the labels are {described(head.labels)}."
+        )
+    return mask

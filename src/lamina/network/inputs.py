@@ -1,0 +1,104 @@
+"""What a network takes. Arrays are batch-first and, unless `channels_first`, channels-last."""
+
+from dataclasses import KW_ONLY
+from numbers import Integral
+from typing import Annotated, Any
+
+from lamina.errors import ConfigError
+from lamina.layers.signal import ExampleShape
+from lamina.parts import Coerce, Count, Part
+
+
+class Input(Part, family="input"):
+    """The type of one example.
+
+    Attributes:
+        channels_first: DL4J's order, for this input and for the outputs and labels that follow from
+            it: (batch, channels, height, width), and (batch, features, time).
+    """
+
+    _: KW_ONLY
+    channels_first: bool = False
+
+    @property
+    def shape(self) -> ExampleShape:
+        raise NotImplementedError
+
+    @classmethod
+    def adapt(cls, value: Any) -> Any:
+        """A number is a vector of that size."""
+        if isinstance(value, Integral):
+            return Vector(int(value))
+        raise ConfigError(
+            f"{value!r} is no input type. Give a size, or lm.Vector, lm.Image, lm.Volume, "
+            "lm.Series or lm.Tokens."
+        )
+
+
+InputLike = Annotated[int | Input, Coerce(Input.of)]
+
+
+class Vector(Input):
+    """`(batch, size)`."""
+
+    size: Count
+
+    @property
+    def shape(self) -> ExampleShape:
+        return ExampleShape([self.size], False, self.channels_first)
+
+
+class Image(Input):
+    """`(batch, height, width, channels)`. A height or width of None is free.
+
+    Attributes:
+        accepts_flat: Also takes each example flattened to a row, as many DL4J models do.
+    """
+
+    height: Count | None
+    width: Count | None
+    channels: Count
+    _: KW_ONLY
+    accepts_flat: bool = False
+
+    @property
+    def shape(self) -> ExampleShape:
+        return ExampleShape([self.height, self.width, self.channels], False, self.channels_first)
+
+
+class Volume(Input):
+    """`(batch, depth, height, width, channels)`, otherwise as `Image`."""
+
+    depth: Count | None
+    height: Count | None
+    width: Count | None
+    channels: Count
+    _: KW_ONLY
+    accepts_flat: bool = False
+
+    @property
+    def shape(self) -> ExampleShape:
+        sizes = [self.depth, self.height, self.width, self.channels]
+        return ExampleShape(sizes, False, self.channels_first)
+
+
+class Series(Input):
+    """`(batch, time, ...)`, where a step is a vector of a size, or another input type."""
+
+    step: InputLike
+    length: Count | None = None
+
+    @property
+    def shape(self) -> ExampleShape:
+        step = Input.of(self.step).shape
+        return ExampleShape([self.length, *step], True, self.channels_first or step.channels_first)
+
+
+class Tokens(Input):
+    """`(batch, time)` whole numbers, for `Embedding`."""
+
+    length: Count | None = None
+
+    @property
+    def shape(self) -> ExampleShape:
+        return ExampleShape([self.length], True, self.channels_first)

@@ -1,0 +1,59 @@
+"""How far training has come: the counters and the updater's state."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+
+from lamina.memory import no_workspace
+from lamina.network.slots import Slot
+
+_CACHE_LINE = 64
+
+
+def zeros(size: int, dtype: Any) -> Any:
+    """A long-lived vector that starts on a cache line. Its pages cost nothing until written."""
+    width = np.dtype(dtype).itemsize
+    with no_workspace():
+        padded = np.zeros(size + _CACHE_LINE // width, dtype)
+    start = -padded.ctypes.data % _CACHE_LINE // width
+    return padded[start : start + size]
+
+
+@dataclass
+class Progress:
+    """One per network, and one more for each layer that has been pretrained.
+
+    Attributes:
+        state: `state[k, i]` is the updater's slot k for element `start + i` of the flat vector.
+        iteration: The number of updates so far.
+        epoch: The number of passes over the data so far.
+    """
+
+    state: Any
+    start: int = 0
+    iteration: int = 0
+    epoch: int = 0
+
+    @classmethod
+    def fresh(cls, slots: Sequence[Slot], dtype: Any) -> Self:
+        """For these consecutive slots, before any update."""
+        start, size = slots[0].offset if slots else 0, sum(slot.size for slot in slots)
+        firsts = {slot: slot.updater.initial_state() for slot in slots if not slot.is_statistic}
+        planes = max(map(len, firsts.values()), default=0)
+        progress = cls(zeros(planes * size, dtype).reshape(planes, size), start)
+        for slot, first in firsts.items():
+            for plane, value in zip(progress.of(slot), first, strict=False):
+                if value:
+                    plane[:] = value
+        return progress
+
+    def of(self, slot: Slot) -> Any:
+        """A view of one parameter's state: (the updater's slots, its size)."""
+        planes = 0 if slot.is_statistic else len(slot.updater.initial_state())
+        return self.state[:planes, slot.offset - self.start : slot.span.stop - self.start]
+
+    def place(self, plane: int, offset: int) -> int:
+        """The index in the flat buffer "state" of that plane, for that offset in the parameters."""
+        return int(plane * self.state.shape[1] + offset - self.start)

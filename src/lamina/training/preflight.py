@@ -1,0 +1,57 @@
+"""Checking data that is in memory before the first update, so that a fault changes nothing."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from lamina.data.dataset import Dataset
+from lamina.data.examples import Examples
+from lamina.data.ragged import Ragged
+from lamina.errors import DataError, ShapeError
+from lamina.network.feed import feed_of, rows_of
+from lamina.network.network import Flaw, Network
+from lamina.network.tasks import Inspect
+
+# Enough that the calls cost little beside the reading, and few enough to stay in cache.
+_ELEMENTS_AT_ONCE = 1 << 18
+
+
+def check_data(network: Network, data: Dataset, labelled: bool, prefix: str = "") -> None:
+    """Raise what any batch would. Data that is read as it goes is checked as it goes."""
+    if not isinstance(data, Examples) or not all(map(_in_memory, vars(data.whole).values())):
+        return
+    if not len(data):
+        raise DataError(f"{prefix}The data holds no examples.")
+    task, done = Inspect(labelled), 0
+    try:
+        first = feed_of(network.blueprint, next(iter(data.batches(1))), labelled)
+        size = max(32, _ELEMENTS_AT_ONCE // sum(array.size for array in first.values()))
+        for batch in data.batches(size):
+            feed = feed_of(network.blueprint, batch, labelled)
+            network.compute(task, feed)
+            done += rows_of(feed)
+    except Flaw as flaw:
+        row = flaw.args[1][0] + done
+        flaw.args[1][0] = row if data.rows is None else int(data.rows[row])
+        raise DataError(f"{prefix}{flaw}") from None
+    except ShapeError as error:
+        raise _of_the_whole(network, data, labelled, error, prefix) from None
+
+
+def _of_the_whole(
+    network: Network, data: Examples, labelled: bool, error: ShapeError, prefix: str
+) -> ShapeError:
+    """The same fault, with the shapes that users gave rather than those of a batch."""
+    try:
+        if all(one is None or isinstance(one, np.ndarray) for one in vars(data.whole).values()):
+            feed_of(network.blueprint, data.whole, labelled)
+    except ShapeError as whole:
+        error = whole
+    return ShapeError(f"{prefix}{error}")
+
+
+def _in_memory(store: Any) -> bool:
+    if isinstance(store, Mapping):
+        return all(map(_in_memory, store.values()))
+    return store is None or type(store) is np.ndarray or isinstance(store, Ragged)

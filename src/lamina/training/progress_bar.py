@@ -1,0 +1,51 @@
+"""The progress bar, on standard error."""
+
+from typing import Any
+
+from lamina.evaluation.display import printable
+from lamina.training.listener import Listener, Logs
+
+_SHOWN = ("loss", "accuracy", "rmse")
+
+
+class ProgressBar(Listener):
+    """A bar for the epoch that is running, and a line for each that has ended."""
+
+    def on_start(self, net: Any, logs: Logs) -> None:
+        from rich import console, progress
+
+        self._latest, self._epochs = {**logs, "epoch": logs["epoch"] + 1}, logs["epochs"]
+        listener = self
+
+        class Bar(progress.Progress):
+            def get_renderables(self) -> Any:
+                # Read here, at rich's own pace, so that a step only has to leave its logs.
+                for task in self.task_ids:
+                    latest = listener._latest
+                    self.update(task, completed=latest["step"], description=listener._line(latest))
+                return super().get_renderables()
+
+        self._bar = Bar(
+            progress.TextColumn("{task.description}", markup=False),
+            progress.BarColumn(),
+            progress.MofNCompleteColumn(),
+            progress.TimeElapsedColumn(),
+            console=console.Console(stderr=True, highlight=False, markup=False),
+            transient=True,
+            refresh_per_second=5,
+        )
+        self._bar.add_task("", total=logs["steps"])
+        self._bar.start()
+
+    def _line(self, logs: Logs) -> str:
+        shown = [f"{name} {value:.4f}" for name, value in logs.items() if name.endswith(_SHOWN)]
+        return printable("  ".join([f"epoch {logs['epoch']}/{self._epochs}", *shown]))
+
+    def on_step(self, net: Any, logs: Logs) -> None:
+        self._latest = logs
+
+    def on_epoch(self, net: Any, logs: Logs) -> None:
+        self._bar.console.print(self._line(logs))
+
+    def on_end(self, net: Any, logs: Logs) -> None:
+        self._bar.stop()
