@@ -1,0 +1,66 @@
+"""The engines that are compared. To add a peer, subclass `Engine` and list it in `ENGINES`.
+
+An engine's module is imported only in its own process.
+"""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from benchmarks.networks import Workload
+
+LEARNING_RATE = 1e-3
+
+
+class Trainer(NamedTuple):
+    step: Callable[[np.ndarray, np.ndarray | None], float]  # One Adam step; gives the loss before.
+    parameters: int  # The trainable ones, as the engine counts them.
+
+
+class Engine:
+    """Builds workloads, starting from their `weights()`. It implements what it is compared on."""
+
+    def __init__(self, threads: int) -> None:
+        self.threads = threads
+
+    def trainer(self, workload: Workload) -> Trainer:
+        raise NotImplementedError
+
+    def predictor(self, workload: Workload, folder: Path) -> Callable[[], np.ndarray]:
+        """A call that predicts on the workload's data. `folder` holds exported models."""
+        raise NotImplementedError
+
+    def save(self, workload: Workload, folder: Path) -> str:
+        """Saves the network. Returns a program that loads it and sets `output` from array `x`."""
+        raise NotImplementedError
+
+
+@dataclass(frozen=True)
+class Listing:
+    location: str  # module:class
+    packages: tuple[str, ...]  # Their versions go in the report.
+    trains: bool = True
+    environment: Mapping[str, str] = field(default_factory=dict)
+
+
+# Without these, glibc gives each large tensor's pages back, and the next step faults them in again.
+_KEEP_PAGES = {"MALLOC_TRIM_THRESHOLD_": str(1 << 32), "MALLOC_MMAP_THRESHOLD_": str(1 << 30)}
+
+ENGINES = {
+    "lamina": Listing("benchmarks.engines.lamina_engine:Lamina", ("lamina", "numpy")),
+    "torch": Listing("benchmarks.engines.torch_engine:Eager", ("torch",), environment=_KEEP_PAGES),
+    "torch-compile": Listing(
+        "benchmarks.engines.torch_engine:Compiled", ("torch",), environment=_KEEP_PAGES
+    ),
+    "jax": Listing("benchmarks.engines.jax_engine:Jax", ("jax", "optax")),
+    "onnxruntime": Listing(
+        "benchmarks.engines.onnxruntime_engine:OnnxRuntime", ("onnxruntime",), trains=False
+    ),
+}
+
+
+def onnx_path(workload: Workload, folder: Path) -> Path:
+    return folder / f"{workload.name}-{workload.batch}.onnx"

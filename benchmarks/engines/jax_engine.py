@@ -1,0 +1,121 @@
+"""JAX with Optax: the whole step in one `jit`, buffers donated, recurrences under `scan`."""
+
+from functools import partial
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+from jax import lax
+from jax.flatten_util import ravel_pytree
+
+from benchmarks import networks
+from benchmarks.engines import LEARNING_RATE, Engine, Trainer
+
+# Below this many parameters, passing each array costs more than slicing them out of one vector.
+FLAT_BELOW = 10_000
+
+
+def _lstm(p, x):
+    def cell(state, z):
+        h, c = state
+        candidate, forget, output, input_ = jnp.split(z + h @ p["RW"], 4, axis=-1)
+        c = jax.nn.sigmoid(forget) * c + jax.nn.sigmoid(input_) * jnp.tanh(candidate)
+        h = jax.nn.sigmoid(output) * jnp.tanh(c)
+        return (h, c), h
+
+    zeros = jnp.zeros((len(x), len(p["RW"])))
+    return lax.scan(cell, (zeros, zeros), x.swapaxes(0, 1) @ p["W"] + p["b"])[1].swapaxes(0, 1)
+
+
+def _vae_loss(depth, p, x, key):
+    def linear(name, h):
+        return h @ p[f"{name}W"] + p[f"{name}b"]
+
+    def hidden(side, h):
+        for index in range(depth):
+            h = jax.nn.relu(linear(f"{side}{index}", h))
+        return h
+
+    encoded = hidden("e", x)
+    mean, log_variance = linear("pZXMean", encoded), linear("pZXLogStd2", encoded)
+    z = mean + jnp.exp(0.5 * log_variance) * jax.random.normal(key, mean.shape)
+    logits = linear("pXZ", hidden("d", z))
+    divergence = -0.5 * (1 + log_variance - mean * mean - jnp.exp(log_variance)).sum()
+    return ((jax.nn.softplus(logits) - logits * x).sum() + divergence) / len(x)
+
+
+def _forward(layer, p, x, batch_statistics):
+    match layer:
+        case networks.Dense():
+            y = (x.reshape(len(x), -1) if x.ndim == 4 else x) @ p["W"] + p["b"]
+            return y if isinstance(layer, networks.Classes) else jax.nn.relu(y)
+        case networks.Conv(filters, _, stride, padding, relu, depthwise):
+            y = p["b"] + lax.conv_general_dilated(
+                x,
+                p["W"],
+                (stride, stride),
+                [(padding, padding)] * 2,
+                dimension_numbers=("NHWC", "HWIO", "NHWC"),
+                feature_group_count=filters if depthwise else 1,
+            )
+            return jax.nn.relu(y) if relu else y
+        case networks.MaxPool(size):
+            window = (1, size, size, 1)
+            return lax.reduce_window(x, -jnp.inf, lax.max, window, window, "VALID")
+        case networks.BatchNorm():
+            mean, variance = x.mean((0, 1, 2)), x.var((0, 1, 2))
+            batch_statistics.append(jnp.stack([mean, variance]))
+            return (x - mean) * (p["gamma"] * lax.rsqrt(variance + 1e-5)) + p["beta"]
+        case networks.Relu():
+            return jax.nn.relu(x)
+        case networks.Lstm():
+            return _lstm(p, x)
+    raise TypeError(layer)
+
+
+def _loss(workload, params, x, y, count):
+    if not workload.supervised:
+        key = jax.random.fold_in(jax.random.key(0), count)
+        return _vae_loss(len(workload.layers[0].hidden), params[0], x, key), []
+    statistics = []
+    for layer, p in zip(workload.layers, params, strict=True):
+        x = _forward(layer, p, x, statistics)
+    return optax.softmax_cross_entropy_with_integer_labels(x, y).sum() / len(x), statistics
+
+
+class Jax(Engine):
+    """It has no setting for threads: it uses the cores that its process is confined to."""
+
+    def __init__(self, threads):
+        super().__init__(threads)
+        jax.config.update("jax_platforms", "cpu")
+        jax.config.update("jax_cpu_enable_async_dispatch", False)  # Every step waits for its loss.
+
+    def trainer(self, workload):
+        optimizer = optax.adam(LEARNING_RATE)
+        params = jax.tree.map(
+            lambda w: jnp.array(w.transpose(2, 3, 1, 0) if w.ndim == 4 else w), workload.weights()
+        )
+        running = [jnp.zeros((2, len(p["gamma"]))) for p in params if "gamma" in p]
+        flat = workload.parameter_count() < FLAT_BELOW
+        params, unravel = ravel_pytree(params) if flat else (params, lambda params: params)
+        # A plain list is quicker to pass than a tree with Optax's named tuples in it.
+        leaves, tree = jax.tree.flatten((params, optimizer.init(params), running))
+
+        @partial(jax.jit, donate_argnums=0)
+        def update(leaves, x, y):
+            params, state, running = jax.tree.unflatten(tree, leaves)
+            (loss, statistics), gradients = jax.value_and_grad(
+                lambda params: _loss(workload, unravel(params), x, y, state[0].count), has_aux=True
+            )(params)
+            updates, state = optimizer.update(gradients, state)
+            running = optax.incremental_update(statistics, running, 0.1)
+            return jax.tree.leaves((optax.apply_updates(params, updates), state, running)), loss
+
+        def step(x, y):
+            nonlocal leaves
+            leaves, loss = update(leaves, x, y)
+            return np.asarray(loss).item()  # `float(loss)` takes longer.
+
+        return Trainer(step, sum(each.size for each in jax.tree.leaves(params)))

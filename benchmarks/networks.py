@@ -1,0 +1,172 @@
+"""Networks as plain data, which each engine builds for itself.
+
+Shapes are those of one example, channels-last. Weights have Lamina's names and axes.
+"""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+from itertools import pairwise
+
+import numpy as np
+
+Shape = tuple[int, ...]
+Weights = dict[str, np.ndarray]
+
+
+class Layer:
+    def output(self, shape: Shape) -> Shape:
+        return shape
+
+    def parameters(self, shape: Shape) -> dict[str, Shape]:
+        return {}
+
+    def products(self, shape: Shape) -> dict[str, int]:
+        """The multiply-adds of one example's forward pass, by weight matrix."""
+        positions = math.prod(self.output(shape)[:-1])
+        sizes = self.parameters(shape)
+        return {key: positions * math.prod(size) for key, size in sizes.items() if len(size) > 1}
+
+
+@dataclass(frozen=True)
+class Dense(Layer):
+    """Followed by ReLU. It flattens an image, and works on each step of a series."""
+
+    units: int
+
+    def output(self, shape):
+        return (shape[0], self.units) if len(shape) == 2 else (self.units,)
+
+    def parameters(self, shape):
+        inputs = shape[-1] if len(shape) == 2 else math.prod(shape)
+        return {"W": (inputs, self.units), "b": (self.units,)}
+
+
+@dataclass(frozen=True)
+class Classes(Dense):
+    """Followed by softmax, with cross-entropy summed over time and averaged over the batch."""
+
+
+@dataclass(frozen=True)
+class Conv(Layer):
+    filters: int
+    kernel: int
+    stride: int = 1
+    padding: int = 0
+    relu: bool = True
+    depthwise: bool = False
+
+    def output(self, shape):
+        sides = ((side + 2 * self.padding - self.kernel) // self.stride + 1 for side in shape[:2])
+        return (*sides, self.filters)
+
+    def parameters(self, shape):
+        channels = 1 if self.depthwise else shape[-1]
+        return {"W": (self.filters, channels, self.kernel, self.kernel), "b": (self.filters,)}
+
+
+@dataclass(frozen=True)
+class MaxPool(Layer):
+    size: int
+
+    def output(self, shape):
+        return (shape[0] // self.size, shape[1] // self.size, shape[2])
+
+
+@dataclass(frozen=True)
+class BatchNorm(Layer):
+    def parameters(self, shape):
+        return {"gamma": shape[-1:], "beta": shape[-1:]}
+
+
+@dataclass(frozen=True)
+class Relu(Layer):
+    pass
+
+
+@dataclass(frozen=True)
+class Lstm(Layer):
+    """The column blocks of its weights are the candidate, forget, output and input gates."""
+
+    units: int
+
+    def output(self, shape):
+        return (shape[0], self.units)
+
+    def parameters(self, shape):
+        gates = 4 * self.units
+        return {"W": (shape[-1], gates), "RW": (self.units, gates), "b": (gates,)}
+
+
+@dataclass(frozen=True)
+class Vae(Layer):
+    """Bernoulli, one sample, and `hidden` ReLU layers on either side. It predicts the mean."""
+
+    latent: int
+    hidden: tuple[int, ...]
+
+    def output(self, shape):
+        return (self.latent,)
+
+    def parameters(self, shape):
+        encoder, decoder = pairwise((*shape, *self.hidden)), pairwise((self.latent, *self.hidden))
+        matrices = {f"e{index}": size for index, size in enumerate(encoder)}
+        matrices["pZXMean"] = matrices["pZXLogStd2"] = (self.hidden[-1], self.latent)
+        matrices |= {f"d{index}": size for index, size in enumerate(decoder)}
+        matrices["pXZ"] = (self.hidden[-1], *shape)
+        weights = {f"{name}W": size for name, size in matrices.items()}
+        return weights | {f"{name}b": size[1:] for name, size in matrices.items()}
+
+
+@dataclass(frozen=True)
+class Workload:
+    """A network, a batch size, and the same seeded data and starting weights for every engine."""
+
+    name: str
+    batch: int
+    input: Shape
+    layers: tuple[Layer, ...]
+
+    @property
+    def supervised(self) -> bool:
+        return isinstance(self.layers[-1], Classes)
+
+    def walk(self) -> Iterator[tuple[Layer, Shape]]:
+        """Each layer, with the shape of its input."""
+        shape = self.input
+        for layer in self.layers:
+            yield layer, shape
+            shape = layer.output(shape)
+
+    def parameter_count(self) -> int:
+        sizes = (size for layer, shape in self.walk() for size in layer.parameters(shape).values())
+        return sum(map(math.prod, sizes))
+
+    def step_flops(self) -> int:
+        """The arithmetic of a step's products, done directly: each runs forward, for its weights'
+        gradient and, but for the first, for its input's."""
+        products = [n for layer, shape in self.walk() for n in layer.products(shape).values()]
+        return 2 * self.batch * (3 * sum(products) - products[0])
+
+    def data(self, batches: int = 1) -> tuple[np.ndarray, np.ndarray | None]:
+        """Inputs between 0 and 1, and class indices if it is supervised."""
+        random, rows = np.random.default_rng(0), batches * self.batch
+        x = random.random((rows, *self.input), np.float32)
+        if not self.supervised:
+            return x, None
+        *_, (last, shape) = self.walk()
+        *steps, classes = last.output(shape)
+        return x, random.integers(classes, size=(rows, *steps))
+
+    def weights(self) -> list[Weights]:
+        random = np.random.default_rng(1)
+
+        def draw(key: str, size: Shape) -> np.ndarray:
+            inputs = {1: 100, 2: size[0], 4: math.prod(size[1:])}[len(size)]
+            values = random.standard_normal(size, np.float32) / math.sqrt(inputs)
+            return values + 1 if key == "gamma" else values
+
+        return [
+            {key: draw(key, size) for key, size in layer.parameters(shape).items()}
+            for layer, shape in self.walk()
+        ]

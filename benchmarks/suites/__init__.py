@@ -1,0 +1,28 @@
+"""The groups of measurements. Each is a function from a session to rows."""
+
+from collections.abc import Callable, Iterator
+from typing import NamedTuple
+
+from benchmarks.results import Row
+from benchmarks.session import Session
+from benchmarks.suites import inference, memory, overheads, scaling, startup, training
+
+
+class Suite(NamedTuple):
+    title: str  # Says what the ratio is.
+    run: Callable[[Session], Iterator[Row]]
+    needs_lamina: bool = True
+
+
+SUITES = {
+    "training": Suite("Training step: speed over the fastest peer's", training.standard, False),
+    "shapes": Suite("Other shapes: speed over the fastest peer's", training.other_shapes, False),
+    "inference": Suite("predictor(): speed over ONNX Runtime's", inference.predictors, False),
+    "frozen": Suite("Only the output layer trainable: speed over unfrozen", training.frozen),
+    "fit": Suite("fit, per step: time over a bare step's", overheads.fit),
+    "plan": Suite("Planning a new batch size: time over 50 ms", overheads.plan),
+    "threads": Suite("Two threads: speed over one's", scaling.threads),
+    "scaling": Suite("Ten times the size: time or memory over the original's", scaling.tenfold),
+    "startup": Suite("Start to first prediction: speed over PyTorch's", startup.first_prediction),
+    "memory": Suite("Memory in training: the first figure over the second", memory.training),
+}
