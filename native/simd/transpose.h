@@ -22,9 +22,9 @@ LAMINA_INLINE void exchange(V& a, V& b) {
   a = even;
 }
 
-// Transposes a square of vectors in place.
+// Transposes kLanes<T> vectors in place.
 template <class T, int Run = 1>
-LAMINA_INLINE void transpose(Vec<T> (&rows)[kLanes<T>]) {
+LAMINA_INLINE void transpose(Vec<T>* rows) {
   constexpr int kB = kLanes<T>;
   if constexpr (Run == 1 && sizeof(T) == 4) {
     // Squares of four by interleaving, which is one instruction where trading single lanes is two.

@@ -11,6 +11,10 @@ std::unique_ptr<Kernel> make_conv(const Spec& spec);
 std::unique_ptr<Kernel> make_conv_input_grad(const Spec& spec);
 std::unique_ptr<Kernel> make_conv_weight_grad(const Spec& spec);
 
+// float32 only, and only where `winograd::applies`. The first also makes the input gradient.
+std::unique_ptr<Kernel> make_winograd_conv(const Spec& spec);
+std::unique_ptr<Kernel> make_winograd_weight_grad(const Spec& spec);
+
 std::unique_ptr<Kernel> make_lstm(const Spec& spec);
 std::unique_ptr<Kernel> make_lstm_grad(const Spec& spec);
 

@@ -65,18 +65,13 @@ class Matmul final : public Kernel {
       for (int columns = 1; rows * columns <= threads_; ++columns) {
         if (threads_ % (rows * columns) != 0) continue;
         const double height = divide_up(m_, rows);
-        const double width =
-            std::min(n_, divide_up(panel_count<T>(n_), columns) * kPanel<T> + kLanes<T>);
+        const double width = widest_share<T>(n_, columns);
         const double cost = divide_up(batch_, threads_ / (rows * columns)) *
                             (height * width + 8 * (height + width));
         if (best < 0 || cost < best) best = cost, row_parts_ = rows, column_parts_ = columns;
       }
     }
-    part_ = {divide_up(m_, row_parts_),
-             column_parts_ == 1
-                 ? n_
-                 : divide_up(panel_count<T>(n_), column_parts_) * kPanel<T> + kLanes<T>,
-             k_};
+    part_ = {divide_up(m_, row_parts_), widest_share<T>(n_, column_parts_), k_};
   }
 
   Method choose_method() const {
@@ -148,8 +143,7 @@ class Matmul final : public Kernel {
         left.data = a_copy_.in(scratch, thread);
       }
       for (int64_t column = columns.begin, width; column < columns.end; column += width) {
-        width = columns.end - column;
-        if (width > block_.columns + kLanes<T>) width = block_.columns;
+        width = next_block<T>(columns.end - column, block_.columns);
         Right<T> right = Right<T>::in_place(b.from(k, column).data, b_.row);
         if (method_ == Method::prepacked) {
           right = Right<T>::packed(reinterpret_cast<const T*>(kept_.data()), k_).from(k, column);

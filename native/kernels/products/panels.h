@@ -12,11 +12,11 @@ inline constexpr int kPanelVectors = kVectorRegisters / 8;
 template <class T>
 inline constexpr int64_t kPanel = kPanelVectors * kLanes<T>;
 
-// The width of the next panel. A last vector joins its neighbours, since alone it would need a
-// load for every multiply-add.
+// The width of the next run of panels, for runs of `block` columns. A last vector joins its
+// neighbours, since alone it would need a load for every multiply-add.
 template <class T>
-constexpr int64_t next_panel(int64_t columns_left) {
-  return columns_left <= kPanel<T> + kLanes<T> ? columns_left : kPanel<T>;
+constexpr int64_t next_block(int64_t columns_left, int64_t block) {
+  return columns_left <= block + kLanes<T> ? columns_left : block;
 }
 
 template <class T>
@@ -34,11 +34,19 @@ Range column_share(int64_t columns, int64_t part, int64_t parts) {
   return {edge(part), edge(part + 1)};
 }
 
+template <class T>
+int64_t widest_share(int64_t columns, int64_t parts) {
+  const Range last = column_share<T>(columns, parts - 1, parts);  // none has more panels
+  return parts == 1 ? columns
+                    : std::max(last.end - last.begin,
+                               divide_up(panel_count<T>(columns), parts) * kPanel<T>);
+}
+
 // Calls f(first column, width) for each panel.
 template <class T, class F>
 LAMINA_INLINE void for_each_panel(int64_t columns, const F& f) {
   for (int64_t column = 0, width; column < columns; column += width) {
-    width = next_panel<T>(columns - column);
+    width = next_block<T>(columns - column, kPanel<T>);
     f(column, width);
   }
 }

@@ -1,7 +1,7 @@
 #include "kernels/products/products.h"
 
 #include "kernels/products/factories.h"
-#include "kernels/products/geometry.h"
+#include "kernels/products/winograd_tiles.h"
 
 namespace lamina::LAMINA_ISA {
 namespace {
@@ -25,17 +25,40 @@ Spec as_matmul(Spec spec, const Geometry& g) {
   return spec;
 }
 
+// Compares estimates in vector multiply-adds. `tiled` is the convolution that Winograd's method
+// would do, which for an input gradient is not the one that the direct method does.
+bool winograd_pays(const Spec& spec, const Geometry& direct, const Geometry& tiled) {
+  if (spec.dtype != DType::float32 || !winograd::applies(direct) || direct.multiply_adds() == 0)
+    return false;
+  const auto vectors = [](int64_t count) { return divide_up(count, kLanes<float>); };
+  const int64_t weights = tiled.channels * vectors(tiled.filters);
+  // Transforming a vector of a tile costs about 400. One of weights costs about 300, and far more
+  // if the result goes out to main memory.
+  const bool cached =
+      winograd::kPoints * weights * kVectorBytes < static_cast<int64_t>(caches().l3 / 2);
+  const int64_t per_tile =
+      winograd::kPoints * weights + 400 * (vectors(tiled.channels) + vectors(tiled.filters));
+  const int64_t cost = winograd::Tiles(tiled).count() * per_tile + weights * (cached ? 300 : 1500);
+  return cost < direct.multiply_adds() / direct.filters * vectors(direct.filters);
+}
+
 }  // namespace
 
 std::unique_ptr<Kernel> make_product(const Spec& spec) {
   if (spec.kernel == "matmul") return make_matmul(spec);
   if (spec.kernel == "lstm") return make_lstm(spec);
   if (spec.kernel == "lstm_grad") return make_lstm_grad(spec);
-  if (spec.kernel == "conv_weight_grad") return make_conv_weight_grad(spec);
+  if (spec.kernel == "conv_weight_grad") {
+    const Geometry g(spec);
+    return winograd_pays(spec, g, g) ? make_winograd_weight_grad(spec)
+                                     : make_conv_weight_grad(spec);
+  }
   if (spec.kernel != "conv" && spec.kernel != "conv_input_grad") return nullptr;
-  const Geometry geometry(spec);
-  if (pointwise(geometry)) return make_matmul(as_matmul(spec, geometry));
-  return spec.kernel == "conv" ? make_conv(spec) : make_conv_input_grad(spec);
+  const bool forward = spec.kernel == "conv";
+  const Geometry g(spec);
+  if (pointwise(g)) return make_matmul(as_matmul(spec, g));
+  if (winograd_pays(spec, g, forward ? g : winograd::reversed(g))) return make_winograd_conv(spec);
+  return forward ? make_conv(spec) : make_conv_input_grad(spec);
 }
 
 }  // namespace lamina::LAMINA_ISA

@@ -1,0 +1,125 @@
+// Convolution, and its input gradient, by Winograd's method. A thread takes a block of tiles from
+// x, through the 36 products, to y, so the transformed tiles never leave its cache.
+#include "kernels/products/factories.h"
+#include "kernels/products/packing_kernel.h"
+#include "kernels/products/tile.h"
+#include "kernels/products/winograd_tiles.h"
+
+namespace lamina::LAMINA_ISA {
+namespace {
+
+using namespace winograd;
+
+class WinogradConv final : public PackingKernel<float> {
+ public:
+  explicit WinogradConv(const Spec& spec)
+      : PackingKernel(1),
+        backward_(spec.kernel == "conv_input_grad"),
+        relu_(spec.flag("relu")),
+        g_(backward_ ? reversed(Geometry(spec)) : Geometry(spec)),
+        tiles_(g_),
+        weights_(g_.channels, g_.filters),
+        threads_(threads_for_products<float>(tiles_.count() * weights_.size(), spec.threads)),
+        // With few tiles the weights are most of what is read, so threads divide those.
+        column_parts_(2 * tiles_.count() < g_.filters && panel_count<float>(g_.filters) >= threads_
+                          ? threads_
+                          : 1),
+        chunk_(std::min(g_.filters, 4 * kPanel<float>)) {
+    // A block's inputs and products take half of the second level, unless it would then be too
+    // small to pay for fetching the weights.
+    const int64_t fitting = l2_holds<float>() / 2 / (kPoints * (g_.channels + chunk_));
+    block_ = even_block(divide_up(tiles_.count(), threads_ / column_parts_),
+                        std::max(fitting / 6 * 6, kRowGrain), 6);
+    inputs_ = {block_, g_.channels};
+    products_ = {block_, std::min(g_.filters, chunk_ + kLanes<float>)};
+    input_rows_ = evenly_spaced(block_, inputs_.row);
+    product_rows_ = evenly_spaced(block_, products_.row);
+    depth_ = evenly_spaced(g_.channels, 1);
+    input_buffer_ = scratch_.add<float>(inputs_.size(), threads_);
+    product_buffer_ = scratch_.add<float>(products_.size(), threads_);
+    packed_count_ = weights_.size();
+  }
+
+  void run(void* const* operands, std::byte* scratch) const override {
+    const float* weights = packed_weights(operands, scratch, threads_);
+    parallel(threads_, [&](int thread, int threads) {
+      float *inputs = input_buffer_.in(scratch, thread),
+            *products = product_buffer_.in(scratch, thread);
+      const Range tiles = share_of(tiles_.count(), thread / column_parts_, threads / column_parts_);
+      const Range columns = column_share<float>(g_.filters, thread % column_parts_, column_parts_);
+      for (int64_t tile = tiles.begin; tile < tiles.end; tile += block_) {
+        const Range block{tile, std::min(tile + block_, tiles.end)};
+        tiles_.spread_input(static_cast<const float*>(operands[0]), block, inputs, inputs_);
+        for (int64_t column = columns.begin, width; column < columns.end; column += width) {
+          width = next_block<float>(columns.end - column, chunk_);
+          for (int point = 0; point < kPoints; ++point) {
+            multiply<float>(
+                {inputs + point * inputs_.plane, input_rows_.data(), depth_.data()},
+                Right<float>::packed(weights + point * weights_.plane, g_.channels).from(0, column),
+                {products + point * products_.plane, product_rows_.data()},
+                {block.end - tile, whole_vectors<float>(width), g_.channels});
+          }
+          tiles_.write_output(products, products_, block, {column, column + width},
+                              static_cast<float*>(operands[2]),
+                              Epilogue<float>::of(operands, relu_));
+        }
+      }
+    });
+  }
+
+ private:
+  void pack_weights(const float* w, float* packed, int thread, int threads) const override {
+    const Range columns = column_share<float>(g_.filters, thread, threads);
+    const auto method =
+        g_.taps() == 9 ? &WinogradConv::transform_panel<3> : &WinogradConv::transform_panel<5>;
+    for_each_panel<float>(columns.end - columns.begin, [&](int64_t column, int64_t width) {
+      (this->*method)(w, columns.begin + column, width,
+                      packed + (columns.begin + column) * g_.channels);
+    });
+  }
+
+  template <int Size>
+  void transform_panel(const float* w, int64_t first, int64_t width, float* panel) const {
+    constexpr int kTaps = Size * Size;
+    const int64_t row_stride = kTaps * (backward_ ? g_.filters : 1),
+                  column_stride = kTaps * (backward_ ? 1 : g_.channels);
+    const int64_t stride = whole_vectors<float>(width), plane = weights_.plane;
+    float taps[kTaps * (kPanel<float> + kLanes<float>)];
+    const float* first_tap = backward_ ? taps + (kTaps - 1) * stride : taps;
+    const int64_t tap_step = backward_ ? -stride : stride;
+    for (int64_t row = 0; row < g_.channels; ++row) {
+      copy_rows<float>({w + row * row_stride + first * column_stride, 1, column_stride}, kTaps,
+                       width, taps, stride);
+      for (int64_t column = 0; column < stride; column += kLanes<float>) {
+        float* point = panel + row * stride + column;
+        transform<Evaluate<Size>>(
+            [&](int i, int j) LAMINA_INLINE_LAMBDA {
+              return load(first_tap + (i * Size + j) * tap_step + column);
+            },
+            [&](int i, int j, Floats value) LAMINA_INLINE_LAMBDA {
+              store(point, value * (scale(i) * scale(j)));
+              point = opaque(point + plane);
+            });
+      }
+    }
+  }
+
+  const bool backward_, relu_;
+  const Geometry g_;
+  const Tiles tiles_;
+  const Planes weights_;
+  const int threads_, column_parts_;
+  const int64_t chunk_;  // filters at a time
+  int64_t block_;        // tiles at a time
+  Planes inputs_, products_;
+  Offsets input_rows_, product_rows_, depth_;
+  Buffer<float> input_buffer_, product_buffer_;
+};
+
+}  // namespace
+
+std::unique_ptr<Kernel> make_winograd_conv(const Spec& spec) {
+  return std::make_unique<WinogradConv>(spec);
+}
+
+}  // namespace lamina::LAMINA_ISA

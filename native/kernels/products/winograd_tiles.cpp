@@ -1,0 +1,130 @@
+#include "kernels/products/winograd_tiles.h"
+
+namespace lamina::LAMINA_ISA::winograd {
+
+bool applies(const Geometry& g) {
+  const int64_t size = g.axes[3].kernel;
+  const auto square = [&](const Axis& axis) {
+    return axis.kernel == size && axis.stride == 1 && axis.dilation == 1;
+  };
+  const Axis& depth = g.axes[1];
+  return g.groups == 1 && (size == 3 || size == 5) && square(g.axes[2]) && square(g.axes[3]) &&
+         depth.input == 1 && depth.output == 1 && depth.kernel == 1 && depth.padding == 0;
+}
+
+Geometry reversed(Geometry g) {
+  std::swap(g.channels, g.filters);
+  for (Axis& axis : g.axes) {
+    std::swap(axis.input, axis.output);
+    axis.padding = axis.halo() - axis.padding;
+  }
+  return g;
+}
+
+Tiles::Tiles(const Geometry& g)
+    : g_(g),
+      step_(kSide - g.axes[3].halo()),
+      down_(divide_up(g.axes[2].output, step_)),
+      across_(divide_up(g.axes[3].output, step_)),
+      zeros_(std::max(g.channels, g.filters)) {}
+
+template <class F>
+LAMINA_INLINE void Tiles::for_each_tile(Range tiles, const F& f) const {
+  int64_t image = tiles.begin / (down_ * across_), row = tiles.begin / across_ % down_,
+          column = tiles.begin % across_;
+  for (int64_t i = 0; i < tiles.end - tiles.begin; ++i) {
+    f(i, image, row * step_, column * step_);
+    if (++column == across_) column = 0, ++row;
+    if (row == down_) row = 0, ++image;
+  }
+}
+
+template <class Transform>
+void Tiles::spread(const float* images, int64_t Axis::* size, bool padded, int64_t pitch,
+                   int64_t channels, Range tiles, float* to, Planes planes) const {
+  constexpr int kSize = Transform::kIn;
+  const int64_t height = g_.axes[2].*size, width = g_.axes[3].*size;
+  for_each_tile(tiles, [&](int64_t tile, int64_t image, int64_t top,
+                           int64_t left) LAMINA_INLINE_LAMBDA {
+    if (padded) top -= g_.axes[2].padding, left -= g_.axes[3].padding;
+    const float* pixels[kSize][kSize];
+    for (int i = 0; i < kSize; ++i) {
+      const int64_t line = ((image * height + top + i) * width + left) * pitch;
+      const uint64_t limit = top + i >= 0 && top + i < height ? width : 0;
+      LAMINA_UNROLL for (int j = 0; j < kSize; ++j) {
+        pixels[i][j] =
+            static_cast<uint64_t>(left + j) < limit ? images + (line + j * pitch) : zeros_.data();
+      }
+    }
+    for_each_vector<float>(channels, [&](int64_t c, auto lanes) LAMINA_INLINE_LAMBDA {
+      float* point = to + tile * planes.row + c;
+      transform<Transform>([&](int i, int j)
+                               LAMINA_INLINE_LAMBDA { return load_lanes(pixels[i][j] + c, lanes); },
+                           [&](int, int, Floats value) LAMINA_INLINE_LAMBDA {
+                             store(point, value);
+                             point = opaque(point + planes.plane);
+                           });
+    });
+  });
+}
+
+void Tiles::spread_input(const float* x, Range tiles, float* to, Planes planes) const {
+  spread<Spread>(x, &Axis::input, true, g_.channels, g_.channels, tiles, to, planes);
+}
+
+void Tiles::spread_gradient(const float* dy, Range tiles, Range filters, float* to,
+                            Planes planes) const {
+  const auto method = step_ == 4 ? &Tiles::spread<Evaluate<4>> : &Tiles::spread<Evaluate<2>>;
+  (this->*method)(dy + filters.begin, &Axis::output, false, g_.filters, filters.end - filters.begin,
+                  tiles, to, planes);
+}
+
+template <int Step>
+void Tiles::combine(const float* from, Planes planes, Range tiles, Range filters, float* y,
+                    const Epilogue<float>& whole) const {
+  const int64_t height = g_.axes[2].output, width = g_.axes[3].output, pitch = g_.filters;
+  const Epilogue<float> epilogue = whole;
+  for_each_tile(tiles, [&](int64_t tile, int64_t image, int64_t top,
+                           int64_t left) LAMINA_INLINE_LAMBDA {
+    const int64_t corner = ((image * height + top) * width + left) * pitch, line = width * pitch;
+    const int64_t rows = std::min<int64_t>(Step, height - top),
+                  columns = std::min<int64_t>(Step, width - left);
+    const bool plain = rows == Step && columns == Step && !epilogue.addend && !epilogue.gate;
+    for_each_vector<float>(
+        filters.end - filters.begin, [&](int64_t c, auto lanes) LAMINA_INLINE_LAMBDA {
+          const float* point = from + tile * planes.row + c;
+          const int64_t filter = filters.begin + c;
+          Floats out[Step][Step];
+          // The points are read in the order in which they lie, which transposes the tile.
+          transform<Combine<Step>>(
+              [&](int, int) LAMINA_INLINE_LAMBDA {
+                return load(std::exchange(point, opaque(point + planes.plane)));
+              },
+              [&](int j, int i, Floats value) LAMINA_INLINE_LAMBDA { out[i][j] = value; });
+          if (!plain) {
+            for (int i = 0; i < rows; ++i) {
+              for (int j = 0; j < columns; ++j)
+                epilogue.write(y, corner + i * line + j * pitch, filter, out[i][j], lanes);
+            }
+            return;
+          }
+          const Floats bias = epilogue.bias ? load_lanes(epilogue.bias + filter, lanes) : Floats{};
+          const Floats least = broadcast(epilogue.relu ? 0 : -__builtin_inff());
+          LAMINA_UNROLL for (int i = 0; i < Step; ++i) {
+            LAMINA_UNROLL for (int j = 0; j < Step; ++j) {
+              const Floats value = out[i][j] + bias;
+              store_lanes(y + corner + i * line + j * pitch + filter, least > value ? least : value,
+                          lanes);
+            }
+          }
+        });
+  });
+}
+
+void Tiles::write_output(const float* from, Planes planes, Range tiles, Range filters, float* y,
+                         const Epilogue<float>& epilogue) const {
+  const auto method = step_ == 4 ? &Tiles::combine<4> : &Tiles::combine<2>;
+  (this->*method)(from, planes, tiles, filters, y, epilogue);
+}
+
+}  // namespace lamina::LAMINA_ISA::winograd

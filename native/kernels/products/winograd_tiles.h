@@ -1,0 +1,58 @@
+// Moves tiles between images and Winograd's domain, where a block of tiles is 36 matrices, one per
+// point, with a row for each tile.
+#pragma once
+
+#include "kernels/products/epilogue.h"
+#include "kernels/products/geometry.h"
+#include "kernels/products/winograd_transforms.h"
+
+namespace lamina::LAMINA_ISA::winograd {
+
+// The distances between the rows of such matrices, and between the matrices.
+struct Planes {
+  Planes() = default;
+  Planes(int64_t rows, int64_t columns)
+      : row(whole_vectors<float>(columns)), plane(odd_lines<float>(rows * row)) {}
+
+  int64_t size() const { return kPoints * plane; }
+
+  int64_t row = 0, plane = 0;
+};
+
+// Whether the convolution is two-dimensional, with adjacent 3x3 or 5x5 windows and one group.
+bool applies(const Geometry& g);
+
+// The convolution of dy, with flipped weights, that gives the input gradient.
+Geometry reversed(Geometry g);
+
+class Tiles {
+ public:
+  explicit Tiles(const Geometry& g);
+
+  int64_t count() const { return g_.axes[0].input * down_ * across_; }
+
+  // Each of these works on the given tiles, which are the rows of the matrices.
+  void spread_input(const float* x, Range tiles, float* to, Planes planes) const;
+  void spread_gradient(const float* dy, Range tiles, Range filters, float* to, Planes planes) const;
+  void write_output(const float* from, Planes planes, Range tiles, Range filters, float* y,
+                    const Epilogue<float>& epilogue) const;
+
+ private:
+  // Calls f(index from 0, image, top, left), with the position of each tile's first output.
+  template <class F>
+  void for_each_tile(Range tiles, const F& f) const;
+
+  template <class Transform>
+  void spread(const float* images, int64_t Axis::* size, bool padded, int64_t pitch,
+              int64_t channels, Range tiles, float* to, Planes planes) const;
+
+  template <int Step>
+  void combine(const float* from, Planes planes, Range tiles, Range filters, float* y,
+               const Epilogue<float>& epilogue) const;
+
+  const Geometry g_;
+  const int64_t step_, down_, across_;
+  const std::vector<float> zeros_;  // a pixel of padding
+};
+
+}  // namespace lamina::LAMINA_ISA::winograd

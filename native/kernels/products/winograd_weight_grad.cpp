@@ -1,0 +1,128 @@
+// The weight gradient by Winograd's method: dw = G' [sum over tiles of (B' x B) * (A dy A')] G.
+#include "kernels/products/factories.h"
+#include "kernels/products/tile.h"
+#include "kernels/products/winograd_tiles.h"
+#include "simd/transpose.h"
+
+namespace lamina::LAMINA_ISA {
+namespace {
+
+using namespace winograd;
+
+class WinogradWeightGrad final : public Kernel {
+ public:
+  explicit WinogradWeightGrad(const Spec& spec)
+      : g_(spec),
+        tiles_(g_),
+        threads_(threads_for_products<float>(tiles_.count() * kPoints * g_.channels * g_.filters,
+                                             spec.threads)) {
+    // Threads divide the tiles while each has enough to pay for a copy of the sums, which also
+    // bounds those copies by the size of x. The rest divide the filters.
+    tile_parts_ = threads_;
+    while (tile_parts_ > 1 &&
+           (threads_ % tile_parts_ != 0 || tiles_.count() < tile_parts_ * 2 * g_.filters))
+      --tile_parts_;
+    const int64_t width = widest_share<float>(g_.filters, threads_ / tile_parts_);
+    // The tiles are the depth of these products, and all the sums are read and written per block.
+    const int64_t fitting = l2_holds<float>() / 2 / (kPoints * (g_.channels + width));
+    block_ = even_block(divide_up(tiles_.count(), tile_parts_), std::max<int64_t>(fitting, 48));
+    inputs_ = {block_, g_.channels}, gradients_ = {block_, width}, sums_ = {g_.channels, width};
+    input_rows_ = evenly_spaced(g_.channels, 1);
+    sum_rows_ = evenly_spaced(g_.channels, sums_.row);
+    depth_ = evenly_spaced(block_, inputs_.row);
+    input_buffer_ = scratch_.add<float>(inputs_.size(), threads_);
+    gradient_buffer_ = scratch_.add<float>(gradients_.size(), threads_);
+    sum_buffer_ = scratch_.add<float>(sums_.size(), threads_);
+  }
+
+  size_t scratch_bytes() const override { return scratch_.bytes(); }
+
+  void run(void* const* operands, std::byte* scratch) const override {
+    parallel(threads_, [&](int thread, int) {
+      sum_tiles(static_cast<const float*>(operands[0]), static_cast<const float*>(operands[1]),
+                scratch, thread);
+    });
+    const auto method =
+        g_.taps() == 9 ? &WinogradWeightGrad::write_total<3> : &WinogradWeightGrad::write_total<5>;
+    parallel(threads_, [&](int thread, int) {
+      (this->*method)(scratch, thread, static_cast<float*>(operands[2]));
+    });
+  }
+
+ private:
+  Range filters_of(int thread) const {
+    return column_share<float>(g_.filters, thread / tile_parts_, threads_ / tile_parts_);
+  }
+
+  void sum_tiles(const float* x, const float* dy, std::byte* scratch, int thread) const {
+    float *inputs = input_buffer_.in(scratch, thread),
+          *gradients = gradient_buffer_.in(scratch, thread);
+    const Range tiles = share_of(tiles_.count(), thread % tile_parts_, tile_parts_),
+                filters = filters_of(thread);
+    if (filters.begin == filters.end) return;
+    for (int64_t tile = tiles.begin; tile < tiles.end; tile += block_) {
+      const Range block{tile, std::min(tile + block_, tiles.end)};
+      tiles_.spread_input(x, block, inputs, inputs_);
+      tiles_.spread_gradient(dy, block, filters, gradients, gradients_);
+      for (int point = 0; point < kPoints; ++point) {
+        float* sums = sum_buffer_.in(scratch, thread) + point * sums_.plane;
+        multiply<float>(
+            {inputs + point * inputs_.plane, input_rows_.data(), depth_.data()},
+            Right<float>::in_place(gradients + point * gradients_.plane, gradients_.row),
+            {sums, sum_rows_.data(), {.addend = tile == tiles.begin ? nullptr : sums}},
+            {g_.channels, whole_vectors<float>(filters.end - filters.begin), block.end - tile});
+      }
+    }
+  }
+
+  // Adds the sums of the threads that share this one's filters, for its part of the channels.
+  template <int Size>
+  void write_total(std::byte* scratch, int thread, float* dw) const {
+    constexpr int kTaps = Size * Size;
+    const Range channels = share_of(g_.channels, thread % tile_parts_, tile_parts_),
+                filters = filters_of(thread);
+    const int first_thread = thread - thread % tile_parts_;
+    for (int64_t channel = channels.begin; channel < channels.end; ++channel) {
+      for (int64_t filter = filters.begin; filter < filters.end; filter += kLanes<float>) {
+        Floats taps[whole_vectors<float>(kTaps)] = {};
+        for (int part = 0; part < tile_parts_; ++part) {
+          const float* point = sum_buffer_.in(scratch, first_thread + part) + channel * sums_.row +
+                               filter - filters.begin;
+          // The points are read in the order in which they lie, which transposes the tile.
+          transform<Combine<Size>>(
+              [&](int j, int i) LAMINA_INLINE_LAMBDA {
+                return load(std::exchange(point, opaque(point + sums_.plane))) *
+                       (scale(i) * scale(j));
+              },
+              [&](int j, int i, Floats value)
+                  LAMINA_INLINE_LAMBDA { taps[i * Size + j] += value; });
+        }
+        for_each_vector<float>(kTaps, [&](int64_t tap, auto lanes) LAMINA_INLINE_LAMBDA {
+          transpose<float>(taps + tap);
+          for (int64_t i = 0; i < std::min<int64_t>(kLanes<float>, filters.end - filter); ++i) {
+            store_lanes(dw + ((filter + i) * g_.channels + channel) * kTaps + tap, taps[tap + i],
+                        lanes);
+          }
+        });
+      }
+    }
+  }
+
+  const Geometry g_;
+  const Tiles tiles_;
+  const int threads_;
+  int tile_parts_;
+  int64_t block_;  // tiles at a time
+  Planes inputs_, gradients_, sums_;
+  Offsets input_rows_, sum_rows_, depth_;
+  ScratchPlan scratch_;
+  Buffer<float> input_buffer_, gradient_buffer_, sum_buffer_;
+};
+
+}  // namespace
+
+std::unique_ptr<Kernel> make_winograd_weight_grad(const Spec& spec) {
+  return std::make_unique<WinogradWeightGrad>(spec);
+}
+
+}  // namespace lamina::LAMINA_ISA
