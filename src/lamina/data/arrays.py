@@ -13,7 +13,7 @@ from lamina.data.conversion import Array, cast, is_frame, is_path, is_text, to_a
 from lamina.data.dataset import Dataset
 from lamina.data.examples import Examples, Stored
 from lamina.data.ragged import Ragged, is_ragged
-from lamina.data.schema import Schema
+from lamina.data.schema import Schema, are_numerals
 from lamina.errors import DataError, ShapeError
 
 # A larger array is converted batch by batch: as floats, images take four times their bytes.
@@ -75,17 +75,15 @@ def _read(x: Any, y: Any, schema: Schema | None, labels: bool) -> tuple[Any, Any
         if y is not None and schema.targets and schema.classes:
             y = _as_names(to_array(y, "y"), schema.classes)
         return schema.load(x, labels and y is None), y
-    from lamina.data.sources import read
+    from lamina.data.sources import read_as_given
 
-    # The network was sized for all of a frame's columns, so none is left out as an ID.
-    dataset = read(x, label, **({"columns": list(x.columns)} if is_frame(x) else {}))
+    dataset = read_as_given(x, label)
     return (dataset if schema is None else dataset.encoded_by(schema, labels)), y
 
 
 def _as_names(y: Array, classes: tuple[str, ...]) -> Array:
     """Beside a table whose classes were numerals, such as 3 to 8, numbers are those names."""
-    numerals = all(name.removeprefix("-").isdecimal() for name in classes)
-    return y.astype(str) if numerals and y.dtype.kind in "iu" and y.ndim == 1 else y
+    return y.astype(str) if are_numerals(classes) and y.dtype.kind in "iu" and y.ndim == 1 else y
 
 
 def _is_stream(x: Any) -> bool:

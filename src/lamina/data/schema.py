@@ -1,5 +1,6 @@
 """Schemas: what a model remembers about its data, so that it can take raw data later."""
 
+import re
 from collections.abc import Iterable, Sequence
 from dataclasses import KW_ONLY
 from pathlib import Path
@@ -78,6 +79,11 @@ def sorted_names(names: Iterable[str]) -> tuple[str, ...]:
         return tuple(sorted(ordered, key=float))
     except ValueError:
         return tuple(ordered)
+
+
+def are_numerals(names: Iterable[str]) -> bool:
+    """Whether class names are all whole numbers, and not codes such as 007."""
+    return all(re.fullmatch(r"0|-?[1-9]\d*", name) for name in names)
 
 
 def _distinct(labels: Array) -> tuple[Sequence[str], Array]:

@@ -8,9 +8,10 @@ from typing import Any
 from lamina.data import pictures, recordings
 from lamina.data.arrays import as_dataset
 from lamina.data.binary import is_array_file, read_arrays
-from lamina.data.conversion import is_path
+from lamina.data.conversion import is_frame, is_path
 from lamina.data.examples import Examples
 from lamina.data.listing import walk
+from lamina.data.schema import are_numerals
 from lamina.data.tables.reader import Names, as_names, table
 from lamina.data.tables.sheet import Sheet
 from lamina.errors import ConfigError, DataError, suggest
@@ -21,7 +22,7 @@ def read(data: Any, label: Names | None = None, **options: Any) -> Examples:
 
     `options` are those of `table`, `images` or `series`.
     """
-    reader = _reader(Path(data).expanduser()) if is_path(data) else table
+    reader = reader_for(data)
     known = set(inspect.signature(reader).parameters)
     if "options" in known:
         known |= set(inspect.signature(Sheet).parameters)
@@ -33,7 +34,25 @@ def read(data: Any, label: Names | None = None, **options: Any) -> Examples:
     return reader(data, label, **options)
 
 
-def _reader(path: Path) -> Callable[..., Examples]:
+def read_as_given(data: Any, label: Names | None = None, **options: Any) -> Examples:
+    """`read`, for a network that is already sized for the data and knows its own task.
+
+    No column of a frame is left out as an ID, and labels that are numbers stay those numbers.
+    """
+    if is_frame(data):
+        options["columns"] = list(data.columns)
+    examples = read(data, label, **options)
+    schema = examples.schema
+    if schema and schema.targets and schema.classes and are_numerals(schema.classes):
+        return read(data, label, task="regression", **options)
+    return examples
+
+
+def reader_for(data: Any) -> Callable[..., Examples]:
+    """The function that reads this kind of data."""
+    if not is_path(data):
+        return table
+    path = Path(data).expanduser()
     if not path.exists():
         raise DataError(f"There is no {path}.")
     if not path.is_dir():

@@ -1,0 +1,71 @@
+"""Reading the data named on the command line for a model that exists."""
+
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+import lamina as lm
+from lamina.data import Dataset, Examples, Sheet, TableSchema, images, read
+from lamina.data.sources import read_as_given, reader_for
+from lamina.network.inputs import Input
+
+BATCH_SIZE = 256
+
+
+def examples_for(
+    net: lm.Graph, data: Path, options: dict[str, Any], labels: Sequence[str] | None
+) -> Examples:
+    """`data` as the model's schema reads it or, if it has none, as its input calls for.
+
+    `options` are those of `Sheet`. `labels` names the label columns; it is empty to take the
+    model's own, and `None` if no labels are wanted.
+    """
+    schema, shape = net.schema, only_input(net).shape
+    examples: Dataset
+    if schema is not None and schema.accepts(data):
+        if labels:
+            schema = schema.with_fields(targets=tuple(labels))
+        is_table = isinstance(schema, TableSchema)
+        examples = schema.load(Sheet(data, **options) if is_table else data, labels is not None)
+    elif reader_for(data) is images and len(shape) == 3:
+        size, mode = shape[:2], "grey" if shape[-1] == 1 else "rgb"
+        examples = read(data, labels, size=None if None in size else size, mode=mode)
+    else:
+        examples = read_as_given(data, labels, **options)
+    if schema is not None and not schema.accepts(data):
+        examples = examples.encoded_by(schema, labels is not None)
+    assert isinstance(examples, Examples)
+    if labels is not None and examples.whole.y is None:
+        wanted = " and ".join(map(repr, (schema and schema.targets) or ()))
+        raise lm.DataError(
+            f"{data} has no labels{f' in a column {wanted}' if wanted else ''}. "
+            "Name their column with --label, or sort files into a subfolder for each class."
+        )
+    return examples
+
+
+def batches_for(net: lm.Graph, examples: Examples) -> Iterator[lm.Batch]:
+    """Batches in the network's order of axes, with rows as images or images as rows if need be."""
+    shape = only_input(net).shape
+    for batch in examples.batches(BATCH_SIZE):
+        x, y = batch.x, batch.y
+        if x.ndim > 2 and x.shape[1:] != shape.outside:
+            x = np.moveaxis(x, -1, shape.channel_axis)
+            y = np.moveaxis(y, -1, shape.channel_axis) if np.ndim(y) > 2 else y
+        if None not in shape and 1 in (len(shape), x.ndim - 1) and x[0].size == math.prod(shape):
+            x = x.reshape(-1, *shape.outside)
+        yield replace(batch, x=x, y=y)
+
+
+def only_input(net: lm.Graph) -> Input:
+    """The type of the network's one input."""
+    if len(net.inputs) > 1:
+        raise lm.DataError(
+            f"This model has several inputs ({', '.join(net.inputs)}), which one file cannot feed. "
+            "Use it from Python, with a dict of arrays."
+        )
+    return next(iter(net.inputs.values()))

@@ -1,0 +1,55 @@
+"""Arguments and options that several subcommands take."""
+
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+from typer import Argument, Option
+
+Model = Annotated[Path, Argument(metavar="MODEL", help="A .lamina file, or a DL4J zip.")]
+Data = Annotated[
+    Path,
+    Argument(
+        metavar="DATA",
+        help="A CSV, TSV or Parquet table, a folder of pictures or series, or an array file.",
+    ),
+]
+Label = Annotated[
+    list[str] | None,
+    Option(
+        metavar="COLUMN",
+        help="The column of labels; repeat it for several quantities. Folders use their "
+        "subfolders' names without it.",
+    ),
+]
+Json = Annotated[bool, Option("--json", help="Write the result as JSON.")]
+Separator = Annotated[
+    str | None,
+    Option(metavar="CHARACTER", help="The character between cells, or 'tab'. Found by default."),
+]
+Decimal = Annotated[
+    Literal[".", ","] | None, Option(help="The decimal mark, where the numbers do not show it.")
+]
+NoHeader = Annotated[
+    bool, Option("--no-header", help="The columns have no names; call them 'column 1' and so on.")
+]
+Missing = Annotated[
+    Literal["error", "fill", "drop"] | None,
+    Option(help="On a missing value: stop (the default), fill in the mean, or drop the row."),
+]
+
+
+def given(**options: Any) -> dict[str, Any]:
+    """The options that the user gave."""
+    return {name: value for name, value in options.items() if value is not None}
+
+
+def sheet_options(
+    separator: str | None, decimal: str | None, no_header: bool, missing: str | None
+) -> dict[str, Any]:
+    """The arguments of `lm.data.Sheet` that the user gave."""
+    return given(
+        separator="\t" if separator in ("tab", "\\t") else separator,
+        decimal=decimal,
+        header=False if no_header else None,
+        missing=missing,
+    )

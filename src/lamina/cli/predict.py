@@ -1,0 +1,164 @@
+"""`lamina predict`."""
+
+import csv
+import itertools
+import json
+import sys
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import nullcontext
+from pathlib import Path
+from typing import Annotated, Any, Literal, TextIO
+
+import numpy as np
+from typer import Option
+
+import lamina as lm
+from lamina.cli import options
+from lamina.cli.feeding import batches_for, examples_for
+from lamina.cli.output import check_destination
+from lamina.data import Examples, Sheet, TableSchema
+from lamina.data.listing import Listing
+from lamina.data.recordings import Recordings
+from lamina.data.tables.spelling import is_number
+from lamina.evaluation.display import printable
+
+Row = list[Any]
+
+
+def predict(
+    model: options.Model,
+    data: options.Data,
+    keep: Annotated[
+        list[str] | None,
+        Option(metavar="COLUMN", help="Copy this input column, such as an ID; may be repeated."),
+    ] = None,
+    keep_all: Annotated[bool, Option("--keep-all", help="Copy every input column.")] = False,
+    output: Annotated[
+        Path | None, Option("--output", "-o", help="Write here instead of to standard output.")
+    ] = None,
+    missing: Annotated[
+        Literal["error", "fill"] | None,
+        Option(help="On a missing value or unknown category: stop, or fill in the mean."),
+    ] = None,
+    separator: options.Separator = None,
+    decimal: options.Decimal = None,
+    no_header: options.NoHeader = False,
+    as_json: options.Json = False,
+) -> None:
+    """Write each example's prediction and class probabilities, as CSV."""
+    if output is not None:
+        check_destination(output, model, data)
+    net = lm.load(model)
+    examples = examples_for(
+        net, data, options.sheet_options(separator, decimal, no_header, missing), None
+    )
+    names, kept = _identities(examples, keep or [], keep_all)
+    outputs = _Outputs(net)
+    header = [
+        f"input_{name}" if name in outputs.header else name for name in names
+    ] + outputs.header
+    results = (rows for batch in batches_for(net, examples) for rows in outputs.rows(batch))
+    rows = (own + row for own, found in zip(kept, results, strict=True) for row in found)
+    # Data that does not fit the model fails here, before anything is written.
+    rows_from_first = itertools.chain([next(rows)], rows)
+    with nullcontext(sys.stdout) if output is None else output.open("w", encoding="utf-8") as file:
+        (_write_json if as_json else _write_csv)(file, header, rows_from_first)
+
+
+class _Outputs:
+    """Turns a network's outputs into rows: one for each example, or for each step of a series."""
+
+    def __init__(self, net: lm.Graph) -> None:
+        if len(net.outputs) > 1:
+            raise lm.DataError("This model has several outputs. Use it from Python, or cut it.")
+        blueprint, (name,) = net._network.blueprint, net.outputs
+        self._net, self._shape = net, blueprint.shapes[name]
+        self._kind = blueprint.heads[name].kind if name in blueprint.heads else "values"
+        if len(self._shape) > 1 + self._shape.series:
+            self._kind = "values"
+        width = self._shape.features
+        if self._kind == "flags" and width == 1:
+            self._kind, width = "classes", 2
+        schema = net.schema
+        known = schema and (schema.classes if self._kind == "classes" else schema.targets)
+        self._names = known if known and len(known) == width else [str(i) for i in range(width)]
+        if self._kind == "classes":
+            self.header = ["prediction", *(f"p_{one}" for one in self._names)]
+        else:
+            self.header = [
+                f"prediction_{one}" if width > 1 else "prediction" for one in self._names
+            ]
+        if self._shape.series:
+            self.header.insert(0, "step")
+
+    def rows(self, batch: lm.Batch) -> Iterator[list[Row]]:
+        """Each example's rows."""
+        y = self._net.predict(batch.x, mask=batch.mask)
+        if not self._shape.series:
+            yield from ([row] for row in self._described(y))
+            return
+        y = np.moveaxis(y, self._shape.time_axis, 1)
+        same_steps = batch.mask is not None and batch.mask.shape == y.shape[:2]
+        for steps, present in zip(
+            y, batch.mask if same_steps else np.ones(y.shape[:2]), strict=True
+        ):
+            numbered = enumerate(self._described(steps), 1)
+            yield [[step, *row] for step, row in numbered if present[step - 1]]
+
+    def _described(self, y: Any) -> list[Row]:
+        y = y.reshape(len(y), -1)
+        if self._kind == "classes" and y.shape[1] == 1:
+            y = np.hstack([1 - y, y])
+        # Through text, so that a float32 keeps only the digits that it has.
+        values: list[Row] = y.astype(str).astype(float).tolist()
+        if self._kind != "classes":
+            return values
+        return [
+            [self._names[best], *row] for best, row in zip(y.argmax(axis=1), values, strict=True)
+        ]
+
+
+def _identities(examples: Examples, keep: list[str], all_: bool) -> tuple[list[str], Iterable[Row]]:
+    """The columns that tell which example a row is about, and each example's cells in them."""
+    source = examples.source.listing if isinstance(examples.source, Recordings) else examples.source
+    if (keep or all_) and not isinstance(source, Sheet):
+        raise lm.ConfigError("Only a table has columns to keep.")
+    if isinstance(source, Listing):
+        root = source.root
+        return ["file"], ([str(one.relative_to(root) if root else one)] for one in source.files)
+    if not (keep or all_):
+        return [], ([] for _ in range(len(examples)))
+    assert isinstance(examples.schema, TableSchema)
+    grid = examples.schema.open(source)
+    positions: Sequence[int] = range(len(grid.names)) if all_ else grid.locate(keep)
+    columns = ([block[at].values.tolist() for at in positions] for block in grid.blocks())
+    rows = ([_text(cell) for cell in row] for block in columns for row in zip(*block, strict=True))
+    return [grid.names[at] for at in positions], rows
+
+
+def _text(cell: Any) -> str:
+    return str(cell) if cell == cell else ""
+
+
+def _write_csv(file: TextIO, header: Row, rows: Iterable[Row]) -> None:
+    on_terminal = file.isatty()
+
+    def inert(cell: Any) -> Any:
+        """Text that a spreadsheet will not run as a formula, nor a terminal obey."""
+        if not isinstance(cell, str):
+            return cell
+        start = cell.lstrip()
+        if start.startswith(("=", "+", "-", "@")) and len(start) > 1 and not is_number(cell):
+            cell = f"'{cell}"
+        return printable(cell) if on_terminal else cell
+
+    writer = csv.writer(file, lineterminator="\n")
+    writer.writerows(map(inert, row) for row in itertools.chain([header], rows))
+
+
+def _write_json(file: TextIO, header: Row, rows: Iterable[Row]) -> None:
+    before = "["
+    for row in rows:
+        file.write(f"{before}\n  {json.dumps(dict(zip(header, row, strict=True)))}")
+        before = ","
+    file.write("\n]\n")

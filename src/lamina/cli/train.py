@@ -1,0 +1,144 @@
+"""`lamina train`."""
+
+import sys
+import time
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+from typer import Exit, Option
+
+import lamina as lm
+from lamina.cli import options
+from lamina.cli.config import Config
+from lamina.cli.defaults import Problem
+from lamina.cli.feeding import examples_for
+from lamina.cli.output import check_destination, show, tell
+from lamina.data import Examples, augment, read
+from lamina.data.sources import reader_for
+from lamina.layers.topology import blaming
+from lamina.training.listener import Logs
+
+INTERRUPTED = 130
+
+
+def _columns(meaning: str) -> Any:
+    return Option(metavar="COLUMN", help=f"{meaning}; may be repeated.")
+
+
+def train(
+    data: options.Data,
+    output: Annotated[
+        Path, Option("--output", "-o", metavar="MODEL", help="The model file to write.")
+    ] = Path("model.lamina"),
+    label: options.Label = None,
+    config: Annotated[
+        Path | None, Option(help="A YAML or JSON network. By default, one that suits the data.")
+    ] = None,
+    task: Annotated[
+        Literal["classification", "regression"] | None,
+        Option(help="By default, text and a few whole numbers are classes."),
+    ] = None,
+    epochs: Annotated[int | None, Option(min=1, help="By default, fewer for more data.")] = None,
+    batch_size: Annotated[int | None, Option(min=1, help="By default, more for more data.")] = None,
+    seed: Annotated[
+        int | None, Option(min=0, help="Decides the split and the run. [default: 0]")
+    ] = None,
+    holdout: Annotated[
+        float, Option(min=0, max=0.9, help="The share to evaluate on, and not train on.")
+    ] = 0.2,
+    validation: Annotated[
+        Path | None, Option(metavar="DATA", help="Evaluate on this instead, and hold nothing out.")
+    ] = None,
+    balance: Annotated[bool, Option("--balance", help="Weigh rare classes up.")] = False,
+    resume: Annotated[
+        Path | None, Option(metavar="CHECKPOINT", help="Go on with a run that was interrupted.")
+    ] = None,
+    columns: Annotated[list[str] | None, _columns("Learn from this column only")] = None,
+    ignore: Annotated[list[str] | None, _columns("Leave this column out")] = None,
+    categories: Annotated[list[str] | None, _columns("This column holds categories")] = None,
+    numbers: Annotated[list[str] | None, _columns("This column holds numbers")] = None,
+    weight: Annotated[
+        str | None, Option(metavar="COLUMN", help="The column of each row's weight.")
+    ] = None,
+    missing: options.Missing = None,
+    separator: options.Separator = None,
+    decimal: options.Decimal = None,
+    no_header: options.NoHeader = False,
+    size: Annotated[
+        int | None, Option(min=1, help="The side that pictures are resized to.")
+    ] = None,
+    flip: Annotated[bool, Option("--flip", help="Mirror pictures at random.")] = False,
+    crop: Annotated[int, Option(min=0, help="Shift pictures by up to this many pixels.")] = 0,
+    as_json: options.Json = False,
+) -> None:
+    """Train a network, evaluate it on held-out data, and save it."""
+    check_destination(output, data, config, validation)
+    sheet = options.sheet_options(separator, decimal, no_header, missing)
+    roles = options.given(columns=columns, ignore=ignore, categories=categories, numbers=numbers)
+    examples = _labelled(
+        data, label, sheet | roles | options.given(task=task, weight=weight, size=size)
+    )
+    held_out = None
+    problem = Problem.of(examples)
+    settings = Config.read(config, problem.outputs) if config else Config()
+    settings = settings.with_fields(
+        **options.given(epochs=epochs, batch_size=batch_size, seed=seed)
+    )
+    if holdout and validation is None:
+        examples, held_out = examples.split(holdout, settings.seed or 0)
+
+    batch_size = settings.batch_size or problem.batch_size
+    epochs = settings.epochs or problem.epochs(batch_size)
+    with blaming(str(config or "The default network")):
+        net = problem.network(settings, epochs * examples.batch_count(batch_size))
+    net.schema = examples.schema
+    if validation is not None:
+        held_out = examples_for(
+            net, validation, sheet, label if net.schema is None and label else ()
+        )
+    tell(f"Training {len(net.params):,} parameters on {len(examples):,} examples.")
+    checkpoint = output.with_name(f"{output.stem}.checkpoint.lamina")
+    try:
+        history = net.fit(
+            augment(examples, flip=flip, crop=crop) if flip or crop else examples,
+            epochs=epochs,
+            batch_size=batch_size,
+            class_weight=examples.class_weights() if balance else None,
+            listeners=[lm.Checkpoint(checkpoint), *([] if sys.stderr.isatty() else [_Log()])],
+            resume=resume,
+        )
+    except KeyboardInterrupt:
+        if checkpoint.exists():
+            tell(f"Interrupted. To go on, run the same command with --resume {checkpoint}")
+        raise Exit(INTERRUPTED) from None
+    (net.export if output.suffix.lower() in (".onnx", ".zip") else net.save)(output)
+    checkpoint.unlink(missing_ok=True)
+
+    result = net.evaluate(examples if held_out is None else held_out)
+    tell(f"Wrote {output}. On the {'training' if held_out is None else 'held-out'} examples:")
+    run = {"model": str(output), "examples": len(examples), "held_out": held_out is not None}
+    show(result, run | result.to_dict() | {"history": history}, as_json)
+
+
+def _labelled(data: Path, label: list[str] | None, reading: dict[str, Any]) -> Examples:
+    if label is None and reader_for(data) is lm.data.table:
+        names = lm.data.Sheet(data).open().names
+        raise lm.ConfigError(f"Name the column to predict with --label: {', '.join(names[-30:])}.")
+    examples = read(data, label, **reading)
+    if examples.whole.y is None:
+        raise lm.DataError(
+            f"{data} has no labels. Sort its files into a subfolder for each class, or use --label."
+        )
+    return examples
+
+
+class _Log(lm.Listener):
+    """Progress for a log file, where a bar cannot be drawn: at most a line a second."""
+
+    def on_start(self, net: Any, logs: Logs) -> None:
+        self._epochs, self._due = logs["epochs"], 0.0
+
+    def on_epoch(self, net: Any, logs: Logs) -> None:
+        if time.monotonic() >= self._due or logs["epoch"] == self._epochs:
+            self._due = time.monotonic() + 1
+            tell(f"epoch {logs['epoch']}/{self._epochs}  loss {logs['loss']:.4f}")
