@@ -4,7 +4,7 @@ import functools
 import math
 from collections.abc import Sequence
 from dataclasses import KW_ONLY
-from typing import Any, ClassVar, Literal
+from typing import Any, ClassVar, Literal, TypeVar
 
 import numpy as np
 
@@ -17,6 +17,8 @@ from lamina.layers.signal import ExampleShape, Signal, select
 from lamina.layers.wrappers import each
 from lamina.nn.activations import ActivationLike, activate
 from lamina.parts import Count, Positive
+
+Item = TypeVar("Item")
 
 # Finite, so that a query with no key to look at gives no NaN.
 _HIDDEN = -1e30
@@ -74,7 +76,7 @@ class Attention(Layer, abstract=True):
     def attend(
         self, p: Parameters, q: Array, k: Array, v: Array, mask: Array, causal: bool = False
     ) -> Array:
-        """The heads' results, joined and projected. `mask`, or None, says which keys are present."""
+        """The heads' results, joined and projected. `mask`, or None, marks the keys present."""
         scores = (q * (1 / math.sqrt(q.shape[-1]))) @ k.swapaxes(2, 3)
         rules = [] if mask is None else [mask[:, None, None] != 0]
         if causal:
@@ -209,7 +211,7 @@ class RecurrentAttention(Attention):
         return series.carrying(y)
 
 
-def _roles(inputs: Sequence[Any]) -> tuple[Any, Any, Any]:
+def _roles(inputs: Sequence[Item]) -> tuple[Item, Item, Item]:
     """Which of one, two or three inputs are the queries, the keys and the values."""
     return inputs[0], inputs[min(1, len(inputs) - 1)], inputs[-1]
 

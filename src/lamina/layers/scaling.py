@@ -45,8 +45,8 @@ class ElementwiseMultiplication(Layer):
 class PReLU(Layer, named="prelu"):
     """`x`, or `W * x` below 0, with a learned slope for each value of an example.
 
-    He et al. 2015, arXiv:1502.01852. The slopes start at 0, unless this layer has an `init`. `W` has
-    the axes of users' arrays.
+    He et al. 2015, arXiv:1502.01852. The slopes start at 0, unless this layer has an `init`. `W`
+    has the axes of users' arrays.
 
     Attributes:
         shared_axes: The axes of users' arrays, numbered from 1, along which there is one slope. An

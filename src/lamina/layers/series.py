@@ -1,11 +1,11 @@
 """Layers that make a series from a vector, take a vector from one, or reverse one."""
 
 from dataclasses import KW_ONLY, replace
-from typing import ClassVar
+from typing import Any, ClassVar
 
 import numpy as np
 
-from lamina.engine import Array, dims, ops
+from lamina.engine import Array, ops
 from lamina.errors import ShapeError
 from lamina.layers.base import Inputs, Layer, LayerContext, Parameters, require_series
 from lamina.layers.signal import Signal
@@ -35,7 +35,7 @@ class DuplicateToSeries(Layer):
         return Signal(_repeated(x, series.value.shape[1]), series.mask, True, series.channels_first)
 
 
-def _repeated(x: Signal, steps: dims.Size) -> Array:
+def _repeated(x: Signal, steps: Any) -> Array:
     if x.shape.series:
         raise ShapeError(f"its input {x.shape.outside} is a series already. Give it a vector.")
     batch, *example = x.value.shape

@@ -1,0 +1,78 @@
+from layers.harness import Case
+
+import lamina as lm
+
+SERIES, FIRST_SERIES = lm.Series(4), lm.Series(4, channels_first=True)
+IMAGE, FIRST = lm.Image(4, 3, 2), lm.Image(4, 3, 2, channels_first=True)
+VECTORS, TWO_SERIES = {"a": 3, "b": 3}, {"a": SERIES, "b": SERIES}
+
+
+def one_index(rng, batch, free):
+    return rng.integers(3, size=(batch, 1))
+
+
+CASES = [
+    Case("merge", lm.Merge(), {"a": SERIES, "b": lm.Series(2)}),
+    Case("merge along time", lm.Merge(2), {"a": FIRST_SERIES, "b": FIRST_SERIES}),
+    Case("add", lm.Add(), TWO_SERIES),
+    Case("multiply by channel", lm.Multiply(), {"a": FIRST, "b": 2}),
+    Case(
+        "subtract, average, maximum",
+        {
+            "gap": (lm.Subtract(), "a", "b"),
+            "mean": (lm.Average(), "a", "gap"),
+            "most": (lm.Maximum(), "gap", "mean", "b"),
+        },
+        VECTORS,
+    ),
+    Case(
+        "stack, unstack, distance",
+        {
+            "both": (lm.Stack(), "a", "b"),
+            "coded": (lm.Dense(2, "tanh"), "both"),
+            "first": (lm.Unstack(0, 2), "coded"),
+            "second": (lm.Unstack(1, 2), "coded"),
+            "distance": (lm.L2Distance(), "first", "second"),
+        },
+        VECTORS,
+    ),
+    Case("stack series", lm.Stack(), TWO_SERIES),
+    Case("subset, permute", [lm.PoolHelper(), lm.Permute((2, 3, 1)), lm.Subset(1, 3)], FIRST),
+    Case("reshape batch", lm.ReshapeBatch((-1, 2, 3), "F"), lm.Series(4, 3)),
+    Case(
+        "fold time",
+        {
+            "rows": (lm.FoldTime(), "a"),
+            "coded": (lm.Dense(2), "rows"),
+            "series": (lm.UnfoldTime(), "coded", "a"),
+        },
+        {"a": SERIES},
+    ),
+    Case("last step, repeat", [lm.LastStep(), lm.RepeatVector(3)], FIRST_SERIES),
+    Case("duplicate to series", lm.DuplicateToSeries(), {"a": 3, "b": SERIES}),
+    Case("reverse time", lm.ReverseTime(), SERIES),
+    Case("scale, shift", [lm.ScaleBy(2), lm.ShiftBy(1), lm.ElementwiseMultiplication("tanh")], 3),
+    Case("prelu", lm.PReLU(shared_axes=(2,)), FIRST),
+    Case("layer norm", lm.LayerNorm(), IMAGE),
+    Case("rms norm", lm.RMSNorm(), SERIES),
+    Case("l2 normalize", lm.L2Normalize(), SERIES),
+    Case("masks", [lm.Masking(), lm.MaskLayer(), lm.MaskZero(lm.SimpleRNN(2))], SERIES),
+    Case("embedding", lm.Embedding(3, 2, "tanh", bias=True), 1, x=one_index),
+    Case("tokens and positions", [lm.Embedding(3, 2), lm.PositionEmbedding(6)], lm.Tokens()),
+    Case("center loss", [lm.Dense(3), lm.CenterLossOutput(2, center_weight=0.5)], SERIES),
+    Case("one class", lm.OneClassOutput(3, "tanh", nu=0.5), 4),
+    Case("causal rotary attention", lm.MultiHeadAttention(2, causal=True, rotary=True), SERIES),
+    Case("self-attention, unprojected", lm.SelfAttention(projected=False), FIRST_SERIES),
+    Case(
+        "attention vertex",
+        lm.AttentionVertex(2, units=3, head_size=2),
+        {"q": lm.Series(2, 3), "k": SERIES, "v": lm.Series(3)},
+    ),
+    Case("learned attention", lm.LearnedSelfAttention(2, queries=2), SERIES),
+    Case("recurrent attention", lm.RecurrentAttention(2, units=2), SERIES),
+    Case(
+        "capsules",
+        [lm.PrimaryCapsules(2, 3, 2), lm.CapsuleLayer(2, 2, bias=True), lm.CapsuleStrength()],
+        FIRST,
+    ),
+]
