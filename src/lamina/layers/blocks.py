@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from lamina.engine import Array
+from lamina.engine import Array, ops
 from lamina.errors import ShapeError
 from lamina.layers.base import Inputs, LayerContext, Parameters
 from lamina.layers.signal import Signal
@@ -19,7 +19,7 @@ class Blockwise(Spatial, abstract=True):
     def check(self) -> None:
         self.per_axis("block")
 
-    def _cut(self, x: Array) -> Array:
+    def _cut(self, x: Array, context: LayerContext) -> Array:
         """An image as (batch, blocks down, block's height, blocks across, its width, channels)."""
         sizes: list[Any] = []
         for size, block in zip(x.shape[1:-1], self.per_axis("block"), strict=True):
@@ -28,7 +28,11 @@ class Blockwise(Spatial, abstract=True):
                     f"an image of {x.shape[1:-1]} does not divide into blocks of {self.block}. "
                     "Pad or crop it first."
                 )
+            if not isinstance(size, int):
+                found = ops.scalar(size)[None]
+                context.require(found % block == 0, found, f"a size that divides by {block}")
             sizes += [size // block, block]
+        x = x[:, : sizes[0] * sizes[1], : sizes[2] * sizes[3]]
         return x.reshape(x.shape[0], *sizes, x.shape[-1])
 
 
@@ -37,7 +41,7 @@ class SpaceToDepth(Blockwise):
 
     def apply(self, p: Parameters, inputs: Inputs, context: LayerContext) -> Signal:
         self.require_rank(inputs[0].shape)
-        blocks = self._cut(inputs[0].value).transpose(0, 1, 3, 2, 4, 5)
+        blocks = self._cut(inputs[0].value, context).transpose(0, 1, 3, 2, 4, 5)
         batch, down, across, height, width, channels = blocks.shape
         return inputs[0].carrying(blocks.reshape(batch, down, across, height * width * channels))
 
@@ -57,7 +61,7 @@ class SpaceToBatch(Blockwise):
     def apply(self, p: Parameters, inputs: Inputs, context: LayerContext) -> Signal:
         source = inputs[0]
         self.require_rank(source.shape)
-        blocks = self._cut(pad_axes(source.value, self.margins("padding")))
+        blocks = self._cut(pad_axes(source.value, self.margins("padding")), context)
         batch, down, height, across, width, channels = blocks.shape
         y = blocks.transpose(2, 4, 0, 1, 3, 5).reshape(
             height * width * batch, down, across, channels

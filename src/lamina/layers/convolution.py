@@ -116,7 +116,7 @@ class Convolving(Sliding, Filtering, abstract=True):
 
 
 class Conv(Convolving, abstract=True):
-    """`activation(cross-correlation of x with W + b)`. `W` is (filters, channels / groups, *kernel)."""
+    """Cross-correlation with `W` (filters, channels / groups, *kernel), then `b` and activation."""
 
     def parameters(self, shape: ExampleShape) -> dict[str, Param]:
         return self._parameters(shape, outputs_first=True)
