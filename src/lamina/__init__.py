@@ -107,7 +107,7 @@ from lamina.layers.topology import Shared
 from lamina.layers.wrappers import Bidirectional, Frozen, LastTimeStep, TimeDistributed
 from lamina.layers.yolo import Yolo2Output
 from lamina.memory import detach, no_workspace, workspace, workspace_of
-from lamina.model import Graph, Sequential, load
+from lamina.model import Graph, Sequential, load, pretrained
 from lamina.network.inputs import Image, Series, Tokens, Vector, Volume
 from lamina.nn import activations, initializers, losses, noise
 from lamina.nn.activations import Activation
@@ -351,6 +351,7 @@ __all__ = [
     "memory",
     "no_workspace",
     "noise",
+    "pretrained",
     "set_threads",
     "workspace",
     "workspace_of",

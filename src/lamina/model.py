@@ -19,7 +19,7 @@ from lamina.network import editing, footprint, inference, scoring
 from lamina.network.blueprint import Blueprint
 from lamina.network.feed import Field, by_name, feed_of, prepared
 from lamina.network.inference import Predictor, bare, named, whole
-from lamina.network.inputs import Input
+from lamina.network.inputs import Image, Input
 from lamina.network.network import Network
 from lamina.network.options import Options
 from lamina.network.slots import table
@@ -336,7 +336,7 @@ class Graph:
         return footprint.memory(self._network, *sizes, training)
 
     def __repr__(self) -> str:
-        return f"<{type(self).__name__} of {len(self)} layers, {len(self.params):,} parameters>"
+        return f"<{type(self).__name__} of {len(self)} layers, {self._network.blueprint.size:,} parameters>"
 
     def _repr_html_(self) -> str:
         return self.summary().html
@@ -387,9 +387,9 @@ class Graph:
     def _check_savable(self) -> None:
         native.declaration(self._network.blueprint, Encoder())
 
-    def export(self, path: Path) -> None:
-        """Write ONNX (`.onnx`) or a DL4J model (`.zip`)."""
-        formats.export(self._network, path)
+    def export(self, path: Path, *, masks: bool = False) -> None:
+        """Write ONNX (`.onnx`) or a DL4J model (`.zip`). `masks` gives ONNX's series mask inputs."""
+        formats.export(self._network, path, masks)
 
 
 class Sequential(Graph):
@@ -418,6 +418,24 @@ def load(path: Path, custom: Mapping[str, Any] | None = None, **options: Any) ->
         **options: As for `with_options`.
     """
     return _public(formats.read(path, custom), options)
+
+
+def pretrained(source: Path, size: int | None = None, **options: Any) -> Graph:
+    """One of timm's ResNets, with its weights and preprocessing. It takes pixels from 0 to 255.
+
+    Args:
+        source: A name on the Hugging Face hub, such as "timm/resnet18.a1_in1k", or a folder.
+        size: The side of the images. By default, the one that the model was published with.
+        **options: As for `Graph`.
+    """
+    from lamina.formats.pretrained import INPUT, read
+
+    model = read(source, validate(Count | None, size, "size"))
+    options = {"normalizer": model.normalizer, **options}
+    net = Graph({INPUT: Image(*model.schema.shape)}, model.nodes, list(model.nodes)[-1], **options)
+    model.fill(net.param_table)
+    net.schema = model.schema
+    return net
 
 
 def _public(network: Network, options: Mapping[str, Any]) -> Graph:

@@ -1,6 +1,5 @@
 """Model files. Each format's code is imported on use."""
 
-import importlib
 import os
 from collections.abc import Mapping
 from pathlib import Path
@@ -9,8 +8,6 @@ from typing import Any
 from lamina.errors import FormatError
 from lamina.formats import native
 from lamina.network.network import Network
-
-_EXPORTS = {".onnx": "lamina.formats.onnx", ".zip": "lamina.formats.dl4j"}
 
 
 def read(path: str | os.PathLike[str], custom: Mapping[str, Any] | None) -> Network:
@@ -22,13 +19,19 @@ def read(path: str | os.PathLike[str], custom: Mapping[str, Any] | None) -> Netw
     return dl4j.read(path, custom or {})
 
 
-def export(network: Network, path: str | os.PathLike[str]) -> None:
+def export(network: Network, path: str | os.PathLike[str], masks: bool = False) -> None:
     """Write the format that the suffix names."""
     suffix = Path(path).suffix.lower()
     if suffix == native.SUFFIX:
         native.write(network, path)
-    elif suffix in _EXPORTS:
-        importlib.import_module(_EXPORTS[suffix]).write(network, path)
+    elif suffix == ".onnx":
+        from lamina.formats import onnx
+
+        onnx.write(network, path, masks)
+    elif suffix == ".zip":
+        from lamina.formats import dl4j
+
+        dl4j.write(network, path)
     else:
         raise FormatError(
             f"{path}: the suffix chooses the format. Use .onnx, .zip for DL4J, or {native.SUFFIX}."

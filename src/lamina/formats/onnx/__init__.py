@@ -1,0 +1,120 @@
+"""ONNX export. It translates the traced program, so it covers every layer that can be traced."""
+
+import json
+import os
+from collections.abc import Mapping
+from typing import Any
+
+from lamina.backends.folding import fold_constants
+from lamina.engine import dims, ir
+from lamina.engine.simplify import simplify
+from lamina.engine.tensor import tracing
+from lamina.errors import ConfigError, FormatError
+from lamina.formats.atomic import replacing
+from lamina.formats.encoding import Encoder
+from lamina.formats.onnx.graph import Graph, onnx
+from lamina.formats.onnx.lowering import lower
+from lamina.formats.onnx.operators import Held, Translator
+from lamina.network.blueprint import Blueprint
+from lamina.network.feed import Field
+from lamina.network.network import Network
+from lamina.network.scalars import Scalars
+from lamina.network.tasks import Predict
+from lamina.network.trace import Trace
+
+# Pinned, since the onnx package's own defaults run ahead of what ONNX Runtime accepts.
+OPSET, IR_VERSION = 19, 9
+MOST_PARAMETERS = 500_000_000
+"""About as many as fit, in float32, in the 2 GB that a protocol buffer can hold."""
+
+
+def write(network: Network, path: str | os.PathLike[str], masks: bool = False) -> None:
+    """Write what `predict` computes. With `masks`, each series input `x` gets an input `x_mask`."""
+    blueprint = network.blueprint
+    if blueprint.size > MOST_PARAMETERS:
+        raise FormatError(
+            f"One ONNX file holds 2 GB, too little for {blueprint.size:,} parameters."
+        )
+    inputs = {Field("x", name): name for name in blueprint.inputs}
+    if masks:
+        series = [name for name in blueprint.inputs if blueprint.shapes[name].series]
+        if not series:
+            raise ConfigError(
+                "masks=True is for series, and no input is an lm.Series or lm.Tokens."
+            )
+        inputs |= {Field("mask", name): f"{name}_mask" for name in series}
+    outputs = ["output"] if blueprint.chain else list(blueprint.outputs)
+    if len({*inputs.values(), *outputs}) < len(inputs) + len(outputs):
+        raise FormatError(
+            f"A mask's name is taken, among {[*inputs.values(), *outputs]}. Rename it."
+        )
+
+    trace, program = _traced(blueprint, list(inputs))
+    with network.lock:
+        program = fold_constants(program, {"params": network.params}, network.dtype)
+    graph = Graph()
+    for field, name in inputs.items():
+        for axis, size in enumerate(trace.shapes[field]):
+            if isinstance(size, dims.Dim):
+                graph.symbols.setdefault(repr(size), (name, axis))
+    buffers = {field.buffer: Held(name) for field, name in inputs.items()}
+    for result, name in zip(Translator(graph, buffers).results(program), outputs, strict=True):
+        graph.output(result, name)
+    model = onnx.helper.make_model(
+        graph.proto(
+            {name: _declared(trace.shapes[field]) for field, name in inputs.items()},
+            {name: _declared(y.shape) for name, y in zip(outputs, program.results, strict=True)},
+        ),
+        producer_name="lamina",
+        ir_version=IR_VERSION,
+        opset_imports=[onnx.helper.make_opsetid("", OPSET)],
+    )
+    onnx.helper.set_model_props(model, _metadata(network))
+    with replacing(path) as file:
+        file.write(model.SerializeToString())
+
+
+def _traced(blueprint: Blueprint, fields: list[Field]) -> tuple[Trace, ir.Program]:
+    """The outputs alone, without the checks on data. Inputs share free sizes only if they must."""
+    for tied in (False, True):
+        trace = Trace(
+            blueprint, fields, _symbols(blueprint, tied), Scalars(blueprint.options.dtype)
+        )
+        try:
+            with tracing(blueprint.options.dtype):
+                Predict().build(trace)
+                writes = (ir.Write(name, 0, value) for name, value in trace.outputs.items())
+                return trace, simplify(lower(simplify(ir.Program(writes))))
+        except dims.SizeDependent as error:
+            detail = f" ({str(error).rstrip('.')})" if error.args else ""
+    node = blueprint.by_name[next(reversed(trace.calls))]
+    free = any(None in given.shape for given in blueprint.inputs.values())
+    raise FormatError(
+        f"{node.label}: it needs to know the size of its input{detail}, which ONNX leaves free. "
+        + ("Give the network's inputs fixed sizes, or write" if free else "Write")
+        + " it so that it works for any size."
+    )
+
+
+def _symbols(blueprint: Blueprint, tied: bool) -> dict[str, dims.Size]:
+    """What stands for each free size, under the name that the file shows."""
+    symbols: dict[str, dims.Size] = {"batch": dims.symbol("batch")}
+    for name, given in blueprint.inputs.items():
+        shape, prefix = given.shape, "" if tied or len(blueprint.inputs) == 1 else f"{name}_"
+        for axis in (axis for axis, size in enumerate(shape) if size is None):
+            timed = shape.series and axis == 0
+            title = "time" if timed else ("depth", "height", "width")[axis + 1 - len(shape)]
+            symbols[f"{name}.{axis}"] = dims.symbol(prefix + title)
+    return symbols
+
+
+def _declared(shape: dims.Shape) -> list[int | str]:
+    return [size if isinstance(size, int) else repr(size) for size in shape]
+
+
+def _metadata(network: Network) -> Mapping[str, str]:
+    schema = network.schema
+    entries: dict[str, Any] = {"classes": schema and schema.classes}
+    if schema is not None:
+        entries["schema"] = Encoder().encode(schema)
+    return {key: json.dumps(value) for key, value in entries.items() if value}

@@ -1,0 +1,292 @@
+"""The ONNX operators for each primitive that inference uses."""
+
+import math
+import operator
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from lamina.engine.dims import Dim, Shape, Size
+from lamina.engine.ir import Node, Program, Value
+from lamina.engine.primitives import moves, sources
+from lamina.errors import FormatError
+from lamina.formats.onnx.graph import BOOL, FLOAT, INT64, Graph
+
+_ARITHMETIC = (
+    "neg abs sign floor sqrt exp log tanh sigmoid sin cos atan add sub mul div pow max min"
+)
+_COMPARISONS = {"lt": "Less", "le": "LessOrEqual", "eq": "Equal"}
+_ELEMENTWISE = {op: op.title() for op in [*_ARITHMETIC.split(), "where"]} | _COMPARISONS
+
+Order = tuple[int, ...]
+
+
+class Held(NamedTuple):
+    """How the graph holds a value.
+
+    Lamina's images are channels-last and ONNX's channels-first. A value stays in the order that
+    its operator left it in until another needs it otherwise, so convolutions follow one another
+    with no transposition between them.
+
+    Attributes:
+        data: A tensor's name, or a constant that is not in the graph yet.
+        order: The value's axis at each axis of `data`, or None if they are the same.
+        boolean: Whether `data` holds booleans in place of 0 and 1.
+    """
+
+    data: Any
+    order: Order | None = None
+    boolean: bool = False
+
+
+class Translator:
+    """Adds a program to a graph. Each primitive is the method of its name."""
+
+    def __init__(self, graph: Graph, buffers: Mapping[str, Held]) -> None:
+        self.graph, self.buffers = graph, buffers
+        self.held: dict[Value, Held] = {}
+
+    def results(self, program: Program) -> list[str]:
+        for node in program.nodes:
+            self.graph.layer = node.scope.layer
+            rule = self.elementwise if node.op in _ELEMENTWISE else getattr(self, node.op)
+            made = rule(node, *node.inputs)
+            listed = made if isinstance(made, list) else [made]
+            held = (x if isinstance(x, Held) else Held(x) for x in listed)
+            self.held.update(zip(node.outputs, held, strict=True))
+        return [self.name(x) for x in program.results]
+
+    def name(self, x: Value, order: Order | None = None, boolean: bool = False) -> str:
+        """The tensor that holds `x` with its axes in `order`, which may add leading axes."""
+        data, rank = self.held[x].data, len(x.shape)
+        added = len(order) - rank if order and rank else 0
+        held = [*range(added), *(axis + added for axis in self._order(x))]
+        axes = [held.index(axis) for axis in (order if order and rank else range(rank))]
+        if not isinstance(data, str):
+            array = np.expand_dims(data, tuple(range(added))).transpose(axes)
+            return self.graph.constant(array, bool if boolean else np.float32)
+        if boolean != self.held[x].boolean:
+            data = self.graph.add("Cast", data, to=BOOL if boolean else FLOAT)
+        if added:
+            data = self.graph.add("Unsqueeze", data, self.graph.sizes(range(added)))
+        return data if axes == sorted(axes) else self.graph.add("Transpose", data, perm=axes)
+
+    def _order(self, x: Value) -> Order:
+        return self.held[x].order or tuple(range(len(x.shape)))
+
+    def _shared_order(self, node: Node) -> Order | None:
+        """The order of the first computed input that has all of the result's axes."""
+        whole = [x for x in node.inputs if len(x.shape) == len(node.outputs[0].shape)]
+        held = [self.held[x] for x in whole]
+        return next((x.order for x in held if x.order and isinstance(x.data, str)), None)
+
+    # Sources
+
+    def read(self, node: Node) -> Held:
+        return self.buffers[node.attrs["buffer"]]
+
+    def constant(self, node: Node) -> Held | str:
+        value = node.attrs["value"]
+        return self._scalar(value) if isinstance(value, Dim) else Held(value)
+
+    array = constant
+
+    def _scalar(self, size: Size) -> str:
+        return self.graph.add("Cast", self.graph.add("Squeeze", self.graph.sizes([size])), to=FLOAT)
+
+    def iota(self, node: Node) -> Held | str:
+        (size,), graph = node.outputs[0].shape, self.graph
+        if isinstance(size, int):
+            return Held(np.arange(size))
+        return graph.add("Range", graph.constant(0), self._scalar(size), graph.constant(1))
+
+    def random(self, node: Node) -> Held:
+        raise FormatError(
+            f"{node.scope.layer}: it draws random numbers when it predicts, which ONNX could not "
+            "repeat. Draw them only if `context.training`."
+        )
+
+    def host_call(self, node: Node, *inputs: Value) -> Held:
+        raise FormatError(
+            f"{node.scope.layer}: {node.attrs['label']} runs as Python, because "
+            f"{node.attrs['reason']}, so it cannot be exported to ONNX. Write it in plain NumPy."
+        )
+
+    # Arithmetic
+
+    def elementwise(self, node: Node, *inputs: Value) -> Held:
+        op, order = _ELEMENTWISE[node.op], self._shared_order(node)
+        if op == "Max" and sources.number(inputs[1]) == 0:
+            op, inputs = "Relu", inputs[:1]
+        names = [self.name(x, order, op == "Where" and i == 0) for i, x in enumerate(inputs)]
+        return Held(self.graph.add(op, *names), order, node.op in _COMPARISONS)
+
+    def reduce(self, node: Node, x: Value) -> Held:
+        op, order = f"Reduce{node.attrs['kind'].title()}", self._order(x)
+        axes = self.graph.sizes(sorted(map(order.index, node.attrs["axes"])))
+        return Held(self.graph.add(op, self.name(x, order), axes), self.held[x].order)
+
+    def softmax(self, node: Node, x: Value) -> str:
+        return self.graph.add("LogSoftmax" if node.attrs["log"] else "Softmax", self.name(x))
+
+    def matmul(self, node: Node, a: Value, b: Value) -> str:
+        return self.graph.add("MatMul", self.name(a), self.name(b))
+
+    # Moves
+
+    def reshape(self, node: Node, x: Value) -> str:
+        shape = node.outputs[0].shape
+        if sum(isinstance(size, Dim) for size in shape) == 1 and 0 not in shape:
+            sizes = self.graph.sizes(-1 if isinstance(size, Dim) else size for size in shape)
+            return self.graph.add("Reshape", self.name(x), sizes)
+        return self.graph.add("Reshape", self.name(x), self.graph.sizes(shape), allowzero=1)
+
+    def transpose(self, node: Node, x: Value) -> Held:
+        moved = moves.inverse(node.attrs["axes"])
+        return self.held[x]._replace(order=tuple(moved[axis] for axis in self._order(x)))
+
+    def broadcast(self, node: Node, x: Value) -> str:
+        return self.graph.add("Expand", self.name(x), self.graph.sizes(node.outputs[0].shape))
+
+    def concat(self, node: Node, *parts: Value) -> Held:
+        order, axis = self._shared_order(node), node.attrs["axis"]
+        names = [self.name(x, order) for x in parts]
+        return Held(
+            self.graph.add("Concat", *names, axis=order.index(axis) if order else axis), order
+        )
+
+    def slice(self, node: Node, x: Value) -> Held:
+        order, spans = self._order(x), []
+        for place, axis in enumerate(order):
+            start, step = node.attrs["start"][axis], node.attrs["step"][axis]
+            count = node.outputs[0].shape[axis]
+            if count != x.shape[axis] or step != 1:
+                stop = start + (count - 1) * step + (1 if step > 0 else -1) if count != 0 else start
+                # Counted from the end, since a stop of -1 would not mean "before the first".
+                spans.append((start, stop if step > 0 else stop - x.shape[axis], place, step))
+        bounds = map(self.graph.sizes, zip(*spans, strict=True))
+        return Held(self.graph.add("Slice", self.name(x, order), *bounds), self.held[x].order)
+
+    def pad(self, node: Node, x: Value) -> Held:
+        order, start, shape = self._order(x), node.attrs["start"], node.outputs[0].shape
+        margins = [(start[axis], shape[axis] - x.shape[axis] - start[axis]) for axis in order]
+        return Held(self._padded(self.name(x, order), margins, 0), self.held[x].order)
+
+    def _padded(self, name: str, margins: Sequence[tuple[Size, Size]], fill: float) -> str:
+        return self.graph.add(
+            "Pad", name, self.graph.sizes(_pads(margins)), self.graph.constant(fill)
+        )
+
+    def gather(self, node: Node, table: Value, indices: Value) -> str:
+        graph, last = self.graph, table.shape[0] - 1
+        high = self._scalar(last) if isinstance(last, Dim) else graph.constant(last)
+        clamped = graph.add("Clip", self.name(indices), graph.constant(0), high)
+        return graph.add("Gather", self.name(table), graph.add("Cast", clamped, to=INT64))
+
+    # Windows
+
+    def _windowed(
+        self, op: str, node: Node, *others: str, fill: float = 0, **attrs: Any
+    ) -> tuple[str, Order]:
+        x, padding = node.inputs[0], node.attrs["padding"]
+        order = _channels_first(x)
+        name = self.name(x, order)
+        # Attributes cannot hold free sizes, and ONNX Runtime's pooling wants less than the kernel.
+        if any(
+            isinstance(side, Dim) or (node.op == "pool" and side >= k)
+            for pair, k in zip(padding, node.attrs["kernel"], strict=True)
+            for side in pair
+        ):
+            name = self._padded(name, [(0, 0), (0, 0), *padding], fill)
+        else:
+            attrs["pads"] = _pads(padding)
+        return self.graph.add(op, name, *others, **_geometry(node), **attrs), order
+
+    def conv(self, node: Node, x: Value, w: Value) -> Held:
+        return Held(*self._windowed("Conv", node, self.name(w), group=node.attrs["groups"]))
+
+    def pool(self, node: Node, x: Value) -> Held:
+        if node.attrs["kind"] == "max":
+            return Held(*self._windowed("MaxPool", node, fill=-np.inf))
+        mean, order = self._windowed("AveragePool", node, count_include_pad=1)
+        taps = self.graph.constant(math.prod(node.attrs["kernel"]))
+        return Held(self.graph.add("Mul", mean, taps), order)
+
+    def conv_input_grad(self, node: Node, x: Value, w: Value) -> Held:
+        attrs, order = node.attrs, _channels_first(x)
+        before = [operator.index(pair[0]) for pair in attrs["padding"]]
+        axes = zip(x.shape[1:-1], attrs["kernel"], attrs["stride"], attrs["dilation"], strict=True)
+        reach = [(n - 1) * s + (k - 1) * d + 1 for n, k, s, d in axes]
+        after = [
+            operator.index(whole - cut - size)
+            for whole, cut, size in zip(reach, before, node.outputs[0].shape[1:-1], strict=True)
+        ]
+        y = self.graph.add(
+            "ConvTranspose",
+            self.name(x, order),
+            self.name(w),
+            group=attrs["groups"],
+            pads=before + [max(cut, 0) for cut in after],
+            output_padding=[max(-cut, 0) for cut in after],
+            **_geometry(node),
+        )
+        return Held(y, order)
+
+    # Recurrences
+
+    def onnx_lstm(self, node: Node, *inputs: Value) -> list[str]:
+        names = [self.name(x) for x in inputs]
+        no_lengths = [*names[:4], "", *names[4:]]
+        return self.graph.several("LSTM", no_lengths, 3, hidden_size=node.attrs["size"])
+
+    def scan(self, node: Node, *inputs: Value) -> list[str]:
+        body, carries, count = node.attrs["body"], node.attrs["carries"], node.attrs["sequences"]
+        looped, inner = inputs[: carries + count], Graph(self.graph)
+        arguments = {
+            inner.name("Step"): _declared(x.shape if i < carries else x.shape[:1] + x.shape[2:])
+            for i, x in enumerate(looped)
+        }
+        names = [*arguments, *map(self.name, inputs[len(looped) :])]
+        buffers = {f"in{i}": Held(name) for i, name in enumerate(names)}
+        results = {}
+        for name, y in zip(Translator(inner, buffers).results(body), body.results, strict=True):
+            inner.output(name, result := inner.name("Result"))
+            results[result] = _declared(y.shape)
+        stacked, way = len(results) - carries, int(node.attrs["reverse"])
+        layout = {
+            "scan_input_axes": [1] * count,
+            "scan_input_directions": [way] * count,
+            "scan_output_axes": [1] * stacked,
+            "scan_output_directions": [way] * stacked,
+        }
+        return self.graph.several(
+            "Scan",
+            [self.name(x) for x in looped],
+            len(results),
+            body=inner.proto(arguments, results),
+            num_scan_inputs=count,
+            **{key: value for key, value in layout.items() if value},
+        )
+
+
+def _declared(shape: Shape) -> Sequence[int | None]:
+    return [size if isinstance(size, int) else None for size in shape]
+
+
+def _channels_first(x: Value) -> Order:
+    last = len(x.shape) - 1
+    return (0, last, *range(1, last))
+
+
+def _pads(margins: Sequence[tuple[Size, Size]]) -> list[Size]:
+    return [pair[side] for side in (0, 1) for pair in margins]
+
+
+def _geometry(node: Node) -> dict[str, Any]:
+    attrs = node.attrs
+    return {
+        "kernel_shape": attrs["kernel"],
+        "strides": attrs["stride"],
+        "dilations": attrs["dilation"],
+    }

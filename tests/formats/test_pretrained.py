@@ -1,0 +1,147 @@
+"""timm's ResNets, from folders of random weights, against the architecture written out in NumPy."""
+
+import json
+
+import huggingface_hub
+import numpy as np
+import pytest
+from numpy.lib.stride_tricks import sliding_window_view
+from numpy.testing import assert_allclose, assert_array_equal
+from PIL import Image
+from safetensors.numpy import save_file
+from scipy.special import softmax
+
+import lamina as lm
+from lamina.errors import FormatError
+
+MEAN, STD = [0.5, 0.4, 0.3], [0.2, 0.25, 0.3]
+
+
+def windows(x, kernel, stride):
+    padded = np.pad(x, [(0, 0), (0, 0), *[(kernel // 2, kernel // 2)] * 2])
+    return sliding_window_view(padded, (kernel, kernel), axis=(2, 3))[:, :, ::stride, ::stride]
+
+
+class Reference:
+    """A channels-first ResNet that draws each weight, under timm's name, as it comes to it."""
+
+    def __init__(self):
+        self.weights, self.rng = {}, np.random.default_rng(0)
+
+    def draw(self, name, shape, low, high):
+        self.weights[name] = low + (high - low) * self.rng.random(shape, np.float32)
+        return self.weights[name]
+
+    def unit(self, x, conv, norm, filters, kernel, stride=1):
+        bound = 2 / (kernel * x.shape[1] ** 0.5)
+        w = self.draw(f"{conv}.weight", (filters, x.shape[1], kernel, kernel), -bound, bound)
+        z = np.einsum("nchwij,ocij->nohw", windows(x, kernel, stride), w, optimize=True)
+        gamma, var = (self.draw(f"{norm}.{k}", filters, 0.5, 1) for k in ("weight", "running_var"))
+        beta, mean = (
+            self.draw(f"{norm}.{k}", filters, -0.1, 0.1) for k in ("bias", "running_mean")
+        )
+        self.weights[f"{norm}.num_batches_tracked"] = np.array(7)
+        return ((z.T - mean[:, None]) * (gamma / np.sqrt(var + 1e-5))[:, None] + beta[:, None]).T
+
+    def logits(self, x, depths, bottleneck):
+        x = windows(self.unit(x, "conv1", "bn1", 64, 7, 2).clip(0), 3, 2).max(axis=(4, 5))
+        for stage, (depth, width) in enumerate(zip(depths, (64, 128, 256, 512), strict=True), 1):
+            for number in range(depth):
+                at, stride = f"layer{stage}.{number}", 2 if stage > 1 and number == 0 else 1
+                plan = [(width, 3, stride), (width, 3)]
+                if bottleneck:
+                    plan = [(width, 1), (width, 3, stride), (4 * width, 1)]
+                y = x
+                for i, sizes in enumerate(plan, 1):
+                    y = self.unit(y.clip(0), f"{at}.conv{i}", f"{at}.bn{i}", *sizes)
+                if y.shape != x.shape:
+                    x = self.unit(
+                        x, f"{at}.downsample.0", f"{at}.downsample.1", y.shape[1], 1, stride
+                    )
+                x = (x + y).clip(0)
+        w = self.draw("fc.weight", (3, x.shape[1]), -0.01, 0.01)
+        return x.mean(axis=(2, 3)) @ w.T + self.draw("fc.bias", 3, -1, 1)
+
+
+def configure(folder, architecture):
+    settings = {"input_size": [3, 40, 40], "crop_pct": 0.8, "mean": MEAN, "std": STD}
+    config = {"architecture": architecture, "num_classes": 3, "pretrained_cfg": settings}
+    (folder / "config.json").write_text(json.dumps(config | {"label_names": ["a", "b", "c"]}))
+
+
+def publish(folder, architecture, depths, bottleneck):
+    """Write a model. Returns some pixels, and its probabilities for them."""
+    pixels, model = np.random.default_rng(1).uniform(0, 255, (2, 40, 40, 3)), Reference()
+    x = ((pixels / 255 - MEAN) / STD).astype(np.float32).transpose(0, 3, 1, 2)
+    logits = model.logits(x, depths, bottleneck)
+    save_file(model.weights, folder / "model.safetensors")
+    configure(folder, architecture)
+    return pixels, softmax(logits, axis=1)
+
+
+@pytest.fixture(scope="module")
+def small(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("resnet18")
+    return folder, *publish(folder, "resnet18", (2, 2, 2, 2), bottleneck=False)
+
+
+def test_resnet18_by_its_name_on_the_hub(small, monkeypatch):
+    folder, pixels, expected = small
+    files = {"some/resnet": folder}
+    monkeypatch.setattr(huggingface_hub, "hf_hub_download", lambda repo, name: files[repo] / name)
+    net = lm.pretrained("some/resnet")
+    assert_allclose(net.predict(pixels), expected, rtol=1e-4)
+    assert net.schema == lm.data.ImageSchema(40, 40, crop=0.8, classes=("a", "b", "c"))
+
+
+def test_resnet50_from_a_folder(tmp_path):
+    pixels, expected = publish(tmp_path, "resnet50", (3, 4, 6, 3), bottleneck=True)
+    assert expected.min() > 0.01
+    assert_allclose(lm.pretrained(tmp_path).predict(pixels), expected, rtol=1e-4)
+
+
+def test_fine_tuning_on_a_folder_moves_only_the_new_head(small, tmp_path):
+    for name in ("blue", "red"):
+        (tmp_path / name).mkdir()
+        Image.new("RGB", (50, 30), name).save(tmp_path / name / "0.png")
+    net = lm.pretrained(small[0], size=32, seed=0).freeze().replace("fc", lm.Output(2))
+    trunk = net.params[: -len(net["fc"].params)]
+    before = trunk.copy()
+    net.fit(tmp_path, epochs=30)
+    assert_array_equal(trunk, before)
+    assert net.schema.classes == ("blue", "red")
+    assert net.evaluate(tmp_path).accuracy == 1
+
+
+def test_weights_that_do_not_fit_are_all_listed(tmp_path):
+    configure(tmp_path, "resnet18")
+    save_file({"conv1.weight": np.zeros(2), "extra": np.zeros(1)}, tmp_path / "model.safetensors")
+    with pytest.raises(
+        FormatError, match=r"conv1.weight has shape \(2,\).*fc.bias is missing; extra"
+    ):
+        lm.pretrained(tmp_path)
+
+
+def test_what_is_no_timm_resnet_says_so(tmp_path):
+    def refused(message, source=tmp_path):
+        with pytest.raises(FormatError, match=message):
+            lm.pretrained(source)
+
+    refused("neither a folder nor a name", tmp_path / "absent")
+    refused("has no config.json")
+    (tmp_path / "config.json").write_text('{"model_type": "bert"}')
+    refused("no timm model")
+    configure(tmp_path, "vit_base_patch16_224")
+    refused("is a vit_base_patch16_224.*resnet18")
+    configure(tmp_path, "resnet18")
+    (tmp_path / "model.safetensors").write_bytes(b"cut short")
+    refused("cannot be read as weights")
+
+
+def test_a_failed_download_names_the_model(monkeypatch):
+    def offline(repo, name):
+        raise ConnectionError("no route")
+
+    monkeypatch.setattr(huggingface_hub, "hf_hub_download", offline)
+    with pytest.raises(FormatError, match=r"some/resnet is no folder.*no route"):
+        lm.pretrained("some/resnet")
