@@ -1,6 +1,7 @@
 """What runs a program."""
 
 from lamina.backends.base import Backend, Settings
+from lamina.extras import require
 
 
 def create(name: str, settings: Settings) -> Backend:
@@ -9,6 +10,11 @@ def create(name: str, settings: Settings) -> Backend:
         from lamina.backends.numpy_backend import NumpyBackend
 
         return NumpyBackend(settings)
+    if name == "jax":
+        require("jax", "jax")
+        from lamina.backends.jax_backend import JaxBackend
+
+        return JaxBackend(settings)
     from lamina.backends.native import NativeBackend
 
     return NativeBackend(settings)

@@ -2,9 +2,9 @@
 
 import weakref
 from abc import ABC, abstractmethod
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, Generic, NamedTuple, Protocol, TypeVar
+from typing import Any, ClassVar, Generic, NamedTuple, Protocol, TypeVar
 
 import numpy as np
 
@@ -33,6 +33,16 @@ class Plan(Protocol):
         """
 
 
+class Run(Protocol):
+    """What `start(*buffers, after=None)` gives, on the plans of a backend that `overlaps`.
+
+    It is `run` without the wait, and changes nothing if a guard stops the run `after`.
+    """
+
+    def finish(self) -> bool:
+        """Wait for the run to end; False if a guard stopped it."""
+
+
 @dataclass(frozen=True)
 class Settings:
     """What a network asks of its backend.
@@ -51,6 +61,9 @@ class Settings:
 class Backend(ABC):
     """Runs programs that have been through `simplify`."""
 
+    overlaps: ClassVar[bool] = False
+    """Whether the host is free to work while a plan runs. See `Run`."""
+
     def __init__(self, settings: Settings) -> None:
         self.settings = settings
 
@@ -63,6 +76,13 @@ class Backend(ABC):
         The same program objects come back for other sizes and in other lists of stages, so work
         that does not depend on the sizes is worth keeping, by a weak reference to the program.
         """
+
+    def keep(self, array: Any, cuts: Iterable[int]) -> Any:
+        """What to give plans for a long-lived buffer, whose tensors start at the offsets `cuts`.
+
+        A backend with memory of its own returns a stand-in. `np.asarray` gives the values again.
+        """
+        return array
 
 
 Entry = TypeVar("Entry")

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from lamina.backends.base import Backend, Plan
+from lamina.backends.randomness import uniform
 from lamina.engine.dims import Dim, bind, bind_shape
 from lamina.engine.ir import KEY, Node, Program, Value
 from lamina.engine.primitives.elementwise import ELEMENTWISE, stable_sigmoid
@@ -84,14 +85,9 @@ class Evaluator:
         return np.arange(self.shape[0])
 
     def random(self) -> Any:
-        low, high, step, row = self.buffers[KEY].reshape(4, 1)
-        first = _mix(_mix(_mix(low + np.uint32(0x9E3779B9)) ^ step) ^ np.uint32(self.attrs["site"]))
-        second = _mix(first ^ _mix(high + np.uint32(0x85EBCA6B)))
-        start = row * np.uint32(bind(self.attrs["per_row"], self.sizes) % 2**32)
-        place = np.arange(math.prod(self.shape), dtype=np.uint32) + start
-        bits = _mix(_mix(place + first) ^ second)
-        # 23 bits and a half are exact in float32, so both dtypes draw the same numbers.
-        return (((bits >> 9) + 0.5) / 2**23).reshape(self.shape)
+        places = np.arange(math.prod(self.shape), dtype=np.uint32)
+        per_row = bind(self.attrs["per_row"], self.sizes)
+        return uniform(self.buffers[KEY], self.attrs["site"], per_row, places).reshape(self.shape)
 
     # Moves
 
@@ -280,13 +276,6 @@ class Evaluator:
             for series, step in zip(stacked, results[count:], strict=True):
                 series[:, t] = step
         return states + stacked
-
-
-def _mix(x: Any) -> Any:
-    """A bijection of 32-bit words that spreads every bit (Wellons's lowbias32 constants)."""
-    x = (x ^ (x >> 16)) * np.uint32(0x7FEB352D)
-    x = (x ^ (x >> 15)) * np.uint32(0x846CA68B)
-    return x ^ (x >> 16)
 
 
 def _clamped(indices: Any, size: int) -> Any:

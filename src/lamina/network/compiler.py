@@ -5,8 +5,7 @@ from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from lamina import backends
-from lamina.backends.base import Plan, PlanCache
+from lamina.backends.base import Backend, Plan, PlanCache
 from lamina.backends.folding import fold_constants
 from lamina.engine import dims, ir
 from lamina.engine.recompute import recompute
@@ -51,11 +50,9 @@ class Compiler:
         fixed: Parameters that will never change, to be folded into the programs.
     """
 
-    def __init__(self, blueprint: Blueprint, fixed: Any = None) -> None:
-        options = blueprint.options
-        self.blueprint, self.fixed = blueprint, fixed
-        self.backend = backends.create(options.backend, options.settings())
-        self.scalars = Scalars(options.dtype)
+    def __init__(self, blueprint: Blueprint, backend: Backend, fixed: Any = None) -> None:
+        self.blueprint, self.backend, self.fixed = blueprint, backend, fixed
+        self.scalars = Scalars(blueprint.options.dtype)
         self._traces: PlanCache[Traced | dims.SizeDependent] = PlanCache()
         self._calls: PlanCache[Call] = PlanCache()
         self._lock = threading.RLock()

@@ -76,7 +76,7 @@ def on_native(network: Network) -> Network:
     if blueprint.options.backend == "native":
         return network
     options = blueprint.options.with_fields(backend="native")
-    return Network(blueprint.changed(options=options), network.params)
+    return Network(blueprint.changed(options=options), network.params, shared=False)
 
 
 def _blank(network: Network, shape: tuple[Any, ...]) -> Any:

@@ -8,8 +8,10 @@ from typing import TYPE_CHECKING, Any, NoReturn
 
 import numpy as np
 
+from lamina import backends
 from lamina.backends.base import PlanCache
 from lamina.backends.numpy_backend import NumpyBackend
+from lamina.backends.resident import share
 from lamina.data.schema import Schema
 from lamina.engine import dims, ir
 from lamina.engine.simplify import simplify
@@ -51,25 +53,32 @@ class Network:
     Args:
         params: A flat vector to live in, as it is. By default, a new one is initialised.
         fixed: Promises that the parameters never change, so that they can be packed.
+        shared: Whether others go on using the `params` that are given.
 
     Attributes:
-        work: The gradients, then the pending changes of the statistics.
+        kept_params: `params`, as plans take them: perhaps on a device. So too `kept_work`.
         pretraining: The progress of each layer that has been pretrained, by name.
         run: Gives what `fit` needs to resume its latest run, to be saved with the model.
         lock: Held while training.
         filled_by: The trainer whose gradients `work` holds; it is zero elsewhere.
     """
 
-    def __init__(self, blueprint: Blueprint, params: Any = None, fixed: bool = False) -> None:
-        self.dtype = np.dtype(blueprint.options.dtype)
+    def __init__(
+        self, blueprint: Blueprint, params: Any = None, fixed: bool = False, shared: bool = True
+    ) -> None:
+        self.dtype, slots = np.dtype(blueprint.options.dtype), blueprint.slots
+        self.backend = backends.create(blueprint.options.backend, blueprint.options.settings())
         if params is None:
-            params = zeros(blueprint.size, self.dtype)
-            for slot in blueprint.slots:
+            params, shared = zeros(blueprint.size, self.dtype), False
+            for slot in slots:
                 slot.view(params)[...] = slot.first_values(blueprint.seed)
-        self.params = _lodging(params, blueprint)
-        self.work, self.loss = zeros(blueprint.extent, self.dtype), zeros(1, self.dtype)
-        self.gradients = self.work[: blueprint.size]
-        self.progress = Progress.fresh(blueprint.slots, self.dtype)
+        offsets = [slot.offset for slot in slots]
+        self.kept_params = self.backend.keep(_lodging(params, blueprint), offsets)
+        if shared:
+            share(params, self.kept_params, self)
+        work, self.loss = zeros(blueprint.extent, self.dtype), zeros(1, self.dtype)
+        self.kept_work = self.backend.keep(work, offsets + [slot.place for slot in slots])
+        self.progress = Progress.fresh(slots, self.backend)
         self.pretraining: dict[str, Progress] = {}
         self.schema: Schema | None = None
         self.metadata: dict[str, Any] = {}
@@ -79,10 +88,30 @@ class Network:
         self.samples_drawn = 0
         self.adopt(blueprint)
 
+    @property
+    def params(self) -> Any:
+        return np.asarray(self.kept_params)
+
+    @property
+    def work(self) -> Any:
+        """The gradients, then the pending changes of the statistics."""
+        return np.asarray(self.kept_work)
+
+    @property
+    def gradients(self) -> Any:
+        return self.work[: self.blueprint.size]
+
+    def twin(self, blueprint: Blueprint) -> "Network":
+        """A network that runs another blueprint on these live parameters, wherever they are."""
+        twin = Network(blueprint, self.params, shared=False)
+        twin.backend, twin.kept_params = self.backend, self.kept_params
+        twin.adopt(blueprint)
+        return twin
+
     def adopt(self, blueprint: Blueprint) -> None:
         """Take a blueprint that has the same parameters, and forget every trace and plan."""
         self.blueprint = blueprint
-        self.compiler = Compiler(blueprint, self.params if self.fixed else None)
+        self.compiler = Compiler(blueprint, self.backend, self.params if self.fixed else None)
         self.trainers: dict[Gradients, Trainer] = {}
         self.shortcuts: PlanCache[Any] = PlanCache()
 
@@ -93,7 +122,8 @@ class Network:
 
     def pretraining_of(self, node: Node) -> Progress:
         if node.name not in self.pretraining:
-            self.pretraining[node.name] = Progress.fresh(self.blueprint.slots_of(node), self.dtype)
+            slots = self.blueprint.slots_of(node)
+            self.pretraining[node.name] = Progress.fresh(slots, self.backend)
         return self.pretraining[node.name]
 
     def penalty(self, slots: Iterable[Slot]) -> float:
@@ -107,7 +137,8 @@ class Network:
 
     def buffers(self, key: Any, progress: Progress) -> tuple[Any, ...]:
         """The arrays of `PERSISTENT`."""
-        return self.params, self.work, progress.state, self.compiler.scalars.array, key, self.loss
+        scalars = self.compiler.scalars.array
+        return self.kept_params, self.kept_work, progress.kept_state, scalars, key, self.loss
 
     def compute(self, task: Task, feed: Feed, key: Any = None) -> dict[str, Any]:
         """Run a task that changes nothing, by default with the draws of the next gradient pass."""
@@ -130,7 +161,7 @@ class Network:
             )
             writes = [ir.Write("flaws", 0, check.flaws), ir.Write("values", 0, check.values)]
             plan = backend.plan([simplify(ir.Program(writes))], names, call.sizes)
-            plan.run(*buffers, *feed.values(), flaws, values)
+            plan.run(*map(np.asarray, buffers), *feed.values(), flaws, values)
             if len(bad := np.argwhere(np.isnan(flaws))):
                 value = values[tuple(bad[0])]
                 found = "NaN" if np.isnan(value) else f"{value:g}"
@@ -149,11 +180,12 @@ class Network:
         # Copies, since joblib hands large arrays to its workers as read-only memory maps.
         params = zeros(len(state["params"]), state["params"].dtype)
         params[:] = state.pop("params")
-        Network.__init__(self, state.pop("blueprint"), params, state.pop("fixed"))
+        Network.__init__(self, state.pop("blueprint"), params, state.pop("fixed"), shared=False)
         self.work[:] = state.pop("work")
+        self.progress.copy_from(state.pop("progress"))
+        for name, saved in state.pop("pretraining").items():
+            self.pretraining_of(self.blueprint.by_name[name]).copy_from(saved)
         vars(self).update(state)
-        for progress in (self.progress, *self.pretraining.values()):
-            progress.state = np.array(progress.state)
 
 
 def check_length(vector: Any, size: int, title: str) -> None:

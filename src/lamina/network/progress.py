@@ -6,6 +6,7 @@ from typing import Any, Self
 
 import numpy as np
 
+from lamina.backends.base import Backend
 from lamina.memory import no_workspace
 from lamina.network.slots import Slot
 
@@ -26,28 +27,38 @@ class Progress:
     """One per network, and one more for each layer that has been pretrained.
 
     Attributes:
-        state: `state[k, i]` is the updater's slot k for element `start + i` of the flat vector.
+        kept_state: `state`, as plans take it.
         iteration: The number of updates so far.
         epoch: The number of passes over the data so far.
     """
 
-    state: Any
+    kept_state: Any
     start: int = 0
     iteration: int = 0
     epoch: int = 0
 
+    @property
+    def state(self) -> Any:
+        """`state[k, i]` is the updater's slot k for element `start + i` of the flat vector."""
+        return np.asarray(self.kept_state)
+
     @classmethod
-    def fresh(cls, slots: Sequence[Slot], dtype: Any) -> Self:
+    def fresh(cls, slots: Sequence[Slot], backend: Backend) -> Self:
         """For these consecutive slots, before any update."""
         start, size = slots[0].offset if slots else 0, sum(slot.size for slot in slots)
         firsts = {slot: slot.updater.initial_state() for slot in slots if not slot.is_statistic}
         planes = max(map(len, firsts.values()), default=0)
-        progress = cls(zeros(planes * size, dtype).reshape(planes, size), start)
+        progress = cls(zeros(planes * size, backend.settings.dtype).reshape(planes, size), start)
         for slot, first in firsts.items():
             for plane, value in zip(progress.of(slot), first, strict=False):
                 if value:
                     plane[:] = value
+        cuts = [progress.place(k, slot.offset) for k in range(planes) for slot in slots]
+        progress.kept_state = backend.keep(progress.state, cuts)
         return progress
+
+    def copy_from(self, other: Self) -> None:
+        self.state[...], self.iteration, self.epoch = other.state, other.iteration, other.epoch
 
     def of(self, slot: Slot) -> Any:
         """A view of one parameter's state: (the updater's slots, its size)."""

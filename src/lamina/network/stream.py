@@ -20,7 +20,8 @@ _TASK = Predict(streaming=True)
 class Stream:
     """Call it on one step, or on a chunk of steps; it carries the recurrent state between calls.
 
-    It reads the network's live parameters. One step, which has no time axis, gives outputs with none.
+    It reads the network's live parameters. One step, which has no time axis, gives outputs with
+    none.
 
     Attributes:
         state: Each recurrent layer's state by its name, as a tuple of `(batch, units)` arrays: (h,)
@@ -38,7 +39,7 @@ class Stream:
         }
         self._network = network
         if free != blueprint.inputs:
-            self._network = Network(blueprint.changed(inputs=free), network.params)
+            self._network = network.twin(blueprint.changed(inputs=free))
         self.state: dict[str, tuple[Any, ...]] = {}
         self._fresh: Any = None
 

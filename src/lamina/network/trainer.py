@@ -144,23 +144,26 @@ class Trainer:
                 self._diverged(None)
             self.progress.iteration += 1
 
-    def _buffers(self, divisor: int, first_row: int = 0) -> tuple[Any, ...]:
+    def _buffers(self, divisor: int, first_row: int = 0, ahead: int = 0) -> tuple[Any, ...]:
         network, progress, scalars, key = self.network, self.progress, self.scalars, self.key
         if network.filled_by is not self:
             network.work.fill(0)
             network.filled_by = self
+        iteration, numbers = progress.iteration + ahead, scalars.array
         if scalars.varying:
-            scalars.advance(progress.iteration, progress.epoch)
-        numbers = scalars.array
-        numbers[COUNT], numbers[DIVISOR] = progress.iteration + 1, divisor
-        key[2], key[3] = progress.iteration & 0xFFFFFFFF, first_row
-        return network.params, network.work, progress.state, numbers, key, network.loss
+            scalars.advance(iteration, progress.epoch)
+        numbers[COUNT], numbers[DIVISOR] = iteration + 1, divisor
+        key[2], key[3] = iteration & 0xFFFFFFFF, first_row
+        loss = network.loss
+        return network.kept_params, network.kept_work, progress.kept_state, numbers, key, loss
 
-    def call(self, feed: Feed) -> tuple[Call, tuple[Any, ...]]:
-        """The plan of a whole step, and the buffers that come before the feed's."""
-        return self.network.compiler.call(self.task, feed, self.stages), self._buffers(
-            rows_of(feed)
-        )
+    def call(self, feed: Feed, ahead: int = 0) -> tuple[Call, tuple[Any, ...]]:
+        """The plan of a whole step, and the buffers that come before the feed's.
+
+        `ahead` counts the steps that are under way, and so not yet in the progress.
+        """
+        call = self.network.compiler.call(self.task, feed, self.stages)
+        return call, self._buffers(rows_of(feed), 0, ahead)
 
     def _run(
         self, task: Gradients, feed: Feed, divisor: int, first_row: int, commit: bool

@@ -5,13 +5,14 @@ import warnings
 from pathlib import Path
 from typing import Any
 
-from lamina.errors import ConfigError, FormatError
+from lamina.errors import FormatError
 from lamina.parts import Count, validate
-from lamina.training.listener import Listener, Logs
+from lamina.training.interrupts import Aborted
+from lamina.training.listener import Cadence, Listener, Logs, check_destination
 
 
 class Checkpoint(Listener):
-    """Saves the network to `path` after each epoch, and when Ctrl-C stops the run.
+    """Saves the network to `path` after each epoch, and when Ctrl-C or a listener stops the run.
 
     `fit(..., resume=path)` goes on from there, exactly as the unbroken run would have.
 
@@ -23,28 +24,30 @@ class Checkpoint(Listener):
         self.path, self.every = Path(path), validate(Count | None, every, "every")
 
     def on_start(self, net: Any, logs: Logs) -> None:
-        if not self.path.resolve().parent.is_dir():
-            raise ConfigError(
-                f"The checkpoint's folder {self.path.parent} does not exist. Create it."
-            )
-        self._possible = True
+        check_destination(self.path, "checkpoint")
+        self._cadence = self.every and Cadence(self.every, logs["iteration"])
+        self._possible, self._behind = True, False
         try:
             net._check_savable()
         except FormatError as error:
             self._possible = False
-            warnings.warn(f"No checkpoint will be written to {self.path}. {error}", stacklevel=4)
+            warnings.warn(f"No checkpoint will be written to {self.path}. {error}", stacklevel=5)
 
     def on_step(self, net: Any, logs: Logs) -> None:
-        if self.every and logs["iteration"] % self.every == 0:
+        self._behind = True
+        if self._cadence and self._cadence.is_due(logs["iteration"]):
             self._save(net)
 
     def on_epoch(self, net: Any, logs: Logs) -> None:
         self._save(net)
 
     def on_end(self, net: Any, logs: Logs) -> None:
-        if isinstance(logs["error"], KeyboardInterrupt):
+        error = logs["error"]
+        interrupted = isinstance(error, KeyboardInterrupt) and not isinstance(error, Aborted)
+        if interrupted or (error is None and self._behind):
             self._save(net)
 
     def _save(self, net: Any) -> None:
         if self._possible:
             net.save(self.path)
+        self._behind = False

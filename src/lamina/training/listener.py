@@ -1,7 +1,10 @@
 """What watches, and may stop, a training run."""
 
 import enum
+from pathlib import Path
 from typing import Any, TypeAlias
+
+from lamina.errors import ConfigError
 
 Logs: TypeAlias = dict[str, Any]
 
@@ -15,10 +18,22 @@ STOP = Stop.STOP
 
 
 class Listener:
-    """Subclass it and override what you need. `net` is the network that is being trained."""
+    """Subclass it and override what you need. `net` is the network that is being trained.
+
+    Attributes:
+        may_lag: Promises that `on_step` reads only its logs and never stops the run. The JAX
+            backend then need not wait for each step before it starts the next.
+    """
+
+    may_lag = False
 
     def on_start(self, net: Any, logs: Logs) -> None:
-        """Before the first step. `logs` has "epoch", "epochs", "step" and "steps" (per epoch)."""
+        """Before the first step.
+
+        `logs` has what is done already ("iteration", "epoch", "step", "history") and what is to be
+        done: "epochs", "steps" (per epoch), "batch_size", the datasets "data" and "validation",
+        and the name of the "layer" that is being pretrained. What does not apply is None.
+        """
 
     def on_step(self, net: Any, logs: Logs) -> Stop | None:
         """After each update. `logs` has "loss", "iteration", "epoch" and "step" (in the epoch).
@@ -32,7 +47,7 @@ class Listener:
         return None
 
     def on_end(self, net: Any, logs: Logs) -> None:
-        """After the run, however it ended. `logs` has "history" and "error", the exception or None."""
+        """After the run, however it ended. `logs` has "history", and "error" (or None)."""
 
     def get_state(self) -> Any:
         """What a checkpoint must keep for this listener: JSON values and arrays."""
@@ -40,3 +55,22 @@ class Listener:
 
     def set_state(self, state: Any) -> None:
         """Take back that state, after `on_start`, when a run is resumed."""
+
+
+class Cadence:
+    """Tells when the iteration has passed a multiple of `every`. With truncation it jumps."""
+
+    def __init__(self, every: int, iteration: int) -> None:
+        self._every, self._passed = every, iteration // every
+
+    def is_due(self, iteration: int) -> bool:
+        before, self._passed = self._passed, iteration // self._every
+        return self._passed != before
+
+
+def check_destination(path: Path, subject: str) -> None:
+    """Refuse a place where no file can go, before any training is spent on it."""
+    if path.is_dir():
+        raise ConfigError(f"The {subject}'s path {path} is a folder. Name a file in it.")
+    if not path.resolve().parent.is_dir():
+        raise ConfigError(f"The {subject}'s folder {path.parent} does not exist. Create it.")

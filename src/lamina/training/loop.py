@@ -12,8 +12,10 @@ from lamina.errors import ConfigError, DataError
 from lamina.network.feed import Feed, rows_of
 from lamina.network.inference import is_numeric
 from lamina.network.network import Flaw
+from lamina.network.pipeline import overlapped
 from lamina.network.trainer import Trainer, trainer_of
 from lamina.training.checkpoint import Checkpoint
+from lamina.training.early_stopping import EarlyStopping
 from lamina.training.history import History
 from lamina.training.interrupts import Interrupts
 from lamina.training.listener import STOP, Listener, Logs
@@ -27,6 +29,7 @@ class Position:
         epoch: The epochs that it has finished. `step`, `batches`, `examples` and `loss` (a sum over
             those examples) are of the one that it is in.
         stopped: Whether a listener has ended it at the end of an epoch.
+        earlier: The history of the layers that were pretrained before this one.
     """
 
     epoch: int = 0
@@ -36,6 +39,7 @@ class Position:
     loss: float = 0.0
     stopped: bool = False
     history: dict[str, list[float]] = field(default_factory=dict)
+    earlier: dict[str, list[float]] = field(default_factory=dict)
 
 
 @dataclass
@@ -45,12 +49,13 @@ class Loop:
     Attributes:
         net: The public face of the network, for listeners.
         extra: Fields to add to every batch's feed.
-        validate: Gives the logs of the validation data.
+        validate: Gives the logs of the validation data, `held_out`.
     """
 
     net: Any
     trainer: Trainer
     data: Dataset
+    held_out: Dataset | None
     epochs: int
     batch_size: int
     shuffle: bool
@@ -59,52 +64,74 @@ class Loop:
     extra: Feed
     validate: Callable[[], Logs]
     at: Position = field(default_factory=Position)
+    _started: list[Listener] = field(default_factory=list)
 
     def run(self, saved: Mapping[str, Any] | None) -> History:
-        """Train to the end, going on from the `saved` result of `snapshot` if there is one."""
+        """Train to the end, going on from the `saved` result of `snapshot` if there is one.
+
+        The history that it returns starts with the position's `earlier` one.
+        """
         # Checkpoints go last, so that they hold what the others made of the same step.
         self.listeners = sorted(self.listeners, key=lambda one: isinstance(one, Checkpoint))
         if saved:
             self._check_same(saved)
             self.at = Position(**saved["position"])
-        network, error, count = self.trainer.network, None, self.data.batch_count(self.batch_size)
-        steps = count and -(-count // self.accumulate)
-        start = {
-            "epoch": self.at.epoch,
-            "epochs": self.epochs,
-            "step": self.at.step,
-            "steps": steps,
-        }
-        states = list(saved["listeners"]) if saved else []
-
-        def end(listener: Listener) -> None:
-            listener.on_end(self.net, {"history": History(self.at.history), "error": error})
-
-        with ExitStack() as ending:
-            ending.callback(self._leave_snapshot)
-            network.run = self.snapshot
-            try:
+        states, error = list(saved["listeners"]) if saved else [], None
+        self.trainer.network.run = self.snapshot
+        try:
+            with Interrupts() as interrupts:
                 for listener in self.listeners:
-                    listener.on_start(self.net, dict(start))
-                    ending.callback(end, listener)
-                    if found := next((s for s in states if s[0] == type(listener).__name__), None):
-                        states.remove(found)
-                        listener.set_state(found[1])
-                with Interrupts() as interrupts:
-                    while self.at.epoch < self.epochs and not self.at.stopped:
-                        if not self._steps(interrupts) or not self._end_epoch(interrupts):
-                            break
-            except BaseException as raised:
-                error = raised
-                raise
-        return History(self.at.history)
+                    self._start(listener, states)
+                while self.at.epoch < self.epochs and not (self.at.stopped or interrupts.pending):
+                    if not self._steps(interrupts):
+                        break
+                    self._end_epoch(interrupts)
+        except BaseException as raised:
+            error = raised
+            raise
+        finally:
+            self._end(error)
+        return History(self.at.earlier).followed_by(self.at.history)
+
+    def _start(self, listener: Listener, states: list[Any]) -> None:
+        """Start the listener, and give it the first of the `states` that its class saved."""
+        count = self.data.batch_count(self.batch_size)
+        logs = {
+            "iteration": self.trainer.progress.iteration,
+            "epoch": self.at.epoch,
+            "step": self.at.step,
+            "history": History().followed_by(self.at.history),
+            "epochs": self.epochs,
+            "steps": count and -(-count // self.accumulate),
+            "batch_size": self.batch_size,
+            "data": self.data,
+            "validation": self.held_out,
+            "layer": self.trainer.task.only,
+        }
+        listener.on_start(self.net, logs)
+        self._started.append(listener)
+        names = [name for name, _ in states]
+        if type(listener).__name__ in names:
+            state = states.pop(names.index(type(listener).__name__))[1]
+            if state is not None:
+                listener.set_state(state)
+
+    def _end(self, error: BaseException | None) -> None:
+        """Checkpoints end on the run's own weights, and the others on those that it returns."""
+        logs = {"history": History().followed_by(self.at.history), "error": error}
+        with ExitStack() as last_to_first:
+            last_to_first.callback(self._leave_snapshot)
+            for listener in sorted(
+                reversed(self._started),
+                key=lambda one: (isinstance(one, Checkpoint), isinstance(one, EarlyStopping)),
+            ):
+                last_to_first.callback(listener.on_end, self.net, logs)
 
     def snapshot(self) -> dict[str, Any]:
-        states = [[type(one).__name__, one.get_state()] for one in self.listeners]
         return {
             "settings": self._settings(),
             "position": dict(vars(self.at)),
-            "listeners": [state for state in states if state[1] is not None],
+            "listeners": [[type(one).__name__, one.get_state()] for one in self._started],
         }
 
     def _leave_snapshot(self) -> None:
@@ -116,20 +143,34 @@ class Loop:
 
     def _settings(self) -> dict[str, Any]:
         names = ("batch_size", "shuffle", "accumulate")
-        return {"layer": self.trainer.task.only} | {name: getattr(self, name) for name in names}
+        return {
+            "layer": self.trainer.task.only,
+            "batches": self.data.batch_count(self.batch_size),
+            **{name: getattr(self, name) for name in names},
+        }
 
     def _check_same(self, saved: Mapping[str, Any]) -> None:
-        if saved["position"]["batches"] and saved["settings"] != self._settings():
+        then, now = saved["settings"], self._settings()
+        changes = [
+            f"{name} was {then[name]}, not {now[name]}" for name in now if then[name] != now[name]
+        ]
+        if saved["position"]["batches"] and changes:
             raise ConfigError(
-                f"The checkpoint is in mid-epoch of a run with {saved['settings']}, so it cannot go "
-                f"on with {self._settings()}. Use the same, or lm.load it and fit without resume."
+                f"The checkpoint is in mid-epoch of another run: {'; '.join(changes)}. Use the "
+                "same data and options, or lm.load it and fit without resume."
             )
 
     def _steps(self, interrupts: Interrupts) -> bool:
         """The rest of an epoch's updates. False if something stopped them."""
         at, progress = self.at, self.trainer.progress
         watchers = [one for one in self.listeners if type(one).on_step is not Listener.on_step]
-        for loss, rows, batches in self._updates():
+        overlap = (
+            self.trainer.network.backend.overlaps
+            and self.accumulate == 1
+            and not self.trainer.network.blueprint.options.truncate
+            and all(one.may_lag for one in watchers)
+        )
+        for loss, rows, batches in self._updates(interrupts if overlap else None):
             at.step, at.batches, at.examples = at.step + 1, at.batches + batches, at.examples + rows
             at.loss += loss * rows
             if watchers:
@@ -141,18 +182,27 @@ class Loop:
                 }
                 if STOP in [one.on_step(self.net, logs) for one in watchers]:
                     return False
-            if interrupts.pending:
+            if interrupts.pending and not overlap:
                 return False
-        return True
+        return not (overlap and interrupts.pending)
 
-    def _updates(self) -> Iterator[tuple[float, int, int]]:
-        """Each update's loss, and the number of examples and of batches that it took."""
+    def _updates(self, overlap_until: Interrupts | None) -> Iterator[tuple[float, int, int]]:
+        """Each update's loss, and the number of examples and of batches that it took.
+
+        Updates that overlap cannot be left halfway, so they stop by themselves at an interrupt.
+        """
         network, task = self.trainer.network, self.trainer.task
         seed, epoch = network.blueprint.seed % 2**63, self.trainer.progress.epoch
         batches = iter(
             self.data.batches(self.batch_size, self.shuffle, seed, epoch, self.at.batches)
         )
         try:
+            if overlap_until:
+                trainer = trainer_of(network, task)
+                taken = itertools.takewhile(lambda _: not overlap_until.pending, batches)
+                feeds_to_come = (trainer.feed(one) | self.extra for one in taken)
+                yield from ((loss, rows, 1) for loss, rows in overlapped(trainer, feeds_to_come))
+                return
             for batch in batches:
                 # A listener may have changed the network, and so retired its trainer.
                 trainer = network.trainers.get(task) or trainer_of(network, task)
@@ -169,18 +219,18 @@ class Loop:
                 f"In batch {self.at.batches + 1} of epoch {self.at.epoch + 1}: {flaw}"
             ) from None
 
-    def _end_epoch(self, interrupts: Interrupts) -> bool:
+    def _end_epoch(self, interrupts: Interrupts) -> None:
         at, progress = self.at, self.trainer.progress
         if not at.examples:
             raise DataError("The training data holds no examples.")
-        measured = {"loss": at.loss / at.examples, **self.validate()}
-        history = {name: [*at.history.get(name, ()), value] for name, value in measured.items()}
-        self.at = at = Position(at.epoch + 1, history=history)
+        with interrupts.allowed():
+            measured = {"loss": at.loss / at.examples, **self.validate()}
+        history = History(at.history).followed_by({name: [v] for name, v in measured.items()})
+        self.at = at = Position(at.epoch + 1, history=history, earlier=at.earlier)
         progress.epoch += 1
         logs = {"epoch": at.epoch, "iteration": progress.iteration, **measured}
         for listener in self.listeners:
             at.stopped |= listener.on_epoch(self.net, logs) is STOP
-        return not interrupts.pending
 
 
 def _is_plain(batch: Batch, labelled: bool) -> bool:

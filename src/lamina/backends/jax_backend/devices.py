@@ -1,0 +1,46 @@
+"""Where arrays lie. Every device has all the parameters, and its share of the batch."""
+
+from typing import Any
+
+import jax
+import numpy as np
+from jax.sharding import Mesh, NamedSharding, PartitionSpec, SingleDeviceSharding
+
+
+class Devices:
+    """All local devices of JAX's default kind, or the one that `jax.default_device` names.
+
+    Attributes:
+        everywhere: The sharding of what every device holds whole.
+    """
+
+    def __init__(self, dtype: np.dtype[Any]) -> None:
+        chosen = jax.default_device.value
+        found = [chosen] if isinstance(chosen, jax.Device) else jax.local_devices(backend=chosen)
+        self._wide, self._count = dtype == np.float64, len(found)
+        self._mesh = Mesh(np.array(found), "rows")
+        self.everywhere: Any = SingleDeviceSharding(found[0])
+        if self._count > 1:
+            self.everywhere = NamedSharding(self._mesh, PartitionSpec())
+
+    def word_size(self) -> Any:
+        """A context in which JAX, on this thread alone, keeps the backend's dtype."""
+        return jax.enable_x64(self._wide)
+
+    def copies(self, arrays: Any) -> Any:
+        """The arrays on every device."""
+        with self.word_size():
+            return jax.device_put(arrays, self.everywhere)
+
+    def send_rows(self, batch: Any) -> Any:
+        """Give each device only its own rows, if JAX can: it sends equal shares or nothing."""
+        if self._count == 1 or len(batch) % self._count:
+            return batch
+        return jax.device_put(batch, NamedSharding(self._mesh, PartitionSpec("rows")))
+
+    def by_rows(self, batch: Any) -> Any:
+        """Have XLA share out the work on a traced batch. It pads the shares if they are uneven."""
+        if self._count == 1:
+            return batch
+        rows = NamedSharding(self._mesh, PartitionSpec("rows"))
+        return jax.lax.with_sharding_constraint(batch, rows)

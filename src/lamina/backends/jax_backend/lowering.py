@@ -1,0 +1,229 @@
+"""Each primitive in JAX's operations. The NumPy backend defines what they must compute."""
+
+import functools
+import math
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+
+from lamina.backends.base import Settings
+from lamina.backends.jax_backend import windows
+from lamina.backends.jax_backend.host_calls import HostCalls
+from lamina.backends.jax_backend.lstm import Lstm, loop
+from lamina.backends.jax_backend.pieces import Pieces, piecewise, whole
+from lamina.backends.randomness import uniform
+from lamina.engine.dims import Dim, bind, bind_shape
+from lamina.engine.ir import KEY, Node, Value
+from lamina.engine.primitives.elementwise import ELEMENTWISE
+from lamina.engine.primitives.windows import Window
+
+_ELEMENTWISE: dict[str, Callable[..., Any]] = {
+    op: lax.logistic if op == "sigmoid" else getattr(jnp, function.__name__)
+    for op, function in ELEMENTWISE.items()
+}
+
+
+@dataclass(frozen=True)
+class Lowering:
+    """Traces nodes. Each primitive is the method of its name, given the node and its inputs.
+
+    Attributes:
+        buffers: Arrays of any shape, or `Pieces`, by name.
+    """
+
+    buffers: Mapping[str, Any]
+    sizes: Mapping[str, int]
+    settings: Settings
+    host_calls: HostCalls
+
+    def evaluate(self, node: Node, values: dict[Value, Any]) -> None:
+        """Add the node's results to `values`, which holds its inputs."""
+        inputs = [values[x] for x in node.inputs]
+        if any(isinstance(x, Pieces) for x in inputs):
+            results = self._in_pieces(node, inputs)
+        else:
+            results = self._apply(node, *inputs)
+        listed = results if isinstance(results, list) else [results]
+        values.update(zip(node.outputs, listed, strict=True))
+
+    def _apply(self, node: Node, *inputs: Any) -> Any:
+        if node.op in _ELEMENTWISE:
+            return _ELEMENTWISE[node.op](*inputs).astype(self.settings.dtype)
+        return getattr(self, node.op)(node, *inputs)
+
+    def _in_pieces(self, node: Node, inputs: Sequence[Any]) -> Any:
+        """What an update does to long vectors keeps them apart. Anything else joins them."""
+        if node.op in _ELEMENTWISE and len(self.shape(node)) == 1:
+            return piecewise(functools.partial(self._apply, node), inputs)
+        if node.op == "reduce":
+            return self.reduce(node, jnp.hstack([self.reduce(node, x) for x in inputs[0].parts]))
+        return self._apply(node, *map(whole, inputs))
+
+    def shape(self, node: Node) -> tuple[int, ...]:
+        return bind_shape(node.outputs[0].shape, self.sizes)
+
+    # Sources
+
+    def read(self, node: Node) -> Any:
+        buffer, shape = self.buffers[node.attrs["buffer"]], self.shape(node)
+        start, size = node.attrs["offset"], math.prod(shape)
+        if not size:
+            return jnp.zeros(shape, self.settings.dtype)
+        if buffer.size == size and not isinstance(buffer, Pieces):
+            return buffer.reshape(shape)
+        return Pieces(Pieces.of(buffer).between(start, start + size)).shaped(shape)
+
+    def constant(self, node: Node) -> Any:
+        value = node.attrs["value"]
+        with np.errstate(over="ignore"):
+            number = np.asarray(bind(value, self.sizes) if isinstance(value, Dim) else value)
+            return number.astype(self.settings.dtype)
+
+    array = constant
+
+    def iota(self, node: Node) -> Any:
+        return jnp.arange(self.shape(node)[0], dtype=self.settings.dtype)
+
+    def random(self, node: Node) -> Any:
+        shape, per_row = self.shape(node), bind(node.attrs["per_row"], self.sizes)
+        places = jnp.arange(math.prod(shape), dtype=np.uint32).reshape(shape)
+        return uniform(self.buffers[KEY], node.attrs["site"], per_row, places).reshape(shape)
+
+    def host_call(self, node: Node, *inputs: Any) -> Any:
+        shapes = [bind_shape(y.shape, self.sizes) for y in node.outputs]
+        return self.host_calls.emit(node.attrs["function"], inputs, shapes)
+
+    # Moves
+
+    def reshape(self, node: Node, x: Any) -> Any:
+        return x.reshape(self.shape(node))
+
+    def transpose(self, node: Node, x: Any) -> Any:
+        return x.transpose(node.attrs["axes"])
+
+    def broadcast(self, node: Node, x: Any) -> Any:
+        return jnp.broadcast_to(x, self.shape(node))
+
+    def _block(self, node: Node, shape: Sequence[int]) -> tuple[list[int], list[Any]]:
+        """The axes that a strided block runs backwards on, and its (first, end, step) forwards."""
+        starts, steps = bind_shape(node.attrs["start"], self.sizes), node.attrs["step"]
+        spans = []
+        for start, step, count in zip(starts, steps, shape, strict=True):
+            first, last = sorted((start, start + (count - 1) * step))
+            spans.append((first, last + 1, abs(step)) if count else (0, 0, 1))
+        return [axis for axis, step in enumerate(steps) if step < 0], spans
+
+    def slice(self, node: Node, x: Any) -> Any:
+        backwards, spans = self._block(node, self.shape(node))
+        return lax.rev(lax.slice(x, *zip(*spans, strict=True)), backwards)
+
+    def pad(self, node: Node, x: Any) -> Any:
+        backwards, spans = self._block(node, x.shape)
+        gaps = [
+            (first, size - end, step - 1)
+            for (first, end, step), size in zip(spans, self.shape(node), strict=True)
+        ]
+        return lax.pad(lax.rev(x, backwards), np.zeros((), x.dtype), gaps)
+
+    def concat(self, node: Node, *parts: Any) -> Any:
+        return jnp.concatenate(parts, node.attrs["axis"])
+
+    def gather(self, node: Node, table: Any, indices: Any) -> Any:
+        return jnp.take(table, _clamped(indices, len(table)), axis=0, mode="clip")
+
+    def scatter_add(self, node: Node, updates: Any, indices: Any) -> Any:
+        zeros = jnp.zeros(self.shape(node), updates.dtype)
+        return zeros.at[_clamped(indices, len(zeros))].add(updates, mode="clip")
+
+    # Reductions and products
+
+    def reduce(self, node: Node, x: Any) -> Any:
+        if node.attrs["kind"] == "sum":
+            return jnp.sum(x, node.attrs["axes"], keepdims=True)
+        return jnp.max(x, node.attrs["axes"], keepdims=True, initial=-np.inf)
+
+    def softmax(self, node: Node, x: Any) -> Any:
+        return jax.nn.log_softmax(x) if node.attrs["log"] else jax.nn.softmax(x)
+
+    def _rounded(self, *operands: Any) -> list[Any]:
+        return [x.astype(self.settings.precision or x.dtype) for x in operands]
+
+    def _product(self, a: Any, b: Any) -> Any:
+        return jnp.matmul(*self._rounded(a, b), preferred_element_type=self.settings.dtype)
+
+    def matmul(self, node: Node, a: Any, b: Any) -> Any:
+        return self._product(a, b)
+
+    def batch_norm(self, node: Node, x: Any, gamma: Any, beta: Any) -> Any:
+        rows = tuple(range(x.ndim - 1))
+        mean, variance = jnp.mean(x, rows), jnp.var(x, rows)
+        scale = gamma * lax.rsqrt(variance + node.attrs["eps"])
+        return [(x - mean) * scale + beta, mean, variance]
+
+    def batch_norm_grad(
+        self, node: Node, x: Any, gamma: Any, mean: Any, variance: Any, dy: Any
+    ) -> Any:
+        rows, count = tuple(range(x.ndim - 1)), math.prod(x.shape[:-1])
+        inverse, centred = lax.rsqrt(variance + node.attrs["eps"]), x - mean
+        dgamma, dbeta = jnp.sum(dy * centred, rows) * inverse, jnp.sum(dy, rows)
+        dx = (dy - dbeta / count - centred * (dgamma * inverse / count)) * (gamma * inverse)
+        return [dx, dgamma, dbeta]
+
+    # Windows
+
+    def _window(self, node: Node) -> Window:
+        window = Window._make(node.attrs[name] for name in Window._fields)
+        padding: Any = tuple(bind_shape(pair, self.sizes) for pair in window.padding)
+        return window._replace(padding=padding)
+
+    def conv(self, node: Node, *operands: Any) -> Any:
+        geometry = self.shape(node), self._window(node), node.attrs["groups"]
+        y = getattr(windows, node.op)(*self._rounded(*operands), *geometry)
+        return y.astype(self.settings.dtype)
+
+    conv_input_grad = conv_weight_grad = conv
+
+    def pool(self, node: Node, *operands: Any) -> Any:
+        return getattr(windows, node.op)(*operands, node.attrs["kind"], self._window(node))
+
+    pool_grad = pool
+
+    # Recurrences
+
+    def _lstm(self, node: Node, rw: Any, optional: Sequence[Any]) -> Lstm:
+        mask = optional[0] if node.attrs["masked"] else None
+        peepholes = optional[-1] if node.attrs["peepholes"] else None
+        return Lstm(rw, mask, peepholes, node.attrs["reset"], self._product)
+
+    def lstm(self, node: Node, z: Any, rw: Any, h: Any, c: Any, *optional: Any) -> Any:
+        return self._lstm(node, rw, optional).forward(z, h, c)
+
+    def lstm_grad(self, node: Node, dy: Any, dh: Any, dc: Any, rw: Any, *rest: Any) -> Any:
+        return self._lstm(node, rw, rest[3:]).backward(dy, dh, dc, *rest[:3])
+
+    def scan(self, node: Node, *inputs: Any) -> Any:
+        count, body = node.attrs["carries"], node.attrs["body"]
+        fixed = count + node.attrs["sequences"]
+
+        def step(states: list[Any], steps: list[Any]) -> Any:
+            arguments = [*states, *steps, *inputs[fixed:]]
+            inner = replace(self, buffers={f"in{i}": x for i, x in enumerate(arguments)})
+            values: dict[Value, Any] = {}
+            for one in body.nodes:
+                inner.evaluate(one, values)
+            results = [values[y] for y in body.results]
+            return results[:count], results[count:]
+
+        final, stacked = loop(
+            step, list(inputs[:count]), inputs[count:fixed], node.attrs["reverse"]
+        )
+        return final + stacked
+
+
+def _clamped(indices: Any, size: int) -> Any:
+    return jnp.clip(jnp.nan_to_num(indices), 0, size - 1).astype(np.int32)
