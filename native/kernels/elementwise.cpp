@@ -54,7 +54,7 @@ class Elementwise final : public Kernel {
     threads_ = threads_for(count_ * cost, 4 * kElementsPerThread, spec.threads);
     const size_t slots = streams_.size() + constants_.size() + temporaries_;
     tables_bytes_ = round_up(streams_.size() * sizeof(Stage) + slots * sizeof(Slot<T>), 64);
-    block_ = std::min(kBlock, round_up(count_, kTile<T>));
+    block_ = std::min(kBlock, round_up(count_, kTile<T>)) + kSlack;
     thread_bytes_ = tables_bytes_ + (streams_.size() * block_ + temporaries_ * kTile<T>)*sizeof(T);
   }
 
@@ -78,6 +78,9 @@ class Elementwise final : public Kernel {
  private:
   // A dozen staged streams fit in the first cache.
   static constexpr int64_t kBlock = 2048 / sizeof(T);
+
+  // Room after a block for a vector that overshoots it.
+  static constexpr int64_t kSlack = 64 / sizeof(T);
 
   // Where a stream's block is held when the machine cannot use the tensor's own memory.
   struct Stage {
@@ -116,6 +119,10 @@ class Elementwise final : public Kernel {
       stream.draw.fill(stage.block, reinterpret_cast<const uint32_t*>(data), begin, count);
       return {stage.block, -1};
     }
+    if (stream.role == Role::total) {
+      store(stage.block, Vec<T>{});
+      return {stage.block, 0};
+    }
     const Layout& layout = stream.layout;
     if (layout.run_stride() == 1 && count >= kTile<T>) {
       if (layout.contiguous()) return {data + begin, -1};
@@ -123,7 +130,7 @@ class Elementwise final : public Kernel {
         return {data + layout.offset_of(begin), -1};
       }
     }
-    if (stream.role != Role::input) return {stage.block, -1};
+    if (stream.role == Role::output) return {stage.block, -1};
     if (layout.period() == 1) {
       if (std::exchange(stage.phase, 0) != 0) fill(stage.block, kTile<T>, *data);
       return {stage.block, 0};
@@ -132,15 +139,26 @@ class Elementwise final : public Kernel {
     const int64_t phase = begin % layout.period();
     if (std::exchange(stage.phase, phase) != phase) {
       layout.for_runs(begin, count, [&](int64_t offset, int64_t done, int64_t length) {
-        copy_run<T>(data + offset, layout.run_stride(), stage.block + done, 1, length);
+        stage_run(data + offset, layout.run_stride(), stage.block + done, length);
       });
     }
     return {stage.block, -1};
   }
 
+  // Stores whole vectors, which is much quicker for short runs. The next run overwrites the excess.
+  static LAMINA_INLINE void stage_run(const T* from, int64_t stride, T* to, int64_t count) {
+    if (stride == 0) {
+      fill(to, round_up(count, kLanes<T>), *from);
+    } else if (stride == 1) {
+      for_vectors<T>(count, [&](int64_t i, auto lanes) { store(to + i, lanes.get(from + i)); });
+    } else {
+      copy_run(from, stride, to, 1, count);
+    }
+  }
+
   static void close(const Stream& stream, T* data, Stage& stage, int64_t begin, int64_t count) {
     if (stream.role == Role::total) {
-      stage.total += reduce_run<Sum>(stage.block, count);
+      stage.total += sum_lanes(load(stage.block));
       return;
     }
     stream.layout.for_runs(begin, count, [&](int64_t offset, int64_t done, int64_t length) {

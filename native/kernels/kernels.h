@@ -31,9 +31,11 @@ std::unique_ptr<Kernel> make_scatter_add(const Spec& spec);
 std::unique_ptr<Kernel> make_pool(const Spec& spec);
 std::unique_ptr<Kernel> make_pool_grad(const Spec& spec);
 
-// "batch_norm": x, gamma, beta, y, mean, var. The flag "relu" applies one to y.
-// "batch_norm_grad": x, gamma, mean, var, dy, [beta], [dx], dgamma, dbeta. Given beta, dy is the
-// gradient after that ReLU. dx may be dy. Both take "shape" (rows, channels) and the real "eps".
+// "batch_norm": x, gamma, beta, y, mean, var, [winners]. The flag "relu" applies one to y.
+// "batch_norm_grad": x, gamma, mean, var, dy, [beta], [winners], [dx], dgamma, dbeta. Given beta,
+// dy is the gradient after that ReLU. Both take "shape" (rows, channels) and the real "eps". Given
+// the flag "pooled" and the geometry of windows that tile x, y is max-pooled as well, and `winners`
+// holds the x behind each y. dx may be x if pooled, and dy if not.
 std::unique_ptr<Kernel> make_batch_norm(const Spec& spec);
 std::unique_ptr<Kernel> make_batch_norm_grad(const Spec& spec);
 

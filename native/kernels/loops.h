@@ -48,6 +48,14 @@ LAMINA_INLINE void for_vectors(int64_t count, const F& f) {
   if (i < count) f(i, FirstLanes<T>{static_cast<int>(count - i)});
 }
 
+// The same for work that may be done twice: the tail is a whole vector that overlaps the one
+// before.
+template <class T, class F>
+LAMINA_INLINE void cover_with_vectors(int64_t count, const F& f) {
+  if (count < kLanes<T>) return for_vectors<T>(count, f);
+  for (int64_t i = 0; i < count; i += kLanes<T>) f(std::min(i, count - kLanes<T>), AllLanes<T>{});
+}
+
 template <class T>
 LAMINA_INLINE void fill(T* to, int64_t count, T value) {
   const Vec<T> x = broadcast(value);
@@ -117,14 +125,15 @@ class ColumnTotals {
     return sizeof(double) * Count * threads * pitch(columns);
   }
 
-  // Reduces terms(offset in the matrix, column, lanes) over `rows`, as this thread's part.
+  void clear(int thread) const { fill(part_of(thread), Count * pitch(columns_), Op::kStart); }
+
+  // Joins terms(offset in the matrix, column, lanes) over `rows` to this thread's part.
   template <class F>
-  void reduce(int thread, Range rows, const F& terms) const {
+  void add(int thread, Range rows, const F& terms) const {
     // Few enough rows to stay in the first cache whatever their stride, and to add up in T.
     constexpr int64_t kRows = 16;
     const int64_t columns = columns_, width = pitch(columns);
-    double* totals = totals_ + thread * Count * width;
-    fill(totals, Count * width, Op::kStart);
+    double* totals = part_of(thread);
     for (int64_t first = rows.begin; first < rows.end; first += kRows) {
       const int64_t last = std::min(rows.end, first + kRows);
       for_vectors<T>(columns, [&](int64_t column, auto lanes) LAMINA_INLINE_LAMBDA {
@@ -141,7 +150,7 @@ class ColumnTotals {
   double total(size_t which, int64_t column) const {
     double result = Op::kStart;
     for (int thread = 0; thread < threads_; ++thread) {
-      result = Op::join(result, totals_[(thread * Count + which) * pitch(columns_) + column]);
+      result = Op::join(result, part_of(thread)[which * pitch(columns_) + column]);
     }
     return result;
   }
@@ -149,6 +158,8 @@ class ColumnTotals {
  private:
   // Whole vectors and whole cache lines.
   static int64_t pitch(int64_t columns) { return round_up(columns, 16); }
+
+  double* part_of(int thread) const { return totals_ + thread * Count * pitch(columns_); }
 
   static LAMINA_INLINE void join_wide(double* totals, Vec<T> part) {
     using Wide = typename VectorOf<double, kLanes<T>>::Type;

@@ -99,11 +99,23 @@ void execute(std::span<const Step> steps, const Slot<T>* slots, int64_t count) {
         const V first = broadcast(*a), second = broadcast(*slots[step.b].at(element));
         set_from(slots[step.c].at(element), a, [&](V x, V c, V) { return f(x, first, second, c); });
       };
+      // Adds the elements that count to the vector in slot a.
+      const auto accumulate = [&]() LAMINA_INLINE_LAMBDA {
+        const auto sum = [&](auto at) LAMINA_INLINE_LAMBDA {
+          store(a, load(a) +
+                       (((at(0) + at(1)) + (at(2) + at(3))) + ((at(4) + at(5)) + (at(6) + at(7)))));
+        };
+        if (count - element >= kTile<T>) return sum([&](int v) { return acc[v]; });
+        sum([&](int v) {
+          return lane_numbers<V>() < T(count - element - v * kLanes<T>) ? acc[v] : 0;
+        });
+      };
       const auto truth = [](Mask<T> holds) { return holds ? broadcast<T>(1) : V{}; };
       // clang-format off
       switch (step.op) {
         case Opcode::load:         set([](V, V a, V) { return a; }); break;
         case Opcode::store:        put(a); break;
+        case Opcode::accumulate:   accumulate(); break;
         case Opcode::neg:          set([](V x, V, V) { return -x; }); break;
         case Opcode::abs:          set([](V x, V, V) { return abs(x); }); break;
         case Opcode::sign:         set([&](V x, V, V) { return x == x ? truth(x > 0) - truth(x < 0) : x; }); break;

@@ -61,10 +61,10 @@ class Reduce final : public Kernel {
   void reduce_columns(const T* x, T* out, int sharing, std::byte* scratch) const {
     const Totals totals(inner_, sharing, scratch);
     parallel(sharing, [&](int thread, int threads) {
-      totals.reduce(thread, share_of(length_, thread, threads),
-                    [x](int64_t at, int64_t, auto lanes) {
-                      return typename Totals::Terms{lanes.get(x + at)};
-                    });
+      totals.clear(thread);
+      totals.add(thread, share_of(length_, thread, threads), [x](int64_t at, int64_t, auto lanes) {
+        return typename Totals::Terms{lanes.get(x + at)};
+      });
     });
     for (int64_t column = 0; column < inner_; ++column) {
       out[column] = static_cast<T>(totals.total(0, column));

@@ -3,7 +3,7 @@
 
 // clang-format off
 #define LAMINA_OPCODES(X)                                                                        \
-  X(load) X(store)                                                                               \
+  X(load) X(store) X(accumulate)                                                                 \
   X(neg) X(abs) X(sign) X(sqrt) X(square)                                                        \
   X(add) X(sub) X(sub_from) X(mul) X(div) X(div_into) X(max) X(min)                              \
   X(lt) X(le) X(gt) X(ge) X(eq)                                                                  \

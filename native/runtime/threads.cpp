@@ -1,6 +1,7 @@
 #include "runtime/threads.h"
 
 #include <pthread.h>
+#include <sched.h>
 
 #include <chrono>
 #include <memory>
@@ -49,8 +50,12 @@ void await(const std::atomic<T>& word, const Wanted& wanted) {
 class alignas(64) Worker {
  public:
   explicit Worker(int share) : share_(share) {
-    std::thread([this] { serve(); }).detach();
+    std::thread thread([this] { serve(); });
+    handle_ = thread.native_handle();
+    thread.detach();
   }
+
+  pthread_t handle() const { return handle_; }
 
   void post(void (*call)(const void*, int), const void* job) {
     call_ = call;
@@ -90,6 +95,7 @@ class alignas(64) Worker {
 
   std::atomic<int> state_{kIdle};
   const int share_;
+  pthread_t handle_;
   void (*call_)(const void*, int) = nullptr;
   const void* job_ = nullptr;
 };
@@ -97,9 +103,13 @@ class alignas(64) Worker {
 struct Pool {
   std::mutex taken;
   std::vector<std::unique_ptr<Worker>> workers;
+  int avoided_core = -1;
+  Clock::time_point last_moved{};
 
   // Starts workers until there are `count`; false if the system refuses.
   bool grow(size_t count) {
+    if (workers.size() >= count) return true;
+    avoided_core = -1;
     workers.reserve(count);
     try {
       while (workers.size() < count) {
@@ -109,6 +119,25 @@ struct Pool {
       return false;
     }
     return true;
+  }
+
+  // Linux can leave a worker on its caller's core for seconds while others idle, above all in a
+  // virtual machine. So workers may use every core that the caller may, except the one it is on.
+  void avoid_callers_core() {
+#if defined(__linux__)
+    const int core = sched_getcpu();
+    if (core == avoided_core) return;
+    // Callers on different cores may take turns with the pool, and each move is a system call.
+    const auto now = Clock::now();
+    if (now - last_moved < std::chrono::milliseconds(2)) return;
+    avoided_core = core;
+    last_moved = now;
+    cpu_set_t cores;
+    if (core < 0 || sched_getaffinity(0, sizeof cores, &cores) != 0) return;
+    if (CPU_COUNT(&cores) > 1) CPU_CLR(core, &cores);
+    for (const auto& worker : workers)
+      pthread_setaffinity_np(worker->handle(), sizeof cores, &cores);
+#endif
   }
 };
 
@@ -151,6 +180,7 @@ void detail::run_shares(int count, Shares shares, void (*call)(const void*, int)
     return;
   }
   holds_pool = true;
+  team.avoid_callers_core();
   for (size_t i = 0; i < helpers; ++i) team.workers[i]->post(call, job);
   call(job, 0);
   if (shares == Shares::independent) {

@@ -78,7 +78,27 @@ def test_a_convolutional_block_needs_no_elementwise_pass(arrays, normalized):
         return ops.pool(relu(ops.batch_norm(y, b, b, 1e-3)[0] if normalized else y), "max", HALVE)
 
     plan = assert_agree(function, *arrays((2, 6, 6, 3), (4, 3, 3, 3), 4), gradients=[0, 1])
-    assert not {"elementwise", "copy"} & set(kernel_names(plan))
+    names = set(kernel_names(plan))
+    assert not {"elementwise", "copy"} & names
+    assert ({"pool", "pool_grad"} <= names) != normalized
+
+
+def test_a_bias_before_batch_norm_has_a_zero_gradient_without_a_reduction(arrays):
+    def function(x, bias, gamma):
+        return ops.batch_norm(x + bias, gamma, gamma, 1e-3)[0]
+
+    plan = assert_agree(function, *arrays((9, 5), 5, 5), gradients=[1])
+    assert "reduce" not in kernel_names(plan)
+    assert_agree(function, *arrays((9, 5), (9, 1), 5), gradients=[1])
+
+
+def test_a_normalised_tensor_that_others_read_is_kept_whole(arrays):
+    def function(x, gamma):
+        y = relu(ops.batch_norm(x, gamma, gamma, 1e-3)[0])
+        return [ops.pool(y, "max", HALVE), y]
+
+    for gradients in ([], [0, 1]):
+        assert_agree(function, *arrays((2, 4, 4, 3), 3), gradients=gradients)
 
 
 @pytest.mark.parametrize(

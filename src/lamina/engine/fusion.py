@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, field
 
+from lamina.engine.batch_norms import shorten_batch_norms
 from lamina.engine.dims import Shape
 from lamina.engine.epilogues import attach_epilogues
 from lamina.engine.ir import Node, Program, Value
@@ -19,6 +20,7 @@ def fuse(program: Program) -> tuple[list[Operation], Program]:
     """
     program = fold_scales(program)
     listed = pruned(attach_epilogues(operations(program), program.results), program.results)
+    listed = pruned(shorten_batch_norms(listed, program.results), program.results)
     chains = _Chains(listed)
     for operation in listed:
         chains.add(operation)

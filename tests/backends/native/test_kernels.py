@@ -156,6 +156,27 @@ def test_batch_norm(trial):
             trial.check(function, x, gamma, beta, gradients=trial.pick([0, 1, 2], [0], [1, 2]))
 
 
+def test_batch_norm_with_a_max_pool(trial):
+    thirds = ops.Window((3,), (3,), ((0, 0),), (1,))
+    cases = [(square(2, 2), (0, 2, 2, 3)), (square(2, 2), (3, 4, 6, 5)), (thirds, (5, 9, 37))]
+    cases += [
+        (square(2, 2), (7, 20, 20, 19)),
+        (square(2, 2), (2, 5, 4, 6)),
+        (square(2), (2, 4, 4, 6)),
+    ]
+    for geometry, shape in cases:
+        # Ties within windows, and scales of every sign.
+        x, beta = np.round(trial.normal(*shape) * 2), trial.normal(shape[-1])
+        gamma = trial.normal(shape[-1]) * (np.arange(shape[-1]) != 1)
+        for rectified in (False, True):
+
+            def function(x, gamma, beta, geometry=geometry, rectified=rectified):
+                y = ops.batch_norm(x * 2, gamma, beta, 1e-3)[0]
+                return ops.pool(np.maximum(y, 0) if rectified else y, "max", geometry)
+
+            trial.check(function, x, gamma, beta, gradients=trial.pick([0, 1, 2], [0], [1], []))
+
+
 def test_matrix_products(trial):
     shapes = [trial.shape(3, 70) for _ in range(14)]
     for m, k, n in [*shapes, (130, 300, 70), (1, 500, 333)]:

@@ -64,7 +64,7 @@ def assemble(nodes: Sequence[Node], inputs: Sequence[Value], outputs: Sequence[V
     machine = _Machine(slots, len(roles) + len(constants), work)
     destinations = defaultdict(list)
     for slot, y in enumerate(stored, first_output):
-        destinations[y].append(slot)
+        destinations[y].append((slot, roles[slot]))
     for draw in draws:
         machine.store(draw.outputs[0], destinations[draw.outputs[0]])
     for term in work:
@@ -115,12 +115,13 @@ class _Machine:
             if not self.reads[x] and self.slots.get(x, 0) >= self.first_temporary:
                 self.spare.append(self.slots.pop(x))
 
-    def store(self, value: Value, outputs: list[int]) -> None:
+    def store(self, value: Value, outputs: list[tuple[int, Role]]) -> None:
         """Later steps read the value back from an output, which saves them a temporary."""
-        for slot in outputs:
+        for slot, role in outputs:
             self._load(value)
-            self._step("store", slot)
-            self.slots.setdefault(value, slot)
+            self._step("store" if role is Role.OUTPUT else "accumulate", slot)
+            if role is Role.OUTPUT:
+                self.slots.setdefault(value, slot)
 
     def _spill(self, value: Value) -> None:
         if not self.spare:

@@ -5,7 +5,7 @@ native/kernels/products/products.h.
 """
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from lamina.backends.native.builder import Builder
@@ -104,22 +104,44 @@ def _as_rows(x: View) -> dict[str, Sequence[int]]:
     return {"shape": [math.prod(x.shape[:-1]), x.shape[-1]]}
 
 
-def batch_norm(call: Call, x: View, gamma: View, beta: View) -> list[View]:
-    outputs = [call.builder.temporary(shape) for shape in (x.shape, x.shape[-1:], x.shape[-1:])]
-    operands = [*call.contiguous(x, gamma, beta), *outputs]
-    spec, reals = _as_rows(x) | call.flags("relu"), {"eps": [call.attrs["eps"]]}
-    call.launch("batch_norm", operands, outputs, spec, reals, flops=7 * x.size)
+def batch_norm(call: Call, x: View, gamma: View, beta: View) -> list[View | None]:
+    shape = _pooled_shape(call, x)
+    outputs: list[View | None] = [
+        call.builder.temporary(s) for s in (shape, gamma.shape, gamma.shape)
+    ]
+    outputs.append(call.builder.temporary(shape) if "window" in call.attrs else None)
+    _launch_batch_norm(call, x, call.contiguous(x, gamma, beta), outputs, 7 * x.size)
     return outputs
 
 
-def batch_norm_grad(call: Call, x: View, *others: View | None) -> list[View | None]:
-    inputs = call.contiguous(x, *others)
+def batch_norm_grad(call: Call, x: View, gamma: View, *others: View | None) -> list[View | None]:
+    inputs = call.contiguous(x, gamma, *others)
     dx = call.builder.temporary(x.shape) if call.operation.outputs[0] else None
-    outputs = [dx, *(call.builder.temporary(shape) for shape in call.shapes[1:])]
-    reals = {"eps": [call.attrs["eps"]]}
-    operands, in_place = inputs + outputs, [(dx, inputs[4])]
-    call.launch("batch_norm_grad", operands, outputs, _as_rows(x), reals, 9 * x.size, in_place)
+    outputs = [dx, call.builder.temporary(gamma.shape), call.builder.temporary(gamma.shape)]
+    replaced = inputs[0 if "window" in call.attrs else 4]
+    _launch_batch_norm(call, x, inputs, outputs, 9 * x.size, [(dx, replaced)])
     return outputs
+
+
+def _pooled_shape(call: Call, x: View) -> Ints:
+    if "window" not in call.attrs:
+        return x.shape
+    sizes = zip(x.shape[1:-1], call.attrs["window"]["kernel"], strict=True)
+    return (x.shape[0], *(size // kernel for size, kernel in sizes), x.shape[-1])
+
+
+def _launch_batch_norm(
+    call: Call,
+    x: View,
+    inputs: list[View | None],
+    outputs: list[View | None],
+    flops: int,
+    in_place: Sequence[tuple[View | None, View | None]] = (),
+) -> None:
+    spec, reals = _as_rows(x) | call.flags("relu"), {"eps": [call.attrs["eps"]]}
+    if window := call.attrs.get("window"):
+        spec |= _geometry(call, window, x.shape, _pooled_shape(call, x)) | {"pooled": [1]}
+    call.launch(call.operation.op, inputs + outputs, outputs, spec, reals, flops, in_place)
 
 
 def pool(call: Call, x: View) -> View:
@@ -136,15 +158,17 @@ def pool_grad(call: Call, x: View | None, dy: View) -> View:
 
 def _pooling(call: Call, x: View, y: View) -> dict[str, Sequence[int]]:
     kind = {"max": [int(call.attrs["kind"] == "max")]}
-    return _geometry(call, x.shape, y.shape) | call.flags("gate") | kind
+    return _geometry(call, call.attrs, x.shape, y.shape) | call.flags("gate") | kind
 
 
-def _geometry(call: Call, x_shape: Ints, y_shape: Ints) -> dict[str, Sequence[int]]:
+def _geometry(
+    call: Call, window: Mapping[str, Any], x_shape: Ints, y_shape: Ints
+) -> dict[str, Sequence[int]]:
     return {
         "x_shape": x_shape,
         "y_shape": y_shape,
-        "padding": call.bound(tuple(before for before, _ in call.attrs["padding"])),
-        **{name: call.attrs[name] for name in ("kernel", "stride", "dilation")},
+        "padding": call.bound(tuple(before for before, _ in window["padding"])),
+        **{name: window[name] for name in ("kernel", "stride", "dilation")},
     }
 
 
@@ -168,7 +192,7 @@ def conv(call: Call, a: View, b: View, *epilogue: View | None) -> View:
         "conv_input_grad": (shape, b.shape, a.shape),
         "conv_weight_grad": (a.shape, shape, b.shape),
     }[call.operation.op]
-    spec = _geometry(call, x, y) | {"groups": [call.attrs["groups"]]}
+    spec = _geometry(call, call.attrs, x, y) | {"groups": [call.attrs["groups"]]}
     flops = 2 * math.prod(y[:-1]) * math.prod(w)
     return _launch_product(call, call.contiguous(a, b), epilogue, spec, flops)
 

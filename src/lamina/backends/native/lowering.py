@@ -106,6 +106,9 @@ class Lowering:
     def iota(self, call: Call) -> View:
         return self.builder.constant(np.arange(call.shape[0]))
 
+    def zeros(self, call: Call) -> View:
+        return self.builder.constant(0).broadcast(call.shape)
+
     def _number(self, value: float | Dim) -> float:
         return bind(value, self.sizes) if isinstance(value, Dim) else value
 
