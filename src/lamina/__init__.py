@@ -1,6 +1,8 @@
 """Lamina: declared neural networks, traced once and run in one native call."""
 
+import importlib
 import sys
+from typing import TYPE_CHECKING
 
 from lamina import data, evaluation, memory
 from lamina.backends.native import set_threads
@@ -15,6 +17,7 @@ from lamina.errors import (
     ShapeError,
     WorkspaceError,
 )
+from lamina.formats import dl4j
 from lamina.layers.attention import (
     AttentionVertex,
     LearnedSelfAttention,
@@ -161,6 +164,8 @@ from lamina.nn.weight_noise import (
 from lamina.training.checkpoint import Checkpoint
 from lamina.training.early_stopping import EarlyStopping
 from lamina.training.listener import STOP, Listener
+from lamina.training.report import Report
+from lamina.training.tensorboard import TensorBoard
 
 __all__ = [
     "GRU",
@@ -294,6 +299,7 @@ __all__ = [
     "RecurrentAttention",
     "RenormalizeL2",
     "RepeatVector",
+    "Report",
     "Reshape",
     "ReshapeBatch",
     "ReverseTime",
@@ -323,6 +329,7 @@ __all__ = [
     "SumPool1D",
     "SumPool2D",
     "SumPool3D",
+    "TensorBoard",
     "TimeDistributed",
     "Tokens",
     "UnfoldTime",
@@ -344,6 +351,7 @@ __all__ = [
     "activations",
     "data",
     "detach",
+    "dl4j",
     "evaluation",
     "initializers",
     "load",
@@ -360,3 +368,13 @@ __all__ = [
 # So that `from lamina.losses import MSE` works as well as `lm.losses.MSE`.
 for _module in (activations, initializers, losses, noise):
     sys.modules[_module.__name__.replace(".nn.", ".")] = _module
+
+# `lm.sklearn` is imported on use, since scikit-learn is an extra and takes a second to import.
+if TYPE_CHECKING:
+    from lamina import sklearn as sklearn
+else:
+
+    def __getattr__(name):
+        if name == "sklearn":
+            return importlib.import_module("lamina.sklearn")
+        raise AttributeError(f"module 'lamina' has no attribute {name!r}")

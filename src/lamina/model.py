@@ -15,7 +15,7 @@ from lamina.errors import ConfigError
 from lamina.formats import native
 from lamina.formats.encoding import Encoder
 from lamina.layers.base import Layer
-from lamina.network import editing, footprint, inference, scoring
+from lamina.network import editing, footprint, inference, profiling, scoring
 from lamina.network.blueprint import Blueprint
 from lamina.network.feed import Field, by_name, feed_of, prepared
 from lamina.network.inference import Predictor, bare, named, whole
@@ -150,12 +150,12 @@ class Graph:
     def compute_gradients(
         self, x: Any, y: Any = None, *, mask: Any = None, label_mask: Any = None
     ) -> float:
-        """A training-mode pass, which fills `gradients` with those of the loss. Returns the loss."""
+        """A training-mode pass, which fills `gradients` with the loss's. Returns the loss."""
         trainer = trainer_of(self._network)
         return trainer.gradients(trainer.feed(Batch(x, y, mask, label_mask)))[0]
 
     def backprop(self, x: Any, epsilon: Any, *, mask: Any = None) -> Any:
-        """`compute_gradients` for a loss computed outside, whose gradient at the output is `epsilon`.
+        """`compute_gradients` for an outside loss, whose gradient at the output is `epsilon`.
 
         Nothing is averaged. Returns the gradient at the input.
         """
@@ -167,7 +167,7 @@ class Graph:
         return _shaped_as(x, bare(named(trainer.gradients(feed)[1], "x:")))
 
     def apply_gradients(self) -> None:
-        """The rest of `step`: normalise, add penalties, update, constrain, and commit statistics."""
+        """The rest of `step`: normalise, add penalties, update, constrain, commit statistics."""
         trainer_of(self._network).commit()
 
     def set_learning_rate(self, rate_or_schedule: Any, *which: Any) -> None:
@@ -270,7 +270,7 @@ class Graph:
 
     @property
     def normalizer(self) -> Normalizer | None:
-        """Scales the inputs, and the labels if it was fitted to them. It is saved with the model."""
+        """Scales the inputs, and the labels if it was fitted to them. Saved with the model."""
         return self._network.blueprint.options.normalizer
 
     @normalizer.setter
@@ -334,6 +334,16 @@ class Graph:
         """The planned bytes per workspace, with `.total_bytes`. `length` fills the free sizes."""
         sizes = validate(Count, batch_size, "batch_size"), validate(Count | None, length, "length")
         return footprint.memory(self._network, *sizes, training)
+
+    def profile(
+        self, x: Any, y: Any = None, *, mask: Any = None, label_mask: Any = None
+    ) -> profiling.Profile:
+        """Time, GFLOP/s and share of the processor's peak, for each layer and pass.
+
+        It measures a training step on this batch or, without labels, a prediction. It runs on a
+        copy, on the native backend, so the network stays as it is.
+        """
+        return profiling.profile(self._network, Batch(x, y, mask, label_mask))
 
     def __repr__(self) -> str:
         return f"<{type(self).__name__} of {len(self)} layers, {self._network.blueprint.size:,} parameters>"

@@ -45,6 +45,8 @@ class Part:
     members: ClassVar[dict[str, type[Any]]]
     saved_as: ClassVar[str]
     built_in: ClassVar[bool]
+    _fields: ClassVar[dict[str, Field]]
+    _defaults: ClassVar[dict[str, Any]]
 
     def __init_subclass__(
         cls,
@@ -53,6 +55,7 @@ class Part:
         aliases: tuple[str, ...] = (),
         abstract: bool = False,
     ) -> None:
+        cls._defaults = {}
         cls.built_in = cls.__module__.startswith("lamina.")
         if "saved_as" not in vars(cls):
             cls.saved_as = named or (_snake_case(cls.__name__) if cls.built_in else cls.__name__)
@@ -190,17 +193,19 @@ Share = typing.Annotated[float, Limit(ge=0, le=1)]
 ShareBelowOne = typing.Annotated[float, Limit(ge=0, lt=1)]
 
 
-@functools.cache
-def fields(cls: type) -> dict[str, Field]:
+def fields(cls: type[Part]) -> dict[str, Field]:
     """The fields of a part's class, inherited ones first."""
+    if "_fields" in vars(cls):
+        return cls._fields
     found: dict[str, Field] = {}
     for base in reversed(cls.__mro__):
         positional = True
         for name, annotation in inspect.get_annotations(base, eval_str=True).items():
             if annotation is KW_ONLY:
                 positional = False
-            elif annotation is not ClassVar and typing.get_origin(annotation) is not ClassVar:
+            elif ClassVar not in (annotation, typing.get_origin(annotation)):
                 found[name] = Field(annotation, getattr(cls, name, MISSING), positional)
+    cls._fields = found
     return found
 
 
@@ -231,12 +236,13 @@ def adapter(annotation: Any) -> Any:
     return TypeAdapter(annotation, config=config)
 
 
-@functools.cache
-def _default(cls: type, name: str) -> Any:
+def _default(cls: type[Part], name: str) -> Any:
     field = fields(cls)[name]
     if isinstance(field.default, bool | None):
         return field.default
-    return validate(field.annotation, field.default, name)
+    if name not in cls._defaults:
+        cls._defaults[name] = validate(field.annotation, field.default, name)
+    return cls._defaults[name]
 
 
 def _same(a: Any, b: Any) -> bool:

@@ -71,7 +71,9 @@ def _nan_to_num(
     x: Array, copy: bool = True, nan: float = 0.0, posinf: Any = None, neginf: Any = None
 ) -> Array:
     largest = float(np.finfo(x.dtype).max)
-    result = np.where(x == np.inf, largest if posinf is None else posinf, np.where(x == x, x, nan))
+    result: Array = np.where(
+        x == np.inf, largest if posinf is None else posinf, np.where(x == x, x, nan)
+    )
     result = np.where(x == -np.inf, -largest if neginf is None else neginf, result)
     return store(result, None if copy else x)
 

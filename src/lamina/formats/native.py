@@ -162,7 +162,7 @@ def read(path: str | os.PathLike[str], custom: Mapping[str, Any]) -> Network:
 
 
 def resume(network: Network, path: str | os.PathLike[str]) -> dict[str, Any] | None:
-    """Put a checkpoint's numbers into a network declared as its own was. Returns its run, if any."""
+    """Put a checkpoint's numbers into a network declared like its own. Returns its run, if any."""
     with _reading(path), network.lock:
         document, arrays = _contents(path)
         saved = [node["name"] for node in document["network"]["nodes"]]

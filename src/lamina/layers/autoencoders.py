@@ -142,7 +142,7 @@ class VAE(Reconstructing):
         return distribution.sample(z, context) if sample else distribution.mean(z, context)
 
     def reconstruction_error(self, p: Parameters, x: Array, context: LayerContext) -> Array:
-        """At the mean code: the distribution's loss if it is one, or else the mean squared error."""
+        """At the mean code: the distribution's loss if it is one, else the mean squared error."""
         distribution = Distribution.of(self.distribution)
         z = self.decode(p, self.encode(p, x, context), context)
         if not distribution.is_probabilistic:

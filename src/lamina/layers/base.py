@@ -166,7 +166,7 @@ def declare(layer: Layer, shapes: Sequence[ExampleShape]) -> dict[str, Param]:
         sizes = param.shape if isinstance(param.shape, tuple | list) else (param.shape,)
         if any(size is None or size < 1 for size in sizes):
             raise ShapeError(
-                f"its parameter {key!r} would have shape {tuple(sizes)}. Give the input fixed sizes."
+                f"its parameter {key!r} would have shape {tuple(sizes)}. Fix the input's sizes."
             )
         found[key] = replace(
             param,
@@ -183,13 +183,15 @@ def run(layer: Layer, p: Parameters, inputs: Inputs, context: LayerContext) -> S
     if layer.input_dropout is not None:
         noise = Noise.of(layer.input_dropout)
         inputs = tuple(
-            s
-            if i and s.state
-            else replace(s, value=select(s.mask, noise.forward(s.value, context)))
+            s if i and s.state else _tidied(replace(s, value=noise.forward(s.value, context)))
             for i, s in enumerate(inputs)
         )
     result = layer.apply(p, inputs, replace(context, inputs=inputs, mask=leading(inputs).mask))
-    return replace(result, value=select(result.mask, result.value))
+    return _tidied(replace(result, filled=True) if not p and inputs[0].filled else result)
+
+
+def _tidied(signal: Signal) -> Signal:
+    return signal if signal.filled else replace(signal, value=select(signal.mask, signal.value))
 
 
 def _check_arity(layer: Layer, count: int) -> None:

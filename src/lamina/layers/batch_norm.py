@@ -15,9 +15,9 @@ from lamina.parts import NonNegative, Share
 class BatchNorm(Layer):
     """`gamma * (x - mean) / sqrt(var + eps) + beta` for each feature or channel.
 
-    Ioffe and Szegedy 2015, arXiv:1502.03167. Training uses the batch's mean and population variance,
-    over the steps that are not masked, and moves the stored ones towards them. PyTorch stores the
-    unbiased variance, and its `momentum` is `1 - decay`.
+    Ioffe and Szegedy 2015, arXiv:1502.03167. Training uses the batch's mean and population
+    variance, over the steps that are not masked, and moves the stored ones towards them. PyTorch
+    stores the unbiased variance, and its `momentum` is `1 - decay`.
 
     Attributes:
         decay: The share of the stored statistics that each update keeps.

@@ -61,6 +61,7 @@ class Output(Layer):
         loss: By default cross-entropy (binary for one output or a sigmoid), or the mean squared
             error after any other activation.
         loss_weight: Multiplies the loss, to balance several outputs.
+        zero_masked: Whether the output is 0 at masked steps. DL4J computes it there too.
     """
 
     units: Count
@@ -69,17 +70,19 @@ class Output(Layer):
     loss_weight: float = 1.0
     _: KW_ONLY
     bias: bool = True
+    zero_masked: bool = True
 
     def parameters(self, shape: ExampleShape) -> dict[str, Param]:
         return affine_parameters(vector_width(shape), self.units, self.bias)
 
     def apply(self, p: Parameters, inputs: Inputs, context: LayerContext) -> Signal:
         z = affine(p, inputs[0].flattened())
-        return scored(inputs[0], z, self.activation, self.loss, self.loss_weight, context)
+        y = scored(inputs[0], z, self.activation, self.loss, self.loss_weight, context)
+        return replace(y, filled=not self.zero_masked)
 
 
 class LossLayer(Layer, named="loss"):
-    """A loss with no parameters: per example, per step, or per pixel or voxel, over the channels."""
+    """A loss with no parameters: over the channels of each example, step, pixel or voxel."""
 
     loss: LossLike | None = None
     activation: ActivationLike | None = None

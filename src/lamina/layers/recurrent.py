@@ -27,7 +27,8 @@ class Recurrent(Layer, abstract=True):
         units: The width of the state and the output.
         recurrent_init: The initialiser of `RW`. By default, `init`.
         masked_state: At a masked step the state is carried over, or reset to 0 as in DL4J. The
-            output there is 0 either way.
+            output there is 0 either way. With "ignore" it is a step like any other, as it is to
+            most of DL4J's LSTMs, and the mask is only passed on.
     """
 
     arity: ClassVar[tuple[int, int | None]] = (1, 2)
@@ -37,7 +38,7 @@ class Recurrent(Layer, abstract=True):
     activation: ActivationLike = "tanh"
     _: KW_ONLY
     recurrent_init: InitializerLike | None = None
-    masked_state: Literal["carry", "reset"] = "carry"
+    masked_state: Literal["carry", "reset", "ignore"] = "carry"
 
     def project(self, p: Parameters, x: Array) -> Array:
         """What does not depend on the state, for all steps at once."""
@@ -66,10 +67,12 @@ class Recurrent(Layer, abstract=True):
         if context.memory is not None:
             start, keep = context.memory.recall(start)
         z = self.project(p, x.flattened())
-        y, state = self.recur(p, z, x.step_mask(), start, replace(context, mask=None))
+        ignored = self.masked_state == "ignore"
+        mask = None if ignored else x.step_mask()
+        y, state = self.recur(p, z, mask, start, replace(context, mask=None))
         if keep is not None:
             keep(state)
-        return replace(x.carrying(y), state=tuple(state))
+        return replace(x.carrying(y), state=tuple(state), filled=ignored)
 
     def _start(self, inputs: Inputs) -> list[Array]:
         """The state given, or a plain vector as the output's part of it; the rest is zeros."""
@@ -121,8 +124,8 @@ class SimpleRNN(Recurrent):
 class GRU(Recurrent):
     """The gated recurrent unit, in PyTorch's form (Cho et al. 2014, arXiv:1406.1078).
 
-    The column blocks of `W`, `RW` and `b` are the reset gate r, the update gate u and the candidate:
-    `n = activation(x @ Wn + bn + r * (h @ RWn + rb))`, and `h = (1 - u) * n + u * h`.
+    The column blocks of `W`, `RW` and `b` are the reset gate r, the update gate u and the
+    candidate: `n = activation(x @ Wn + bn + r * (h @ RWn + rb))`, and `h = (1 - u) * n + u * h`.
     """
 
     _: KW_ONLY

@@ -41,7 +41,7 @@ class Reshape(Layer):
 
 
 class Flatten(Layer):
-    """Each example as a vector, in the axis order of the network's arrays. Time is flattened too."""
+    """Each example, time included, as a vector, in the axis order of the network's arrays."""
 
     def apply(self, p: Parameters, inputs: Inputs, context: LayerContext) -> Signal:
         (x,) = inputs

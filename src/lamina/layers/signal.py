@@ -103,6 +103,7 @@ class Signal:
         mask: Shaped as the first one or two axes of `value`, and 1 where it is present; or None.
         series: Whether axis 1 is time.
         channels_first: Whether users' arrays have their channels first.
+        filled: Whether masked steps hold values, as behind some of DL4J's layers, and not zeros.
         state: A recurrent layer's final state.
         objective: An output layer's loss.
         unsupervised: Computes the losses, per example or step, of a layer that can be pretrained.
@@ -115,6 +116,7 @@ class Signal:
     state: tuple[Array, ...] = ()
     objective: Objective | None = None
     unsupervised: Callable[[], Array] | None = None
+    filled: bool = False
 
     @property
     def shape(self) -> ExampleShape:

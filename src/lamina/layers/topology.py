@@ -4,7 +4,7 @@ import heapq
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 from lamina.engine import dims, ir, ops
@@ -53,7 +53,7 @@ def chained(layers: Iterable[Any]) -> dict[str, tuple[Any, ...]]:
 
 
 def ordered(inputs: Iterable[str], entries: Mapping[str, Any]) -> tuple[Node, ...]:
-    """The nodes of `{name: (layer, *sources)}`, each after its sources and otherwise as declared."""
+    """The nodes of `{name: (layer, *sources)}`, each after its sources, else as declared."""
     given, names = set(inputs), list(entries)
     nodes = [_node(name, i, entries[name], given, entries) for i, name in enumerate(names)]
     waiting = {node.name: set(node.feeders) - given for node in nodes}
@@ -133,7 +133,7 @@ def walk(
     prepare: Callable[[Node, Inputs], tuple[Parameters, LayerContext]],
     scoped: bool = True,
 ) -> dict[str, Signal]:
-    """Run the nodes, with the parameters and context from `prepare`. Returns all signals by name."""
+    """Run the nodes, with the parameters and context from `prepare`. Gives all signals by name."""
     signals, known = dict(inputs), dict(_applied.get({}))
     token = _applied.set(known)
     try:
@@ -151,7 +151,7 @@ def walk(
 def _source(signals: Mapping[str, Signal], source: str) -> Signal:
     signal = signals[source.removesuffix(STATE)]
     if not source.endswith(STATE):
-        return Signal(signal.value, signal.mask, signal.series, signal.channels_first)
+        return replace(signal, state=(), objective=None, unsupervised=None)
     if not signal.state:
         raise ConfigError(f"it reads {source!r}, but only recurrent layers have a state.")
     return Signal(signal.state[0], channels_first=signal.channels_first, state=signal.state)

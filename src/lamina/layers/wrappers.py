@@ -144,7 +144,7 @@ class Bidirectional(Wrapper):
         state = tuple(
             np.concatenate(pair, -1) for pair in zip(ahead.state, back.state, strict=True)
         )
-        return replace(ahead.carrying(y), state=state)
+        return replace(ahead.carrying(y), state=state, filled=ahead.filled)
 
 
 def _directed(signal: Signal, way: str, first: bool) -> Signal:

@@ -65,7 +65,7 @@ class Blueprint:
         self.shapes = inferred.shapes
         self.pretrainable = [name for name, out in inferred.signals.items() if out.unsupervised]
         self.heads = {
-            name: Head(objective.labels and self._like(name, objective.labels[1:]), objective.kind)
+            name: Head(self._like(name, objective.labels), objective.kind)
             for name in self.outputs
             if (objective := inferred.signals[name].objective)
         }
@@ -91,11 +91,13 @@ class Blueprint:
         entries = chained(layers)
         return cls({CHAIN_INPUT: input}, entries, list(entries)[-1:], options, chain=True)
 
-    def _like(self, name: str, sizes: tuple[Any, ...]) -> ExampleShape:
-        """Labels of these sizes, free wherever the output is."""
+    def _like(self, name: str, sizes: tuple[Any, ...] | None) -> ExampleShape | None:
+        """One example of a batch of labels of these sizes, free wherever the output is."""
+        if sizes is None:
+            return None
         output = self.shapes[name]
         free = [i for i, size in enumerate(output) if size is None]
-        sizes = tuple(None if i in free else size for i, size in enumerate(sizes))
+        sizes = tuple(None if i in free else size for i, size in enumerate(sizes[1:]))
         return ExampleShape(sizes, output.series, output.channels_first)
 
     @property

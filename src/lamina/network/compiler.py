@@ -79,7 +79,7 @@ class Compiler:
         return traced, sizes
 
     def _most_general(self, task: Task, fields: tuple[Field, ...], sizes: dict[str, int]) -> Traced:
-        """With every size symbolic; or else with equal sizes tied; or else for these sizes alone."""
+        """With every size symbolic; else with equal sizes tied; else for these sizes alone."""
         first: dict[int, str] = {}
         tied = {n: n if n == "batch" else first.setdefault(v, n) for n, v in sizes.items()}
         for names in ({name: name for name in sizes}, tied):
@@ -92,7 +92,7 @@ class Compiler:
     def traced(
         self, task: Task, fields: tuple[Field, ...], sizes: Mapping[str, dims.Size]
     ) -> Traced:
-        """Raises `SizeDependent` if the task cannot be traced with those `sizes` that are symbols."""
+        """Raises `SizeDependent` if the task cannot be traced with symbols for `sizes`."""
         key: Hashable = (task, fields, *sizes.items())
         found = self._traces.get(key)
         if found is None:

@@ -133,7 +133,7 @@ def with_options(network: Network, options: Mapping[str, Any]) -> Network:
 
 
 def _successor(old: Network, origins: Mapping[str, str] | None = None, **changes: Any) -> Network:
-    """The network of the changed blueprint. `origins` gives the old name of a node that had another."""
+    """The network of the changed blueprint. `origins` names the node that a new one replaces."""
     before, origins = old.blueprint, origins or {}
     blueprint = before.changed(**changes)
     same_outputs = [before.shapes[name] for name in before.outputs] == [

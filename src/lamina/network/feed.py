@@ -42,7 +42,7 @@ Feed: TypeAlias = dict[Field, Any]
 
 def prepared(array: Any, dtype: Any, title: str) -> Any:
     """C-contiguous, aligned and of `dtype`, as backends need."""
-    return np.require(cast(np.asarray(to_numbers(array, title)), dtype), requirements="CA")
+    return np.require(cast(np.asarray(to_numbers(array, title)), dtype), requirements=["C", "A"])
 
 
 def feed_of(blueprint: Blueprint, batch: Batch, labelled: bool = False) -> Feed:

@@ -120,7 +120,7 @@ def bare(arrays: dict[str, Any]) -> Any:
 
 def predict(network: Network, x: Any, mask: Any = None, task: Predict = PREDICT) -> Any:
     plain = mask is None and task is PREDICT and type(x) is np.ndarray
-    if plain and (shortcut := network.shortcuts.get((x.shape, x.dtype))):
+    if plain and x.flags.aligned and (shortcut := network.shortcuts.get((x.shape, x.dtype))):
         run, buffers, shape = shortcut
         y = np.empty(shape, network.dtype)
         if run(*buffers, np.ascontiguousarray(x, network.dtype), y):

@@ -39,9 +39,9 @@ InputLike = Annotated[int | Input, Coerce(Input.of)]
 
 
 class Vector(Input):
-    """`(batch, size)`."""
+    """`(batch, size)`. A size of None is free, where no weights depend on it."""
 
-    size: Count
+    size: Count | None
 
     @property
     def shape(self) -> ExampleShape:
@@ -57,7 +57,7 @@ class Image(Input):
 
     height: Count | None
     width: Count | None
-    channels: Count
+    channels: Count | None
     _: KW_ONLY
     accepts_flat: bool = False
 
@@ -72,7 +72,7 @@ class Volume(Input):
     depth: Count | None
     height: Count | None
     width: Count | None
-    channels: Count
+    channels: Count | None
     _: KW_ONLY
     accepts_flat: bool = False
 

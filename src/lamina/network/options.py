@@ -14,7 +14,9 @@ from lamina.parts import Coerce, Count, Limit
 
 def _dtype_name(value: Any) -> str:
     for name in ("float32", "float64"):
-        if value in (name, np.dtype(name), np.dtype(name).type) or (value is float and "64" in name):
+        if value in (name, np.dtype(name), np.dtype(name).type) or (
+            value is float and "64" in name
+        ):
             return name
     raise ConfigError(f"it must be 'float32' or 'float64', not {value!r}.")
 

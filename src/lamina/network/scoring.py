@@ -79,5 +79,5 @@ def _evaluation(network: Network, name: str) -> Evaluation:
     kind, width = blueprint.heads[name].kind, blueprint.shapes[name][-1]
     if kind == "values":
         return Regression(getattr(schema, "targets", None))
-    classes = schema and schema.classes
+    classes = schema.classes if schema else None
     return MultiLabel(classes) if kind == "flags" and width > 1 else Classification(classes)

@@ -116,7 +116,7 @@ class Slot:
             if not isinstance(start, np.ndarray):
                 fans = self.param.fans or (math.prod(shape[:-1] or shape), math.prod(shape[-1:]))
                 rng = np.random.default_rng([seed % 2**64, self.node.index, *self.key.encode()])
-                start = Initializer.of(start).sample(shape, *fans, rng)
+                start = Initializer.of(start).sample(shape, fans[0], fans[1], rng)
             if np.shape(start) != shape:
                 raise ConfigError(f"its first values have shape {np.shape(start)}, not {shape}.")
         return start

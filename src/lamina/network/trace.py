@@ -86,7 +86,7 @@ class Trace:
     def require(self, valid: Array, values: Array, expected: str, subject: str = "") -> None:
         flaws = values * 0 if valid is None else np.where(valid, 0, np.nan)
         subject = subject or f"the input of {ir.current_layer()}"
-        self.checks.append(Check(flaws.value, values.value, subject, expected))
+        self.checks.append(Check(value_of(flaws), values.value, subject, expected))
 
     def require_finite(self, values: Array, field: Field) -> None:
         self.require(None, values, "a finite number", field.title(self.blueprint))
@@ -107,8 +107,9 @@ class Trace:
     ) -> dict[str, Signal]:
         """The signals of `targets` (by default the outputs) and of all that they need.
 
-        `training` may name the only layers in training mode. With `remember`, recurrent layers go on
-        from the state in the "carry" fields, and leave theirs in the outputs "carry:<i>:<layer>".
+        `training` may name the only layers in training mode. With `remember`, recurrent layers go
+        on from the state in the "carry" fields, and leave theirs in the outputs
+        "carry:<i>:<layer>".
         """
         blueprint = self.blueprint
         needed = upstream(blueprint.nodes, blueprint.outputs if targets is None else targets)

@@ -59,7 +59,7 @@ class Trainer:
         """`step` on two bare arrays. For shapes that it has met, it does little but one call."""
         network, shapes = self.network, (x.shape, x.dtype, y.shape, y.dtype)
         run = self._shortcuts.get(shapes)
-        if run is None:
+        if run is None or not (x.flags.aligned and y.flags.aligned):
             feed = self.feed(Batch(x, y))
             loss = self.step(feed)
             if (
@@ -190,7 +190,7 @@ class Trainer:
         )
 
     def _first_fault(self, feed: Feed | None) -> str:
-        """The first thing to go wrong: an output on the way forward, or a gradient on the way back."""
+        """The first thing to go wrong: an output going forward, or a gradient going back."""
         network, blueprint = self.network, self.network.blueprint
         if feed is not None:
             inputs = {field: array for field, array in feed.items() if field.role in ("x", "mask")}

@@ -15,7 +15,7 @@ from lamina.network.progress import Progress
 from lamina.network.scalars import COUNT, Scalars
 from lamina.network.slots import Slot
 
-Run = Sequence[Slot]
+Run = list[Slot]
 
 
 def runs_of(slots: Sequence[Slot]) -> list[Run]:
@@ -26,7 +26,7 @@ def runs_of(slots: Sequence[Slot]) -> list[Run]:
         alone = slot if slot.options.get("gradient_normalization") else None
         return slot.updater, slot.l1, slot.l2, slot.weight_decay, decayed, alone
 
-    runs: list[list[Slot]] = []
+    runs: list[Run] = []
     for slot in slots:
         if slot.is_statistic:
             continue
@@ -84,8 +84,8 @@ def _update(slots: Sequence[Slot], progress: Progress, scalars: Scalars) -> ir.P
         w, state = _read("params", offset, size), tuple(_read("state", at, size) for at in planes)
         rates = {name: scalars.read(place) for name, place in places.items()}
         with blaming(run[0].node.label):
-            step, state = _step(run[0], g, w, state, rates, scalars)
-        for at, new in zip(planes, state, strict=True):
+            step, moved = _step(run[0], g, w, state, rates, scalars)
+        for at, new in zip(planes, moved, strict=True):
             writes.append(ir.Write("state", at, value_of(np.broadcast_to(new, (size,)))))
         writes.append(ir.Write("params", offset, value_of(w - step)))
     for slot in slots:

@@ -22,7 +22,7 @@ from lamina.network.trainer import trainer_of
 from lamina.parts import Count, Natural, Part
 from lamina.training.history import History
 from lamina.training.listener import Listener, Logs
-from lamina.training.loop import Loop
+from lamina.training.loop import Loop, Position
 from lamina.training.preflight import check_data
 from lamina.training.progress_bar import ProgressBar
 
@@ -40,13 +40,17 @@ class Fit(Part, abstract=True):
     validation: Any
     class_weight: Any = None
 
-    def all_listeners(self) -> list[Listener]:
+    def given_listeners(self) -> list[Listener]:
         given = [self.listeners] if isinstance(self.listeners, Listener) else list(self.listeners)
         for one in given:
             if not isinstance(one, Listener):
                 raise ConfigError(f"listeners holds {one!r:.60}, which is no lm.Listener object.")
+        return given
+
+    def all_listeners(self) -> list[Listener]:
         on_terminal = sys.stderr is not None and sys.stderr.isatty()
-        return [ProgressBar()] * (on_terminal if self.progress is None else self.progress) + given
+        shown = on_terminal if self.progress is None else self.progress
+        return [*([ProgressBar()] if shown else []), *self.given_listeners()]
 
 
 def fit(net: Any, network: Network, batch: Batch, options: Fit, saved: Any) -> History:
@@ -67,7 +71,10 @@ def fit(net: Any, network: Network, batch: Batch, options: Fit, saved: Any) -> H
             logs |= {f"val_{prefix}{name}": value for name, value in scores.items()}
         return logs
 
-    return _loop(net, network, Gradients(), data, options, extra, validate).run(saved)
+    if saved and saved["settings"]["layer"] is not None:
+        saved = None  # A checkpoint of pretraining: this run starts from its weights.
+    loop = _loop(net, network, Gradients(), data, held_out, options, extra, validate)
+    return loop.run(saved)
 
 
 def pretrain(net: Any, network: Network, batch: Batch, options: Fit, saved: Any) -> History:
@@ -76,9 +83,13 @@ def pretrain(net: Any, network: Network, batch: Batch, options: Fit, saved: Any)
     if not names:
         raise ConfigError("No layer can be pretrained. lm.VAE and lm.AutoEncoder can.")
     data, held_out = _datasets(network, batch, options, labelled=False)
-    if saved and saved["settings"]["layer"] in names:
+    if saved:
+        if saved["settings"]["layer"] not in names:
+            raise ConfigError(
+                "The checkpoint is of a run of fit, not of pretrain. Resume with fit."
+            )
         names = names[names.index(saved["settings"]["layer"]) :]
-    history = History()
+    history, options = History(), options.with_fields(listeners=options.given_listeners())
     for name in names:
         node = network.blueprint.by_name[name]
         if is_frozen(node.layer):
@@ -92,10 +103,14 @@ def pretrain(net: Any, network: Network, batch: Batch, options: Fit, saved: Any)
                 else {"val_loss": scoring.mean_loss(network, task, Batch(held_out))}
             )
 
-        loop = _loop(net, network, Gradients("unsupervised", name), data, options, {}, validate)
-        for key, values in loop.run(saved).items():
-            history.setdefault(key, []).extend(values)
-        saved = None
+        task = Gradients("unsupervised", name)
+        loop = _loop(net, network, task, data, held_out, options, {}, validate)
+        loop.at = Position(earlier=history)
+        history, saved = loop.run(saved), None
+        if (
+            loop.at.step
+        ):  # Stopped in mid-epoch, which ends the whole run and not just this layer's.
+            break
     return history
 
 
@@ -104,6 +119,7 @@ def _loop(
     network: Network,
     task: Gradients,
     data: Dataset,
+    held_out: Dataset | None,
     options: Fit,
     extra: Feed,
     validate: Any,
@@ -112,6 +128,7 @@ def _loop(
         net,
         trainer_of(network, task),
         data,
+        held_out,
         options.epochs,
         options.batch_size,
         options.shuffle,
@@ -125,7 +142,7 @@ def _loop(
 def _datasets(
     network: Network, batch: Batch, options: Fit, labelled: bool
 ) -> tuple[Dataset, Dataset | None]:
-    """The training and validation data. The network learns its schema and normalizer from the first."""
+    """The training and validation data. The first gives the network its schema and normalizer."""
     data, given = dataset_of(network, batch, labelled), options.validation
     held_out: Dataset | None = None
     if isinstance(given, Real):
@@ -178,7 +195,7 @@ def _class_weights(network: Network, given: Any, data: Dataset) -> Feed:
             )
         given = data.class_weights()
     if isinstance(given, Mapping):
-        given = _by_index(given, count, network.schema and network.schema.classes)
+        given = _by_index(given, count, network.schema.classes if network.schema else None)
     weights = prepared(given, network.dtype, "class_weight")
     if weights.shape != (count,) or not (np.isfinite(weights) & (weights >= 0)).all():
         raise DataError(f"class_weight needs a weight of at least 0 for each of {count} classes.")
