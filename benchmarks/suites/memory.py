@@ -28,12 +28,13 @@ def training(session: Session) -> Iterator[Row]:
         sizes = {
             cache: _planned_and_measured(session, workload, cache) for cache in ("none", "all")
         }
-        for kind in "planned", "measured":
+        # The target is for the plan: measured growth also holds the gradients and Adam's state.
+        for kind, target in ("planned", 0.5), ("measured", None):
             figures = {f'cache="{cache}"': each[kind] for cache, each in sizes.items()}
-            yield memory_ratio(f'32 layers, cache="none": {kind}', figures, at_most=0.5)
+            yield memory_ratio(f'32 layers, cache="none": {kind}', figures, at_most=target)
 
 
-def memory_ratio(name: str, figures: dict[str, float], **target: float) -> Row:
+def memory_ratio(name: str, figures: dict[str, float], **target: float | None) -> Row:
     """The first figure divided by the second, if there is one."""
     first, *others = figures.values()
     return Row(name, first / others[0] if others else None, figures, "B", **target)
