@@ -56,6 +56,12 @@ def full(shape: Sequence[Any], value: float) -> Array:
     return Tensor(moves.full(tuple(shape), value))
 
 
+def pinned(x: Array, shape: Sequence[dims.Size]) -> Array:
+    """`x`, with fixed sizes in the place of free ones. Planning refuses any size that differs."""
+    start = tuple(wanted - found for wanted, found in zip(shape, x.shape, strict=True))
+    return Tensor(moves.slice_(value_of(x), start, [1] * x.ndim, tuple(shape)))
+
+
 def arange(size: dims.Size) -> Array:
     """Like `np.arange`, for a size that may be symbolic."""
     return Tensor(sources.iota(size))

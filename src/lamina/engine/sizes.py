@@ -12,10 +12,25 @@ def check_sizes(program: Program, sizes: Mapping[str, int]) -> None:
     for node in program.nodes:
         if node.op in ("conv", "pool", "slice", "conv_input_grad") and not _fits(node, sizes):
             shape = bind_shape(node.inputs[0].shape, sizes)
+            if _pins(node):
+                raise ShapeError(
+                    f"{node.scope.layer}: it has weights for a (channels-last) input of shape "
+                    f"{bind_shape(node.outputs[0].shape, sizes)}, but {shape} reaches it. Give the "
+                    "network inputs of the size that it was trained on."
+                )
             raise ShapeError(
                 f"{node.scope.layer}: an input of shape {shape} is too small for this layer. "
                 "Give it longer series or larger images."
             )
+
+
+def _pins(node: Node) -> bool:
+    """Whether this is the slice of `ops.pinned`, which fits only when it takes everything."""
+    shapes = node.inputs[0].shape, node.outputs[0].shape
+    return node.op == "slice" and all(
+        start + found == wanted
+        for start, found, wanted in zip(node.attrs["start"], *shapes, strict=True)
+    )
 
 
 def _fits(node: Node, sizes: Mapping[str, int]) -> bool:

@@ -1,7 +1,7 @@
 """Convolution and its transpose, in one to three dimensions."""
 
 import math
-from dataclasses import KW_ONLY
+from dataclasses import KW_ONLY, replace
 from typing import Any
 
 import numpy as np
@@ -85,7 +85,7 @@ class Convolving(Sliding, Filtering, abstract=True):
         """Each output sums a window of inputs."""
         x, window, _, mask = self.place(source, context)
         z = ops.conv(x, self._weight(p), window, self.groups)
-        return resized(source, self.finish(p, z, context), mask)
+        return replace(resized(source, self.finish(p, z, context), mask), filled=self.loose_mask)
 
     def _scatter(
         self, p: Parameters, source: Signal, wanted: tuple[Any, ...], context: LayerContext

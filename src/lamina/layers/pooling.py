@@ -1,6 +1,6 @@
 """Pooling over windows, in one to three dimensions."""
 
-from dataclasses import KW_ONLY
+from dataclasses import KW_ONLY, replace
 from math import prod
 from typing import Annotated
 
@@ -41,7 +41,7 @@ class Pool(Sliding, abstract=True):
 
     def apply(self, p: Parameters, inputs: Inputs, context: LayerContext) -> Signal:
         placed = self.place(inputs[0], context)
-        return resized(inputs[0], self.reduce(placed), placed.mask)
+        return replace(resized(inputs[0], self.reduce(placed), placed.mask), filled=self.loose_mask)
 
     def reduce(self, placed: Placed) -> Array:
         raise NotImplementedError

@@ -26,6 +26,7 @@ __all__ = [
     "Identity",
     "LeakyReLU",
     "Mish",
+    "PositionSoftmax",
     "RReLU",
     "RationalTanh",
     "ReLU",
@@ -131,6 +132,16 @@ class Softmax(Activation):
 
     def forward(self, x: Array) -> Array:
         return ops.softmax(x)
+
+
+class PositionSoftmax(Activation):
+    """Softmax over the time steps of a series, or along each row of an image, in each channel.
+
+    It is what DL4J's softmax computes in a hidden layer whose arrays have their channels first.
+    """
+
+    def forward(self, x: Array) -> Array:
+        return np.swapaxes(ops.softmax(np.swapaxes(x, -1, -2)), -1, -2)
 
 
 class Tanh(Activation):

@@ -166,6 +166,8 @@ final class Case {
       x[i] = features.fill(shape, random);
       if (mask != null && (shape.length == 3 || x.length == 1)) {
         masks[i] = Nd4j.createFromArray(mask);
+        // DL4J's iterators pad with zeros, and some of its layers read the padding.
+        x[i].muli(masks[i].reshape(BATCH, 1, -1));
       }
     }
     INDArray[] outputs = net.output(new MultiDataSet(x, x).copy().getFeatures(), masks);

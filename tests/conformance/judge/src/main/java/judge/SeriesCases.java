@@ -238,6 +238,11 @@ final class SeriesCases {
                 stepwise("mask-gaps-" + name, layer).mask(GAPS).labelMask(fixed(GAPS)));
     stepwise("mask-features-only", SeriesCases::rnn).mask(PADDED);
     stepwise("mask-labels-only", SeriesCases::rnn).labelMask(fixed(GAPS));
+    stepwise("mask-bidirectional-lstm", () -> new Bidirectional(lstm())).mask(PADDED).labelMask(fixed(PADDED));
+    whole("mask-last-step-lstm", () -> new LastTimeStep(lstm())).mask(GAPS);
+    add("mask-stacked-lstm", SERIES,
+            () -> layers(new Bidirectional(lstm()), new ActivationLayer(Activation.SIGMOID), new Bidirectional(lstm()), new GlobalPoolingLayer(), out()))
+        .mask(PADDED);
     whole("mask-last-step", () -> new LastTimeStep(rnn())).mask(GAPS);
     for (PoolingType kind : PoolingType.values()) {
       whole("mask-global-" + kind, () -> new GlobalPoolingLayer.Builder(kind).pnorm(3).build())

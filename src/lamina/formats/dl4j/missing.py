@@ -1,0 +1,91 @@
+"""Stand-ins for Java classes that only training needs, and that nobody has supplied."""
+
+import json
+import re
+from collections.abc import Iterable
+from typing import Any, NoReturn
+
+from lamina.errors import FormatError
+from lamina.formats.dl4j.links import Inexpressible
+from lamina.formats.dl4j.source import Json, Source, short_name
+from lamina.nn.constraints import Constraint
+from lamina.nn.losses import Loss
+from lamina.nn.noise import Noise
+from lamina.nn.schedules import Schedule
+from lamina.nn.updaters import Updater
+from lamina.nn.weight_noise import WeightNoise
+from lamina.parts import Part
+
+
+def request(classes: Iterable[str]) -> str:
+    """The sentences that ask for these classes, and show how to supply them."""
+    names = list(classes)
+    listed = ", ".join(f"{name!r:.200}" for name in names)
+    own = {name: re.sub(r"\W", "", short_name(name))[:60] for name in names}
+    call = ", ".join(f"{json.dumps(name[:200])}: {part}" for name, part in own.items())
+    return (
+        f"Lamina does not know the Java class{'es' if names[1:] else ''} {listed}. Write the same "
+        f"in Python, and pass it as lm.load(path, custom={{{call}}})."
+    )
+
+
+class Missing(Part, abstract=True):
+    """Stands in for what only training needs, and keeps its JSON so that it can go back to Java."""
+
+    reason: str
+    json: str = ""
+
+    @classmethod
+    def standing_in(cls, source: Source) -> "Missing":
+        """A stand-in for an object of an unknown class."""
+        source.reading.missing_for_training[source.java] = None
+        return cls(request([source.java]), json.dumps(source.json))
+
+    def original(self) -> Json:
+        """The object as the file had it."""
+        if not self.json:
+            raise Inexpressible("what Lamina left out when it read the model")
+        return dict(json.loads(self.json))
+
+    def refuse(self, *args: Any) -> NoReturn:
+        """Take the place of whichever method training calls."""
+        raise FormatError(f"This model predicts, but cannot be trained as it is. {self.reason}")
+
+    def __repr__(self) -> str:
+        return f"<missing {self.family}>"
+
+
+class MissingLoss(Missing, Loss, named="dl4j_missing"):
+    """An unknown loss."""
+
+    forward = Missing.refuse
+
+
+class MissingSchedule(Missing, Schedule, named="dl4j_missing"):
+    """An unknown schedule."""
+
+    value = Missing.refuse
+
+
+class MissingUpdater(Missing, Updater, named="dl4j_missing"):
+    """An unknown updater."""
+
+    update = Missing.refuse
+
+
+class MissingNoise(Missing, Noise, named="dl4j_missing"):
+    """An unknown kind of dropout."""
+
+    perturb = Missing.refuse
+
+
+class MissingWeightNoise(Missing, WeightNoise, named="dl4j_missing"):
+    """An unknown kind of weight noise."""
+
+    perturb = Missing.refuse
+
+
+class MissingConstraint(Missing, Constraint, named="dl4j_missing"):
+    """An unknown constraint or regulariser."""
+
+    apply = Missing.refuse

@@ -1,0 +1,162 @@
+"""normalizer.bin, in both directions."""
+
+import struct
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from lamina.data.normalizers import ImageScaler, MinMax, MultiNormalizer, Normalizer, Standardize
+from lamina.errors import FormatError
+from lamina.formats.dl4j.arrays import array_bytes, take_array
+from lamina.formats.dl4j.streams import Stream, text
+from lamina.network.blueprint import Blueprint
+
+_MAGIC = text("NORMALIZER") + struct.pack(">i", 1)
+_NONE, _STANDARDIZE, _MIN_MAX = range(3)
+# DL4J divides by no less than this.
+_FLOOR = 1e-5
+_VGG16_MEANS = (103.939, 116.779, 123.68)
+
+Range = tuple[float, float] | None
+Statistics = tuple[tuple[float, ...], tuple[float, ...]]
+
+
+def read_normalizer(data: bytes, place: str) -> Normalizer | None:
+    """The normalizer in `data`, or `None` for a Java object or a user's class, which stay shut."""
+    if not data.startswith(_MAGIC):
+        return None
+    stream = Stream(data[len(_MAGIC) :], place)
+    kind = stream.text("the normalizer's type")
+    if kind == "IMAGE_MIN_MAX":
+        return ImageScaler(*(stream.number("d", "a bound") for _ in range(3)))
+    if kind == "IMAGE_VGG16":
+        return Standardize(mean=_VGG16_MEANS, std=(1, 1, 1))
+    if kind == "MULTI_HYBRID":
+        return _read_hybrid(stream)
+    if kind.removeprefix("MULTI_") not in ("STANDARDIZE", "MIN_MAX"):
+        return None
+    labels = stream.number("?", "a flag")
+    several = kind.startswith("MULTI_")
+    counts = [stream.number("i", "a count") for _ in range(2)] if several else [1, int(labels)]
+    bounds = _take_range(stream) if kind.endswith("MIN_MAX") else None
+    inputs, outputs = ([_member(_take_pair(stream), bounds) for _ in range(n)] for n in counts)
+    if several:
+        return MultiNormalizer(tuple(inputs), tuple(outputs))
+    if not labels:
+        return inputs[0]
+    statistics = {name: value for name, value in outputs[0].given().items() if _is_array(value)}
+    return inputs[0].with_fields(labels=True, **{f"label_{k}": v for k, v in statistics.items()})
+
+
+def _is_array(value: Any) -> bool:
+    return isinstance(value, tuple)
+
+
+def _take_range(stream: Stream) -> tuple[float, float]:
+    return stream.number("d", "a bound"), stream.number("d", "a bound")
+
+
+def _take_pair(stream: Stream) -> Statistics:
+    first, second = (tuple(take_array(stream).astype(float).ravel().tolist()) for _ in range(2))
+    if len(first) != len(second):
+        raise FormatError(f"{stream.place} is damaged: its statistics differ in length.")
+    return first, second
+
+
+def _member(statistics: Statistics, bounds: Range) -> Normalizer:
+    first, second = statistics
+    if bounds is None:
+        return Standardize(mean=first, std=tuple(max(std, _FLOOR) for std in second))
+    highest = tuple(max(high, low + _FLOOR) for low, high in zip(first, second, strict=True))
+    return MinMax(*bounds, min=first, max=highest)
+
+
+def _read_hybrid(stream: Stream) -> Normalizer:
+    def statistics() -> Statistics:
+        stream.number("i", "a kind of statistics")
+        return _take_pair(stream)
+
+    def strategy() -> Range:
+        return _take_range(stream) if stream.number("i", "a strategy") == _MIN_MAX else None
+
+    def numbered(take: Any) -> dict[int, Any]:
+        return {
+            stream.number("i", "an index"): take() for _ in range(stream.number("i", "a count"))
+        }
+
+    fitted = numbered(statistics), numbered(statistics)
+    general = strategy(), strategy()
+    particular = numbered(strategy), numbered(strategy)
+    sides = []
+    for found, default, own in zip(fitted, general, particular, strict=True):
+        if not all(0 <= index < 1000 for index in found):
+            raise FormatError(f"{stream.place} is damaged: it names an input that cannot exist.")
+        members = {index: _member(pair, own.get(index, default)) for index, pair in found.items()}
+        sides.append(tuple(members.get(index) for index in range(max(found, default=-1) + 1)))
+    return MultiNormalizer(*sides)
+
+
+def normalizer_bytes(normalizer: Normalizer, blueprint: Blueprint) -> bytes:
+    """The entry for a network's normalizer."""
+    inputs, outputs = list(blueprint.inputs), blueprint.outputs
+    spread = any(
+        len(shape) > 1 and not shape.channels_first
+        for shape in map(blueprint.shapes.get, inputs)
+        if shape
+    )
+    if spread and type(normalizer) is not ImageScaler:
+        raise FormatError(
+            "DL4J's normalizers take their features from axis 1, and this network has them last. "
+            "Export net.with_options(normalizer=None) and scale the data in Java, or declare the "
+            "input with channels_first=True."
+        )
+    if isinstance(normalizer, MultiNormalizer):
+        sides = _in_order(normalizer.inputs, inputs), _in_order(normalizer.outputs, outputs)
+        return _MAGIC + text("MULTI_HYBRID") + _hybrid_bytes(sides)
+    if type(normalizer) is ImageScaler:
+        bounds = struct.pack(">3d", normalizer.low, normalizer.high, normalizer.max_pixel)
+        return _MAGIC + text("IMAGE_MIN_MAX") + bounds
+    member = _expressible(normalizer)
+    head = text("MIN_MAX" if isinstance(member, MinMax) else "STANDARDIZE")
+    pairs = _pair_bytes(member) + (_pair_bytes(member, "label_") if member.labels else b"")
+    return _MAGIC + head + struct.pack(">?", member.labels) + _range_bytes(member) + pairs
+
+
+def _expressible(normalizer: Normalizer) -> Standardize | MinMax:
+    if type(normalizer) is not Standardize and type(normalizer) is not MinMax:
+        raise FormatError(
+            f"DL4J cannot store {type(normalizer).__name__} in this place. Export "
+            "net.with_options(normalizer=None), and scale the data in Java."
+        )
+    if not normalizer.is_fitted:
+        raise FormatError("The normalizer is not fitted yet. Fit the network, or drop it.")
+    return normalizer
+
+
+def _in_order(members: Any, names: Sequence[str]) -> dict[int, Standardize | MinMax]:
+    listed = [members.get(name) for name in names] if isinstance(members, dict) else members
+    return {index: _expressible(one) for index, one in enumerate(listed) if one is not None}
+
+
+def _range_bytes(member: Standardize | MinMax) -> bytes:
+    return struct.pack(">2d", member.low, member.high) if isinstance(member, MinMax) else b""
+
+
+def _pair_bytes(member: Standardize | MinMax, prefix: str = "") -> bytes:
+    names = ("min", "max") if isinstance(member, MinMax) else ("mean", "std")
+    first, second = (np.array([getattr(member, prefix + name)]) for name in names)
+    # Lamina counts a width of 0 as 1, where DL4J would count it as its floor.
+    second += second == (first if isinstance(member, MinMax) else 0)
+    return array_bytes(first) + array_bytes(second)
+
+
+def _hybrid_bytes(sides: Sequence[dict[int, Standardize | MinMax]]) -> bytes:
+    def numbered(members: dict[int, Standardize | MinMax], body: Any) -> bytes:
+        kinds = {Standardize: _STANDARDIZE, MinMax: _MIN_MAX}
+        items = (struct.pack(">2i", i, kinds[type(one)]) + body(one) for i, one in members.items())
+        return struct.pack(">i", len(members)) + b"".join(items)
+
+    fitted = b"".join(numbered(members, _pair_bytes) for members in sides)
+    strategies = b"".join(numbered(members, _range_bytes) for members in sides)
+    return fitted + struct.pack(">2i", _NONE, _NONE) + strategies

@@ -1,0 +1,1 @@
+"""Every Java class that Lamina knows, declared once for both reading and writing."""

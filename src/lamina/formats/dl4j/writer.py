@@ -1,0 +1,145 @@
+"""From a network to a zip that DL4J 1.0.0-M2.1 restores."""
+
+import json
+from collections import Counter
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from lamina.errors import FormatError
+from lamina.formats.dl4j import archive, state
+from lamina.formats.dl4j.arrays import array_bytes
+from lamina.formats.dl4j.emitting import Emitter, Vertex
+from lamina.formats.dl4j.layer_table import LAYERS
+from lamina.formats.dl4j.missing import MissingUpdater
+from lamina.formats.dl4j.normalizers import normalizer_bytes
+from lamina.formats.dl4j.source import TAG, Json
+from lamina.formats.dl4j.tables.options import updater_for
+from lamina.network.network import Network
+from lamina.network.slots import Slot
+
+_GRAPH = f"{LAYERS.package}graph."
+
+
+def write(network: Network, path: Path) -> None:
+    """Write the network with its updater state, counters and normalizer."""
+    blueprint = network.blueprint
+    emitter = Emitter.of(blueprint)
+    entries = {
+        archive.CONFIGURATION: json.dumps(_configuration(network, emitter), indent=1).encode()
+    }
+    with network.lock:
+        entries |= _vectors(network, emitter)
+    if (normalizer := blueprint.options.normalizer) is not None:
+        entries[archive.NORMALIZER] = normalizer_bytes(normalizer, blueprint)
+    archive.write_archive(path, entries)
+
+
+def _vectors(network: Network, emitter: Emitter) -> dict[str, bytes]:
+    slots = network.blueprint.slots
+    if not slots:
+        return {archive.COEFFICIENTS: b"", archive.NO_PARAMETERS: b""}
+    moved = {
+        slot for one in emitter.vertices if one.described for slot in one.described.kernel_first
+    }
+
+    def stored(slot: Slot, values: NDArray[Any]) -> NDArray[Any]:
+        if slot not in moved:
+            return values
+        return np.transpose(slot.shaped(values), (*range(2, len(slot.param.shape)), 1, 0)).ravel()
+
+    vectors = {archive.COEFFICIENTS: [stored(slot, network.params[slot.span]) for slot in slots]}
+    if not any(isinstance(slot.updater, MissingUpdater) for slot in slots):
+        vectors[archive.UPDATER_STATE] = [
+            stored(slot, network.progress.of(slot)[plane])
+            for slot, plane in state.stretches(slots, updater_for)
+        ]
+    return {
+        name: array_bytes(np.concatenate(parts)[None]) for name, parts in vectors.items() if parts
+    }
+
+
+def _configuration(network: Network, emitter: Emitter) -> Json:
+    options = network.blueprint.options
+    common = {"dataType": "DOUBLE" if options.dtype == "float64" else "FLOAT", "cacheMode": "NONE"}
+    conf = common | {
+        "seed": (network.blueprint.seed + 2**63) % 2**64 - 2**63,
+        "miniBatch": options.reduction == "mean",
+        "minimize": True,
+        "optimizationAlgo": "STOCHASTIC_GRADIENT_DESCENT",
+        "maxNumLineSearchIterations": 5,
+    }
+    top = common | {
+        "backpropType": "TruncatedBPTT" if options.truncate else "Standard",
+        **dict.fromkeys(("tbpttFwdLength", "tbpttBackLength"), options.truncate or 20),
+        **dict.fromkeys(("trainingWorkspaceMode", "inferenceWorkspaceMode"), "ENABLED"),
+        "iterationCount": network.progress.iteration,
+        "epochCount": network.progress.epoch,
+        "validateOutputLayerConfig": False,
+    }
+    chain = network.blueprint.chain and _is_chain(emitter)
+    # DL4J hands the counters on to the layers, so those must come before them.
+    return (_chain if chain else _graph)(emitter, conf) | top
+
+
+def _is_chain(emitter: Emitter) -> bool:
+    before = [*emitter.inputs, *emitter.vertices]
+    return all(
+        vertex.described and not vertex.described.is_vertex and list(vertex.sources) == [previous]
+        for vertex, previous in zip(emitter.vertices, before, strict=False)
+    )
+
+
+def _layer_conf(vertex: Vertex, name: str, conf: Json) -> Json:
+    assert vertex.described is not None
+    layer = _named(vertex.described.json, name)
+    return conf | {"layer": layer, "variables": vertex.described.keys}
+
+
+def _named(layer: Json, name: str) -> Json:
+    inner = {
+        key: _named(layer[key], name)
+        for key in ("layer", "underlying", "fwd", "bwd")
+        if key in layer
+    }
+    return layer | inner | {"layerName": name}
+
+
+def _chain(emitter: Emitter, conf: Json) -> Json:
+    numbered = list(enumerate(emitter.vertices))
+    return {
+        # A layer that goes by its index gets DL4J's name for that, since indices may have shifted.
+        "confs": [
+            _layer_conf(one, f"layer{i}" if one.name.split("_")[0].isdigit() else one.name, conf)
+            for i, one in numbered
+        ],
+        "inputPreProcessors": {str(i): one.preprocessor for i, one in numbered if one.preprocessor},
+    }
+
+
+def _graph(emitter: Emitter, conf: Json) -> Json:
+    names = [vertex.name for vertex in (*emitter.inputs, *emitter.vertices)]
+    for name, count in Counter(names).items():
+        if count > 1:
+            raise FormatError(f"The DL4J graph needs the name {name!r} twice. Rename that layer.")
+    return {
+        "networkInputs": [vertex.name for vertex in emitter.inputs],
+        "networkOutputs": [vertex.name for vertex in emitter.outputs],
+        "vertices": {vertex.name: _vertex(vertex, conf) for vertex in emitter.vertices},
+        "vertexInputs": {one.name: [s.name for s in one.sources] for one in emitter.vertices},
+        "topologicalOrder": list(range(len(names))),
+        "topologicalOrderStr": names,
+        "defaultConfiguration": conf | {"layer": None, "variables": []},
+    }
+
+
+def _vertex(vertex: Vertex, conf: Json) -> Json:
+    if vertex.described is None:
+        return {TAG: f"{_GRAPH}PreprocessorVertex", "preProcessor": vertex.preprocessor}
+    if vertex.described.is_vertex:
+        json = vertex.described.json
+        return _named(json, vertex.name) if "Attention" in str(json) else json
+    layer = _layer_conf(vertex, vertex.name, conf)
+    return {TAG: f"{_GRAPH}LayerVertex", "layerConf": layer, "preProcessor": vertex.preprocessor}

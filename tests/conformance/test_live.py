@@ -1,0 +1,87 @@
+"""DL4J itself restores, runs and trains the zips that Lamina writes. `make conformance` runs this."""
+
+import os
+import shutil
+import struct
+
+import numpy as np
+import pytest
+from conformance.cases import NAMES, Case, assert_close
+from conformance.native import NETWORKS, batch_for
+from conformance.record import judge
+
+import lamina as lm
+
+pytestmark = pytest.mark.skipif(
+    "LAMINA_LIVE_DL4J" not in os.environ, reason="it needs Java: run `make conformance`"
+)
+HANDOVERS = [name for name in NAMES if name.startswith("handover")]
+
+
+def write_batch(path, x, y):
+    """A MultiDataSet with no masks."""
+    data = struct.pack(">4i", len(x), len(y), 0, 0)
+    for array in (*x, *y):
+        lm.dl4j.write_array(path, array)
+        data += path.read_bytes()
+    path.write_bytes(data)
+
+
+@pytest.fixture(scope="module")
+def replayed(recorded, tmp_path_factory):
+    """One run of the judge on everything that we write: the JVM is slow to start."""
+    root = tmp_path_factory.mktemp("written")
+
+    def put(name, net, data=None):
+        (root / name).mkdir()
+        net.export(root / name / "model.zip")
+        return shutil.copy(data, root / name) if data else root / name / "data.bin"
+
+    for name in NAMES:
+        case = Case(recorded / name)
+        put(name, case.net, case.folder / "data.bin")
+        if name in HANDOVERS:
+            case.train(5)
+            put(f"{name}-halfway", case.net, case.folder / "data.bin")
+    for name, build in NETWORKS.items():
+        net = build()
+        x, y = batch_for(net, np.random.default_rng(0))
+        net.step(dict(zip(net.inputs, x, strict=True)), dict(zip(net.outputs, y, strict=True)))
+        write_batch(put(f"{name}-native", net), x, y)
+        net.save(root / f"{name}-native" / "declared.lamina")
+    judge("replay", root)
+    return root
+
+
+def restored(folder, model="model.zip"):
+    failure = folder / "failure.txt"
+    assert (folder / "output0.bin").exists(), failure.read_text()
+    return Case(folder, model)
+
+
+@pytest.mark.parametrize("name", NAMES)
+def test_dl4j_computes_the_same_from_our_copy_of_its_model(recorded, replayed, name):
+    case = restored(replayed / name)
+    assert case.has("after3") or not (recorded / name / "after3.bin").exists()
+    assert_close(case.recorded("output0"), lm.dl4j.read_array(recorded / name / "output0.bin"))
+    case.assert_training(log_scale=False)
+
+
+@pytest.mark.parametrize("name", HANDOVERS)
+def test_five_steps_here_and_five_in_dl4j_are_ten_in_dl4j(recorded, replayed, name):
+    case = Case(recorded / name)
+    case.net.params[:] = restored(replayed / f"{name}-halfway").recorded("after5").ravel()
+    case.assert_params("after10", log_scale=True)
+
+
+@pytest.mark.parametrize("name", NETWORKS)
+def test_dl4j_runs_and_goes_on_training_a_network_declared_here(replayed, name):
+    folder = replayed / f"{name}-native"
+    declared = restored(folder, "declared.lamina")
+    declared.assert_outputs()
+    assert declared.has("after3"), (folder / "failure.txt").read_text()
+    if name not in ("attention", "local1d"):  # DL4J doubles their gradients.
+        theirs = Case(folder)
+        theirs.net.params[:] = theirs.recorded("after3").ravel()
+        declared.train(3)
+        assert_close(theirs.outputs()[0], declared.outputs()[0])
