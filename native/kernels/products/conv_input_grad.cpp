@@ -50,7 +50,7 @@ class ConvInputGrad final : public PackingKernel<T> {
     }
     strides_ = strides_of(sizes, g_.depthwise() ? whole_vectors<T>(g_.filters) : g_.channels);
     taps_ = g_.tap_offsets(strides_);
-    slab_ = this->scratch_.template add<T>(sizes[0] * strides_[0], threads_);
+    slab_ = this->scratch_.template add<T>(sizes[0] * strides_[0] + kLanes<T>, threads_);
     dy_rows_ = this->scratch_.template add<int64_t>(volume(windows), threads_);
     slab_rows_ = this->scratch_.template add<int64_t>(volume(windows), threads_);
     this->packed_count_ = g_.depthwise() ? g_.taps() * strides_[3] : runs() * run_size_;
@@ -67,7 +67,7 @@ class ConvInputGrad final : public PackingKernel<T> {
       const Range bands = share_of(bands_.count(), thread, threads);
       for (int64_t band = bands.begin; band < bands.end; ++band) {
         const Box box = bands_[band];
-        std::fill_n(slab, (box[0].end - box[0].begin) * strides_[0], T{});
+        std::fill_n(slab, (box[0].end - box[0].begin) * strides_[0] + kLanes<T>, T{});
         const int64_t count = list_windows(box, dy_rows, slab_rows);
         add_windows(static_cast<const T*>(operands[0]), dy_rows, count, weights, slab, slab_rows);
         write_band(slab, box, static_cast<T*>(operands[2]), Epilogue<T>::of(operands, relu_));
@@ -123,18 +123,19 @@ class ConvInputGrad final : public PackingKernel<T> {
     const Index dy_strides = strides_of(g_.each(&Axis::output), g_.filters);
     const int64_t origin = slab_origin(box) - offset_of(g_.each(&Axis::padding), strides_);
     // Loading part of what was just stored stalls, so neighbours in the list are a panel apart.
-    const int64_t gap =
-        g_.depthwise() ? 1 : divide_up(std::min(run_, kPanel<T>), std::max<int64_t>(steps[3], 1));
+    const int64_t gap = g_.depthwise() ? 1
+                                       : divide_up(whole_vectors<T>(next_block<T>(run_, kPanel<T>)),
+                                                   std::max<int64_t>(steps[3], 1));
     int64_t count = 0;
-    for (int64_t phase = 0; phase < gap; ++phase) {
-      for_each_line(windows, [&](const Index& at) {
-        const int64_t source = offset_of(at, dy_strides), target = origin + offset_of(at, steps);
+    for_each_line(windows, [&](const Index& at) {
+      const int64_t source = offset_of(at, dy_strides), target = origin + offset_of(at, steps);
+      for (int64_t phase = 0; phase < gap; ++phase) {
         for (int64_t i = phase; i < windows[3].end - windows[3].begin; i += gap, ++count) {
           dy_rows[count] = source + i * dy_strides[3];
           slab_rows[count] = target + i * steps[3];
         }
-      });
-    }
+      }
+    });
     return count;
   }
 
@@ -149,7 +150,7 @@ class ConvInputGrad final : public PackingKernel<T> {
       for (int64_t tap = 0; tap < g_.taps(); tap += run_taps_, weights += run_size_) {
         T* out = slab + taps_[tap] + group * g_.group_channels();
         multiply<T>({dy + group * filters, dy_rows, depth_.data()},
-                    Right<T>::packed(weights, filters), {out, slab_rows, {.addend = out}},
+                    Right<T>::packed(weights, filters), {out, slab_rows, {.addend = out}, true},
                     {count, run_, filters});
       }
     }

@@ -91,6 +91,9 @@ class ConvWeightGrad final : public Kernel {
     const int64_t block = even_block(x.count, kPixels);
     for (int64_t pixel = 0; pixel < x.count; pixel += block) {
       const int64_t depth = std::min(block, x.count - pixel);
+      Lookahead next;
+      next.add(dy + (pixel + depth) * g_.filters, block * g_.filters);
+      next.pace(groups_ * tile_count<T>({rows.end - rows.begin, stride_, depth}));
       for (int64_t group = 0; group < groups_; ++group) {
         const T* gradients = dy + pixel * g_.filters + group * columns_;
         // Narrow rows are as good as packed. Past a row's end lies the next, but for the last.
@@ -104,7 +107,7 @@ class ConvWeightGrad final : public Kernel {
             {out,
              sum_rows_.data() + rows.begin,
              {.addend = first_band && pixel == 0 ? nullptr : out}},
-            {rows.end - rows.begin, stride_, depth});
+            {rows.end - rows.begin, stride_, depth}, &next);
       }
     }
   }

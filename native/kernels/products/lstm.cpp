@@ -34,11 +34,18 @@ class Lstm final : public PackingKernel<T> {
     copy_rows<T>({at(3), r_.units, 1}, r_.batch, r_.units, c, r_.stride);
     r_.run_steps(r_.time, [&](int64_t t, Range rows, Range units) {
       T *old_h = h_.in(scratch, t % 2), *new_h = h_.in(scratch, 1 - t % 2);
-      multiply<T>(
-          {old_h + rows.begin * r_.stride, h_rows_.data(), depth_.data()},
-          weights.from(0, kGates * units.begin),
-          {sums + kGates * (rows.begin * r_.stride + units.begin), sum_rows_.data()},
-          {rows.end - rows.begin, kGates * whole_vectors<T>(units.end - units.begin), r_.units});
+      const int64_t height = rows.end - rows.begin, width = units.end - units.begin;
+      const Extent extent{height, kGates * whole_vectors<T>(width), r_.units};
+      Lookahead next;
+      r_.look_at(next, tensors.z, kGates, t, rows, units);
+      if (tensors.gates != tensors.z) r_.look_at(next, tensors.gates, kGates, t, rows, units);
+      for (const T* series : {tensors.y, tensors.cells, tensors.previous})
+        r_.look_at(next, series, 1, t, rows, units);
+      next.pace(tile_count<T>(extent));
+      multiply<T>({old_h + rows.begin * r_.stride, h_rows_.data(), depth_.data()},
+                  weights.from(0, kGates * units.begin),
+                  {sums + kGates * (rows.begin * r_.stride + units.begin), sum_rows_.data()},
+                  extent, &next);
       for (int64_t row = rows.begin; row < rows.end; ++row) {
         const int64_t offset = row * r_.stride, position = row * r_.time + t;
         const State state{sums + kGates * offset, old_h + offset, new_h + offset, c + offset};

@@ -36,10 +36,18 @@ class LstmGrad final : public PackingKernel<T> {
     r_.run_steps(r_.time + (at(10) ? 1 : 0), [&](int64_t step, Range rows, Range units) {
       const int64_t t = r_.time - 1 - step;
       if (step > 0) {
+        const Extent extent{rows.end - rows.begin, whole_vectors<T>(units.end - units.begin),
+                            depth};
+        Lookahead next;
+        r_.look_at(next, p.gates, kGates, t, rows, units);
+        r_.look_at(next, p.dy, 1, t, rows, units);
+        r_.look_at(next, p.cells, 1, t - 1, rows, units);
+        if (p.dz != p.gates) r_.look_at(next, p.dz, kGates, t, rows, units);
+        next.pace(tile_count<T>(extent));
         T* out = dh + rows.begin * r_.stride + units.begin;
         multiply<T>({p.dz + (rows.begin * r_.time + t + 1) * depth, dz_rows_.data(), depth_.data()},
-                    weights.from(0, units.begin), {out, dh_rows_.data(), {.addend = out}},
-                    {rows.end - rows.begin, whole_vectors<T>(units.end - units.begin), depth});
+                    weights.from(0, units.begin), {out, dh_rows_.data(), {.addend = out}}, extent,
+                    &next);
       }
       for (int64_t row = rows.begin; t >= 0 && row < rows.end; ++row) {
         if (!p.mask || p.mask[row * r_.time + t] != 0) {

@@ -93,9 +93,13 @@ class Matmul final : public Kernel {
     block_.rows = even_block(part_.rows, std::min<int64_t>(l2_holds<T>() / 2 / block_.depth, 1024),
                              kRowGrain);
     block_.columns = even_block(part_.columns, l2_holds<T>() / 8 / block_.depth, kPanel<T>);
-    // Each step down a column of a is a new cache line, which is worth avoiding for many panels.
-    copies_a_ = a_.column != 1 && part_.columns > 4 * kPanel<T> &&
-                block_.depth * std::abs(a_.column) * sizeof(T) > caches().l1;
+    // A copy of a pays over many panels if each step in depth is a new cache line, or if its rows
+    // are a multiple of 2 kB apart, and so compete for a fraction of the cache's sets.
+    const bool scattered =
+        a_.column != 1 && block_.depth * std::abs(a_.column) * sizeof(T) > caches().l1;
+    const bool crowded = a_.row * sizeof(T) % 2048 == 0 && block_.rows * a_.row > l2_holds<T>() / 2;
+    copies_a_ = (scattered || crowded) && part_.columns > 4 * kPanel<T>;
+    looks_ahead_ = part_.rows > 12 && m_ * k_ + k_ * n_ + m_ * n_ > l2_holds<T>() / 2;
     const int64_t rows = std::min(block_.rows, m_);
     a_stride_ = copies_a_ ? odd_lines<T>(block_.depth) : a_.row;
     a_rows_ = evenly_spaced(rows, a_stride_);
@@ -153,9 +157,31 @@ class Matmul final : public Kernel {
           pack(b.from(k, column), depth, width, b_copy_.in(scratch, thread));
           right = Right<T>::packed(b_copy_.in(scratch, thread), depth);
         }
-        multiply(left, right, {out.data + column, out.rows, epilogue.from(0, column)},
-                 {rows, width, depth});
+        const Extent extent{rows, width, depth};
+        Lookahead next;
+        if (looks_ahead_) {
+          const bool wraps = column + width == columns.end;
+          const int64_t next_k = wraps ? k + depth : k,
+                        next_column = wraps ? columns.begin : column + width;
+          const int64_t next_depth = std::min(block_.depth, k_ - next_k);
+          const int64_t next_width = std::min(block_.columns, columns.end - next_column);
+          if (method_ == Method::packed && next_depth)
+            look_at(next, b.from(next_k, next_column), next_depth, next_width);
+          if (wraps && next_depth) look_at(next, a.from(0, next_k), rows, next_depth);
+          if (next_k == 0) next.add(out.data + next_column, next_width, rows, out_.row);
+          next.pace(tile_count<T>(extent));
+        }
+        multiply(left, right, {out.data + column, out.rows, epilogue.from(0, column)}, extent,
+                 looks_ahead_ ? &next : nullptr);
       }
+    }
+  }
+
+  static void look_at(Lookahead& next, Matrix<T> block, int64_t rows, int64_t columns) {
+    if (block.column_stride == 1) {
+      next.add(block.data, columns, rows, block.row_stride);
+    } else if (block.row_stride == 1) {
+      next.add(block.data, rows, columns, block.column_stride);
     }
   }
 
@@ -165,7 +191,7 @@ class Matmul final : public Kernel {
   int threads_ = 1, row_parts_ = 1, column_parts_ = 1;
   Extent part_{}, block_{};  // the most that a thread does in all, and at a time
   Method method_{};
-  bool copies_a_ = false;
+  bool copies_a_ = false, looks_ahead_ = false;
   int64_t a_stride_ = 0;
   Offsets a_rows_, a_depth_, out_rows_;
   ScratchPlan scratch_;

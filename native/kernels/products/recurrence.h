@@ -1,6 +1,7 @@
 // How threads share an LSTM's steps, in both directions.
 #pragma once
 
+#include "kernels/products/lookahead.h"
 #include "kernels/products/panels.h"
 #include "runtime/kernel.h"
 
@@ -36,6 +37,17 @@ struct Recurrence {
   }
 
   int64_t most_rows() const { return splits_units ? batch : divide_up(batch, threads); }
+
+  // Adds one step of a series that has `blocks` blocks of units.
+  void look_at(Lookahead& next, const T* series, int64_t blocks, int64_t t, Range rows,
+               Range part) const {
+    if (!series || t < 0) return;
+    const int64_t width = blocks * units;
+    for (int64_t block = 0; block < (splits_units ? blocks : 1); ++block) {
+      next.add(series + (rows.begin * time + t) * width + block * units + part.begin,
+               splits_units ? part.end - part.begin : width, rows.end - rows.begin, time * width);
+    }
+  }
 
   // Calls step(i, rows, units) for each i below `count`. A step may read what the one before it
   // wrote for any unit of its rows.

@@ -17,12 +17,14 @@ struct PanelProduct {
   int64_t b_stride, depth;
   Target<T> out;
   int last_lanes;
+  Lookahead* lookahead;
 };
 
 template <class T, int Rows, int Vectors>
 class Tile {
  public:
   LAMINA_INLINE static void compute(const PanelProduct<T>& p, int64_t row) {
+    if (p.lookahead) p.lookahead->fetch();
     Sums sums[kSets] = {};
     if (const T* bias = p.out.epilogue.bias) {
       LAMINA_UNROLL for (int v = 0; v < Vectors; ++v) {
@@ -54,7 +56,9 @@ class Tile {
 
   // Two multiply-adds start each cycle and take four, so small tiles keep several sets of sums.
   static constexpr int kSets = Rows * Vectors <= 2 ? 4 : Rows * Vectors <= 5 ? 2 : 1;
-  static constexpr int kStep = std::max(kSets, 2);
+
+  // Unrolling needs spare registers, or the compiler reloads the panel for every row.
+  static constexpr int kStep = (Rows + 1) * Vectors + 1 < kVectorRegisters ? std::max(kSets, 2) : 1;
 
   LAMINA_INLINE static int lanes(const PanelProduct<T>& p, int v) {
     return v == Vectors - 1 ? p.last_lanes : kLanes<T>;
@@ -73,8 +77,7 @@ class Tile {
     T* const out = p.out.data;
     const auto [bias, addend, gate, rectify] = p.out.epilogue;
     // One copy of the stores for each common epilogue, so that none tests flags per vector.
-    const auto write_all = [&](const Epilogue<T> epilogue) LAMINA_INLINE_LAMBDA {
-      const int last_lanes = p.last_lanes;
+    const auto write_all = [&](const Epilogue<T> epilogue, int last_lanes) LAMINA_INLINE_LAMBDA {
       LAMINA_UNROLL for (int r = 0; r < Rows; ++r) {
         const int64_t row = rows[r];
         LAMINA_UNROLL for (int v = 0; v < Vectors; ++v) {
@@ -84,13 +87,19 @@ class Tile {
       }
     };
     if (gate || (addend && rectify)) {
-      write_all({nullptr, addend, gate, rectify});
+      write_all({nullptr, addend, gate, rectify}, p.last_lanes);
+    } else if (addend && p.out.has_slack) {
+      // The panel's padding gives NaN, and not zero, against an infinity.
+      const Mask<T> real = lane_numbers<Mask<T>>() < p.last_lanes;
+      LAMINA_UNROLL for (int r = 0; r < Rows; ++r) sums[r][Vectors - 1] =
+          real ? sums[r][Vectors - 1] : Vec<T>{};
+      write_all({.addend = addend}, kLanes<T>);
     } else if (addend) {
-      write_all({.addend = addend});
+      write_all({.addend = addend}, p.last_lanes);
     } else if (rectify) {
-      write_all({.relu = true});
+      write_all({.relu = true}, p.last_lanes);
     } else {
-      write_all({});
+      write_all({}, p.last_lanes);
     }
   }
 };
@@ -115,7 +124,8 @@ LAMINA_INLINE void multiply_panel(const PanelProduct<T>& p, int64_t vectors, int
 }  // namespace
 
 template <class T>
-void multiply(const Left<T>& a, const Right<T>& b, const Target<T>& out, Extent extent) {
+void multiply(const Left<T>& a, const Right<T>& b, const Target<T>& out, Extent extent,
+              Lookahead* lookahead) {
   // 240 rows of a block of depth fill at most 300 kB in float32: they stay in the second level.
   constexpr int64_t kRowBlock = 10 * kRowGrain;
   const int64_t block =
@@ -129,19 +139,23 @@ void multiply(const Left<T>& a, const Right<T>& b, const Target<T>& out, Extent 
       for_each_panel<T>(extent.columns, [&](int64_t column, int64_t width) LAMINA_INLINE_LAMBDA {
         const int64_t vectors = divide_up(width, kLanes<T>);
         const int64_t stride = b.row_stride ? b.row_stride : vectors * kLanes<T>;
-        const PanelProduct<T> product{{a.data, a.rows, a.depth + k},
-                                      b.data + column * b.column_step + (b.first_row + k) * stride,
-                                      stride,
-                                      depth,
-                                      {out.data + column, out.rows, epilogue.from(0, column)},
-                                      static_cast<int>(width - (vectors - 1) * kLanes<T>)};
+        const PanelProduct<T> product{
+            {a.data, a.rows, a.depth + k},
+            b.data + column * b.column_step + (b.first_row + k) * stride,
+            stride,
+            depth,
+            {out.data + column, out.rows, epilogue.from(0, column), out.has_slack},
+            static_cast<int>(width - (vectors - 1) * kLanes<T>),
+            lookahead};
         multiply_panel(product, vectors, row, end);
       });
     }
   }
 }
 
-template void multiply(const Left<float>&, const Right<float>&, const Target<float>&, Extent);
-template void multiply(const Left<double>&, const Right<double>&, const Target<double>&, Extent);
+template void multiply(const Left<float>&, const Right<float>&, const Target<float>&, Extent,
+                       Lookahead*);
+template void multiply(const Left<double>&, const Right<double>&, const Target<double>&, Extent,
+                       Lookahead*);
 
 }  // namespace lamina::LAMINA_ISA

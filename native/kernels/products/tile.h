@@ -3,6 +3,7 @@
 #pragma once
 
 #include "kernels/products/epilogue.h"
+#include "kernels/products/lookahead.h"
 #include "kernels/products/panels.h"
 
 namespace lamina::LAMINA_ISA {
@@ -46,14 +47,24 @@ struct Target {
   T* data;
   const int64_t* rows;
   Epilogue<T> epilogue = {};
+  // With such an addend: rows may be read, and written back as they were, up to a whole vector.
+  bool has_slack = false;
 };
 
 struct Extent {
   int64_t rows, columns, depth;
 };
 
+// About how many tiles `multiply` computes.
+template <class T>
+int64_t tile_count(Extent extent) {
+  return divide_up(extent.rows, 6) * panel_count<T>(extent.columns) *
+         divide_up(extent.depth, kDepthBlock);
+}
+
 // out = epilogue(a * b), on this thread.
 template <class T>
-void multiply(const Left<T>& a, const Right<T>& b, const Target<T>& out, Extent extent);
+void multiply(const Left<T>& a, const Right<T>& b, const Target<T>& out, Extent extent,
+              Lookahead* lookahead = nullptr);
 
 }  // namespace lamina::LAMINA_ISA

@@ -50,6 +50,14 @@ class WinogradConv final : public PackingKernel<float> {
       for (int64_t tile = tiles.begin; tile < tiles.end; tile += block_) {
         const Range block{tile, std::min(tile + block_, tiles.end)};
         tiles_.spread_input(static_cast<const float*>(operands[0]), block, inputs, inputs_);
+        Lookahead next;
+        if (column_parts_ == 1) {
+          for (const int operand : {2, 4, 5})
+            tiles_.look_at_output(next, static_cast<const float*>(operands[operand]), block);
+          tiles_.look_at_input(next, static_cast<const float*>(operands[0]),
+                               {block.end, std::min(block.end + block_, tiles.end)});
+          next.pace(kPoints * tile_count<float>({block.end - tile, g_.filters, g_.channels}));
+        }
         for (int64_t column = columns.begin, width; column < columns.end; column += width) {
           width = next_block<float>(columns.end - column, chunk_);
           for (int point = 0; point < kPoints; ++point) {
@@ -57,7 +65,7 @@ class WinogradConv final : public PackingKernel<float> {
                 {inputs + point * inputs_.plane, input_rows_.data(), depth_.data()},
                 Right<float>::packed(weights + point * weights_.plane, g_.channels).from(0, column),
                 {products + point * products_.plane, product_rows_.data()},
-                {block.end - tile, whole_vectors<float>(width), g_.channels});
+                {block.end - tile, whole_vectors<float>(width), g_.channels}, &next);
           }
           tiles_.write_output(products, products_, block, {column, column + width},
                               static_cast<float*>(operands[2]),

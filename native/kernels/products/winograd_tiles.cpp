@@ -28,6 +28,28 @@ Tiles::Tiles(const Geometry& g)
       across_(divide_up(g.axes[3].output, step_)),
       zeros_(std::max(g.channels, g.filters)) {}
 
+void Tiles::look_at(Lookahead& next, const float* images, int64_t Axis::* size, int64_t shift,
+                    int64_t pitch, Range tiles) const {
+  if (!images || tiles.begin >= tiles.end) return;
+  // Each tile stands for an equal part of the lines that its row of tiles is the first to reach.
+  const int64_t height = g_.axes[2].*size, line = g_.axes[3].*size * pitch;
+  const auto position = [&](int64_t tile) {
+    const int64_t image = tile / across_ / down_, row = tile / across_ % down_;
+    const int64_t top = row ? std::clamp<int64_t>(row * step_ + shift, 0, height) : 0;
+    return (image * height + top) * line +
+           tile % across_ * std::min(step_, height - top) * line / across_;
+  };
+  next.add(images + position(tiles.begin), position(tiles.end) - position(tiles.begin));
+}
+
+void Tiles::look_at_input(Lookahead& next, const float* x, Range tiles) const {
+  look_at(next, x, &Axis::input, g_.axes[2].halo() - g_.axes[2].padding, g_.channels, tiles);
+}
+
+void Tiles::look_at_output(Lookahead& next, const float* y, Range tiles) const {
+  look_at(next, y, &Axis::output, 0, g_.filters, tiles);
+}
+
 template <class F>
 LAMINA_INLINE void Tiles::for_each_tile(Range tiles, const F& f) const {
   int64_t image = tiles.begin / (down_ * across_), row = tiles.begin / across_ % down_,

@@ -4,6 +4,7 @@
 
 #include "kernels/products/epilogue.h"
 #include "kernels/products/geometry.h"
+#include "kernels/products/lookahead.h"
 #include "kernels/products/winograd_transforms.h"
 
 namespace lamina::LAMINA_ISA::winograd {
@@ -31,6 +32,10 @@ class Tiles {
 
   int64_t count() const { return g_.axes[0].input * down_ * across_; }
 
+  // Adds about as much of an input or of an output as the tiles cover.
+  void look_at_input(Lookahead& next, const float* x, Range tiles) const;
+  void look_at_output(Lookahead& next, const float* y, Range tiles) const;
+
   // Each of these works on the given tiles, which are the rows of the matrices.
   void spread_input(const float* x, Range tiles, float* to, Planes planes) const;
   void spread_gradient(const float* dy, Range tiles, Range filters, float* to, Planes planes) const;
@@ -38,6 +43,9 @@ class Tiles {
                     const Epilogue<float>& epilogue) const;
 
  private:
+  void look_at(Lookahead& next, const float* images, int64_t Axis::* size, int64_t shift,
+               int64_t pitch, Range tiles) const;
+
   // Calls f(index from 0, image, top, left), with the position of each tile's first output.
   template <class F>
   void for_each_tile(Range tiles, const F& f) const;

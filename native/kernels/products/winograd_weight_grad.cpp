@@ -64,13 +64,20 @@ class WinogradWeightGrad final : public Kernel {
       const Range block{tile, std::min(tile + block_, tiles.end)};
       tiles_.spread_input(x, block, inputs, inputs_);
       tiles_.spread_gradient(dy, block, filters, gradients, gradients_);
+      const Extent extent{g_.channels, whole_vectors<float>(filters.end - filters.begin),
+                          block.end - tile};
+      const Range following{block.end, std::min(block.end + block_, tiles.end)};
+      Lookahead next;
+      tiles_.look_at_input(next, x, following);
+      if (tile_parts_ == threads_) tiles_.look_at_output(next, dy, following);
+      next.pace(kPoints * tile_count<float>(extent));
       for (int point = 0; point < kPoints; ++point) {
         float* sums = sum_buffer_.in(scratch, thread) + point * sums_.plane;
         multiply<float>(
             {inputs + point * inputs_.plane, input_rows_.data(), depth_.data()},
             Right<float>::in_place(gradients + point * gradients_.plane, gradients_.row),
-            {sums, sum_rows_.data(), {.addend = tile == tiles.begin ? nullptr : sums}},
-            {g_.channels, whole_vectors<float>(filters.end - filters.begin), block.end - tile});
+            {sums, sum_rows_.data(), {.addend = tile == tiles.begin ? nullptr : sums}}, extent,
+            &next);
       }
     }
   }
