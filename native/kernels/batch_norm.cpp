@@ -37,6 +37,10 @@ class ChannelKernel : public Kernel {
     return Totals::bytes(channels_, threads_) + round_up(3 * channels_ * sizeof(T), 64);
   }
 
+  // How far ahead to prefetch. The processor's own prefetching is slow to follow a walk that goes
+  // down a few rows before it goes across.
+  int64_t lookahead() const { return Totals::kRows * channels_; }
+
   int64_t output_rows() const { return windows_ ? windows_->count : rows_; }
 
   double inverse_deviation(T var) const { return 1 / std::sqrt(var + eps_); }
@@ -62,12 +66,13 @@ class ChannelKernel : public Kernel {
     parallel(threads_, [&](int thread, int threads) {
       constexpr int64_t kRows = 256;
       const F element = f;  // a copy, which the stores below cannot be taken to change
-      const int64_t channels = channels_;
+      const int64_t channels = channels_, ahead = lookahead();
       T* const to = out;
       const auto [begin, end] = share_of(output_rows(), thread, threads);
       for (int64_t last = end; last > begin; last -= kRows) {
         for (int64_t row = std::max(begin, last - kRows); row < last; ++row) {
           for_vectors<T>(channels, [&](int64_t c, auto lanes) LAMINA_INLINE_LAMBDA {
+            __builtin_prefetch(to + row * channels + c + ahead, 1);
             lanes.put(to + row * channels + c, element(row * channels + c, c, lanes));
           });
         }
@@ -93,7 +98,8 @@ class BatchNorm final : public ChannelKernel<T> {
     T* scale = this->factors(scratch, 0);
 
     // Moments are taken about the first row: about zero, a large mean would cancel the variance.
-    const auto moments = [x](int64_t at, int64_t c, auto lanes) {
+    const auto moments = [x, ahead = this->lookahead()](int64_t at, int64_t c, auto lanes) {
+      __builtin_prefetch(x + at + ahead);
       const Vec<T> deviation = lanes.get(x + at) - lanes.get(x + c);
       return typename BatchNorm::Terms{deviation, deviation * deviation};
     };
@@ -173,8 +179,11 @@ class BatchNormGrad final : public ChannelKernel<T> {
       scale[c] = static_cast<T>(gamma[c] * this->inverse_deviation(var[c]));
     }
 
+    const int64_t ahead = this->lookahead();
     // The ReLU's gate comes from repeating the forward arithmetic, which is cheaper than reading y.
     const auto gradient_and_centred = [=](int64_t at, int64_t c, auto lanes) LAMINA_INLINE_LAMBDA {
+      __builtin_prefetch(source + at + ahead);
+      __builtin_prefetch(dy + at + ahead);
       const Vec<T> centred = lanes.get(source + at) - lanes.get(mean + c);
       Vec<T> gradient = lanes.get(dy + at);
       if constexpr (Gated) {
@@ -212,6 +221,7 @@ class BatchNormGrad final : public ChannelKernel<T> {
         const Vec<T> winner = lanes.get(source + out + c), centre = lanes.get(mean + c);
         Vec<T> unclaimed = gradient_and_centred(out + c, c, lanes)[0];
         for (const int64_t tap : taps) {
+          __builtin_prefetch(x + origin + c + tap + 2 * ahead);
           const Vec<T> value = lanes.get(x + origin + c + tap);
           lanes.put(dx + origin + c + tap,
                     dx_of(value == winner ? unclaimed : 0, value - centre, c, lanes));

@@ -118,6 +118,9 @@ class ColumnTotals {
  public:
   using Terms = std::array<Vec<T>, Count>;
 
+  // Rows taken at once: few enough to stay in the first cache, and to add up in T.
+  static constexpr int64_t kRows = 16;
+
   ColumnTotals(int64_t columns, int threads, std::byte* scratch)
       : columns_(columns), threads_(threads), totals_(reinterpret_cast<double*>(scratch)) {}
 
@@ -130,8 +133,6 @@ class ColumnTotals {
   // Joins terms(offset in the matrix, column, lanes) over `rows` to this thread's part.
   template <class F>
   void add(int thread, Range rows, const F& terms) const {
-    // Few enough rows to stay in the first cache whatever their stride, and to add up in T.
-    constexpr int64_t kRows = 16;
     const int64_t columns = columns_, width = pitch(columns);
     double* totals = part_of(thread);
     for (int64_t first = rows.begin; first < rows.end; first += kRows) {
