@@ -15,7 +15,8 @@ bool dots_pay(Extent extent) {
   const double dots = rows * (0.56 * vectors + 3);
   const double filled =
       1.0 * whole_vectors<T>(extent.columns) / std::max<int64_t>(extent.columns, 1);
-  return dots < (0.5 * rows + 3) * filled * extent.depth / kLanes<T>;
+  const double packing = extent.columns * extent.depth * sizeof(T) > caches().l1 ? 6 : 3;
+  return dots < (0.5 * rows + packing) * filled * extent.depth / kLanes<T>;
 }
 
 // out = epilogue(a * b), where a's column stride and b's row stride are 1.

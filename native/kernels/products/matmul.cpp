@@ -88,7 +88,7 @@ class Matmul final : public Kernel {
     if (method == Method::dots) return;
     // In place, each row of b is a stream for the prefetcher, which follows only so many.
     const bool streamed = method == Method::in_place && k_ * n_ * sizeof(T) > caches().l1;
-    block_.depth = even_block(k_, streamed ? 16 : kDepthBlock);
+    block_.depth = even_block(k_, streamed ? 48 : kDepthBlock);
     // Half of the second level holds a block of a, and an eighth one of b.
     block_.rows = even_block(part_.rows, std::min<int64_t>(l2_holds<T>() / 2 / block_.depth, 1024),
                              kRowGrain);
