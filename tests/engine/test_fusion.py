@@ -8,6 +8,8 @@ from parity import assert_agree, kernel_names
 from lamina.backends.folding import fold_constants
 from lamina.engine import ops
 from lamina.engine.context import Random
+from lamina.engine.ir import scope
+from lamina.engine.recompute import recompute
 
 SAME = ops.Window((3, 3), (1, 1), ((1, 1), (1, 1)), (1, 1))
 HALVE = ops.Window((2, 2), (2, 2), ((0, 0), (0, 0)), (1, 1))
@@ -116,3 +118,39 @@ def test_a_fixed_scale_and_shift_fold_into_fixed_weights(arrays, product, shapes
     fixed = {name: buffers[name].reshape(-1) for name in ("x2", "x3", "x4", "x5")}
     plan = parity.assert_same_effect([fold_constants(program, fixed, np.float32)], buffers)
     assert len(kernel_names(plan)) == 1
+
+
+STEPS = [
+    lambda x, y, w, b: relu(x),
+    lambda x, y, w, b: x + b,
+    lambda x, y, w, b: x + y,
+    lambda x, y, w, b: np.tanh(x) * y,
+    lambda x, y, w, b: np.where(y > 0, x, 0),
+    lambda x, y, w, b: x - np.sum(y * y) / 500,
+    lambda x, y, w, b: x.transpose(0, 2, 1, 3),
+    lambda x, y, w, b: ops.conv(x, w, SAME),
+    lambda x, y, w, b: (x.reshape(-1, 3) @ w[:, :, 0, 0]).reshape(x.shape),
+    lambda x, y, w, b: ops.batch_norm(x, b, b, 0.5)[0],
+    lambda x, y, w, b: np.tile(ops.pool(x, "max", HALVE), (1, 2, 2, 1)),
+    lambda x, y, w, b: x * Random().uniform(x.shape),
+]
+
+
+def test_generated_graphs_keep_their_meaning(arrays, rng):
+    def function(x, w, b):
+        values = [x * b]
+        for layer in range(rng.integers(2, 12)):
+            x, y = (values[-1 - rng.integers(len(values)) * (rng.random() < p)] for p in (0.2, 1))
+            with scope(str(layer)):
+                values.append(STEPS[rng.integers(len(STEPS))](x, y, w * 0.3, b))
+        return [values[-1], values[rng.integers(len(values))]][: rng.integers(1, 3)]
+
+    for case in range(60):
+        given = arrays((2, 4, 4, 3), (3, 3, 3, 3), 3)
+        program, buffers, _ = parity.trace(function, given, np.float64, gradients=[0, 1, 2])
+        if case % 3 == 1:
+            program = recompute(program)
+        elif case % 3 == 2:
+            fixed = {name: buffers[name].reshape(-1) for name in ("x2", "x3")}
+            program = fold_constants(program, fixed, np.float64)
+        parity.assert_no_overlap(parity.assert_same_effect([program], buffers, np.float64))

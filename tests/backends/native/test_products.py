@@ -1,0 +1,145 @@
+"""The product kernels against the NumPy backend, on shapes that reach each of their methods.
+
+The `trial` fixture repeats every test for each instruction set and dtype.
+"""
+
+import numpy as np
+import parity
+import pytest
+
+from lamina.backends import native
+from lamina.engine import ops
+
+# Rows, depth and columns. Which method a shape gets also depends on how its factors lie.
+MATRICES = [
+    (32, 8, 3),
+    (1, 401, 333),  # dot products, or streaming b in place with a ragged end
+    (11, 130, 512),
+    (70, 700, 41),  # several blocks of depth
+    (600, 300, 150),  # several blocks of rows and of columns, and fetching ahead
+    (140, 512, 290),  # rows that compete for cache sets
+    (2000, 9, 1),
+    (3, 1, 700),
+    (5, 0, 7),
+]
+
+
+def window(kernel, stride=1, padding=0, dilation=1):
+    rank = len(kernel)
+    return ops.Window(kernel, (stride,) * rank, ((padding, padding),) * rank, (dilation,) * rank)
+
+
+# The input's shape, the filters, the window and the groups.
+CONVOLUTIONS = {
+    "one channel": ((6, 28, 28, 1), 20, window((5, 5)), 1),
+    "three channels, strided": ((3, 33, 30, 3), 17, window((7, 7), 2, 3), 1),
+    "winograd 3x3": ((9, 14, 13, 35), 50, window((3, 3), 1, 1), 1),
+    "winograd 3x3, many tiles": ((3, 40, 41, 32), 32, window((3, 3)), 1),
+    "winograd 3x3, few tiles": ((1, 12, 12, 64), 150, window((3, 3), 1, 1), 1),
+    "winograd 5x5": ((2, 11, 10, 33), 48, window((5, 5), 1, 2), 1),
+    "pointwise": ((4, 9, 9, 40), 70, window((1, 1)), 1),
+    "pointwise, skipping pixels": ((4, 9, 9, 40), 70, window((1, 1), 3), 1),
+    "more filters than pixels": ((1, 5, 5, 128), 140, window((2, 2), 1, 1), 1),
+    "one long series": ((1, 5000, 12), 24, window((3,), 2, 5, 4), 1),
+    "one large image": ((1, 70, 60, 8), 9, window((4, 4), 2, 1), 1),
+    "volume": ((1, 12, 9, 8, 5), 12, window((3, 2, 3), 1, 1), 1),
+    "groups": ((2, 12, 12, 30), 33, window((3, 3), 1, 1, 2), 3),
+    "depthwise": ((3, 20, 21, 37), 37, window((3, 3), 1, 1), 37),
+    "depthwise, strided": ((1, 40, 21, 16), 16, window((5, 3), 2), 16),
+    "depthwise, multiplied": ((2, 9, 9, 7), 21, window((4, 4), 1, 2), 7),
+    "padding beyond the kernel": ((2, 3, 4, 5), 6, window((2, 2), 2, 4), 1),
+    "no images": ((0, 6, 6, 4), 5, window((3, 3)), 1),
+}
+
+
+def convolution(trial, name):
+    shape, filters, geometry, groups = CONVOLUTIONS[name]
+    x, w = trial.normal(*shape), trial.normal(filters, shape[-1] // groups, *geometry.kernel)
+    return lambda x, w: ops.conv(x, w, geometry, groups), x, w
+
+
+def test_matrices_in_every_layout(trial):
+    for m, k, n in [*MATRICES, *(trial.shape(3, 100) for _ in range(8))]:
+        a, b = trial.normal(m, k), trial.normal(k, n)
+        trial.check(lambda a, b, at, bt: [a @ b, a @ bt.T, at.T @ b, at.T @ bt.T], a, b, a.T, b.T)
+
+
+def test_strided_and_batched_matrices(trial):
+    a, b = trial.normal(5, 61, 90), trial.normal(5, 90, 75)
+    trial.check(lambda a, b: a[:, ::2, ::-3] @ b[::-1, :30, ::2], a, b)
+    trial.check(lambda a, b: a[:, 3:9, :70] @ b[:, 20:, 5:70], a, b)
+
+
+def test_matrix_epilogues_apply_once_to_the_whole_sum(trial):
+    def layers(a, b, bias, other):
+        return [np.maximum(a @ b.T + bias + other, 0), np.where(other > 0, a[::-1] @ b.T, 0)]
+
+    for m, k, n in [(2, 700, 37), (90, 700, 37), (13, 5, 70)]:
+        trial.check(layers, *(trial.normal(*shape) for shape in [(m, k), (n, k), (n,), (m, n)]))
+
+
+@pytest.mark.parametrize("name", CONVOLUTIONS)
+def test_convolution_and_its_gradients(trial, name):
+    trial.check(*convolution(trial, name), gradients=[0, 1])
+
+
+@pytest.mark.parametrize("name", ["winograd 3x3", "groups", "depthwise"])
+def test_convolution_epilogues(trial, name):
+    conv, x, w = convolution(trial, name)
+    trial.check(lambda x, w, b: np.maximum(conv(x, w) + b, 0), x, w, trial.normal(len(w)))
+    trial.check(lambda x, w: conv(np.maximum(x, 0), w), x, w, gradients=[0])
+
+
+def test_transposed_convolution_with_a_bias(trial):
+    def function(x, w, b):
+        return np.maximum(ops.conv_transpose(x, w, (14, 14), window((4, 4), 2, 1), 1) + b, 0)
+
+    trial.check(function, trial.normal(3, 7, 7, 20), trial.normal(20, 3, 4, 4), trial.normal(3))
+
+
+def test_constant_weights_are_packed_ahead(trial):
+    for m, k, n in MATRICES[:4]:
+        w = trial.normal(n, k).astype(trial.dtype)
+        trial.check(lambda x, w=w: x @ w.T, trial.normal(m, k))
+    for name in ["one channel", "winograd 3x3, few tiles", "groups", "depthwise"]:
+        conv, x, w = convolution(trial, name)
+        trial.check(lambda x, conv=conv, w=w: conv(x, w), x, gradients=[0])
+
+
+def test_nan_reaches_its_own_results_and_no_others(trial):
+    a, b = trial.normal(20, 30), trial.normal(30, 13)
+    a[3, 29] = b[0, 12] = np.nan
+    trial.check(lambda a, b, bt: [np.maximum(a @ b, 0), a @ bt.T], a, b, b.T)
+
+    # Here vectors overhang their windows.
+    dy, w = trial.normal(1, 6, 6, 4), trial.normal(4, 3, 2, 2)
+    dy[0, 2, 2, 1] = np.nan
+    trial.check(lambda dy, w: ops.conv_transpose(dy, w, (7, 7), window((2, 2)), 1), dy, w)
+
+
+# Threads divide the first's units and the second's rows, which come in several blocks.
+@pytest.mark.parametrize(("batch", "time", "units"), [(1, 4, 203), (110, 3, 21), (9, 3, 150)])
+def test_lstm_on_several_threads(trial, batch, time, units):
+    reset = trial.pick(False, True)
+
+    def function(z, rw, h, c, peepholes, mask):
+        y, state = ops.lstm(z, rw.T, (h, c), mask, peepholes, reset)
+        return [y, *state]
+
+    z, rw = trial.normal(batch, time, 4 * units), trial.normal(4 * units, units) / units**0.5
+    rest = trial.normal(batch, units), trial.normal(batch, units), trial.normal(3, units)
+    mask = trial.normal(batch, time) < 0.7
+    trial.check(function, z, rw, *rest, mask, gradients=range(5), threads=2)
+
+
+@pytest.mark.parametrize("name", ["winograd 3x3, many tiles", "one channel"])
+def test_results_repeat_exactly(trial, name):
+    conv, x, w = convolution(trial, name)
+    program, buffers, sizes = parity.trace(conv, [x, w], trial.dtype, [0, 1])
+    native.set_threads(3)
+    plan = parity.plan([program], buffers, trial.dtype, sizes=sizes)
+    runs = [[buffer.copy() for buffer in buffers.values()] for _ in range(3)]
+    for run in runs:
+        plan.run(*run)
+        for found, first in zip(run, runs[0], strict=True):
+            np.testing.assert_array_equal(found, first)
