@@ -11,6 +11,7 @@ demo: .venv/demo.stamp
 	$(BIN)/lamina demo
 
 test: lint
+	$(BIN)/python -m compileall -q src
 	$(BIN)/pytest -n auto
 
 lint: .venv/test.stamp
@@ -26,6 +27,7 @@ format: .venv/test.stamp
 
 # The peers are large, so they have an environment of their own.
 bench: .venv-bench/bench.stamp
+	.venv-bench/bin/python -m compileall -q src
 	.venv-bench/bin/python -m benchmarks $(ARGS)
 
 .PRECIOUS: %/pyvenv.cfg
@@ -38,7 +40,7 @@ bench: .venv-bench/bench.stamp
 	touch $@
 
 .venv/test.stamp: .venv/pyvenv.cfg $(BUILD_INPUTS)
-	$(BIN)/pip install --quiet --no-compile --editable ".[$(EXTRAS)]" --group test
+	$(BIN)/pip install --quiet --editable ".[$(EXTRAS)]" --group test
 	touch $@ .venv/demo.stamp
 
 .venv-bench/bench.stamp: .venv-bench/pyvenv.cfg $(BUILD_INPUTS)

@@ -15,7 +15,7 @@ from benchmarks.engines import ENGINES
 from benchmarks.results import Results
 from benchmarks.session import Session
 from benchmarks.suites import SUITES
-from benchmarks.workloads import OTHER_SHAPES, STANDARD
+from benchmarks.workloads import OTHER_SHAPES, RESNET, STANDARD
 
 ROOT = Path(__file__).parent.parent
 PAGE = ROOT / "docs" / "performance.md"
@@ -29,7 +29,7 @@ def parse(arguments: list[str] | None) -> argparse.Namespace:
         parser.add_argument(flag, nargs="+", choices=choices, metavar="NAME", help=text)
 
     choose("--suites", list(SUITES), "all; with --only, training and shapes")
-    choose("--only", [*(each.name for each in STANDARD + OTHER_SHAPES), "chain"], "all")
+    choose("--only", [*(each.name for each in (*STANDARD, *OTHER_SHAPES, RESNET)), "chain"], "all")
     choose("--engines", list(ENGINES), "all")
     cores = machine.usable_cores()
     add = parser.add_argument

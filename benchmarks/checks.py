@@ -5,6 +5,7 @@ from collections.abc import Mapping
 
 import numpy as np
 
+from benchmarks.engines import DEVICE
 from benchmarks.networks import Workload
 from benchmarks.workers import Trace
 
@@ -22,7 +23,8 @@ def check_training(workload: Workload, traces: Mapping[str, Trace]) -> None:
         if not last < first:
             raise MismatchError(f"{engine}'s loss did not fall: it went from {first} to {last}")
     firsts = {engine: trace.first for engine, trace in traces.items()}
-    tolerance = 1e-4 if workload.supervised else 1e-2  # Each engine draws its own VAE noise.
+    # Each engine draws its own VAE noise, and a GPU's products keep only 11 bits by default.
+    tolerance = 1e-4 if workload.supervised and DEVICE == "cpu" else 1e-2
     if not math.isclose(min(firsts.values()), max(firsts.values()), rel_tol=tolerance):
         raise MismatchError(f"the same weights gave different losses: {firsts}")
 

@@ -23,7 +23,7 @@ def quantity(value: float, unit: str) -> str:
 def cells(row: Row, peak_flops: float) -> list[str]:
     figures = [(key, quantity(value, row.unit)) for key, value in row.figures.items()]
     labelled = [text if key == "lamina" else f"{key} {text}" for key, text in figures]
-    if next(iter(row.figures), "lamina") in ENGINES.keys() - {"lamina"}:
+    if next(iter(row.figures), "lamina") in ENGINES.keys() - {"lamina", "lamina-jax"}:
         labelled.insert(0, "")  # Only peers ran.
     bounds = (("≥", row.at_least), ("≤", row.at_most))
     return [

@@ -28,10 +28,10 @@ from lamina.network.summary import Summary, summary
 from lamina.network.tasks import Gradients, InputGradient, Predict, Score
 from lamina.network.trainer import trainer_of
 from lamina.network.view import LayerView, assign
-from lamina.parts import Count, validate
 from lamina.training import fitting
 from lamina.training.history import History
 from lamina.training.listener import Listener
+from lamina.validation import Count, validate
 
 Path = str | os.PathLike[str]
 

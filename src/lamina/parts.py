@@ -1,22 +1,29 @@
 """Parts: the immutable, validated values that a network is declared from.
 
-A part's annotated class attributes are its fields, as in a dataclass. They are validated by
-pydantic, one adapter per annotation, built on first use. Pydantic's own models would cost too
-much start-up time for a few hundred classes, and would forbid the plain attributes that users'
-subclasses keep.
+A part's annotated class attributes are its fields, as in a dataclass. Each is validated on its
+own. Pydantic's models would cost too much start-up time for a few hundred classes, and would forbid
+the plain attributes that users' subclasses keep.
 """
 
-import functools
 import inspect
 import re
 import typing
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import KW_ONLY, MISSING
 from typing import Any, ClassVar, NamedTuple, Self, dataclass_transform
 
 import numpy as np
 
 from lamina.errors import ConfigError, suggest
+from lamina.validation import Coerce, validate
+from lamina.validation import Count as Count  # TEMP
+from lamina.validation import Limit as Limit
+from lamina.validation import Natural as Natural
+from lamina.validation import NonNegative as NonNegative
+from lamina.validation import Positive as Positive
+from lamina.validation import Share as Share
+from lamina.validation import ShareBelowOne as ShareBelowOne
+from lamina.validation import adapter as adapter
 
 
 class Field(NamedTuple):
@@ -163,36 +170,6 @@ class Part:
         return Coerce(cls.of).__get_pydantic_core_schema__(source, handler)
 
 
-class Coerce:
-    """Marks a field, as `Annotated[what users may give, Coerce(convert)]`, to hold the result."""
-
-    def __init__(self, convert: Callable[[Any], Any]) -> None:
-        self.convert = convert
-
-    def __get_pydantic_core_schema__(self, source: Any, handler: Any) -> Any:
-        from pydantic_core import core_schema
-
-        return core_schema.no_info_plain_validator_function(self.convert)
-
-
-class Limit:
-    """Bounds a number, as `Annotated[int, Limit(gt=0)]`, without importing pydantic early."""
-
-    def __init__(self, **bounds: float) -> None:
-        self.bounds = bounds
-
-    def __get_pydantic_core_schema__(self, source: Any, handler: Any) -> Any:
-        return handler(source) | self.bounds
-
-
-Count = typing.Annotated[int, Limit(gt=0)]
-Natural = typing.Annotated[int, Limit(ge=0)]
-Positive = typing.Annotated[float, Limit(gt=0)]
-NonNegative = typing.Annotated[float, Limit(ge=0)]
-Share = typing.Annotated[float, Limit(ge=0, le=1)]
-ShareBelowOne = typing.Annotated[float, Limit(ge=0, lt=1)]
-
-
 def fields(cls: type[Part]) -> dict[str, Field]:
     """The fields of a part's class, inherited ones first."""
     if "_fields" in vars(cls):
@@ -207,33 +184,6 @@ def fields(cls: type[Part]) -> dict[str, Field]:
                 found[name] = Field(annotation, getattr(cls, name, MISSING), positional)
     cls._fields = found
     return found
-
-
-def validate(annotation: Any, value: Any, name: str) -> Any:
-    """`value` as `annotation` describes it, or a `ConfigError` that names the option."""
-    from pydantic import ValidationError
-
-    if value is None and type(None) in typing.get_args(annotation):
-        return None
-    try:
-        return adapter(annotation).validate_python(
-            value.item() if isinstance(value, np.generic) else value
-        )
-    except ValidationError as error:
-        causes = [fault.get("ctx", {}).get("error") for fault in error.errors()]
-        if ours := next((cause for cause in causes if isinstance(cause, ConfigError)), None):
-            raise ConfigError(f"{name}: {ours}") from None
-        reasons = dict.fromkeys(fault["msg"].lower() for fault in error.errors())
-        raise ConfigError(f"{name} cannot be {value!r:.80}: {', or '.join(reasons)}.") from None
-
-
-@functools.cache
-def adapter(annotation: Any) -> Any:
-    """Pydantic's validator for one annotation."""
-    from pydantic import ConfigDict, TypeAdapter
-
-    config = ConfigDict(arbitrary_types_allowed=True, allow_inf_nan=False)
-    return TypeAdapter(annotation, config=config)
 
 
 def _default(cls: type[Part], name: str) -> Any:

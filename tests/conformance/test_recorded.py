@@ -55,7 +55,7 @@ def test_where_dl4js_gradient_is_inexact_ours_is_the_true_one(recorded, rng, nam
     losses = []
     for sign in (1, -1):
         net.params[:] = start + sign * 1e-6 * direction
-        losses.append(net.loss(case.x, case.y, **case.masks))
+        losses.append(net.compute_gradients(case.x, case.y, **case.masks))
     true = len(case.x) * (losses[0] - losses[1]) / 2e-6
     assert gradient @ direction == pytest.approx(true, rel=1e-7)
     assert case.recorded("gradient").ravel() @ direction != pytest.approx(true, rel=1e-6)

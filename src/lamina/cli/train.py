@@ -122,8 +122,8 @@ def train(
 
 def _labelled(data: Path, label: list[str] | None, reading: dict[str, Any]) -> Examples:
     if label is None and reader_for(data) is lm.data.table:
-        names = lm.data.Sheet(data).open().names
-        raise lm.ConfigError(f"Name the column to predict with --label: {', '.join(names[-30:])}.")
+        names = lm.data.Sheet(data).open().listed_names
+        raise lm.ConfigError(f"Name the column to predict with --label: {names}.")
     examples = read(data, label, **reading)
     if examples.whole.y is None:
         raise lm.DataError(

@@ -11,7 +11,7 @@ from lamina.data.batch import Batch
 from lamina.data.dataset import Dataset
 from lamina.data.schema import Schema
 from lamina.errors import ShapeError
-from lamina.parts import Natural, validate
+from lamina.validation import Natural, validate
 
 
 def augment(x: Any, y: Any = None, *, flip: bool = True, crop: int = 0) -> Dataset:
@@ -57,7 +57,7 @@ class _Augmented(Dataset):
         for number, batch in enumerate(plain, skip + 1):
             yield self._varied(batch, np.random.default_rng([seed % 2**64, epoch, number]))
 
-    def _varied(self, batch: Batch, random: np.random.Generator) -> Batch:
+    def _varied(self, batch: Batch, random: "np.random.Generator") -> Batch:
         if np.ndim(batch.x) != 4:
             raise ShapeError(
                 "Flips and crops need images as (batch, height, width, channels), "

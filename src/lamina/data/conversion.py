@@ -23,6 +23,9 @@ def is_frame(value: Any) -> bool:
 
 def to_array(value: Any, name: str) -> Array:
     """`value` as an array, without a copy where it has `__array__` or DLPack."""
+    # A plain array is asked first, since np.ma is imported on use and is slow to import.
+    if type(value) is np.ndarray:
+        return value
     if isinstance(value, np.ma.MaskedArray):
         return np.where(np.ma.getmaskarray(value), np.nan, value.data)
     if isinstance(value, np.memmap):

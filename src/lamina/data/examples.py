@@ -135,7 +135,7 @@ class Examples(Dataset):
             return self
         whole = self.whole if labels else replace(self.whole, y=None)
         if self.source is not None and not isinstance(schema, ClassNames):
-            labelled = whole.y is not None and self.schema.targets is not None
+            labelled = whole.y is not None and bool(self.schema.targets and schema.targets)
             again = schema.load(self.source, labelled)
             if not isinstance(again, Examples) or len(again) != len(whole.x):
                 raise DataError(
@@ -149,6 +149,8 @@ class Examples(Dataset):
 
     def _relabelled(self, schema: Schema) -> "Examples":
         names = self.schema.classes if self.schema else None
+        if self.schema and schema.classes is None and schema.targets is None:
+            schema = schema.with_fields(classes=names, targets=self.schema.targets)
         if names is None or schema.classes is None or not isinstance(self.whole.y, np.ndarray):
             return replace(self, schema=schema)
         rows, y = self._rows(), np.zeros_like(self.whole.y)

@@ -10,7 +10,8 @@ from lamina.data.arrays import as_dataset
 from lamina.data.conversion import Array
 from lamina.data.moments import Moments
 from lamina.errors import ConfigError, DataError, suggest
-from lamina.parts import Part, Positive
+from lamina.parts import Part
+from lamina.validation import Positive
 
 Statistic = tuple[float, ...] | None
 # By the name of an input or output; a lone array goes under "".

@@ -1,7 +1,6 @@
 """Arrays that are built block by block, and move to a temporary file when they grow large."""
 
 import os
-import tempfile
 import weakref
 
 import numpy as np
@@ -28,6 +27,8 @@ class Spool(Stored):
         self._rows += len(block)
         self._row = np.zeros(block.shape[1:], block.dtype)
         if self._descriptor is None and self._rows * self._row.nbytes > LARGEST_IN_MEMORY:
+            import tempfile
+
             self._descriptor, name = tempfile.mkstemp(prefix="lamina-")
             os.unlink(name)
             weakref.finalize(self, os.close, self._descriptor)

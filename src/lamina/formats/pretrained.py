@@ -52,7 +52,7 @@ Nodes = dict[str, tuple[Any, ...]]
 
 @dataclass(frozen=True)
 class Pretrained:
-    """A published model: a graph from `INPUT` to its last node, its preprocessing and its weights."""
+    """A published model: a graph from `INPUT` to its last node, with preprocessing and weights."""
 
     nodes: Nodes
     schema: ImageSchema
@@ -93,7 +93,7 @@ def read(source: str | os.PathLike[str], size: int | None = None) -> Pretrained:
         crop = side / math.floor(side / settings["crop_pct"])
         mean, std = (tuple(255 * np.array(settings[key], float)) for key in ("mean", "std"))
         names = config.get("label_names")
-        schema = ImageSchema(*[size or side] * 2, crop=crop, classes=names)
+        schema = ImageSchema(size or side, size or side, crop=crop, classes=names)
     except (json.JSONDecodeError, UnicodeDecodeError, LookupError, TypeError) as error:
         raise FormatError(
             f"{source} is no timm model: its {CONFIG} is not as timm writes it ({error!r})."

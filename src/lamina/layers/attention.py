@@ -16,7 +16,7 @@ from lamina.layers.parameters import Param
 from lamina.layers.signal import ExampleShape, Signal, select
 from lamina.layers.wrappers import each
 from lamina.nn.activations import ActivationLike, activate
-from lamina.parts import Count, Positive
+from lamina.validation import Count, Positive
 
 Item = TypeVar("Item")
 

@@ -15,7 +15,7 @@ from lamina.layers.signal import ExampleShape, Signal, as_rows
 from lamina.nn.activations import ActivationLike, activate
 from lamina.nn.distributions import Distribution, DistributionLike
 from lamina.nn.losses import LossLike, row_losses
-from lamina.parts import Count, ShareBelowOne
+from lamina.validation import Count, ShareBelowOne
 
 
 class Reconstructing(Layer, abstract=True):

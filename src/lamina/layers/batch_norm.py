@@ -9,7 +9,7 @@ from lamina.layers.base import Layer, LayerContext, Parameters
 from lamina.layers.parameters import Param
 from lamina.layers.signal import ExampleShape, select
 from lamina.nn.activations import ActivationLike, activate
-from lamina.parts import NonNegative, Share
+from lamina.validation import NonNegative, Share
 
 
 class BatchNorm(Layer):

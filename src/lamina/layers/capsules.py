@@ -17,7 +17,7 @@ from lamina.layers.parameters import Param
 from lamina.layers.signal import ExampleShape, Signal
 from lamina.layers.sliding import Sliding
 from lamina.nn.activations import ActivationLike, activate
-from lamina.parts import Count
+from lamina.validation import Count
 
 
 class _CapsuleSize(Layer, abstract=True):

@@ -13,7 +13,7 @@ from lamina.layers.parameters import Param
 from lamina.layers.signal import ExampleShape, Signal, select
 from lamina.layers.sliding import Sliding, resized, resized_mask, time_mask
 from lamina.nn.activations import ActivationLike, activate
-from lamina.parts import Count
+from lamina.validation import Count
 
 
 class Affine(Layer, abstract=True):

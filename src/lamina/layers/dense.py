@@ -10,7 +10,7 @@ from lamina.layers.base import Layer, LayerContext, Parameters
 from lamina.layers.parameters import Param, affine_parameters
 from lamina.layers.signal import ExampleShape, Signal, as_rows
 from lamina.nn.activations import ActivationLike, activate
-from lamina.parts import Count
+from lamina.validation import Count
 
 
 def affine(p: Parameters, x: Array, prefix: str = "") -> Array:

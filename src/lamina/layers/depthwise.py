@@ -11,7 +11,7 @@ from lamina.layers.convolution import Affine, Filtering
 from lamina.layers.parameters import Param
 from lamina.layers.signal import ExampleShape, Signal
 from lamina.layers.sliding import Sliding, resized
-from lamina.parts import Count
+from lamina.validation import Count
 
 
 class ChannelWise(Sliding, abstract=True):

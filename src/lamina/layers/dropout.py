@@ -5,7 +5,7 @@ from lamina.layers.base import Layer, Parameters
 from lamina.nn.activations import SELU_ALPHA, SELU_SCALE
 from lamina.nn.noise import Additive, Alpha, Gaussian, Noise, Plain, RateLike, Spatial
 from lamina.nn.schedules import ScheduleLike
-from lamina.parts import Positive
+from lamina.validation import Positive
 
 
 class NoiseLayer(Layer, abstract=True):

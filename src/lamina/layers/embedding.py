@@ -11,7 +11,7 @@ from lamina.layers.dense import vector_width
 from lamina.layers.parameters import Param
 from lamina.layers.signal import ExampleShape, Signal, select
 from lamina.nn.activations import ActivationLike, activate
-from lamina.parts import Count
+from lamina.validation import Count
 
 
 class Embedding(Layer):

@@ -10,7 +10,7 @@ from lamina.layers.base import Inputs, Layer, LayerContext, Parameters
 from lamina.layers.pooling import Exponent, root
 from lamina.layers.signal import Signal, select
 from lamina.layers.sliding import time_mask
-from lamina.parts import Natural
+from lamina.validation import Natural
 
 
 class GlobalPool(Layer, abstract=True):

@@ -4,7 +4,7 @@ import numpy as np
 
 from lamina.engine import Array
 from lamina.layers.base import Layer, LayerContext, Parameters
-from lamina.parts import Count, NonNegative, Positive
+from lamina.validation import Count, NonNegative, Positive
 
 
 class LocalResponseNorm(Layer):

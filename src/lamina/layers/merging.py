@@ -12,7 +12,7 @@ from lamina.errors import ShapeError
 from lamina.layers.axes import inside_axis, length_of, presence
 from lamina.layers.base import Inputs, Layer, LayerContext, Parameters, leading
 from lamina.layers.signal import Signal
-from lamina.parts import NonNegative
+from lamina.validation import NonNegative
 
 
 class Joining(Layer, abstract=True):

@@ -9,7 +9,7 @@ from lamina.layers.axes import inside_axis, length_of
 from lamina.layers.base import Layer, LayerContext, Parameters
 from lamina.layers.parameters import Param
 from lamina.layers.signal import ExampleShape, select
-from lamina.parts import Positive
+from lamina.validation import Positive
 
 
 class LayerNorm(Layer):

@@ -13,7 +13,7 @@ from lamina.layers.signal import ExampleShape, Objective, Signal
 from lamina.nn.activations import Activation, ActivationLike, Sigmoid, Softmax, activate
 from lamina.nn.losses import Loss, LossLike, row_losses
 from lamina.nn.losses.entropy import BinaryCrossEntropy, LogLoss
-from lamina.parts import Count
+from lamina.validation import Count
 
 
 def head(activation: Any, loss: Any, units: Any) -> tuple[Activation, Loss]:

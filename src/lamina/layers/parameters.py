@@ -11,7 +11,8 @@ from lamina.nn.penalties import WeightDecayLike
 from lamina.nn.schedules import ScheduleLike
 from lamina.nn.updaters import UpdaterLike
 from lamina.nn.weight_noise import WeightNoiseLike
-from lamina.parts import Coerce, Part, fields
+from lamina.parts import Part, fields
+from lamina.validation import Coerce
 
 Role = Literal["weight", "bias", "gain", "statistic"]
 

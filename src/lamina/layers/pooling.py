@@ -11,7 +11,7 @@ from lamina.errors import ConfigError
 from lamina.layers.base import Inputs, LayerContext, Parameters
 from lamina.layers.signal import Signal, select
 from lamina.layers.sliding import PerAxis, Placed, Sliding, resized
-from lamina.parts import Limit
+from lamina.validation import Limit
 
 Exponent = Annotated[float, Limit(ge=1)]
 

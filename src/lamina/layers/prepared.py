@@ -10,7 +10,7 @@ from lamina.layers.parameters import Param
 from lamina.layers.signal import ExampleShape, Signal
 from lamina.layers.topology import Node, infer
 from lamina.layers.wrappers import LayerLike, Wrapper, each
-from lamina.parts import Count
+from lamina.validation import Count
 
 
 class Prepared(Wrapper):

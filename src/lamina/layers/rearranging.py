@@ -12,7 +12,7 @@ from lamina.layers.axes import from_outside, inside_axis, presence
 from lamina.layers.base import Inputs, Layer, LayerContext, Parameters, require_series
 from lamina.layers.merging import Joining
 from lamina.layers.signal import Signal, select
-from lamina.parts import Count, Natural
+from lamina.validation import Count, Natural
 
 
 class Subset(Layer):

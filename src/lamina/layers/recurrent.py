@@ -15,7 +15,7 @@ from lamina.layers.signal import Signal, select
 from lamina.layers.wrappers import each
 from lamina.nn.activations import ActivationLike, Sigmoid, Tanh, activate
 from lamina.nn.initializers import Initializer, InitializerLike
-from lamina.parts import Count
+from lamina.validation import Count
 
 State = Sequence[Array]
 

@@ -10,7 +10,7 @@ from lamina.errors import ShapeError
 from lamina.layers.base import Inputs, Layer, LayerContext, Parameters, require_series
 from lamina.layers.signal import Signal
 from lamina.layers.wrappers import last_step
-from lamina.parts import Count
+from lamina.validation import Count
 
 
 class RepeatVector(Layer):

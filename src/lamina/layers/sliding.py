@@ -14,7 +14,7 @@ from lamina.engine.ops import Window
 from lamina.errors import ConfigError, ShapeError
 from lamina.layers.base import Layer, LayerContext
 from lamina.layers.signal import ExampleShape, Signal, select
-from lamina.parts import Count, Natural
+from lamina.validation import Count, Natural
 
 PerAxis = Count | tuple[Count, ...]
 """One number for all axes, or one for each."""

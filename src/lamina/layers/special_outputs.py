@@ -13,7 +13,7 @@ from lamina.layers.parameters import Param, affine_parameters
 from lamina.layers.signal import ExampleShape, Objective, Signal, as_rows, select
 from lamina.nn.activations import ActivationLike, activate
 from lamina.nn.losses import LossLike
-from lamina.parts import Count, Limit, NonNegative, Share
+from lamina.validation import Count, Limit, NonNegative, Share
 
 
 class CenterLossOutput(Layer):

@@ -14,7 +14,7 @@ from lamina.layers.parameters import Param, ParameterOptions
 from lamina.layers.signal import Signal
 from lamina.layers.topology import CHAIN_INPUT, Node, chained, infer, ordered, walk
 from lamina.layers.wrappers import each
-from lamina.parts import Coerce
+from lamina.validation import Coerce
 
 
 def _entries(nodes: Any) -> dict[str, tuple[Any, ...]]:

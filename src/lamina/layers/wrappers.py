@@ -10,7 +10,7 @@ from lamina.errors import ConfigError, ShapeError
 from lamina.layers.base import Inputs, Layer, LayerContext, Parameters, declare, require_series, run
 from lamina.layers.parameters import Param
 from lamina.layers.signal import ExampleShape, Signal, select
-from lamina.parts import Coerce
+from lamina.validation import Coerce
 
 LayerLike = Annotated[Any, Coerce(Layer.of)]
 """A layer, a list of layers, or a network."""

@@ -10,7 +10,7 @@ from lamina.layers.base import Inputs, LayerContext, Parameters
 from lamina.layers.signal import Objective, Signal, select
 from lamina.layers.sliding import Spatial
 from lamina.nn.losses import LossLike, row_losses
-from lamina.parts import NonNegative, Positive
+from lamina.validation import NonNegative, Positive
 
 
 class Yolo2Output(Spatial):

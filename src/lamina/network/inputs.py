@@ -6,7 +6,8 @@ from typing import Annotated, Any
 
 from lamina.errors import ConfigError
 from lamina.layers.signal import ExampleShape
-from lamina.parts import Coerce, Count, Part
+from lamina.parts import Part
+from lamina.validation import Coerce, Count
 
 
 class Input(Part, family="input"):

@@ -9,7 +9,7 @@ from lamina.backends.base import WORKSPACES, Settings
 from lamina.data.normalizers import Normalizer
 from lamina.errors import ConfigError, suggest
 from lamina.layers.parameters import ParameterOptions
-from lamina.parts import Coerce, Count, Limit
+from lamina.validation import Coerce, Count, Limit
 
 
 def _dtype_name(value: Any) -> str:

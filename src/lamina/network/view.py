@@ -22,7 +22,7 @@ from lamina.network.slots import Slot, table
 from lamina.network.tasks import Gradients, Score, Task, UnsupervisedScore
 from lamina.network.trace import Trace
 from lamina.network.trainer import trainer_of
-from lamina.parts import Count, validate
+from lamina.validation import Count, validate
 
 
 def assign(target: Any, values: Any, title: str) -> None:

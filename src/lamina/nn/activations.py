@@ -13,7 +13,8 @@ import numpy as np
 
 from lamina.engine import Array, Context, foreign, ops
 from lamina.errors import ConfigError
-from lamina.parts import Coerce, Part
+from lamina.parts import Part
+from lamina.validation import Coerce
 
 __all__ = [
     "ELU",

@@ -13,7 +13,8 @@ from lamina.engine import Array, Context
 from lamina.errors import ConfigError
 from lamina.nn.activations import ActivationLike, activate
 from lamina.nn.losses import BinaryCrossEntropy, Loss, LossLike, row_losses
-from lamina.parts import Coerce, Count, Part
+from lamina.parts import Part
+from lamina.validation import Coerce, Count
 
 
 class Distribution(Part, family="distribution"):

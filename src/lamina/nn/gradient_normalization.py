@@ -7,7 +7,8 @@ import numpy as np
 
 from lamina.engine import Array
 from lamina.errors import ConfigError
-from lamina.parts import Coerce, Part, Positive
+from lamina.parts import Part
+from lamina.validation import Coerce, Positive
 
 
 class GradientNormalization(Part, family="gradient normalization"):

@@ -12,7 +12,8 @@ import numpy as np
 
 from lamina.engine import Array
 from lamina.errors import ConfigError
-from lamina.parts import Coerce, Count, NonNegative, Part, Positive, Share
+from lamina.parts import Part
+from lamina.validation import Coerce, Count, NonNegative, Positive, Share
 
 __all__ = [
     "Binomial",

@@ -14,7 +14,8 @@ from lamina.engine import Array, Context
 from lamina.errors import ConfigError
 from lamina.nn.activations import SELU_ALPHA, SELU_SCALE
 from lamina.nn.schedules import Fixed, Schedule, ScheduleLike
-from lamina.parts import Coerce, Part, Positive
+from lamina.parts import Part
+from lamina.validation import Coerce, Positive
 
 __all__ = ["Additive", "Alpha", "Gaussian", "Noise", "Plain", "Spatial"]
 

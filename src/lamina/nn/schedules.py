@@ -11,7 +11,8 @@ from numbers import Real
 from typing import Annotated, Any, Literal
 
 from lamina.errors import ConfigError
-from lamina.parts import Coerce, Count, Natural, NonNegative, Part, Positive
+from lamina.parts import Part
+from lamina.validation import Coerce, Count, Natural, NonNegative, Positive
 
 
 class Schedule(Part, family="schedule"):

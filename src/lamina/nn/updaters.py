@@ -13,7 +13,8 @@ import numpy as np
 from lamina.engine import Array
 from lamina.errors import ConfigError
 from lamina.nn.schedules import Fixed, Schedule, ScheduleLike
-from lamina.parts import Coerce, NonNegative, Part, Positive, ShareBelowOne
+from lamina.parts import Part
+from lamina.validation import Coerce, NonNegative, Positive, ShareBelowOne
 
 State = tuple[Array, ...]
 Rates = dict[str, Array]

@@ -10,7 +10,8 @@ from lamina.engine import Array, Context
 from lamina.errors import ConfigError
 from lamina.nn.initializers import Elementwise, Initializer, RandomNormal
 from lamina.nn.noise import RateLike, current
-from lamina.parts import Coerce, Part
+from lamina.parts import Part
+from lamina.validation import Coerce
 
 
 class WeightNoise(Part, family="weight noise"):

@@ -6,9 +6,9 @@ from pathlib import Path
 from typing import Any
 
 from lamina.errors import FormatError
-from lamina.parts import Count, validate
 from lamina.training.interrupts import Aborted
 from lamina.training.listener import Cadence, Listener, Logs, check_destination
+from lamina.validation import Count, validate
 
 
 class Checkpoint(Listener):
@@ -22,6 +22,7 @@ class Checkpoint(Listener):
 
     def __init__(self, path: str | os.PathLike[str], every: int | None = None) -> None:
         self.path, self.every = Path(path), validate(Count | None, every, "every")
+        self.may_lag = self.every is None
 
     def on_start(self, net: Any, logs: Logs) -> None:
         check_destination(self.path, "checkpoint")

@@ -19,12 +19,13 @@ from lamina.network.network import Network
 from lamina.network.notices import is_frozen
 from lamina.network.tasks import Gradients, UnsupervisedScore
 from lamina.network.trainer import trainer_of
-from lamina.parts import Count, Natural, Part
+from lamina.parts import Part
 from lamina.training.history import History
 from lamina.training.listener import Listener, Logs
 from lamina.training.loop import Loop, Position
 from lamina.training.preflight import check_data
 from lamina.training.progress_bar import ProgressBar
+from lamina.validation import Count, Natural
 
 
 class Fit(Part, abstract=True):

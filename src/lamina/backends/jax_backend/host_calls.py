@@ -12,8 +12,8 @@ from jax import lax
 class HostCalls:
     """The host calls of one plan.
 
-    An exception cannot pass through XLA intact, so it waits here while the run ends on zeros. Arrays
-    travel as 32-bit words, since JAX would narrow float64 on the thread that makes the call.
+    An exception cannot pass through XLA intact, so it waits here while the run ends on zeros.
+    Arrays travel as 32-bit words, since JAX would narrow float64 on the calling thread.
 
     Attributes:
         lock: To be held from the start of a run until `reraise`.

@@ -20,7 +20,7 @@ from lamina.data.tables.grid import Grid
 from lamina.data.tables.sheet import Missing, Sheet
 from lamina.data.tables.survey import MOST_CLASSES, Survey
 from lamina.errors import DataError
-from lamina.parts import validate
+from lamina.validation import validate
 
 Task = Literal["classification", "regression"]
 Names = str | Sequence[str]

@@ -9,7 +9,7 @@ from lamina.data.conversion import is_frame, is_path
 from lamina.data.tables.delimited import DelimitedGrid
 from lamina.data.tables.grid import FrameGrid, Grid, ParquetGrid
 from lamina.errors import DataError
-from lamina.parts import validate
+from lamina.validation import validate
 
 Missing = Literal["error", "fill", "drop"]
 

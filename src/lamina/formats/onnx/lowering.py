@@ -80,7 +80,7 @@ def _whole_lstm(node: Node, inputs: list[Value]) -> Sequence[Value]:
         np.swapaxes(x, 0, 1),
         gates(w),
         gates(rw),
-        np.pad(gates(b)[..., 0], [(0, 0), (0, 4 * size)]),
+        np.concatenate([gates(b)[..., 0], ops.full((1, 4 * size), 0)], axis=1),
         h[None],
         c[None],
         *(p[::-1].reshape(1, -1) for p in peepholes),

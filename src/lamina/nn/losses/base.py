@@ -8,7 +8,8 @@ import numpy as np
 from lamina.engine import Array, Context, foreign
 from lamina.errors import ConfigError
 from lamina.nn.activations import Activation, ActivationLike, activate
-from lamina.parts import Coerce, Part
+from lamina.parts import Part
+from lamina.validation import Coerce
 
 
 class Loss(Part, family="loss"):

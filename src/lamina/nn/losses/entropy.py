@@ -14,7 +14,7 @@ from lamina.engine import Array, ops
 from lamina.nn.activations import Activation, Sigmoid, Softmax, softplus
 from lamina.nn.losses.joint import log_sum_exp
 from lamina.nn.losses.separable import SeparableLoss, floored_log
-from lamina.parts import Limit
+from lamina.validation import Limit
 
 Clip = Annotated[float, Limit(ge=0, le=0.5)]
 

@@ -7,7 +7,7 @@ import numpy as np
 from lamina.engine import Array, ops
 from lamina.errors import ConfigError
 from lamina.nn.losses.base import Loss
-from lamina.parts import Count, Positive
+from lamina.validation import Count, Positive
 
 
 def log_sum_exp(x: Array, chosen: Array | None = None) -> Array:

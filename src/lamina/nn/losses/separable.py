@@ -9,7 +9,7 @@ import numpy as np
 from lamina.engine import Array
 from lamina.errors import ConfigError
 from lamina.nn.losses.base import Loss
-from lamina.parts import NonNegative, Positive
+from lamina.validation import NonNegative, Positive
 
 
 class SeparableLoss(Loss, abstract=True):
