@@ -60,6 +60,21 @@ def test_other_proportions_are_cut_or_stretched(tmp_path):
     assert ImageSchema(10, 10, "grey", crop=None).decode(path).min() == 0
 
 
+def test_a_crop_is_cut_at_whole_pixels_after_resizing(tmp_path, rng):
+    picture = Image.fromarray(rng.integers(0, 256, (30, 47, 3), np.uint8))
+    expected = np.asarray(picture.resize((17, 11), Image.Resampling.BICUBIC))[1:10, 4:13]
+    assert (ImageSchema(9, 9, crop=0.8).decode(put(tmp_path / "a.png", picture)) == expected).all()
+
+
+def test_a_schema_without_classes_takes_the_datas(tmp_path):
+    for name in ("dog/1.png", "cat/2.png"):
+        put(tmp_path / name, Image.new("L", (3, 3)))
+    for data in (tmp_path, images(tmp_path)):
+        examples = ImageSchema(2, 2).read(data)
+        assert examples.schema == ImageSchema(2, 2, classes=("cat", "dog"))
+        assert (examples.arrays().x.shape, examples.labels.tolist()) == ((2, 2, 2, 3), [0, 1])
+
+
 def test_a_table_beside_the_files_labels_them(tmp_path):
     for shade in (1, 2):
         put(tmp_path / f"{shade}.png", Image.new("L", (2, 2), shade))

@@ -1,5 +1,6 @@
 """The subcommands, and how a failure becomes one line and an exit status."""
 
+import io
 import logging
 import os
 import sys
@@ -9,7 +10,7 @@ from contextlib import contextmanager
 
 import typer
 
-from lamina.cli import convert, demo, evaluate, info, predict, schema, train
+from lamina.cli import convert, demo, evaluate, info, predict, profile, report, schema, train
 from lamina.cli.output import tell
 from lamina.errors import LaminaError
 
@@ -18,7 +19,9 @@ COMMANDS = (
     train.train,
     predict.predict,
     evaluate.evaluate,
+    report.report,
     info.info,
+    profile.profile,
     convert.convert,
     schema.schema,
 )
@@ -38,6 +41,8 @@ def run(arguments: Sequence[str] | None) -> int:
     for command in COMMANDS:
         app.command()(command)
     arguments = list(sys.argv[1:] if arguments is None else arguments) or ["--help"]
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace")
     try:
         with _notes_shown():
             status = app(arguments, prog_name="lamina", standalone_mode=False)
@@ -49,7 +54,7 @@ def run(arguments: Sequence[str] | None) -> int:
     except typer.TyperException as error:
         tell(f"error: {getattr(error, 'format_message', error.__str__)()}")
         return MISUSED
-    except (LaminaError, OSError, MemoryError, UnicodeEncodeError) as error:
+    except (LaminaError, OSError, MemoryError) as error:
         tell(f"error: {error}")
         return FAILED
     return status if isinstance(status, int) else 0

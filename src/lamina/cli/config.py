@@ -1,7 +1,9 @@
 """The file given to `lamina train --config`."""
 
+import itertools
 import json
 import re
+from collections.abc import Iterator
 from dataclasses import KW_ONLY
 from pathlib import Path
 from typing import Annotated, Any, Literal
@@ -13,9 +15,12 @@ from lamina.layers.base import Layer
 from lamina.layers.output import Output
 from lamina.layers.parameters import ParameterOptions
 from lamina.layers.topology import blaming
-from lamina.parts import Coerce, Count, Natural
+from lamina.validation import Coerce, Count, Natural
 
 LARGEST_FILE = 1 << 20
+MOST_VALUES = 100_000
+DEEPEST = 50
+NUMBER = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?")
 TRAINING = ("epochs", "batch_size")
 
 
@@ -43,7 +48,7 @@ class Config(ParameterOptions, abstract=True):
     def read(cls, path: Path, outputs: int) -> "Config":
         """The configuration in a YAML or JSON file, for data that calls for `outputs` outputs."""
         with blaming(str(path)):
-            document = _parsed(path)
+            document = _with_numbers(_parsed(path), itertools.count())
             if isinstance(document, list):
                 document = {"layers": document}
             if not isinstance(document, dict):
@@ -81,6 +86,22 @@ def _layers(entries: Any, outputs: int) -> list[Layer]:
     return layers
 
 
+def _with_numbers(value: Any, seen: Iterator[int], depth: int = 0) -> Any:
+    """Text without outer spaces, and numbers for numerals: PyYAML takes 1e-3 for text."""
+    if next(seen) > MOST_VALUES or depth > DEEPEST:
+        raise ConfigError("it is nested too deeply, or its aliases repeat too much.")
+    if isinstance(value, list):
+        return [_with_numbers(one, seen, depth + 1) for one in value]
+    if isinstance(value, dict):
+        return {
+            key: one if key in ("name", "target") else _with_numbers(one, seen, depth + 1)
+            for key, one in value.items()
+        }
+    if isinstance(value, str):
+        return float(value) if NUMBER.fullmatch(value.strip()) else value.strip()
+    return value
+
+
 def _parsed(path: Path) -> Any:
     if path.stat().st_size > LARGEST_FILE:
         raise ConfigError("it is over 1 MB, too large for a configuration.")
@@ -106,9 +127,6 @@ def _parsed_yaml(data: bytes) -> Any:
 
     loader = type("Loader", (yaml.SafeLoader,), {})
     yaml.add_constructor("tag:yaml.org,2002:map", mapping, loader)
-    # PyYAML follows YAML 1.1, where 1e-3 is text.
-    exponent = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)[eE][-+]?\d+$")
-    yaml.add_implicit_resolver("tag:yaml.org,2002:float", exponent, list("-+.0123456789"), loader)
     try:
         return yaml.load(data, loader)
     except yaml.MarkedYAMLError as error:
@@ -116,6 +134,8 @@ def _parsed_yaml(data: bytes) -> Any:
         raise ConfigError(f"line {line} is not valid YAML: {error.problem}.") from None
     except yaml.YAMLError as error:
         raise ConfigError(f"it is not UTF-8 text: {error.reason}.") from None
+    except ValueError as error:  # A key given twice, or something like a date that is none.
+        raise ConfigError(str(error)) from None
 
 
 def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:

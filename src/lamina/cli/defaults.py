@@ -13,8 +13,8 @@ from lamina.network.inputs import Input
 # A run gets about this many updates, within the bounds on its epochs.
 STEPS = 2500
 FEWEST_EPOCHS, MOST_EPOCHS = 5, 60
-MANY_EXAMPLES = 20_000
-PEAK_RATE = 3e-3
+FEW_EXAMPLES, MANY_EXAMPLES = 2000, 20_000
+PEAK_RATE, SMALL_TABLE_RATE = 3e-3, 1e-2
 
 
 @dataclass(frozen=True)
@@ -75,13 +75,7 @@ class Problem:
 
     def network(self, config: Config, steps: int) -> lm.Sequential:
         """The network that `config` describes, with what it leaves out chosen here."""
-        # The rate falls to 0, so the last epoch is as good as any.
-        rate = lm.CosineSchedule(PEAK_RATE, steps, warmup=steps // 20)
-        options: dict[str, Any] = {
-            "updater": lm.AdamW(rate, weight_decay=0.1),
-            "normalizer": lm.Standardize(labels=not self.classifies),
-            "seed": 0,
-        }
+        options = self._options(steps, own_layers=config.layers is None)
         layers = list(self._hidden_layers() if config.layers is None else config.layers)
         last = layers.pop() if layers and _has_loss(layers[-1]) else lm.Output(self.outputs)
         if isinstance(last, lm.Output):
@@ -96,6 +90,18 @@ class Problem:
         if config.normalizer is None and blueprint.heads[net.outputs[0]].kind != "values":
             net.normalizer = lm.Standardize()  # Probabilities as labels must keep their scale.
         return net
+
+    def _options(self, steps: int, own_layers: bool) -> dict[str, Any]:
+        """The rate falls to 0, so the last epoch is as good as any."""
+        options: dict[str, Any] = {"normalizer": lm.Standardize(labels=not self.classifies)}
+        peak = PEAK_RATE
+        if own_layers and len(self.shape) == 1:
+            # A prior on the weights: it keeps a small table from being learnt by heart, and fades
+            # as the rows grow.
+            options["l2"] = (3 if self.classifies else 9) / self.examples
+            peak = SMALL_TABLE_RATE if self.examples <= FEW_EXAMPLES else PEAK_RATE
+        rate = lm.CosineSchedule(peak, steps, warmup=steps // 20)
+        return options | {"updater": lm.AdamW(rate, weight_decay=0.1), "seed": 0}
 
     def _suited(self, output: lm.Output) -> lm.Output:
         """An output layer that fits the labels, with their kind of loss if it names none."""
@@ -113,14 +119,10 @@ class Problem:
             return self._for_images(*self.shape[:2])
         if isinstance(self.input, lm.Series):
             return self._for_series()
-        width = 256 if self.examples > MANY_EXAMPLES else 128 if self.examples > 2000 else 64
-        rate = 0.2 if self.classifies else 0.05
-        return [
-            lm.Dense(width, "relu"),
-            lm.Dropout(rate),
-            lm.Dense(width, "relu"),
-            lm.Dropout(rate),
-        ]
+        width = (
+            256 if self.examples > MANY_EXAMPLES else 128 if self.examples > FEW_EXAMPLES else 64
+        )
+        return [lm.Dense(width, "relu"), lm.Dense(width, "relu")]
 
     def _for_images(self, height: int, width: int) -> list[lm.Layer]:
         """Convolutions, halving the picture until it is a few pixels across."""

@@ -1,5 +1,9 @@
 """`lamina evaluate`."""
 
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
 import lamina as lm
 from lamina.cli import options
 from lamina.cli.feeding import batches_for, examples_for
@@ -19,11 +23,18 @@ def evaluate(
     """Measure a model on labelled data."""
     net = lm.load(model)
     sheet = options.sheet_options(separator, decimal, no_header, missing)
+    result = net.evaluate(labelled_batches(net, data, sheet, label))
+    show(result, result.to_dict(), as_json)
+
+
+def labelled_batches(
+    net: lm.Graph, data: Path, sheet: dict[str, Any], label: list[str] | None
+) -> Iterator[lm.Batch]:
+    """`data` as `net` is evaluated on it. A model without class names takes the data's."""
     examples = examples_for(net, data, sheet, label or ())
     if net.schema is None and examples.schema is not None and examples.schema.classes:
         net.schema = _assumed_classes(net, examples.schema.classes)
-    result = net.evaluate(batches_for(net, examples))
-    show(result, result.to_dict(), as_json)
+    return batches_for(net, examples)
 
 
 def _assumed_classes(net: lm.Graph, classes: tuple[str, ...]) -> lm.data.Schema:

@@ -11,7 +11,8 @@ from lamina.cli.config import Config
 from lamina.layers.base import Layer
 from lamina.layers.output import Output
 from lamina.layers.parameters import ParameterOptions
-from lamina.parts import Coerce, Limit, Part, fields
+from lamina.parts import Part, fields
+from lamina.validation import Coerce, Limit
 
 Schema = dict[str, Any]
 
@@ -89,6 +90,9 @@ class _Writer:
         return distinct[0] if len(distinct) == 1 else {"anyOf": distinct}
 
     def _family(self, cls: type[Part]) -> Schema:
+        if not cls.members:  # A family of one, which needs no type.
+            closed = {"required": _required(cls), "additionalProperties": False}
+            return {"type": "object", "properties": self.properties(cls), **closed}
         key = cls.family.replace(" ", "_")
         if key not in self.definitions:
             self.definitions[key] = {}  # A member may hold another of its own family.

@@ -1,10 +1,7 @@
 """Arrays in files: IDX, as MNIST comes in, and NumPy's own formats."""
 
-import gzip
 import math
 import re
-import zipfile
-import zlib
 from os import PathLike
 from pathlib import Path
 from typing import Any
@@ -22,6 +19,9 @@ KEY_PAIRS = (("x", "y"), ("X", "y"), ("features", "labels"), ("images", "labels"
 
 def read_idx(path: str | PathLike[str]) -> Array:
     """The array in an IDX file, which may be gzipped."""
+    import gzip
+    import zlib
+
     try:
         data = Path(path).read_bytes()
         data = gzip.decompress(data) if data.startswith(b"\x1f\x8b") else data
@@ -66,6 +66,8 @@ def _array(path: Path) -> Any:
 
 
 def _from_archive(path: Path, label: str | None) -> Batch:
+    import zipfile
+
     try:
         with path.open("rb") as file:
             arrays = dict(np.load(file))

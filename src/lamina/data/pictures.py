@@ -16,7 +16,7 @@ from lamina.data.schema import Schema
 from lamina.data.tables.reader import Names, Task, as_names
 from lamina.errors import DataError
 from lamina.extras import require
-from lamina.parts import Count, Limit
+from lamina.validation import Count, Limit
 
 Mode = Literal["grey", "rgb"]
 
@@ -56,8 +56,11 @@ class ImageSchema(Schema, named="images"):
 
     def load(self, source: Any, labels: bool = True) -> Examples:
         listing = Listing.of(source, SUFFIXES)
-        whole = Batch(_Pictures(listing.files, self), listing.labels(self) if labels else None)
-        return Examples(whole, self, source=listing)
+        schema = self
+        if labels and self.classes is None and self.targets is None:
+            schema = self.with_fields(**listing.learn_labels((), None))
+        whole = Batch(_Pictures(listing.files, self), listing.labels(schema) if labels else None)
+        return Examples(whole, schema, source=listing)
 
     def decode(self, path: Path) -> Array:
         """One file's pixels, as bytes."""
@@ -65,12 +68,18 @@ class ImageSchema(Schema, named="images"):
         with _opened(path) as picture:
             picture = _opaque(operations.exif_transpose(picture))
             picture = picture.convert("L" if self.mode == "grey" else "RGB")
-        size, smooth = (self.width, self.height), pillow.Resampling.BICUBIC
-        if self.crop is None:
-            picture = picture.resize(size, smooth)
-        else:
-            picture = operations.fit(picture, size, smooth, bleed=(1 - self.crop) / 2)
+        width, height = self._resized(*picture.size)
+        picture = picture.resize((width, height), pillow.Resampling.BICUBIC)
+        left, top = round((width - self.width) / 2), round((height - self.height) / 2)
+        picture = picture.crop((left, top, left + self.width, top + self.height))
         return np.asarray(picture).reshape(self.shape)
+
+    def _resized(self, width: int, height: int) -> tuple[int, int]:
+        """The size to cut from, in whole pixels as timm has it, which pretrained weights notice."""
+        if self.crop is None:
+            return self.width, self.height
+        wide, high = int(self.width / self.crop + 1e-6), int(self.height / self.crop + 1e-6)
+        return max(wide, high * width // height), max(high, wide * height // width)
 
 
 class _Pictures(Stored):

@@ -120,6 +120,29 @@ def test_a_frame_given_to_a_network_keeps_all_its_columns():
     assert contents(table(frame, "y"))[0][3] == [1]
 
 
+def test_numbered_labels_given_to_a_network_keep_their_values():
+    frame = pd.DataFrame({"a": np.ones(4), "stars": [3, 5, 5, 3]})
+    assert contents(as_dataset(frame, "stars"))[1] == [[3], [5], [5], [3]]
+    assert contents(table(frame, "stars").schema.read(frame, [5, 5, 5, 3]))[1] == [1, 1, 1, 0]
+
+
+@pytest.mark.parametrize(
+    ("name", "values", "kept"),
+    [
+        ("PassengerId", [n * 7 for n in range(12)], False),
+        ("Sample no.", [n * 7 for n in range(12)], False),
+        ("wine", range(1, 13), False),
+        ("name", [f"wine {n}" for n in range(12)], False),
+        ("Reynolds number", [n * 7 for n in range(12)], True),
+        ("year", range(1900, 2020), True),
+        ("shop_id", [1, 2] * 6, True),
+    ],
+)
+def test_ids_are_told_from_features(name, values, kept):
+    columns = table(pd.DataFrame({name: values, "x": 0.5})).schema.columns
+    assert [column.name for column in columns] == [name] * kept + ["x"]
+
+
 def test_a_file_of_bare_numbers_has_no_header(write):
     assert contents(table(write("1.5,2\n3,4\n"))) == ([[1.5, 2], [3, 4]], None)
     assert contents(table(write("1,a\n3,b\n"), "column 2", header=False)) == ([[1], [3]], [0, 1])

@@ -1,5 +1,6 @@
 """Grids: a header and blocks of cells, whatever the table is kept in."""
 
+import difflib
 import functools
 import glob
 import os
@@ -14,7 +15,7 @@ import numpy as np
 from lamina.data.conversion import Array
 from lamina.data.tables.cells import Cells
 from lamina.data.tables.spelling import name_key, tidy
-from lamina.errors import DataError, suggest
+from lamina.errors import DataError
 from lamina.extras import require
 
 BLOCK_CELLS = 1 << 18
@@ -47,12 +48,19 @@ class Grid(ABC):
         positions = [self.find(name) for name in names]
         if absent := [name for name, at in zip(names, positions, strict=True) if at is None]:
             spare = [name for at, name in enumerate(self.names) if at not in positions]
+            close = difflib.get_close_matches(absent[0], spare, n=1)
             raise DataError(
                 f"{self.title} has no column {', '.join(map(repr, absent[:10]))}"
                 f"{f' and {len(absent) - 10} more' if len(absent) > 10 else ''}. "
-                + (suggest(absent[0], spare[:50]) if spare else "The model needs it.")
+                + (f"Did you mean {close[0]!r}?" if close else f"It has: {self.listed_names}.")
             )
         return [at for at in positions if at is not None]
+
+    @property
+    def listed_names(self) -> str:
+        """The columns' names for a message: both ends, if they are many."""
+        names = [name[:40] for name in self.names]
+        return ", ".join(names if len(names) <= 20 else [*names[:10], "...", *names[-10:]])
 
     @functools.cached_property
     def _positions(self) -> dict[str, list[int]]:

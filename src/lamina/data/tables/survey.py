@@ -20,11 +20,11 @@ MOST_CLASSES = 100_000
 MOST_NUMBERED_CLASSES = 20
 # Below this many rows, values that all differ say nothing about a column.
 FEW_ROWS = 10
+LONG_RUN = 100
 
 ID_NAME = re.compile(r"(.*[ .-])?(uu)?id|id .*|unnamed: 0|#")
-NUMBERING_NAME = re.compile(
-    r"(.* )?(no|nr|num|number)\.?|index|idx|row|key|code|sample|record|case|subject|patient"
-)
+_COUNTED = "row|sample|record|case|subject|patient|item|order|customer|account|serial|code|key"
+NUMBERING_NAME = re.compile(rf"(({_COUNTED})[ -]?)*(no|nr|num|number|index|idx|{_COUNTED})\.?")
 
 logger = logging.getLogger("lamina")
 
@@ -79,7 +79,9 @@ class Survey:
             identifies = self._overflowed or distinct > 0.9 * self._rows
             return "it has too many different values to be categories" if identifies else None
         span = numbers.high - numbers.low + 1
-        counts_rows = first and numbers.low in (0, 1) and span == self._rows
+        # A short run from elsewhere than the start may well be years or ages.
+        long_run = self._rows >= LONG_RUN and "year" not in key
+        counts_rows = first and span == self._rows and (numbers.low in (0, 1) or long_run)
         named = (first and key == "column 1") or NUMBERING_NAME.fullmatch(key)
         if unique and (counts_rows or (named and span >= self._rows)):
             return "it numbers the rows"

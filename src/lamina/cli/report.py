@@ -1,0 +1,33 @@
+"""`lamina report`."""
+
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+import lamina as lm
+from lamina.cli import options
+from lamina.cli.evaluate import labelled_batches
+from lamina.cli.output import check_destination, tell
+
+
+def report(
+    model: options.Model,
+    data: Annotated[
+        Path | None, Argument(metavar="[DATA]", help="Labelled data to evaluate the model on.")
+    ] = None,
+    output: Annotated[
+        Path, Option("--output", "-o", metavar="PAGE", help="The HTML file to write.")
+    ] = Path("report.html"),
+    label: options.Label = None,
+    missing: options.Missing = None,
+    separator: options.Separator = None,
+    decimal: options.Decimal = None,
+    no_header: options.NoHeader = False,
+) -> None:
+    """Write an HTML page on a model and its training."""
+    check_destination(output, model, data)
+    page, net = lm.Report(output, title=model.name), lm.load(model)
+    sheet = options.sheet_options(separator, decimal, no_header, missing)
+    page.write(net, data and labelled_batches(net, data, sheet, label))
+    tell(f"Wrote {output}.")

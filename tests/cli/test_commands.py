@@ -1,0 +1,97 @@
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import lamina as lm
+
+
+@pytest.fixture
+def model(lamina, fruit):
+    assert lamina("train fruit.csv --label size --epochs 1 -o m.lamina").status == 0
+    return lm.load("m.lamina")
+
+
+def test_predictions_are_the_networks_own(lamina, model):
+    expected = model.predict("fruit.csv")
+    rows = lamina("predict m.lamina fruit.csv").rows
+    assert list(rows[0]) == ["prediction", "p_big", "p_small"]
+    np.testing.assert_allclose([float(row["p_big"]) for row in rows], expected[:, 0], rtol=1e-6)
+    records = lamina("predict m.lamina fruit.csv --json").json
+    assert [one["prediction"] for one in records] == [
+        ["big", "small"][i] for i in expected.argmax(1)
+    ]
+
+
+def test_kept_columns_stay_text(lamina, model):
+    Path("new.csv").write_text("code,note,width,colour,weight\n007,=1+1,-2.5,red,1000\n")
+    assert lamina("predict m.lamina new.csv --keep code").rows[0]["code"] == "007"
+    assert lamina("predict m.lamina new.csv --keep-all -o out.csv").out == ""
+    assert "\n007,'=1+1,-2.5,red,1000," in Path("out.csv").read_text()
+
+
+def test_a_model_without_a_schema_takes_bare_numbers_in_its_own_axis_order(lamina, rng):
+    net = lm.Sequential([lm.Conv2D(2, 2), lm.Output(3)], lm.Image(2, 3, 2, channels_first=True))
+    net.save("bare.lamina")
+    x = rng.random((4, 2, 2, 3))
+    expected = net.predict(x)
+    np.savetxt("flat.csv", x.reshape(4, -1), delimiter=",")
+    np.savez("last.npz", x=np.moveaxis(x, 1, -1), y=expected.argmax(axis=1))
+    for data in ("flat.csv", "last.npz"):
+        found = [row["p_2"] for row in lamina(f"predict bare.lamina {data} --json").json]
+        np.testing.assert_allclose(found, expected[:, 2], rtol=1e-5)
+    assert lamina("evaluate bare.lamina last.npz --json").json["accuracy"] == 1
+
+
+def test_info_describes_the_layers_and_the_data(lamina, model):
+    described = lamina("info m.lamina --json").json
+    assert described["parameters"] == sum(one["parameters"] for one in described["layers"])
+    assert described["parameters"] == len(model.params)
+    assert "columns: width, colour, weight\n" in lamina("info m.lamina").out
+
+
+def test_conversion_to_dl4j_and_back_keeps_the_outputs(lamina, rng):
+    net = lm.Sequential([lm.Dense(4, "tanh"), lm.Output(2)], input=3)
+    net.save("a.lamina")
+    assert lamina("convert a.lamina b.zip").status == lamina("convert b.zip c.lamina").status == 0
+    assert lamina("info b.zip --json").json["parameters"] == 26
+    x = rng.random((5, 3))
+    np.testing.assert_allclose(lm.load("c.lamina").predict(x), net.predict(x), rtol=1e-6)
+
+
+@pytest.mark.parametrize(
+    ("line", "status", "message"),
+    [
+        ("train fruit.csv", 1, "--label: id, width, colour, size, weight"),
+        ("train fruit.csv --label sise", 1, "no column 'sise'. Did you mean 'size'?"),
+        ("train fruit.csv --label size -o fruit.csv", 1, "would destroy an input"),
+        ("train fruit.csv --label size -o no/m.lamina", 1, "no folder no"),
+        ("train fruit.csv --label size --epochs 0", 2, "--epochs"),
+        ("train fruit.csv --lable size", 2, "--label"),
+        ("train absent.csv --label size", 1, "There is no absent.csv"),
+        ("predict fruit.csv m.lamina", 1, "fruit.csv"),
+        ("predict m.lamina red.csv", 1, "red.csv has no column 'weight'"),
+        ("predict m.lamina fruit.csv --keep name", 1, "no column 'name'"),
+        ("evaluate m.lamina fruit.csv --label absent", 1, "no labels in a column 'absent'"),
+        ("convert m.lamina m.txt", 1, "the suffix chooses the format"),
+        ("info absent.lamina", 1, "absent.lamina"),
+    ],
+)
+def test_a_mistake_gives_one_line(lamina, model, line, status, message):
+    Path("red.csv").write_text("width,colour,\x1b[31m\a\n1,red,2\n")
+    finished = lamina(line)
+    (error,) = finished.err.splitlines()
+    assert (finished.status, finished.out) == (status, "")
+    assert error.startswith("error: ")
+    assert error.isprintable()
+    assert message in error
+
+
+def test_the_module_runs_and_a_closed_pipe_is_no_error_message(tmp_path):
+    command = [sys.executable, "-m", "lamina", "schema"]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE) as process:
+        assert process.stdout.readline() == b"{\n"
+        process.stdout.close()
+        assert process.stderr.read() == b""
