@@ -89,7 +89,8 @@ class ChannelKernel : public Kernel {
 template <class T>
 class BatchNorm final : public ChannelKernel<T> {
  public:
-  explicit BatchNorm(const Spec& spec) : ChannelKernel<T>(spec), relu_(spec.flag("relu")) {}
+  explicit BatchNorm(const Spec& spec)
+      : ChannelKernel<T>(spec), relu_(spec.flag("relu")), again_(spec.flag("again")) {}
 
   void run(void* const* operands, std::byte* scratch) const override {
     const auto operand = [&](int i) { return static_cast<T*>(operands[i]); };
@@ -97,6 +98,21 @@ class BatchNorm final : public ChannelKernel<T> {
     T *mean = operand(4), *var = operand(5), *winners = operand(6);
     T* scale = this->factors(scratch, 0);
 
+    if (!again_) measure(x, gamma, mean, var, winners, scratch);
+    for (int64_t c = 0; c < this->channels_; ++c) {
+      scale[c] = static_cast<T>(gamma[c] * this->inverse_deviation(var[c]));
+    }
+    const Vec<T> lowest = broadcast(relu_ ? 0 : -kUnbounded<T>);
+    const T* source = this->windows_ ? winners : x;
+    this->apply(operand(3), [=](int64_t at, int64_t c, auto lanes) {
+      const Vec<T> centred = lanes.get(source + at) - lanes.get(mean + c);
+      const Vec<T> y = fma(centred, lanes.get(scale + c), lanes.get(beta + c));
+      return lowest > y ? lowest : y;
+    });
+  }
+
+ private:
+  void measure(const T* x, const T* gamma, T* mean, T* var, T* winners, std::byte* scratch) const {
     // Moments are taken about the first row: about zero, a large mean would cancel the variance.
     const auto moments = [x, ahead = this->lookahead()](int64_t at, int64_t c, auto lanes) {
       __builtin_prefetch(x + at + ahead);
@@ -113,18 +129,9 @@ class BatchNorm final : public ChannelKernel<T> {
       const double shift = this->per_row(totals.total(0, c));
       mean[c] = static_cast<T>(this->rows_ > 0 ? x[c] + shift : 0);
       var[c] = static_cast<T>(std::max(this->per_row(totals.total(1, c)) - shift * shift, 0.0));
-      scale[c] = static_cast<T>(gamma[c] * this->inverse_deviation(var[c]));
     }
-    const Vec<T> lowest = broadcast(relu_ ? 0 : -kUnbounded<T>);
-    const T* source = this->windows_ ? winners : x;
-    this->apply(operand(3), [=](int64_t at, int64_t c, auto lanes) {
-      const Vec<T> centred = lanes.get(source + at) - lanes.get(mean + c);
-      const Vec<T> y = fma(centred, lanes.get(scale + c), lanes.get(beta + c));
-      return lowest > y ? lowest : y;
-    });
   }
 
- private:
   // An image at a time, so that the pooling finds it in the cache. Where gamma is negative the
   // smallest x wins, and where it is zero, the first.
   void add_up_and_pool(const auto& totals, const auto& moments, const T* x, const T* gamma,
@@ -154,7 +161,7 @@ class BatchNorm final : public ChannelKernel<T> {
     });
   }
 
-  bool relu_;
+  bool relu_, again_;
 };
 
 template <class T>

@@ -31,7 +31,8 @@ std::unique_ptr<Kernel> make_scatter_add(const Spec& spec);
 std::unique_ptr<Kernel> make_pool(const Spec& spec);
 std::unique_ptr<Kernel> make_pool_grad(const Spec& spec);
 
-// "batch_norm": x, gamma, beta, y, mean, var, [winners]. The flag "relu" applies one to y.
+// "batch_norm": x, gamma, beta, y, mean, var, [winners]. The flag "relu" applies one to y,
+// and given the flag "again", mean and var are inputs.
 // "batch_norm_grad": x, gamma, mean, var, dy, [beta], [winners], [dx], dgamma, dbeta. Given beta,
 // dy is the gradient after that ReLU. Both take "shape" (rows, channels) and the real "eps". Given
 // the flag "pooled" and the geometry of windows that tile x, y is max-pooled as well, and `winners`

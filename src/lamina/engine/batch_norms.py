@@ -1,18 +1,24 @@
-"""Passes over memory that the arithmetic of batch norm makes unnecessary.
+"""Work and memory that the arithmetic of batch norm makes unnecessary.
 
 - Its input's gradient sums to zero over each channel, so a bias just before it has a gradient of
   "zeros", with no reduction.
 - With or without a ReLU it is monotonic, so a max pool after it can pick its winners among the raw
   inputs, and only those need normalising. They are all that the gradient's totals depend on, too.
+- Its input is kept for its gradient anyway, so its result need not be: "batch_norm_again" (x, gamma,
+  beta, mean, var) makes that in one pass when the backward phase wants it.
 
 So batch_norm gains a last output and batch_norm_grad a last input: the winners, or None. Where they
 are there, the attribute "window" is the pool's, and y and dy are the pool's result and gradient.
 """
 
+from collections import defaultdict
 from collections.abc import Mapping
 
-from lamina.engine.ir import Value, emit
+from lamina.engine.ir import Scope, Value, emit
 from lamina.engine.operations import Operation, readers
+from lamina.engine.primitives.elementwise import ELEMENTWISE
+
+_VIEWS = ("reshape", "transpose", "broadcast", "slice")
 
 
 def shorten_batch_norms(listed: list[Operation], results: list[Value]) -> list[Operation]:
@@ -32,7 +38,35 @@ def shorten_batch_norms(listed: list[Operation], results: list[Value]) -> list[O
     for operation in listed:
         if operation.op == "batch_norm":
             absorbed.update(_absorb_pool(operation, reading))
-    return [operation for operation in listed if operation not in absorbed]
+    kept = [operation for operation in listed if operation not in absorbed]
+    return _without_cached_results(kept, results)
+
+
+def _without_cached_results(listed: list[Operation], results: list[Value]) -> list[Operation]:
+    reading, written = readers(listed), set(results)
+    before: defaultdict[Operation, list[Operation]] = defaultdict(list)
+    for norm in listed:
+        if norm.op != "batch_norm" or norm.scope.phase != "forward":
+            continue
+        y, mean, var, winners = norm.outputs
+        # Only images and series are large enough to repay the extra pass.
+        if not y or not mean or len(y.shape) < 3 or y in written:
+            continue
+        late = [each for each in reading[y] if each.scope.phase == "backward"]
+        viewed = any(each.op in _VIEWS for each in reading[y])
+        # A chain is built from nodes, and so cannot be handed another value.
+        swappable = late and not any(each.op in (*ELEMENTWISE, "reduce") for each in late)
+        kept_anyway = any(each.op == "batch_norm_grad" for each in reading[mean])
+        if swappable and kept_anyway and not viewed:
+            x, *factors = norm.inputs
+            again, scope = emit("again", [], y.shape), Scope(norm.scope.layer, "backward")
+            inputs = [winners or x, *factors, mean, var]
+            before[late[0]].append(
+                Operation("batch_norm_again", inputs, [again], norm.attrs, scope)
+            )
+            for each in late:
+                each.inputs = [again if value is y else value for value in each.inputs]
+    return [each for operation in listed for each in (*before[operation], operation)]
 
 
 def _sums_channels_of_gradient(reduce: Operation) -> bool:

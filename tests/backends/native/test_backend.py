@@ -161,6 +161,20 @@ def test_what_the_backward_pass_reads_is_the_cache(rng):
     assert apart.memory()["gradients"] >= 16 * tensor
 
 
+def test_normalised_convolutions_keep_one_tensor_each(rng):
+    same = ops.Window((1,), (1,), ((0, 0),), (1,))
+
+    def function(x, w, gamma):
+        for _ in range(5):
+            x = np.maximum(ops.batch_norm(ops.conv(x, w, same), gamma, gamma, 1e-3)[0], 0)
+        return ops.conv(x, w, same)[:, 0]
+
+    arrays = rng.normal(size=(32, 1024, 8)), rng.normal(size=(8, 8, 1)), rng.normal(size=8)
+    plan = parity.assert_agree(function, *arrays, dtype=np.float64, gradients=[1])
+    parity.assert_no_overlap(plan)
+    assert sum(plan.memory().values()) < 8 * arrays[0].nbytes
+
+
 def test_a_warm_plan_allocates_nothing(rng):
     arrays = rng.normal(size=(600, 64)), rng.normal(size=(64, 64))
     program, buffers, _ = parity.trace(chain(2), arrays, gradients=[0, 1])

@@ -114,6 +114,14 @@ def batch_norm(call: Call, x: View, gamma: View, beta: View) -> list[View | None
     return outputs
 
 
+def batch_norm_again(call: Call, x: View, gamma: View, beta: View, mean: View, var: View) -> View:
+    x, y = call.builder.contiguous(x), call.result()
+    spec = _as_rows(x) | call.flags("relu") | {"again": [1]}
+    operands = [x, *call.contiguous(gamma, beta), y, mean, var, None]
+    call.launch("batch_norm", operands, [y], spec, {"eps": [call.attrs["eps"]]}, 3 * x.size)
+    return y
+
+
 def batch_norm_grad(call: Call, x: View, gamma: View, *others: View | None) -> list[View | None]:
     inputs = call.contiguous(x, gamma, *others)
     dx = call.builder.temporary(x.shape) if call.operation.outputs[0] else None
@@ -261,6 +269,7 @@ RULES: dict[str, Callable[..., Any]] = {
     "reduce": reduce,
     "softmax": softmax,
     "batch_norm": batch_norm,
+    "batch_norm_again": batch_norm_again,
     "batch_norm_grad": batch_norm_grad,
     "pool": pool,
     "pool_grad": pool_grad,

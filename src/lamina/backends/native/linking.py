@@ -14,6 +14,7 @@ _WORKSPACE_REGIONS = {kind: region for region, kind in enumerate(WORKSPACES, 1)}
 _FIRST_BUFFER = 1 + len(WORKSPACES)
 
 _KINDS = {"forward": "activations", "backward": "gradients", "update": "working"}
+_LARGE = 1 << 20
 
 
 class Linked(NamedTuple):
@@ -40,6 +41,7 @@ def link(
         for when, instruction in enumerate(instructions)
     ]
     placements = [each for each in dict.fromkeys([*homes.values(), *scratch]) if each.size]
+    _lodge_in_cache(placements, unshared)
     sizes = place(placements, unshared)
     regions = {name: region for region, name in enumerate(buffers, _FIRST_BUFFER)}
 
@@ -55,6 +57,18 @@ def link(
         operands = [address(x) for x in instruction.operands]
         routine.append(instruction.kernel, operands, (_WORKSPACE_REGIONS[room.kind], room.offset))
     return Linked(routine, {kind: sizes.get(kind, 0) for kind in WORKSPACES}, placements)
+
+
+def _lodge_in_cache(placements: Sequence[Placement], unshared: Collection[str]) -> None:
+    """Move large temporaries into the cache's workspace.
+
+    It is full only at the turn from forward to backward, whereas the largest activations and
+    gradients come at the start and the end, so they mostly fit in what would be idle.
+    """
+    if "cache" not in unshared and any(each.kind == "cache" for each in placements):
+        for each in placements:
+            if each.size >= _LARGE and each.kind not in unshared:
+                each.kind = "cache"
 
 
 def _lifetimes(instructions: Sequence[Instruction], itemsize: int) -> dict[Storage, Placement]:
