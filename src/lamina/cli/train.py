@@ -69,10 +69,17 @@ def train(
     ] = None,
     flip: Annotated[bool, Option("--flip", help="Mirror pictures at random.")] = False,
     crop: Annotated[int, Option(min=0, help="Shift pictures by up to this many pixels.")] = 0,
+    report: Annotated[
+        Path | None, Option(metavar="PAGE", help="An HTML report to keep up to date.")
+    ] = None,
     as_json: options.Json = False,
 ) -> None:
     """Train a network, evaluate it on held-out data, and save it."""
     check_destination(output, data, config, validation)
+    listeners: list[lm.Listener] = [] if sys.stderr.isatty() else [_Log()]
+    if report is not None:
+        check_destination(report, data, config, validation, resume, output)
+        listeners.append(lm.Report(report, title=output.name))
     sheet = options.sheet_options(separator, decimal, no_header, missing)
     roles = options.given(columns=columns, ignore=ignore, categories=categories, numbers=numbers)
     examples = _labelled(
@@ -104,7 +111,8 @@ def train(
             epochs=epochs,
             batch_size=batch_size,
             class_weight=examples.class_weights() if balance else None,
-            listeners=[lm.Checkpoint(checkpoint), *([] if sys.stderr.isatty() else [_Log()])],
+            listeners=[lm.Checkpoint(checkpoint), *listeners],
+            validation=held_out if report else None,
             resume=resume,
         )
     except KeyboardInterrupt:

@@ -32,7 +32,7 @@ class Checkpoint(Listener):
             net._check_savable()
         except FormatError as error:
             self._possible = False
-            warnings.warn(f"No checkpoint will be written to {self.path}. {error}", stacklevel=5)
+            warnings.warn(f"No checkpoint will be written to {self.path}. {error}", stacklevel=6)
 
     def on_step(self, net: Any, logs: Logs) -> None:
         self._behind = True

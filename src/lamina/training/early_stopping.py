@@ -4,8 +4,8 @@ import math
 from typing import Any, Literal
 
 from lamina.errors import ConfigError, suggest
-from lamina.parts import Natural, NonNegative, validate
 from lamina.training.listener import STOP, Listener, Logs, Stop
+from lamina.validation import Natural, NonNegative, validate
 
 _ERRORS = ("loss", "mse", "mae", "rmse", "error")
 
@@ -31,7 +31,7 @@ class EarlyStopping(Listener):
         mode: Literal["min", "max"] | None = None,
         restore: bool = True,
     ) -> None:
-        self.monitor, self.restore = monitor, restore
+        self.monitor, self.restore = validate(str, monitor, "monitor"), restore
         self.patience = validate(Natural, patience, "patience")
         self.min_delta = validate(NonNegative, min_delta, "min_delta")
         mode = validate(Literal["min", "max"] | None, mode, "mode")
@@ -43,11 +43,8 @@ class EarlyStopping(Listener):
 
     def on_epoch(self, net: Any, logs: Logs) -> Stop | None:
         if self.monitor not in logs:
-            hint = (
-                "Give fit validation data."
-                if "val_loss" not in logs
-                else suggest(self.monitor, logs)
-            )
+            unvalidated = self.monitor.startswith("val_") and "val_loss" not in logs
+            hint = "Give fit validation data." if unvalidated else suggest(self.monitor, logs)
             raise ConfigError(
                 f"EarlyStopping watches {self.monitor!r}, which is not logged. {hint}"
             )

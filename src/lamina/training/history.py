@@ -1,10 +1,13 @@
 """What `fit` returns."""
 
+import math
+from collections.abc import Mapping, Sequence
+
 from lamina.evaluation.display import Table
 
 
 class History(dict[str, list[float]]):
-    """One value per epoch, by name: "loss" and, with validation, "val_loss", "val_accuracy" and so on.
+    """One value per epoch, by name: "loss" and, with validation, "val_loss" and the metrics.
 
     The names are attributes too, as in `history.loss`.
     """
@@ -14,8 +17,13 @@ class History(dict[str, list[float]]):
             raise AttributeError(f"The history has no {name!r}. It has: {', '.join(self)}.")
         return self[name]
 
+    def followed_by(self, later: Mapping[str, Sequence[float]]) -> "History":
+        """The epochs of both, with NaN for what only one of them measured."""
+        before, after = ([math.nan] * len(one.get("loss", ())) for one in (self, later))
+        return History({n: [*self.get(n, before), *later.get(n, after)] for n in [*self, *later]})
+
     def _table(self) -> Table:
-        rows = [[i, *row] for i, row in enumerate(zip(*self.values(), strict=False), 1)]
+        rows = [[i, *row] for i, row in enumerate(zip(*self.values(), strict=True), 1)]
         return Table(["epoch", *self], rows)
 
     def __str__(self) -> str:

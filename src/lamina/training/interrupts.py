@@ -2,15 +2,21 @@
 
 import signal
 import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
 from types import TracebackType
 from typing import Any, Self
+
+
+class Aborted(KeyboardInterrupt):
+    """A second Ctrl-C. It may fall between an update and its counting, so nothing is saved."""
 
 
 class Interrupts:
     """While it is entered, a first Ctrl-C only sets `pending`. A second one is raised at once."""
 
     def __init__(self) -> None:
-        self.pending = False
+        self.pending = self._allowed = False
 
     def __enter__(self) -> Self:
         self._installed = (
@@ -21,9 +27,20 @@ class Interrupts:
             signal.signal(signal.SIGINT, self._note)
         return self
 
+    @contextmanager
+    def allowed(self) -> Iterator[None]:
+        """Around work that changes nothing, and so need not be waited for."""
+        self._allowed = True
+        try:
+            yield
+        finally:
+            self._allowed = False
+
     def _note(self, *_: Any) -> None:
-        if self.pending:
+        if self._allowed:
             raise KeyboardInterrupt
+        if self.pending:
+            raise Aborted
         self.pending = True
 
     def __exit__(

@@ -1,4 +1,4 @@
-"""The training loop: epochs of batches, with listeners, in a state that can be saved at any step."""
+"""The training loop: epochs of batches, with listeners, resumable at any step."""
 
 import itertools
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -119,12 +119,13 @@ class Loop:
     def _end(self, error: BaseException | None) -> None:
         """Checkpoints end on the run's own weights, and the others on those that it returns."""
         logs = {"history": History().followed_by(self.at.history), "error": error}
+        ordered = sorted(
+            self._started,
+            key=lambda one: (not isinstance(one, Checkpoint), not isinstance(one, EarlyStopping)),
+        )
         with ExitStack() as last_to_first:
             last_to_first.callback(self._leave_snapshot)
-            for listener in sorted(
-                reversed(self._started),
-                key=lambda one: (isinstance(one, Checkpoint), isinstance(one, EarlyStopping)),
-            ):
+            for listener in reversed(ordered):
                 last_to_first.callback(listener.on_end, self.net, logs)
 
     def snapshot(self) -> dict[str, Any]:

@@ -1,0 +1,84 @@
+"""What the estimators share: their training options, and checking input as scikit-learn does."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from sklearn.base import BaseEstimator
+from sklearn.utils import check_random_state
+from sklearn.utils.validation import check_is_fitted, validate_data
+
+from lamina.nn.gradient_normalization import ClipL2
+from lamina.nn.schedules import CosineSchedule
+from lamina.nn.updaters import AdamW
+from lamina.validation import Count, NonNegative, Positive, validate
+
+FLOATS = (np.float64, np.float32)
+"""A network takes the dtype of float data, and the first of these for any other."""
+
+# Without `epochs`: the usual number, brought within these updates, but never under the fewest.
+_USUAL_EPOCHS, _FEWEST_EPOCHS, _UPDATES = 100, 20, (300, 2000)
+# Without `weight_decay`, it is this much per column per row, up to a limit.
+_DECAY, _MOST_DECAY = 40, 1.5
+
+
+@dataclass(kw_only=True, repr=False, eq=False)
+class NetworkEstimator(BaseEstimator):  # type: ignore[misc]
+    """An estimator that trains a network with AdamW, at a rate that decays along a cosine.
+
+    Args:
+        epochs: By default 100: more for a tiny table, and down to 20 for a large one.
+        learning_rate: The rate at its peak.
+        weight_decay: AdamW's. By default it grows with the columns per row, as overfitting does.
+
+    Attributes:
+        network_: The trained network.
+        history_: Its loss in each epoch.
+    """
+
+    activation: Any = "relu"
+    epochs: int | None = None
+    batch_size: int = 32
+    learning_rate: float = 0.01
+    weight_decay: float | None = None
+    random_state: Any = None
+    verbose: bool = False
+
+    def _plan(self, x: Any) -> tuple[dict[str, Any], dict[str, Any]]:
+        """The options of the network, and those of its training on the rows `x`."""
+        rows, columns = x.shape
+        batches = -(-rows // validate(Count, self.batch_size, "batch_size"))
+        epochs = validate(Count | None, self.epochs, "epochs")
+        if epochs is None:
+            updates = int(np.clip(_USUAL_EPOCHS * batches, *_UPDATES))
+            epochs = max(updates // batches, _FEWEST_EPOCHS)
+        peak, steps = validate(Positive, self.learning_rate, "learning_rate"), epochs * batches
+        decay = validate(NonNegative | None, self.weight_decay, "weight_decay")
+        if decay is None:
+            decay = min(_DECAY * columns / rows, _MOST_DECAY)
+        options = {
+            "updater": AdamW(CosineSchedule(peak, steps, steps // 20), weight_decay=decay),
+            "gradient_normalization": ClipL2(5.0),
+            "seed": int(check_random_state(self.random_state).randint(2**31 - 1)),
+            "dtype": x.dtype.name,
+        }
+        run = {"epochs": epochs, "batch_size": self.batch_size, "progress": bool(self.verbose)}
+        return options, run
+
+    def _checked(self, X: Any) -> Any:
+        """Rows to predict."""
+        check_is_fitted(self, "network_")
+        return validate_data(self, X, reset=False, dtype=FLOATS)
+
+
+def widths(hidden: Any) -> tuple[Any, ...]:
+    """A lone width or layer stands for a sequence of one."""
+    return tuple(hidden) if np.iterable(hidden) else (hidden,)
+
+
+def mean_and_std(values: Any, weights: Any = None) -> tuple[Any, Any]:
+    """Of each column. A constant one has a deviation of 1, however its mean was rounded."""
+    values = np.asarray(values, np.float64)
+    mean = np.average(values, axis=0, weights=weights)
+    std = np.sqrt(np.average((values - mean) ** 2, axis=0, weights=weights))
+    return mean, np.where(np.ptp(values, axis=0) > 0, std, 1.0)

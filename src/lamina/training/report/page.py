@@ -1,0 +1,166 @@
+"""The report's HTML. Every text that a user chose goes through `_text`, or a chart's label."""
+
+import functools
+import html
+import json
+import math
+from importlib import resources
+from string import Template
+from typing import Any
+
+import numpy as np
+
+from lamina.evaluation import Classification
+from lamina.evaluation.display import printable
+from lamina.extras import require
+from lamina.layers.topology import Node
+from lamina.layers.wrappers import Frozen, unwrapped
+from lamina.network.feed import described
+from lamina.training.report import charts
+from lamina.training.report.findings import Findings
+from lamina.training.report.recorder import weights_of
+
+_PLOTTED_METRICS = ("accuracy", "precision", "recall", "f1", "rmse", "mae")
+_HEADLINE_METRICS = ("accuracy", "f1", "rmse", "r2")
+
+
+def render(found: Findings, title: str, status: str, refresh: float | None = None) -> str:
+    """The whole file, plotting library included. It reloads itself every `refresh` seconds."""
+    cards = [*_curves(found), *_evaluations(found), *_memory(found)]
+    reload = refresh and f'<meta http-equiv="refresh" content="{math.ceil(refresh)}">'
+    template, plotly = _assets()
+    return template.substitute(
+        title=_text(title),
+        status=_text(status),
+        reload=reload or "",
+        tiles="".join(f"<div><b>{v}</b>{_text(name)}</div>" for name, v in _tiles(found).items()),
+        cards="".join(cards),
+        network=_network(found),
+        plotly=plotly,
+    )
+
+
+@functools.cache
+def _assets() -> tuple[Template, str]:
+    template = resources.files(__package__).joinpath("page.html").read_text("utf-8")
+    return Template(template), require("plotly.offline", "report").get_plotlyjs()
+
+
+def _text(text: str) -> str:
+    return html.escape(printable(text))
+
+
+def _figure(chart: charts.Chart) -> str:
+    content = json.dumps(chart, separators=(",", ":"), allow_nan=False)
+    # JSON has many double quotes, which need no escaping between single ones.
+    escaped = html.escape(content, quote=False).replace("'", "&#39;")
+    return f"<div class='chart' data-chart='{escaped}'></div>"
+
+
+def _card(title: str, note: str, content: str) -> str:
+    return f"<section><h2>{_text(title)} <small>{_text(note)}</small></h2>{content}</section>"
+
+
+def _tiles(found: Findings) -> dict[str, str]:
+    tiles = {}
+    if "loss" in found.history:
+        tiles["epochs"] = f"{len(found.history.loss):,}"
+        tiles["training loss, last epoch"] = f"{found.history.loss[-1]:.4g}"
+    for output, evaluation in found.evaluations.items():
+        scores = evaluation.scores()
+        for name in (name for name in _HEADLINE_METRICS if name in scores):
+            title = " ".join(filter(None, [found.evaluated_on, output, name]))
+            tiles[title] = format(scores[name], ".1%" if name == "accuracy" else ".4g")
+    blueprint = found.network.blueprint
+    frozen = sum(slot.size for slot in blueprint.slots if slot.param.frozen)
+    tiles["parameters"] = f"{blueprint.size:,}"
+    return tiles | ({"of them frozen": f"{frozen:,}"} if frozen else {})
+
+
+def _curves(found: Findings) -> list[str]:
+    history, points = found.history, found.recorder.table()
+    cards = []
+    if history or len(points):
+        chart = charts.losses(found.epochs_at(points[:, 0]), points[:, 1], history)
+        cards.append(_card("Loss", "", _figure(chart)))
+    if names := [name for name in history if name.endswith(_PLOTTED_METRICS)]:
+        cards.append(_card("Validation", "", _figure(charts.metrics(history, names))))
+    if len(points) and found.recorder.layers:
+        nodes = found.network.blueprint.by_name
+        titles = [_short_title(nodes[name]) for name in found.recorder.layers]
+        chart = charts.ratios(points[:, 0], dict(zip(titles, points[:, 2:].T, strict=True)))
+        cards.append(_card("Update-to-parameter ratio", "about 0.001 is usual", _figure(chart)))
+    return cards
+
+
+def _short_title(node: Node) -> str:
+    return f"{node.index} {node.layer.title}" if node.name == str(node.index) else node.name
+
+
+def _evaluations(found: Findings) -> list[str]:
+    cards = []
+    for output, evaluation in found.evaluations.items():
+        of = f" of {output}" if output else ""
+        note = f"{found.evaluated_on} data, n = {evaluation.count:,}"
+        if (
+            isinstance(evaluation, Classification)
+            and len(evaluation.classes) <= charts.MOST_CLASSES
+        ):
+            cards.append(
+                _card(f"Confusion matrix{of}", note, _figure(charts.confusion(evaluation)))
+            )
+        tables = evaluation._repr_html_()
+        cards.append(_card(f"Metrics{of}", note, f"<div class='tables'>{tables}</div>"))
+    return cards
+
+
+def _memory(found: Findings) -> list[str]:
+    if found.memory is None:
+        return []
+    plan, batch = found.memory
+    sizes = {**plan, "parameters": plan.parameter_bytes}
+    chart = charts.memory(sizes, [_size(count) for count in sizes.values()])
+    return [_card("Memory plan", f"{_size(sum(sizes.values()))} to train {batch}", _figure(chart))]
+
+
+def _size(count: int) -> str:
+    power = min(4, (len(str(count)) - 1) // 3)
+    return f"{count / 1000**power:.4g} {('B', 'kB', 'MB', 'GB', 'TB')[power]}"
+
+
+def _network(found: Findings) -> str:
+    blueprint, params = found.network.blueprint, found.network.params
+    weights, updates = weights_of(blueprint), found.recorder.updates()
+    header = ["layer", "type", "reads", "output", "parameters", "weights", "latest update"]
+    rows: list[tuple[str, list[Any]]] = [
+        ("input", [_text(name), type(given).__name__, "", described(given.shape), "", "", ""])
+        for name, given in blueprint.inputs.items()
+    ]
+    for node in blueprint.nodes:
+        slots = blueprint.slots_of(node)
+        mark = _frozen_mark(node, [slot.param.frozen for slot in slots])
+        values = [params[slot.span] for slot in weights.get(node.name, ())]
+        colour = charts.GREY if mark == "frozen" else charts.BLUE
+        update = updates.get(node.name)
+        cells = [
+            _text(node.name) + (mark and f" <mark>{mark}</mark>"),
+            _text(node.layer.title),
+            _text(", ".join(node.sources)),
+            described(blueprint.shapes[node.name]),
+            f"{sum(slot.size for slot in slots):,}" if slots else "",
+            _figure(charts.histogram(np.concatenate(values), colour)) if values else "",
+            _figure(charts.histogram(update, charts.ORANGE)) if np.any(update) else "",
+        ]
+        rows.append(("frozen" if mark == "frozen" else "layer", cells))
+    head = "".join(f"<th>{name}</th>" for name in header)
+    body = "".join(
+        f"<tr class='{kind}'>{''.join(f'<td>{cell}</td>' for cell in cells)}</tr>"
+        for kind, cells in rows
+    )
+    return f"<table><thead><tr>{head}</tr></thead><tbody>{body}</tbody></table>"
+
+
+def _frozen_mark(node: Node, frozen_slots: list[bool]) -> str:
+    if any(isinstance(layer, Frozen) for layer in unwrapped(node.layer)):
+        return "frozen"
+    return "partly frozen" if any(frozen_slots) else ""
