@@ -4,8 +4,9 @@ Shapes are those of one example, channels-last. Weights have Lamina's names and 
 """
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from functools import reduce
 from itertools import pairwise
 
 import numpy as np
@@ -47,6 +48,10 @@ class Classes(Dense):
     """Followed by softmax, with cross-entropy summed over time and averaged over the batch."""
 
 
+def _positions(shape: Shape, kernel: int, stride: int, padding: int) -> Shape:
+    return tuple((side + 2 * padding - kernel) // stride + 1 for side in shape[:2])
+
+
 @dataclass(frozen=True)
 class Conv(Layer):
     filters: int
@@ -57,8 +62,7 @@ class Conv(Layer):
     depthwise: bool = False
 
     def output(self, shape):
-        sides = ((side + 2 * self.padding - self.kernel) // self.stride + 1 for side in shape[:2])
-        return (*sides, self.filters)
+        return (*_positions(shape, self.kernel, self.stride, self.padding), self.filters)
 
     def parameters(self, shape):
         channels = 1 if self.depthwise else shape[-1]
@@ -68,9 +72,17 @@ class Conv(Layer):
 @dataclass(frozen=True)
 class MaxPool(Layer):
     size: int
+    stride: int = 2
+    padding: int = 0
 
     def output(self, shape):
-        return (shape[0] // self.size, shape[1] // self.size, shape[2])
+        return (*_positions(shape, self.size, self.stride, self.padding), shape[2])
+
+
+@dataclass(frozen=True)
+class GlobalAverage(Layer):
+    def output(self, shape):
+        return shape[-1:]
 
 
 @dataclass(frozen=True)
@@ -82,6 +94,48 @@ class BatchNorm(Layer):
 @dataclass(frozen=True)
 class Relu(Layer):
     pass
+
+
+def _walk(layers: Iterable[Layer], shape: Shape) -> Iterator[tuple[Layer, Shape]]:
+    for layer in layers:
+        yield layer, shape
+        shape = layer.output(shape)
+
+
+@dataclass(frozen=True)
+class Residual(Layer):
+    """The ReLU of the sum of two paths. Its keys are `main0_W`, `shortcut1_gamma`, and so on."""
+
+    main: tuple[Layer, ...]
+    shortcut: tuple[Layer, ...] = ()
+
+    def paths(self) -> list[dict[str, Layer]]:
+        return [
+            {f"{path}{index}": layer for index, layer in enumerate(getattr(self, path))}
+            for path in ("main", "shortcut")
+        ]
+
+    def output(self, shape):
+        return reduce(lambda shape, layer: layer.output(shape), self.main, shape)
+
+    def parameters(self, shape):
+        return self._of_all("parameters", shape)
+
+    def products(self, shape):
+        return self._of_all("products", shape)
+
+    def _of_all(self, method: str, shape: Shape) -> dict:
+        return {
+            f"{name}_{key}": value
+            for path in self.paths()
+            for name, (layer, given) in zip(path, _walk(path.values(), shape), strict=True)
+            for key, value in getattr(layer, method)(given).items()
+        }
+
+
+def weights_of(name: str, weights: dict) -> dict:
+    """The weights of one layer of a `Residual`, by its own keys."""
+    return {k.removeprefix(f"{name}_"): w for k, w in weights.items() if k.startswith(f"{name}_")}
 
 
 @dataclass(frozen=True)
@@ -133,10 +187,7 @@ class Workload:
 
     def walk(self) -> Iterator[tuple[Layer, Shape]]:
         """Each layer, with the shape of its input."""
-        shape = self.input
-        for layer in self.layers:
-            yield layer, shape
-            shape = layer.output(shape)
+        return _walk(self.layers, self.input)
 
     def parameter_count(self) -> int:
         sizes = (size for layer, shape in self.walk() for size in layer.parameters(shape).values())
@@ -164,7 +215,7 @@ class Workload:
         def draw(key: str, size: Shape) -> np.ndarray:
             inputs = {1: 100, 2: size[0], 4: math.prod(size[1:])}[len(size)]
             values = random.standard_normal(size, np.float32) / math.sqrt(inputs)
-            return values + 1 if key == "gamma" else values
+            return values + 1 if key.endswith("gamma") else values
 
         return [
             {key: draw(key, size) for key, size in layer.parameters(shape).items()}

@@ -7,10 +7,12 @@ from benchmarks.networks import (
     Classes,
     Conv,
     Dense,
+    GlobalAverage,
     Layer,
     Lstm,
     MaxPool,
     Relu,
+    Residual,
     Vae,
     Workload,
 )
@@ -22,6 +24,19 @@ def _vgg_block(width: int) -> tuple[Layer, ...]:
 
 def _separable(channels: int, filters: int) -> tuple[Layer, ...]:
     return Conv(channels, 3, padding=1, depthwise=True), Conv(filters, 1)
+
+
+def _normed(filters: int, kernel: int, stride: int = 1) -> tuple[Layer, ...]:
+    return Conv(filters, kernel, stride, kernel // 2, relu=False), BatchNorm()
+
+
+def _resnet_stage(width: int, blocks: int, stride: int) -> tuple[Layer, ...]:
+    def bottleneck(stride: int) -> tuple[Layer, ...]:
+        narrow = (*_normed(width, 1), Relu(), *_normed(width, 3, stride), Relu())
+        return (*narrow, *_normed(4 * width, 1))
+
+    first = Residual(bottleneck(stride), _normed(4 * width, 1, stride))
+    return (first, *[Residual(bottleneck(1))] * (blocks - 1))
 
 
 def chain(depth: int, batch: int) -> Workload:
@@ -42,6 +57,22 @@ VGG = Workload(
 )
 LSTM = Workload("lstm", 32, (50, 77), (Lstm(200), Lstm(200), Classes(77)))
 VAE = Workload("vae", 128, (784,), (Vae(32, hidden=(256, 256)),))
+RESNET = Workload(
+    "resnet-50",
+    4,
+    (224, 224, 3),
+    (
+        *_normed(64, 7, stride=2),
+        Relu(),
+        MaxPool(3, padding=1),
+        *_resnet_stage(64, 3, stride=1),
+        *_resnet_stage(128, 4, stride=2),
+        *_resnet_stage(256, 6, stride=2),
+        *_resnet_stage(512, 3, stride=2),
+        GlobalAverage(),
+        Classes(1000),
+    ),
+)
 
 STANDARD = (TINY, MLP, LENET, VGG, LSTM, VAE)
 

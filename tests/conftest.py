@@ -1,7 +1,11 @@
+import os
 from pathlib import Path
 
 import numpy as np
 import pytest
+
+# Read when JAX starts, so that tests can share a batch between devices with no GPU.
+os.environ.setdefault("JAX_NUM_CPU_DEVICES", "3")
 
 
 @pytest.fixture(scope="session")

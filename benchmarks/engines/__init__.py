@@ -3,6 +3,7 @@
 An engine's module is imported only in its own process.
 """
 
+import os
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -13,6 +14,7 @@ import numpy as np
 from benchmarks.networks import Workload
 
 LEARNING_RATE = 1e-3
+DEVICE = os.environ.get("BENCHMARK_DEVICE", "cpu")  # Or "cuda", for the suite "jax" alone.
 
 
 class Trainer(NamedTuple):
@@ -42,7 +44,7 @@ class Engine:
 class Listing:
     location: str  # module:class
     packages: tuple[str, ...]  # Their versions go in the report.
-    trains: bool = True
+    trains: bool = True  # Whether it enters the races of training steps.
     environment: Mapping[str, str] = field(default_factory=dict)
 
 
@@ -56,6 +58,9 @@ ENGINES = {
         "benchmarks.engines.torch_engine:Compiled", ("torch",), environment=_KEEP_PAGES
     ),
     "jax": Listing("benchmarks.engines.jax_engine:Jax", ("jax", "optax")),
+    "lamina-jax": Listing(
+        "benchmarks.engines.lamina_jax_engine:LaminaOnJax", ("lamina", "jax"), trains=False
+    ),
     "onnxruntime": Listing(
         "benchmarks.engines.onnxruntime_engine:OnnxRuntime", ("onnxruntime",), trains=False
     ),

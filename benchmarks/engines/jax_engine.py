@@ -1,5 +1,6 @@
 """JAX with Optax: the whole step in one `jit`, buffers donated, recurrences under `scan`."""
 
+import os
 from functools import partial
 
 import jax
@@ -10,7 +11,7 @@ from jax import lax
 from jax.flatten_util import ravel_pytree
 
 from benchmarks import networks
-from benchmarks.engines import LEARNING_RATE, Engine, Trainer
+from benchmarks.engines import DEVICE, LEARNING_RATE, Engine, Trainer
 
 # Below this many parameters, passing each array costs more than slicing them out of one vector.
 FLAT_BELOW = 10_000
@@ -60,9 +61,19 @@ def _forward(layer, p, x, batch_statistics):
                 feature_group_count=filters if depthwise else 1,
             )
             return jax.nn.relu(y) if relu else y
-        case networks.MaxPool(size):
-            window = (1, size, size, 1)
-            return lax.reduce_window(x, -jnp.inf, lax.max, window, window, "VALID")
+        case networks.MaxPool(size, stride, padding):
+            window, strides = (1, size, size, 1), (1, stride, stride, 1)
+            margins = [(margin, margin) for margin in (0, padding, padding, 0)]
+            return lax.reduce_window(x, -jnp.inf, lax.max, window, strides, margins)
+        case networks.GlobalAverage():
+            return x.mean((1, 2))
+        case networks.Residual():
+            ends = [x, x]
+            for i, path in enumerate(layer.paths()):
+                for name, inner in path.items():
+                    own = networks.weights_of(name, p)
+                    ends[i] = _forward(inner, own, ends[i], batch_statistics)
+            return jax.nn.relu(ends[0] + ends[1])
         case networks.BatchNorm():
             mean, variance = x.mean((0, 1, 2)), x.var((0, 1, 2))
             batch_statistics.append(jnp.stack([mean, variance]))
@@ -84,20 +95,28 @@ def _loss(workload, params, x, y, count):
     return optax.softmax_cross_entropy_with_integer_labels(x, y).sum() / len(x), statistics
 
 
+def configure():
+    """One device, whose memory JAX leaves for other engines until it needs it."""
+    os.environ["XLA_PYTHON_CLIENT_PREALLOCATE"] = "false"
+    jax.config.update("jax_platforms", DEVICE)
+    jax.config.update("jax_cpu_enable_async_dispatch", False)  # Every step waits for its loss.
+    jax.config.update("jax_default_device", jax.devices()[0])
+
+
 class Jax(Engine):
     """It has no setting for threads: it uses the cores that its process is confined to."""
 
     def __init__(self, threads):
         super().__init__(threads)
-        jax.config.update("jax_platforms", "cpu")
-        jax.config.update("jax_cpu_enable_async_dispatch", False)  # Every step waits for its loss.
+        configure()
 
     def trainer(self, workload):
         optimizer = optax.adam(LEARNING_RATE)
         params = jax.tree.map(
             lambda w: jnp.array(w.transpose(2, 3, 1, 0) if w.ndim == 4 else w), workload.weights()
         )
-        running = [jnp.zeros((2, len(p["gamma"]))) for p in params if "gamma" in p]
+        gammas = [w for p in workload.weights() for key, w in p.items() if key.endswith("gamma")]
+        running = [jnp.zeros((2, len(gamma))) for gamma in gammas]
         flat = workload.parameter_count() < FLAT_BELOW
         params, unravel = ravel_pytree(params) if flat else (params, lambda params: params)
         # A plain list is quicker to pass than a tree with Optax's named tuples in it.

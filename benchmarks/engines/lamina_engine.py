@@ -6,6 +6,7 @@ import lamina as lm
 from benchmarks import networks
 from benchmarks.engines import LEARNING_RATE, Engine, Trainer
 from benchmarks.networks import Workload
+from lamina.layers.subgraph import Subgraph
 
 _INPUTS = {1: lambda size: size, 2: lambda _, size: lm.Series(size), 3: lm.Image}
 _STATISTICS = ("_mean", "_var")  # Batch norm keeps them among the parameters.
@@ -21,8 +22,17 @@ def _layer(layer: networks.Layer):
             kind = lm.DepthwiseConv2D if depthwise else partial(lm.Conv2D, filters)
             activation = "relu" if relu else "identity"
             return kind(kernel=kernel, stride=stride, padding=padding, activation=activation)
-        case networks.MaxPool(size):
-            return lm.MaxPool2D(size)
+        case networks.MaxPool(size, stride, padding):
+            return lm.MaxPool2D(size, stride, padding)
+        case networks.GlobalAverage():
+            return lm.GlobalAvgPool()
+        case networks.Residual():
+            nodes, ends = {}, ["x", "x"]
+            for i, path in enumerate(layer.paths()):
+                for name, inner in path.items():
+                    nodes[name], ends[i] = (_layer(inner), ends[i]), name
+            nodes |= {"sum": (lm.Add(), *ends), "relu": (lm.ActivationLayer("relu"), "sum")}
+            return Subgraph(("x",), nodes, "relu")
         case networks.BatchNorm():
             return lm.BatchNorm()
         case networks.Relu():

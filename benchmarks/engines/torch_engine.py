@@ -9,7 +9,7 @@ import torch._dynamo  # An optimizer imports it anyway. Here it does not count a
 from torch import nn
 from torch.nn import functional
 
-from benchmarks.engines import LEARNING_RATE, Engine, Trainer, onnx_path, torch_modules
+from benchmarks.engines import DEVICE, LEARNING_RATE, Engine, Trainer, onnx_path, torch_modules
 from benchmarks.networks import Workload
 
 
@@ -33,7 +33,7 @@ class Eager(Engine):
         return function
 
     def trainer(self, workload):
-        model = torch_modules.build(workload)
+        model = torch_modules.build(workload).to(DEVICE)
         parameters = [each for each in model.parameters() if each.requires_grad]
         optimizer = torch.optim.Adam(parameters, LEARNING_RATE, fused=True)
 
@@ -45,7 +45,8 @@ class Eager(Engine):
 
         def step(x, y):
             optimizer.zero_grad()
-            loss = loss_of(_tensor(x)) if y is None else loss_of(_tensor(x), torch.from_numpy(y))
+            batch = [_tensor(x)] if y is None else [_tensor(x), torch.from_numpy(y)]
+            loss = loss_of(*(batch if DEVICE == "cpu" else [each.to(DEVICE) for each in batch]))
             loss.backward()
             optimizer.step()
             return loss.item()

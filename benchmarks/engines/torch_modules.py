@@ -63,6 +63,21 @@ class Vae(nn.Module):
         return (error + divergence) / len(x)
 
 
+class Residual(nn.Module):
+    def __init__(self, block: networks.Residual, shape: Shape, weights: Weights, channels_last):
+        super().__init__()
+        self.main, self.shortcut = nn.Sequential(), nn.Sequential()
+        for modules, path in zip((self.main, self.shortcut), block.paths(), strict=True):
+            given = shape
+            for name, layer in path.items():
+                own = networks.weights_of(name, weights)
+                modules.extend(_modules(layer, given, own, channels_last))
+                given = layer.output(given)
+
+    def forward(self, x):
+        return self.main(x) + self.shortcut(x)
+
+
 def _filled(module: nn.Module, **values: np.ndarray) -> nn.Module:
     for name, array in values.items():
         getattr(module, name).data.copy_(torch.from_numpy(array))
@@ -92,8 +107,12 @@ def _modules(
             conv = nn.Conv2d(shape[-1], filters, kernel, stride, padding, groups=groups)
             _filled(conv, weight=weights["W"], bias=weights["b"])
             return [conv, relu] if layer.relu else [conv]
-        case networks.MaxPool(size):
-            return [nn.MaxPool2d(size)]
+        case networks.MaxPool(size, stride, padding):
+            return [nn.MaxPool2d(size, stride, padding)]
+        case networks.GlobalAverage():
+            return [nn.AdaptiveAvgPool2d(1), nn.Flatten()]
+        case networks.Residual():
+            return [Residual(layer, shape, weights, channels_last), relu]
         case networks.BatchNorm():
             norm = nn.BatchNorm2d(shape[-1])
             return [_filled(norm, weight=weights["gamma"], bias=weights["beta"])]
