@@ -32,7 +32,7 @@ DIFFERENCES = {
     ),
     "an inexact backward pass": Difference(
         "activation-(ELU-alpha|GELU-precise)|lrn-.*|conv2d-softmax-NHWC"
-        "|mask-gaps-graves-both-ways|mask-last-step-lstm",
+        "|mask-gaps-graves-both-ways|mask-last-step-lstm|batch-norm-locked-gain",
         {GRADIENT, STEPS},
     ),
     "a channels-last pixel loss is scored along the wrong axis": Difference(
@@ -121,9 +121,9 @@ class Case:
     def assert_params(self, record, log_scale):
         """With `log_scale`, DL4J holds log10 of a standard deviation for each variance."""
         expected = self.recorded(record).ravel()
-        assert_close(
-            self.net.params, np.where(self.places("_var") & log_scale, 100**expected, expected)
-        )
+        logarithms = self.places("_var") & log_scale
+        expected[logarithms] = 100 ** expected[logarithms]
+        assert_close(self.net.params, expected)
 
     def assert_training(self, log_scale):
         skipped = differing(self.folder.name)

@@ -86,6 +86,14 @@ NETWORKS = {
         some=(lm.Subset(1, 4), "both"),
         out=(_OUT, "some"),
     ),
+    "u-net": _graph(
+        {"x": lm.Image(None, None, 2)},
+        skip=(lm.Conv2D(2, padding="same"), "x"),
+        down=(lm.MaxPool2D(2), "skip"),
+        up=(lm.Upsampling2D(2), "down"),
+        both=(lm.Merge(), "up", "skip"),
+        out=(lm.LossLayer("mse"), "both"),
+    ),
     "two-heads": _graph(
         {"a": 4, "b": lm.Series(3)},
         rnn=(_RNN, "b"),
@@ -103,7 +111,7 @@ def batch_for(net, rng):
     """Three examples for each input, and labels for each output that suit any loss."""
     x = {}
     for name, given in net.inputs.items():
-        shape = [3, *(size or 5 for size in given.shape.outside)]
+        shape = [3, *(size or 6 for size in given.shape.outside)]
         x[name] = (
             rng.integers(0, 7, shape) * 1.0
             if isinstance(given, lm.Tokens)

@@ -31,7 +31,9 @@ def test_the_gradient_passes_through_and_its_own_is_zero(data):
     assert list(frozen.param_table) == list(plain.param_table)
 
 
-@pytest.mark.parametrize("updater", members(lm.Updater), ids=lambda cls: cls.__name__)
+@pytest.mark.parametrize(
+    "updater", sorted(members(lm.Updater), key=str), ids=lambda cls: cls.__name__
+)
 def test_nothing_moves_frozen_parameters(updater, data):
     options = {"l1": 0.01, "l2": 0.01, "weight_decay": 0.01, "constraints": lm.MaxNorm(0.5)}
     net = chain(updater=updater(), **options)

@@ -183,7 +183,12 @@ def infer(nodes: Sequence[Node], shapes: Mapping[str, ExampleShape]) -> Inferred
     try:
         return _inferred(nodes, shapes, batch, lambda name, axis: dims.symbol(f"size.{axis}"))
     except dims.SizeDependent:
+        pass
+    try:
         return _inferred(nodes, shapes, _SOME_BATCH, lambda name, axis: _SOME_SIZE)
+    except ShapeError:
+        # Branches that are halved, enlarged and joined, as in a U-Net, need a size that halves.
+        return _inferred(nodes, shapes, _SOME_BATCH, lambda name, axis: _SOME_SIZE * 64)
 
 
 def _inferred(
@@ -194,9 +199,10 @@ def _inferred(
 ) -> Inferred:
     params: dict[str, dict[str, Param]] = {}
     stood_in = batch == _SOME_BATCH and any(None in shape for shape in shapes.values())
+    stand_ins = {_SOME_SIZE << halvings for halvings in range(7)}
 
     def shape_of(signal: Signal) -> ExampleShape:
-        sizes = [None if stood_in and size == _SOME_SIZE else size for size in signal.shape]
+        sizes = [None if stood_in and size in stand_ins else size for size in signal.shape]
         return ExampleShape(sizes, signal.series, signal.channels_first)
 
     def prepare(node: Node, inputs: Inputs) -> tuple[Parameters, LayerContext]:

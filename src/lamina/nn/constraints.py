@@ -5,10 +5,11 @@ from typing import Annotated, Literal
 
 import numpy as np
 
-from lamina import parts
+from lamina import validation
 from lamina.engine import Array
 from lamina.errors import ConfigError
-from lamina.parts import Coerce, Part, Positive, Share
+from lamina.parts import Part
+from lamina.validation import Coerce, Positive, Share
 
 
 class Constraint(Part, family="constraint"):
@@ -80,7 +81,7 @@ class MinMaxNorm(NormConstraint):
     term 1 - rate by r, which disturbs weights that are already within the bounds.
     """
 
-    min: parts.NonNegative = 0.0
+    min: validation.NonNegative = 0.0
     max: Positive = 1.0
     rate: Share = 1.0
     _: KW_ONLY

@@ -4,7 +4,8 @@ from collections.abc import Mapping
 from typing import Annotated, Any
 
 from lamina.nn.schedules import Schedule, ScheduleLike
-from lamina.parts import Coerce, Part
+from lamina.parts import Part
+from lamina.validation import Coerce
 
 
 class WeightDecay(Part, family="weight decay"):
@@ -26,5 +27,8 @@ class WeightDecay(Part, family="weight decay"):
             return cls(**{name: option for name, option in value.items() if name != "type"})
         return cls(Schedule.of(value))
 
+
+# The family has this one member.
+WeightDecay.members[WeightDecay.saved_as] = WeightDecay
 
 WeightDecayLike = Annotated[float | Schedule | WeightDecay, Coerce(WeightDecay.of)]

@@ -11,6 +11,7 @@ from lamina.data.normalizers import Normalizer
 from lamina.formats.dl4j.layer_table import Need, Op, Sizes
 from lamina.formats.dl4j.steps import Step, Steps
 from lamina.layers import merging, rearranging, resizing, series
+from lamina.layers.attention import AttentionVertex
 from lamina.layers.base import Layer
 from lamina.layers.batch_norm import BatchNorm
 from lamina.layers.convolution import ConvTranspose
@@ -80,8 +81,10 @@ def _of_source(step: Step, index: int, need: Need, widths: dict[str, int | None]
         return _with_width(need, width)
     if index == 0 or isinstance(layer, (*_ALIKE, merging.L2Distance)):
         return need
-    widths_stated = [step.source.get(key, None) for key in ("ninKeys", "ninValues")]
-    return Need.of((None,), widths_stated[min(index, 2) - 1], first=True)
+    if isinstance(layer, AttentionVertex):
+        return Need.of((None,), step.source.get(("ninKeys", "ninValues")[index > 1]), first=True)
+    # The others read only a series' mask or length, or are the user's own.
+    return Need((None, None)) if layer and layer.built_in else Need()
 
 
 def _with_width(need: Need, width: int | None) -> Need:
@@ -94,6 +97,9 @@ def _before(op: Op, after: Need) -> Need:
     layer, need = layers[-1], op.need
     if any(isinstance(one, LastTimeStep | TimeDistributed) for one in layers):
         after = Need(width=after.channels)
+    if after.sizes and need.first is not None:
+        # The layer that makes an array decides which of its axes are the channels.
+        after = replace(after, first=need.first, width=None)
     if isinstance(layer, SHAPE_KEEPING + _ALIKE):
         return _filled(need, after)
     if isinstance(layer, merging.Merge):
