@@ -1,4 +1,4 @@
-"""A model with a batch and DL4J's numbers for it, and the ways in which those may differ from ours."""
+"""A model with a batch and DL4J's numbers for it, and how those may differ from ours."""
 
 import re
 import tarfile
@@ -19,7 +19,7 @@ SCORE, GRADIENT, STEPS = "score", "gradient", "steps"
 
 
 class Difference(NamedTuple):
-    """In the cases that `pattern` matches, these records are not ours, for a reason in the manual."""
+    """In the cases that `pattern` matches, these records are not ours. The manual says why."""
 
     pattern: str
     records: set[str]

@@ -1,4 +1,4 @@
-"""DL4J itself restores, runs and trains the zips that Lamina writes. `make conformance` runs this."""
+"""DL4J itself restores, runs and trains the zips that Lamina writes: `make conformance`."""
 
 import os
 import shutil

@@ -28,7 +28,7 @@ MAX_TEXT_BYTES = 16 << 20
 MAX_DEPTH = 40
 MAX_LAYERS = 5000
 MAX_PARAMETERS = 1 << 30
-# Trained weights hardly compress. Anything larger than the allowance that packs this well is a bomb.
+# Trained weights hardly compress. Past the allowance, what packs this well is a bomb.
 _MAX_RATIO, _RATIO_ALLOWANCE = 100, 64 << 20
 _HEADER_BYTES = 1024
 

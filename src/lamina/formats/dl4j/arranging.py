@@ -211,9 +211,9 @@ def _adapted(layer: Any, shape: ExampleShape) -> Any:
         return layer.with_fields(inner=_adapted(layer.inner, shape))
     if isinstance(layer, Merge | Subset) and layer.axis == shape.channel_axis % (len(shape) + 1):
         return layer.with_fields(axis=None)
-    if isinstance(layer, ReshapeBatch) and layer.order == "C" and None not in shape:
-        if math.prod(layer.shape[1:]) == math.prod(shape):
-            return Reshape(layer.shape[1:])
+    by_rows = isinstance(layer, ReshapeBatch) and layer.order == "C" and None not in shape
+    if by_rows and math.prod(layer.shape[1:]) == math.prod(shape):
+        return Reshape(layer.shape[1:])
     hidden = not isinstance(layer, HEADS + FLATTENING) and layer.built_in
     if hidden and type(getattr(layer, "activation", None)) is Softmax and shape.channel_axis > 0:
         return layer.with_fields(activation=PositionSoftmax())

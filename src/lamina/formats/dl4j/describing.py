@@ -68,7 +68,7 @@ def _as_java_has_it(layer: Any, inputs: int, width: int | None = None) -> Layer:
 
 
 def entry_for(layer: Layer, shapes: Sequence[ExampleShape], strict: bool = True) -> Any:
-    """The first entry for this kind of layer on inputs of these shapes. If not `strict`, or None."""
+    """The first entry for this kind of layer on these inputs. Unless `strict`, perhaps None."""
     part = type(_as_java_has_it(layer, len(shapes)))
     rank = SERIES if shapes[0].series and len(shapes[0]) == 1 else len(shapes[0])
     entries = [entry for entry in LAYERS if isinstance(entry, LayerEntry) and entry.part is part]

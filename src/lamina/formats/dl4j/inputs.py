@@ -82,7 +82,8 @@ def _of_source(step: Step, index: int, need: Need, widths: dict[str, int | None]
     if index == 0 or isinstance(layer, (*_ALIKE, merging.L2Distance)):
         return need
     if isinstance(layer, AttentionVertex):
-        return Need.of((None,), step.source.get(("ninKeys", "ninValues")[index > 1]), first=True)
+        width = step.nested()[-1].get(("ninKeys", "ninValues")[index > 1])
+        return Need.of((None,), width, first=True)
     # The others read only a series' mask or length, or are the user's own.
     return Need((None, None)) if layer and layer.built_in else Need()
 

@@ -1,6 +1,6 @@
 """The one place that knows old spellings. `upgrade` gives a configuration DL4J 1.0.0-M2.1's form.
 
-Files carry no version, so each old field is recognised for itself. An old class name has no package.
+With no version in a file, each field is recognised for itself. Old class names lack packages.
 """
 
 from collections.abc import Callable, Iterable

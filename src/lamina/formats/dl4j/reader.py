@@ -2,7 +2,7 @@
 
 import warnings
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -17,7 +17,7 @@ from lamina.formats.dl4j.inputs import infer_inputs
 from lamina.formats.dl4j.missing import MissingUpdater, request
 from lamina.formats.dl4j.normalizers import read_normalizer
 from lamina.formats.dl4j.source import Json, Reading, Source
-from lamina.formats.dl4j.steps import Step, Steps, blaming, read_steps
+from lamina.formats.dl4j.steps import Steps, blaming, read_steps
 from lamina.layers.wrappers import Frozen, unwrapped
 from lamina.network.blueprint import Blueprint
 from lamina.network.network import Network
@@ -128,19 +128,12 @@ def _with_weights(model: archive.Archive, blueprint: Blueprint, steps: Steps) ->
     params = zeros(blueprint.size, blueprint.options.dtype)
     params[:] = stored
     for step in steps.steps:
-        if any(layer.get("useLogStd") for layer in _nested(step)):
+        if any(layer.get("useLogStd", False) for layer in step.nested()):
             for slot in blueprint.slots_of(blueprint.by_name[step.name]):
                 if slot.key.endswith("var"):
                     with np.errstate(over="ignore"):
                         params[slot.span] = 100.0 ** params[slot.span].astype(np.float64)
     return Network(blueprint, params)
-
-
-def _nested(step: Step) -> Iterator[Json]:
-    layer = step.source.json
-    while isinstance(layer, dict):
-        yield layer
-        layer = layer.get("layer") or layer.get("underlying") or layer.get("fwd")
 
 
 def _stored_updater(slot: Slot) -> Updater | None:

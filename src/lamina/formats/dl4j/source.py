@@ -66,7 +66,7 @@ class Source:
         return Source(self.get(key), self.reading)
 
     def unsupported(self, key: str, reason: str) -> FormatError:
-        """The error for a value that would change the numbers in a way that Lamina cannot follow."""
+        """The error for a value that would change the numbers in a way that we cannot follow."""
         return FormatError(f"{self.short} has {key} = {self.json.get(key)!r:.60}, but {reason}.")
 
     def unseen(self) -> list[str]:

@@ -65,6 +65,13 @@ class Step(NamedTuple):
     source: Source
     conf: Source | None = None
 
+    def nested(self) -> list[Source]:
+        """The JSON object, and then each one that it wraps."""
+        found = [self.source]
+        while key := next(filter(found[-1].json.get, ("layer", "underlying", "fwd")), None):
+            found.append(found[-1].child(key))
+        return found
+
 
 class Steps(NamedTuple):
     """A whole network, with its steps in the order of their parameters."""

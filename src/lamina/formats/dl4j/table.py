@@ -101,7 +101,7 @@ class Table:
     def match(
         self, part: Part, handled: Iterable[str] = (), suits: Callable[[Entry], bool] = bool
     ) -> tuple[Entry, Json]:
-        """The first entry that `suits` and can express a part, and the JSON object that it makes."""
+        """The first entry that `suits` and can express a part, with the JSON that it makes."""
         faults = []
         for entry in (entry for entry in self if entry.part is type(part) and suits(entry)):
             try:
