@@ -130,8 +130,9 @@ def test_a_failure_is_reported_and_still_raised(path):
     with pytest.raises(RuntimeError):
         small().fit(X, Y, listeners=[lm.Report(path), At(2, crash)])
     assert "failed: power cut" in Page.at(path).markup
+    unstable = lm.Sequential([lm.Output(1, loss="mse")], 4, updater=lm.Sgd(1.0))
     with pytest.raises(lm.DivergedError):
-        small(updater=lm.Sgd(1e37)).fit(X * 1e3, Y, 9, listeners=[lm.Report(path, refresh=0)])
+        unstable.fit(X * 1e3, X[:, 0], 9, listeners=[lm.Report(path, refresh=0)])
     assert "failed: Training diverged" in Page.at(path).markup
 
 
