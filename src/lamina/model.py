@@ -346,7 +346,8 @@ class Graph:
         return profiling.profile(self._network, Batch(x, y, mask, label_mask))
 
     def __repr__(self) -> str:
-        return f"<{type(self).__name__} of {len(self)} layers, {self._network.blueprint.size:,} parameters>"
+        size = self._network.blueprint.size
+        return f"<{type(self).__name__} of {len(self)} layers, {size:,} parameters>"
 
     def _repr_html_(self) -> str:
         return self.summary().html
@@ -398,7 +399,7 @@ class Graph:
         native.declaration(self._network.blueprint, Encoder())
 
     def export(self, path: Path, *, masks: bool = False) -> None:
-        """Write ONNX (`.onnx`) or a DL4J model (`.zip`). `masks` gives ONNX's series mask inputs."""
+        """Write ONNX (`.onnx`) or a DL4J model (`.zip`). `masks` adds mask inputs to ONNX."""
         formats.export(self._network, path, masks)
 
 

@@ -14,16 +14,9 @@ from typing import Any, ClassVar, NamedTuple, Self, dataclass_transform
 
 import numpy as np
 
+from lamina.effort import spend
 from lamina.errors import ConfigError, suggest
 from lamina.validation import Coerce, validate
-from lamina.validation import Count as Count  # TEMP
-from lamina.validation import Limit as Limit
-from lamina.validation import Natural as Natural
-from lamina.validation import NonNegative as NonNegative
-from lamina.validation import Positive as Positive
-from lamina.validation import Share as Share
-from lamina.validation import ShareBelowOne as ShareBelowOne
-from lamina.validation import adapter as adapter
 
 
 class Field(NamedTuple):
@@ -72,6 +65,7 @@ class Part:
             cls.members.update(dict.fromkeys((cls.saved_as, *aliases), cls))
 
     def __init__(self, *args: Any, **given: Any) -> None:
+        spend()
         title, declared = type(self).__name__, fields(type(self))
         positional = [name for name, field in declared.items() if field.positional]
         if len(args) > len(positional):

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import functools
 import math
+import operator
 import sys
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
@@ -49,12 +51,14 @@ class Dim:
         return _sum([*self.terms.items(), *_terms(other).items()])
 
     def __mul__(self, other: Size) -> Size:
-        if not isinstance(other, int | Dim):
+        if isinstance(other, int):
+            return Dim({atoms: k * other for atoms, k in self.terms.items()}) if other else 0
+        if not isinstance(other, Dim):
             return _inexact(other)
         return _sum(
             (tuple(sorted(a + b, key=str)), x * y)
             for a, x in self.terms.items()
-            for b, y in _terms(other).items()
+            for b, y in other.terms.items()
         )
 
     __radd__, __rmul__ = __add__, __mul__
@@ -134,10 +138,13 @@ def at_least_zero(size: Size) -> Size:
 
 
 def product(shape: Iterable[Size]) -> Size:
-    total: Size = 1
+    fixed, free = 1, []
     for size in shape:
-        total = total * size
-    return total
+        if isinstance(size, Dim):
+            free.append(size)
+        else:
+            fixed *= size
+    return functools.reduce(operator.mul, free, fixed)
 
 
 def divide(size: Size, by: Size) -> Size | None:

@@ -12,6 +12,7 @@ from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple, TypeAlias
 
+from lamina.effort import spend
 from lamina.engine.dims import Shape
 
 Phase: TypeAlias = Literal["forward", "backward", "update"]
@@ -71,6 +72,7 @@ class Node:
         attrs: Mapping[str, Any],
         within: Scope | None = None,
     ) -> None:
+        spend()
         self.op, self.inputs, self.attrs = op, tuple(inputs), attrs
         self.outputs = tuple(Value(self, i, tuple(shape)) for i, shape in enumerate(shapes))
         self.scope = within or _scope.get() or Scope("", "forward")

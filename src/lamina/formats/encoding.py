@@ -67,20 +67,22 @@ class Encoder:
         return {TAG: "custom", "name": name}
 
 
-def custom_names(tree: Any) -> set[str]:
-    """The users' classes and functions that encoded JSON refers to."""
-    if isinstance(tree, dict):
-        own = {str(tree.get("name"))} if tree.get(TAG) == "custom" else set()
-        return own | custom_names(list(tree.values()))
-    return set().union(*map(custom_names, tree)) if isinstance(tree, list) else set()
+def tagged(tree: Any) -> list[dict[str, Any]]:
+    """The objects in encoded JSON that stand for something else."""
+    containers = [[tree]]
+    for container in containers:
+        items = container.values() if type(container) is dict else container
+        containers += [item for item in items if type(item) in (dict, list)]
+    return [one for one in containers if type(one) is dict and TAG in one]
 
 
 def decode(tree: Any, arrays: Mapping[str, Any], custom: Mapping[str, Any]) -> Any:
     """The value that `Encoder.encode` was given, but with lists for tuples."""
+    unused = dict(arrays)  # Each serves once, or a small file could have one copied endlessly.
 
     def decoded(value: Any) -> Any:
         if isinstance(value, list):
-            return [decoded(item) for item in value]
+            return [decoded(item) if type(item) in (dict, list) else item for item in value]
         if not isinstance(value, dict):
             return value
         kind = value.get(TAG)
@@ -89,7 +91,7 @@ def decode(tree: Any, arrays: Mapping[str, Any], custom: Mapping[str, Any]) -> A
         if kind == "float":
             return float(value["value"])
         if kind == "array":
-            return arrays[value["key"]]
+            return unused.pop(value["key"])
         if kind == "dict":
             return {tuple(k) if isinstance(k, list) else k: v for k, v in decoded(value["items"])}
         if kind == "custom":

@@ -11,9 +11,10 @@ import numpy as np
 import safetensors
 import safetensors.numpy
 
+from lamina.atomic import replacing
 from lamina.errors import FormatError, LaminaError
-from lamina.formats.atomic import replacing
-from lamina.formats.encoding import Encoder, custom_names, decode
+from lamina.formats import limits
+from lamina.formats.encoding import TAG, Encoder, decode, tagged
 from lamina.network.blueprint import Blueprint
 from lamina.network.network import Network
 from lamina.network.options import Options
@@ -24,6 +25,14 @@ VERSION = 1
 
 # How a network is run is the choice of whoever loads it.
 _NOT_SAVED = ("backend", "precision")
+_MISDESCRIBED = (
+    ArithmeticError,
+    AttributeError,
+    LookupError,
+    RecursionError,
+    TypeError,
+    ValueError,
+)
 
 
 def recognizes(path: str | os.PathLike[str]) -> bool:
@@ -35,6 +44,10 @@ def recognizes(path: str | os.PathLike[str]) -> bool:
 
 def declaration(blueprint: Blueprint, encoder: Encoder) -> dict[str, Any]:
     """The blueprint as JSON, or a `FormatError` that names what cannot be saved."""
+    with _naming("the network"):
+        limits.check_limit("it", len(blueprint.nodes), limits.MAX_LAYERS, "layers")
+        limits.check_limit("it", blueprint.size, limits.MAX_PARAMETERS, "parameters")
+        limits.check_limit("it", blueprint.effort, limits.MAX_EFFORT, "operations")
     nodes = []
     for node in blueprint.nodes:
         with _naming(node.label):
@@ -83,6 +96,8 @@ def write(network: Network, path: str | os.PathLike[str]) -> None:
         arrays = {"params": network.params, **encoder.arrays}
         arrays = {k: np.asarray(v, v.dtype.newbyteorder("<"), order="C") for k, v in arrays.items()}
         text = json.dumps(document, separators=(",", ":"))
+        with _naming("the network"):
+            _document(text, "it")  # What is written must be able to be read.
         header = {"lamina": str(VERSION), "document": text, "crc32": _checksum(text, arrays)}
         content = safetensors.numpy.save(arrays, header)
     with replacing(path) as file:
@@ -99,16 +114,31 @@ def _checksum(text: str, arrays: Mapping[str, Any]) -> str:
 
 def _contents(path: str | os.PathLike[str]) -> tuple[dict[str, Any], dict[str, Any]]:
     """The document and the arrays, if they are whole."""
+    with open(path, "rb") as file:
+        # Quoting the document can double it, and the arrays' entries take less than it does.
+        length, most = int.from_bytes(file.read(8), "little"), 3 * limits.MAX_TEXT_BYTES
+    limits.check_limit(str(path), length, most, "bytes of header")
     try:
         with safetensors.safe_open(path, framework="numpy") as file:
             header = file.metadata() or {}
             _check_version(path, header)
-            arrays = {key: file.get_tensor(key) for key in file.keys()}  # noqa: SIM118
+            limits.check_limit(str(path), len(keys := file.keys()) - 1, limits.MAX_PARTS, "arrays")
+            arrays = {key: file.get_tensor(key) for key in keys}
     except safetensors.SafetensorError as error:
         raise FormatError(f"{path} is damaged or cut short ({error}). Use another copy.") from None
     if header.get("crc32") != _checksum(header.get("document", ""), arrays):
         raise FormatError(f"{path} is damaged: its checksum does not match. Use another copy.")
-    return json.loads(header["document"]), arrays
+    return _document(header["document"], str(path)), arrays
+
+
+def _document(text: str, place: str) -> Any:
+    document = limits.parse_json(text, place)
+    kinds = [one[TAG] for one in tagged(document["network"])]
+    layers = max(kinds.count("layer"), len(document["network"]["nodes"]))
+    limits.check_limit(place, layers, limits.MAX_LAYERS, "layers")
+    parts = [one for one in tagged(document) if one[TAG] != "float"]
+    limits.check_limit(place, len(parts), limits.MAX_PARTS, "parts")
+    return document
 
 
 def _check_version(path: str | os.PathLike[str], header: Mapping[str, str]) -> None:
@@ -132,14 +162,15 @@ def _reading(path: str | os.PathLike[str]) -> Iterator[None]:
         raise
     except LaminaError as error:
         raise FormatError(f"{path}: {error}") from error
-    except (LookupError, TypeError, ValueError, AttributeError, RecursionError) as error:
+    except _MISDESCRIBED as error:
         raise FormatError(f"{path} does not describe a network properly: {error!r:.200}") from error
 
 
 def read(path: str | os.PathLike[str], custom: Mapping[str, Any]) -> Network:
     with _reading(path):
         document, arrays = _contents(path)
-        if missing := sorted(custom_names(document) - set(custom)):
+        named = {str(one["name"]) for one in tagged(document) if one[TAG] == "custom"}
+        if missing := sorted(named - set(custom)):
             call = ", ".join(f"{name!r}: ..." for name in missing)
             raise FormatError(
                 f"{path} uses code of its author's own: {', '.join(map(repr, missing))}. "
@@ -147,13 +178,14 @@ def read(path: str | os.PathLike[str], custom: Mapping[str, Any]) -> Network:
             )
         document = decode(document, arrays, custom)
         declared = document["network"]
-        blueprint = Blueprint(
-            dict(declared["inputs"]),
-            {node["name"]: (node["layer"], *node["sources"]) for node in declared["nodes"]},
-            declared["outputs"],
-            Options(**declared["options"]),
-            bool(declared["chain"]),
-        )
+        with limits.declaring(str(path)):
+            blueprint = Blueprint(
+                dict(declared["inputs"]),
+                {node["name"]: (node["layer"], *node["sources"]) for node in declared["nodes"]},
+                declared["outputs"],
+                Options(**declared["options"]),
+                bool(declared["chain"]),
+            )
         _check_fit(path, "parameters", arrays["params"].shape, (blueprint.size,))
         network = Network(blueprint, zeros(blueprint.size, blueprint.options.dtype))
         network.schema, network.metadata = document["schema"], dict(document["metadata"])

@@ -8,6 +8,7 @@ from typing import Any, ClassVar, Protocol, TypeAlias
 
 import numpy as np
 
+from lamina.effort import spend
 from lamina.engine import Array, Context, foreign, ops
 from lamina.errors import ConfigError, ShapeError
 from lamina.layers.parameters import Param, ParameterOptions
@@ -179,6 +180,7 @@ def declare(layer: Layer, shapes: Sequence[ExampleShape]) -> dict[str, Param]:
 
 def run(layer: Layer, p: Parameters, inputs: Inputs, context: LayerContext) -> Signal:
     """Apply a layer, with its input dropout before it and its masked steps zeroed after it."""
+    spend()
     _check_arity(layer, len(inputs))
     if layer.input_dropout is not None:
         noise = Noise.of(layer.input_dropout)

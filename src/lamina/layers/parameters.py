@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from dataclasses import KW_ONLY, dataclass, field
 from typing import Annotated, Any, Literal
 
+from lamina.effort import spend
 from lamina.nn.constraints import Constraint
 from lamina.nn.gradient_normalization import GradientNormalizationLike
 from lamina.nn.initializers import InitializerLike
@@ -85,6 +86,9 @@ class Param:
     frozen: bool = False
     options: Mapping[str, Any] = field(default_factory=dict)
     fallback: Mapping[str, Any] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        spend()
 
 
 def affine_parameters(

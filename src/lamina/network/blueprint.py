@@ -6,6 +6,7 @@ from collections.abc import Iterable, Mapping
 from numbers import Integral
 from typing import Any, NamedTuple
 
+from lamina.effort import metered
 from lamina.engine.tensor import tracing
 from lamina.errors import ConfigError, suggest
 from lamina.layers.signal import ExampleShape
@@ -29,6 +30,7 @@ class Blueprint:
         chain: Whether it was declared as a list of layers.
         nodes: In the order of the flat vector.
         shapes: The shape of one example, for each input and node.
+        effort: What it took to infer them, which is limited in files.
         heads: The outputs that have a loss.
         pretrainable: The nodes that have an unsupervised loss.
         slots: The parameters, in the order of the flat vector, whose length is `size`.
@@ -60,9 +62,9 @@ class Blueprint:
         self.seed = int.from_bytes(os.urandom(4)) if options.seed is None else options.seed
         self.options = options.with_fields(seed=self.seed)
 
-        with tracing(options.dtype):
+        with tracing(options.dtype), metered() as meter:
             inferred = infer(self.nodes, {name: given.shape for name, given in self.inputs.items()})
-        self.shapes = inferred.shapes
+        self.shapes, self.effort = inferred.shapes, meter.spent
         self.pretrainable = [name for name, out in inferred.signals.items() if out.unsupervised]
         self.heads = {
             name: Head(self._like(name, objective.labels), objective.kind)

@@ -13,11 +13,8 @@ from lamina.validation import Coerce, Count, Limit
 
 
 def _dtype_name(value: Any) -> str:
-    for name in ("float32", "float64"):
-        if value in (name, np.dtype(name), np.dtype(name).type) or (
-            value is float and "64" in name
-        ):
-            return name
+    if value in ("float32", "float64", np.float32, np.float64, float):
+        return np.dtype(value).name
     raise ConfigError(f"it must be 'float32' or 'float64', not {value!r}.")
 
 

@@ -62,6 +62,8 @@ def reduce(x: Value, kind: str, axes: Sequence[int]) -> Value:
 
 
 def reshape(x: Value, shape: Shape) -> Value:
+    if x.shape == shape:
+        return x
     if product(shape) != product(x.shape):
         message = f"shape {x.shape} cannot be reshaped to {shape}."
         if [s for s in shape if isinstance(s, Dim)] == [s for s in x.shape if isinstance(s, Dim)]:

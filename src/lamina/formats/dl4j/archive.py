@@ -12,8 +12,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from lamina.atomic import replacing
 from lamina.errors import FormatError
-from lamina.formats.atomic import replacing
 from lamina.formats.dl4j.arrays import take_array
 from lamina.formats.dl4j.streams import JAVA_SERIALISED, Stream
 

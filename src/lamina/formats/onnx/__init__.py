@@ -5,12 +5,12 @@ import os
 from collections.abc import Mapping
 from typing import Any
 
+from lamina.atomic import replacing
 from lamina.backends.folding import fold_constants
 from lamina.engine import dims, ir
 from lamina.engine.simplify import simplify
 from lamina.engine.tensor import tracing
 from lamina.errors import ConfigError, FormatError
-from lamina.formats.atomic import replacing
 from lamina.formats.encoding import Encoder
 from lamina.formats.onnx.graph import Graph, onnx
 from lamina.formats.onnx.lowering import lower
