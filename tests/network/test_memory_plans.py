@@ -36,6 +36,23 @@ def test_inference_memory_does_not_grow_with_depth():
     assert shallow["external"] == 256 * (64 + 2) * 4
 
 
+def test_gradients_and_activations_borrow_from_the_cache_without_growing_it():
+    def stage(width):
+        block = [lm.Conv2D(width, 3, padding="same"), lm.BatchNorm(), lm.ActivationLayer("relu")]
+        return [*block, *block, lm.MaxPool2D()]
+
+    def planned(**options):
+        layers = [*stage(16), *stage(32), *stage(64), lm.Output(2)]
+        return lm.Sequential(layers, lm.Image(32, 32, 3), **options).memory(8)
+
+    largest = 8 * 32 * 32 * 16 * 4
+    shared, no_loans = planned(), planned(workspace={"cache": False})
+    apart = planned(workspace={"activations": False, "gradients": False})
+    for kind in "activations", "gradients":
+        assert shared[kind] < largest <= no_loans[kind] < apart[kind]
+    assert shared["cache"] == apart["cache"]
+
+
 def test_a_free_size_must_be_given():
     net = lm.Sequential([lm.LSTM(8), lm.Output(2)], lm.Series(3))
     assert net.memory(4, length=100)["cache"] > 5 * net.memory(4, length=10)["cache"]

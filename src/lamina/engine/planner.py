@@ -2,7 +2,7 @@
 
 import bisect
 from collections import defaultdict
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
 
 ALIGNMENT = 64
@@ -28,7 +28,7 @@ def place(placements: Iterable[Placement], unshared: Collection[str] = ()) -> di
     workspaces: defaultdict[str, _Workspace] = defaultdict(_Workspace)
     events = []
     for placement in placements:
-        size = -(-placement.size // ALIGNMENT) * ALIGNMENT
+        size = _aligned(placement.size)
         if size:
             events.append((placement.first, False, size, placement))
         if size and placement.kind not in unshared:
@@ -41,6 +41,43 @@ def place(placements: Iterable[Placement], unshared: Collection[str] = ()) -> di
         else:
             placement.offset = workspaces[placement.kind].take(size)
     return {kind: workspace.size for kind, workspace in workspaces.items()}
+
+
+def place_and_lend(owners: Sequence[Placement], borrowers: Iterable[Placement]) -> int:
+    """Place one kind, move into it the borrowers that fit while it is idle, and return its bytes.
+
+    It does not grow for them. Borrowers under a 64th of it are not worth the search.
+    """
+    kind, largest = owners[0].kind, max(each.size for each in owners)
+    # Tiny tensors go after the others, or those that live long would cut up the idle memory.
+    tiny = [each for each in owners if 256 * each.size < largest]
+    residents = [each for each in owners if 256 * each.size >= largest]
+    room, beyond = place(residents)[kind], place(tiny).get(kind, 0)
+    for each in tiny:
+        each.offset += room
+    residents.sort(key=lambda each: each.offset)
+    large = [each for each in borrowers if 64 * each.size >= room]
+    for borrower in sorted(large, key=lambda each: -each.size):
+        offset = _first_idle(residents, borrower)
+        if offset + borrower.size <= room:
+            borrower.kind, borrower.offset = kind, offset
+            bisect.insort(residents, borrower, key=lambda each: each.offset)
+    return room + beyond
+
+
+def _first_idle(by_offset: Iterable[Placement], new: Placement) -> int:
+    """The lowest offset at which `new` is in nobody's way for as long as it lives."""
+    offset = 0
+    for old in by_offset:
+        if old.first <= new.last and new.first <= old.last:
+            if offset + new.size <= old.offset:
+                break
+            offset = max(offset, old.offset + _aligned(old.size))
+    return offset
+
+
+def _aligned(size: int) -> int:
+    return -(-size // ALIGNMENT) * ALIGNMENT
 
 
 class _Workspace:

@@ -169,10 +169,11 @@ def test_normalised_convolutions_keep_one_tensor_each(rng):
             x = np.maximum(ops.batch_norm(ops.conv(x, w, same), gamma, gamma, 1e-3)[0], 0)
         return ops.conv(x, w, same)[:, 0]
 
-    arrays = rng.normal(size=(32, 1024, 8)), rng.normal(size=(8, 8, 1)), rng.normal(size=8)
+    arrays = rng.normal(size=(4, 256, 8)), rng.normal(size=(8, 8, 1)), rng.normal(size=8)
     plan = parity.assert_agree(function, *arrays, dtype=np.float64, gradients=[1])
     parity.assert_no_overlap(plan)
-    assert sum(plan.memory().values()) < 8 * arrays[0].nbytes
+    # The five inputs of batch norm. Their results would be five more.
+    assert plan.memory()["cache"] // arrays[0].nbytes == 5
 
 
 def test_a_warm_plan_allocates_nothing(rng):

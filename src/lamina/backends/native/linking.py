@@ -7,14 +7,13 @@ from lamina import _native
 from lamina.backends.base import WORKSPACES
 from lamina.backends.native.builder import Instruction, constant_address
 from lamina.backends.native.views import Storage, View
-from lamina.engine.planner import Placement, place
+from lamina.engine.planner import Placement, place, place_and_lend
 
 # The regions of native/runtime/routine.h: absolute addresses, the workspaces, then the buffers.
 _WORKSPACE_REGIONS = {kind: region for region, kind in enumerate(WORKSPACES, 1)}
 _FIRST_BUFFER = 1 + len(WORKSPACES)
 
 _KINDS = {"forward": "activations", "backward": "gradients", "update": "working"}
-_LARGE = 1 << 20
 
 
 class Linked(NamedTuple):
@@ -41,8 +40,7 @@ def link(
         for when, instruction in enumerate(instructions)
     ]
     placements = [each for each in dict.fromkeys([*homes.values(), *scratch]) if each.size]
-    _lodge_in_cache(placements, unshared)
-    sizes = place(placements, unshared)
+    sizes = _place(placements, unshared)
     regions = {name: region for region, name in enumerate(buffers, _FIRST_BUFFER)}
 
     def address(x: View | None) -> tuple[int, int]:
@@ -59,16 +57,18 @@ def link(
     return Linked(routine, {kind: sizes.get(kind, 0) for kind in WORKSPACES}, placements)
 
 
-def _lodge_in_cache(placements: Sequence[Placement], unshared: Collection[str]) -> None:
-    """Move large temporaries into the cache's workspace.
+def _place(placements: Sequence[Placement], unshared: Collection[str]) -> dict[str, int]:
+    """Place each kind, and let activations and gradients borrow what is idle in the cache.
 
-    It is full only at the turn from forward to backward, whereas the largest activations and
-    gradients come at the start and the end, so they mostly fit in what would be idle.
+    The cache is full only at the turn from forward to backward, whereas a convolutional network's
+    largest activations and gradients come at the start and the end.
     """
-    if "cache" not in unshared and any(each.kind == "cache" for each in placements):
-        for each in placements:
-            if each.size >= _LARGE and each.kind not in unshared:
-                each.kind = "cache"
+    cached = [each for each in placements if each.kind == "cache"]
+    if not cached or "cache" in unshared:
+        return place(placements, unshared)
+    kinds = {"activations", "gradients"}.difference(unshared)
+    size = place_and_lend(cached, [each for each in placements if each.kind in kinds])
+    return place([each for each in placements if each.kind != "cache"], unshared) | {"cache": size}
 
 
 def _lifetimes(instructions: Sequence[Instruction], itemsize: int) -> dict[Storage, Placement]:
