@@ -1,11 +1,27 @@
 """Buffers that stay on a device between steps, and come back only when the host looks at them."""
 
-import threading
 import weakref
-from collections.abc import Callable, Sequence
-from typing import Any
+from collections.abc import Sequence
+from threading import RLock
+from typing import Any, Protocol
 
 import numpy as np
+
+
+class Device(Protocol):
+    """Where resident buffers lie.
+
+    Attributes:
+        lock: To be held from `pieces` until `replace`, since a run may consume the pieces.
+    """
+
+    lock: RLock
+
+    def copies(self, arrays: list[Any]) -> Any:
+        """The host's arrays, on the device."""
+
+    def filled(self, arrays: list[Any], value: float) -> Any:
+        """New arrays like those on the device, full of `value`."""
 
 
 class Resident:
@@ -14,24 +30,17 @@ class Resident:
     `np.asarray` gives an up-to-date view of the host's array. Whoever holds such a view may write
     through it at any time, so while one is alive the host's values are sent for every run. A run
     that changes the buffer ends that, unless the view has been `share`d.
-
-    Args:
-        send: Copies a list of arrays to the device.
-
-    Attributes:
-        lock: To be held from `pieces` until `replace`, since a run may consume the pieces.
     """
 
-    def __init__(self, host: Any, cuts: Sequence[int], send: Callable[[list[Any]], Any]) -> None:
-        self.host, self.cuts, self._send = host, cuts, send
-        self.lock = threading.RLock()
+    def __init__(self, host: Any, cuts: Sequence[int], device: Device) -> None:
+        self.host, self.cuts, self._device = host, cuts, device
         self._pieces: list[Any] | None = None
         self._host_is_behind = False
         self._views: weakref.WeakSet[_Loan] = weakref.WeakSet()
         self._sharers: weakref.WeakSet[Any] = weakref.WeakSet()
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Any:
-        with self.lock:
+        with self._device.lock:
             self._take_back()
             self._views.add(loan := _Loan(self))
         return np.array(loan, dtype, copy=copy)
@@ -41,26 +50,32 @@ class Resident:
 
     def pieces(self) -> list[Any]:
         """The current values on the device."""
-        with self.lock:
-            if self._pieces is not None:
-                return self._pieces
-            watched = bool(self._views or self._sharers)
-            # A copy, because a device may go on using the memory that it is given.
-            sent: list[Any] = self._send(np.split(self.host.flatten(), self.cuts[1:-1]))
-            self._pieces = None if watched else sent
-            return sent
+        if self._pieces is not None:
+            return self._pieces
+        watched = bool(self._views or self._sharers)
+        # A copy, because a device may go on using the memory that it is given.
+        sent: list[Any] = self._device.copies(np.split(self.host.flatten(), self.cuts[1:-1]))
+        self._pieces = None if watched else sent
+        return sent
 
     def replace(self, pieces: list[Any]) -> None:
         """Take the values that a run has left on the device."""
-        with self.lock:
-            self._pieces, self._host_is_behind = pieces, True
-            self._views.clear()
-            if self._sharers:
-                self._take_back()
+        self._pieces, self._host_is_behind = pieces, True
+        self._views.clear()
+        if self._sharers:
+            self._take_back()
+
+    def fill(self, value: float) -> None:
+        """As an array's `fill`, without moving the buffer from where it is."""
+        with self._device.lock:
+            if self._pieces is None:
+                self.host.fill(value)
+            else:
+                self.replace(self._device.filled(self._pieces, value))
 
     def shared_with(self, user: Any) -> None:
         """Keep the host's array current, and obey it, for as long as `user` lives."""
-        with self.lock:
+        with self._device.lock:
             self._take_back()
             self._sharers.add(user)
 

@@ -25,4 +25,4 @@ class JaxBackend(Backend):
     def keep(self, array: Any, cuts: Iterable[int]) -> Any:
         if not array.size:
             return array
-        return Resident(array, sorted({0, *cuts, array.size}), self.devices.copies)
+        return Resident(array, sorted({0, *cuts, array.size}), self.devices)

@@ -1,8 +1,10 @@
 """Where arrays lie. Every device has all the parameters, and its share of the batch."""
 
+import threading
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jax.sharding import Mesh, NamedSharding, PartitionSpec, SingleDeviceSharding
 
@@ -22,6 +24,8 @@ class Devices:
         self.everywhere: Any = SingleDeviceSharding(found[0])
         if self._count > 1:
             self.everywhere = NamedSharding(self._mesh, PartitionSpec())
+        self.lock = threading.RLock()
+        self._filled = jax.jit(_filled, out_shardings=self.everywhere)
 
     def word_size(self) -> Any:
         """A context in which JAX, on this thread alone, keeps the backend's dtype."""
@@ -31,6 +35,10 @@ class Devices:
         """The arrays on every device."""
         with self.word_size():
             return jax.device_put(arrays, self.everywhere)
+
+    def filled(self, arrays: list[Any], value: float) -> Any:
+        with self.word_size():
+            return self._filled(arrays, value)
 
     def send_rows(self, batch: Any) -> Any:
         """Give each device only its own rows, if JAX can: it sends equal shares or nothing."""
@@ -44,3 +52,7 @@ class Devices:
             return batch
         rows = NamedSharding(self._mesh, PartitionSpec("rows"))
         return jax.lax.with_sharding_constraint(batch, rows)
+
+
+def _filled(arrays: list[Any], value: float) -> list[Any]:
+    return [jnp.full_like(array, value) for array in arrays]

@@ -1,6 +1,5 @@
 """Calls from a running XLA program back to users' code."""
 
-import threading
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -14,13 +13,11 @@ class HostCalls:
 
     An exception cannot pass through XLA intact, so it waits here while the run ends on zeros.
     Arrays travel as 32-bit words, since JAX would narrow float64 on the calling thread.
-
-    Attributes:
-        lock: To be held from the start of a run until `reraise`.
+    Only one run may be under way until `reraise`.
     """
 
     def __init__(self, dtype: np.dtype[Any]) -> None:
-        self.dtype, self.lock = dtype, threading.Lock()
+        self.dtype = dtype
         self._errors: list[BaseException] = []
 
     def emit(

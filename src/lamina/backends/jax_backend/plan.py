@@ -1,11 +1,11 @@
 """Stages bound to sizes, as one jitted function that works on resident buffers in place."""
 
-import contextlib
+import itertools
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 
 from lamina.backends.base import Settings
@@ -21,30 +21,31 @@ from lamina.engine.ir import KEY, Node, Program
 _BATCH = symbol("batch")
 
 
-@dataclass(frozen=True)
-class Run:
+class Run(NamedTuple):
     """A run that may still be going on.
 
     Attributes:
-        passed: For each stage, whether its guard and all earlier ones held.
-        results: For each stage, the values of its writes to the host's `buffers`.
+        passed: Whether every guard held, for a later run to read on the device.
+        report: All that the host needs, so that one transfer brings it: the number of stages whose
+            guards held, then the values of each write to the host's `buffers`.
+        spans: For each of those writes: its stage, buffer, offset and size.
     """
 
-    stages: Sequence[Program]
     buffers: Mapping[str, Any]
-    passed: Sequence[Any]
-    results: Sequence[Sequence[Any]]
+    stages: int
+    spans: Sequence[tuple[int, str, int, int]]
+    passed: Any
+    report: Any
 
     def finish(self) -> bool:
         """Wait for it, and fill the host's buffers. False if a guard stopped it."""
-        finished = bool(np.asarray(self.passed[-1]))
-        for stage, passed, results in zip(self.stages, self.passed, self.results, strict=True):
-            if finished or np.asarray(passed):
-                writes = (write for write in stage.writes if write.buffer in self.buffers)
-                for (name, offset, _), result in zip(writes, results, strict=True):
-                    values = np.asarray(result).reshape(-1)
-                    self.buffers[name].reshape(-1)[offset : offset + values.size] = values
-        return finished
+        report, at = np.asarray(self.report), 1
+        done = int(report[0])
+        for stage, name, offset, size in self.spans:
+            if stage < done:
+                self.buffers[name].reshape(-1)[offset : offset + size] = report[at : at + size]
+            at += size
+        return done == self.stages
 
 
 class JaxPlan:
@@ -62,43 +63,68 @@ class JaxPlan:
         nodes = [node for stage in stages for node in stage.nodes]
         reads = [node for node in nodes if node.op == "read"]
         self._written = {write.buffer for stage in stages for write in stage.writes}
-        used = {KEY, *self._written, *(node.attrs["buffer"] for node in reads)}
+        self._read = {node.attrs["buffer"] for node in reads}
+        if any(node.op == "random" for node in nodes):
+            self._read.add(KEY)
+        used = self._read | self._written
         self._places = {name: i for i, name in enumerate(names) if name in used}
         self._batched = {n.attrs["buffer"] for n in reads if n.outputs[0].shape[:1] == (_BATCH,)}
         self._go = devices.copies(np.True_)
+        self._spans: list[tuple[int, str, int, int]] = []
         self._host_calls, self._calls_host = HostCalls(settings.dtype), _calls_host(nodes)
         # A host call may raise, and the old values must then still be there.
         donated = () if self._calls_host else (0,)
         self._call = jax.jit(self._trace, donate_argnums=donated, out_shardings=devices.everywhere)
 
     def run(self, *buffers: Any) -> bool:
-        return self.start(*buffers).finish()
+        return self._start(buffers, self._go).finish()
 
     def start(self, *buffers: Any, after: Run | None = None) -> Run:
         """Begin a run, which changes nothing if a guard stops the run `after`.
 
         The buffers that are not resident must be left alone until it is finished.
         """
+        run = self._start(buffers, self._go if after is None else after.passed)
+        run.report.copy_to_host_async()
+        return run
+
+    def _start(self, buffers: Sequence[Any], proceed: Any) -> Run:
         kept: dict[str, Resident] = {}
-        given: dict[str, Any] = {}
+        host: dict[str, Any] = {}
         for name, i in self._places.items():
-            (kept if isinstance(buffers[i], Resident) else given)[name] = buffers[i]
-        locks = [self._host_calls.lock] if self._calls_host else [x.lock for x in kept.values()]
-        with self.devices.word_size(), contextlib.ExitStack() as held:
-            for lock in locks:
-                held.enter_context(lock)
-            changed, passed, results = self._call(
-                {name: x.pieces() for name, x in kept.items() if name in self._written},
-                {name: x.pieces() for name, x in kept.items() if name not in self._written},
-                given | {name: self.devices.send_rows(given[name]) for name in self._batched},
-                self._go if after is None else after.passed[-1],
-            )
+            (kept if type(buffers[i]) is Resident else host)[name] = buffers[i]
+        with self.devices.word_size(), self.devices.lock:
+            changing: dict[str, Any] = {}
+            fixed: dict[str, Any] = {}
+            for name, resident in kept.items():
+                (changing if name in self._written else fixed)[name] = resident.pieces()
+            given = {name: host[name] for name in self._read if name in host}
+            for name in self._batched:
+                given[name] = self.devices.send_rows(given[name])
             if self._calls_host:
-                jax.block_until_ready((changed, passed, results))
+                changed, *results = jax.block_until_ready(
+                    self._call(changing, fixed, given, proceed)
+                )
                 self._host_calls.reraise()
-            for name, pieces in changed.items():
-                kept[name].replace(pieces)
-        return Run(self.stages, given, passed, results)
+                _replace(kept, changed)
+            else:
+                results = self._call_in_place(kept, (changing, fixed, given, proceed))
+        return Run(host, len(self.stages), self._spans, *results)
+
+    def _call_in_place(self, kept: Mapping[str, Resident], arguments: tuple[Any, ...]) -> Any:
+        """The call consumes the only copy of the state, so Ctrl-C must not lose its result.
+
+        Python raises a signal's exception between bytecodes, and none runs inside `extend`.
+        """
+        results: list[Any] = []
+        try:
+            results.extend(itertools.starmap(self._call, [arguments]))
+            _replace(kept, results[0][0])
+        except BaseException:
+            if results:
+                _replace(kept, results[0][0])
+            raise
+        return results[0][1:]
 
     def _trace(self, changing: Any, fixed: Any, given: Any, proceed: Any) -> Any:
         before = {name: Pieces(pieces) for name, pieces in (changing | fixed).items()}
@@ -106,7 +132,16 @@ class JaxPlan:
         buffers = before | given | shared_out
         lowering = Lowering(buffers, self.sizes, self.settings, self._host_calls)
         passed, results = trace_stages(self.stages, lowering, buffers, changing, proceed)
-        return {name: buffers[name].cut_at(before[name].cuts) for name in changing}, passed, results
+        self._spans = [(i, write.buffer, write.offset, value.size) for i, write, value in results]
+        done = jnp.stack(passed).sum(dtype=self.settings.dtype, keepdims=True)
+        report = jnp.concatenate([done, *(value.reshape(-1) for *_, value in results)])
+        changed = {name: buffers[name].cut_at(before[name].cuts) for name in changing}
+        return changed, passed[-1], report
+
+
+def _replace(kept: Mapping[str, Resident], changed: Mapping[str, Any]) -> None:
+    for name, pieces in changed.items():
+        kept[name].replace(pieces)
 
 
 def _calls_host(nodes: Iterable[Node]) -> bool:

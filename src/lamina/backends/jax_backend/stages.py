@@ -19,20 +19,22 @@ def trace_stages(
     buffers: dict[str, Any],
     guarded: Collection[str],
     proceed: Any,
-) -> tuple[list[Any], list[list[Any]]]:
+) -> tuple[list[Any], list[tuple[int, Write, Any]]]:
     """Trace the stages, leaving their writes in `buffers`, which is what `lowering` reads.
 
     The `guarded` buffers change only while `proceed` and all guards so far hold. Returns whether
-    that was so at each stage, and each stage's writes to the other buffers.
+    that was so at each stage, and the writes to the other buffers, with their stages and values.
     """
     passed, results = [], []
-    for stage in stages:
+    for i, stage in enumerate(stages):
         proceed, values = _trace(stage, lowering, guarded, proceed)
-        written = list(zip(stage.writes, values, strict=True))
-        for (name, offset, _), value in written:
-            buffers[name] = Pieces.of(buffers[name]).with_span(offset, Pieces.of(value))
         passed.append(proceed)
-        results.append([whole(value) for write, value in written if write.buffer not in guarded])
+        for write, value in zip(stage.writes, values, strict=True):
+            if write.buffer in buffers:
+                old = Pieces.of(buffers[write.buffer])
+                buffers[write.buffer] = old.with_span(write.offset, Pieces.of(value))
+            if write.buffer not in guarded:
+                results.append((i, write, whole(value)))
     return passed, results
 
 
