@@ -8,6 +8,7 @@ from lamina import data, evaluation, memory
 from lamina.backends.native import set_threads
 from lamina.data.batch import Batch, Steps
 from lamina.data.normalizers import ImageScaler, MinMax, MultiNormalizer, Normalizer, Standardize
+from lamina.distributed.cluster import Ray
 from lamina.errors import (
     ConfigError,
     DataError,
@@ -296,6 +297,7 @@ __all__ = [
     "PrimaryCapsules",
     "RMSNorm",
     "RampSchedule",
+    "Ray",
     "RecurrentAttention",
     "RenormalizeL2",
     "RepeatVector",

@@ -11,6 +11,7 @@ from lamina import formats
 from lamina.data.batch import Batch
 from lamina.data.normalizers import Normalizer
 from lamina.data.schema import Schema
+from lamina.distributed.cluster import Ray, job_on
 from lamina.errors import ConfigError
 from lamina.formats import native
 from lamina.formats.encoding import Encoder
@@ -83,6 +84,7 @@ class Graph:
         *,
         mask: Any = None,
         label_mask: Any = None,
+        cluster: Ray | None = None,
     ) -> History:
         """Train, and return each epoch's loss and validation metrics.
 
@@ -95,6 +97,7 @@ class Graph:
             accumulate: The number of batches in each update.
             resume: A checkpoint to go on from. `epochs` is then the total.
             progress: Whether to show a bar. By default, on a terminal.
+            cluster: Workers to share each batch, such as `lm.Ray(workers=4)`.
         """
         options = fitting.Fit(
             epochs=epochs,
@@ -107,7 +110,12 @@ class Graph:
             class_weight=class_weight,
         )
         batch = Batch(x, y, mask, label_mask, sample_weight)
-        return fitting.fit(self, self._network, batch, options, self._resumed(resume))
+        if cluster is None:
+            return fitting.fit(self, self._network, batch, options, self._resumed(resume))
+        with job_on(cluster, self._network) as job:
+            from lamina.distributed.training import fit
+
+            return fit(job, cluster.average_every, self, batch, options, self._resumed(resume))
 
     def pretrain(
         self,
@@ -177,16 +185,28 @@ class Graph:
     # Using
 
     def predict(
-        self, x: Any, training: bool = False, normalize: bool = True, *, mask: Any = None
+        self,
+        x: Any,
+        training: bool = False,
+        normalize: bool = True,
+        *,
+        mask: Any = None,
+        cluster: Ray | None = None,
     ) -> Any:
         """The outputs, from the live parameters.
 
         Args:
             training: Runs in training mode, with the random draws of the next gradient pass.
             normalize: False leaves the normalizer out.
+            cluster: Workers to share the examples.
         """
         task = inference.PREDICT if normalize and not training else Predict(training, normalize)
-        return inference.predict(self._network, x, mask, task)
+        if cluster is None:
+            return inference.predict(self._network, x, mask, task)
+        with job_on(cluster, self._network) as job:
+            from lamina.distributed.inference import predict
+
+            return predict(job, task, Batch(x, mask=mask))
 
     def activations(self, x: Any, training: bool = False, *, mask: Any = None) -> dict[str, Any]:
         """Every layer's output, by name."""
@@ -233,10 +253,17 @@ class Graph:
         *,
         mask: Any = None,
         label_mask: Any = None,
+        cluster: Ray | None = None,
     ) -> Any:
         """Metrics that suit the output, such as `.accuracy`. They print as a table."""
         size = validate(Count | None, batch_size, "batch_size")
-        return scoring.evaluate(self._network, Batch(x, y, mask, label_mask), size)
+        batch = Batch(x, y, mask, label_mask)
+        if cluster is None:
+            return scoring.evaluate(self._network, batch, size)
+        with job_on(cluster, self._network) as job:
+            from lamina.distributed.inference import evaluate
+
+            return evaluate(job, batch, size)
 
     # What it holds
 

@@ -72,10 +72,14 @@ def train(
     report: Annotated[
         Path | None, Option(metavar="PAGE", help="An HTML report to keep up to date.")
     ] = None,
+    workers: Annotated[
+        int | None, Option(min=1, help="Share each batch among this many processes, on Ray.")
+    ] = None,
     as_json: options.Json = False,
 ) -> None:
     """Train a network, evaluate it on held-out data, and save it."""
     check_destination(output, data, config, validation)
+    cluster = lm.Ray(workers) if workers else None
     listeners: list[lm.Listener] = [] if sys.stderr.isatty() else [_Log()]
     if report is not None:
         check_destination(report, data, config, validation, resume, output)
@@ -114,6 +118,7 @@ def train(
             listeners=[lm.Checkpoint(checkpoint), *listeners],
             validation=held_out if report else None,
             resume=resume,
+            cluster=cluster,
         )
     except KeyboardInterrupt:
         if checkpoint.exists():

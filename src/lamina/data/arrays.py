@@ -9,7 +9,16 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from lamina.data.batch import Batch, Steps
-from lamina.data.conversion import Array, cast, is_frame, is_path, is_text, to_array, to_numbers
+from lamina.data.conversion import (
+    Array,
+    cast,
+    is_frame,
+    is_path,
+    is_ray_dataset,
+    is_text,
+    to_array,
+    to_numbers,
+)
 from lamina.data.dataset import Dataset
 from lamina.data.examples import Examples, Stored
 from lamina.data.ragged import Ragged, is_ragged
@@ -46,6 +55,8 @@ def as_dataset(
         labels: `False` where labels are not needed, so that those in raw data cannot be a fault.
         channels_first: Whether a series is `(features, time)`.
     """
+    if is_ray_dataset(x):
+        raise DataError("A Ray Dataset is read by workers: add cluster=lm.Ray(workers=...).")
     if is_path(x) or is_frame(x) or isinstance(x, Dataset) or (schema and schema.accepts(x)):
         x, y = _read(x, y, schema, labels)
     given = Batch(x, y, mask, label_mask, weight)

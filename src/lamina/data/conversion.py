@@ -21,6 +21,11 @@ def is_frame(value: Any) -> bool:
     return hasattr(type(value), "columns") and hasattr(type(value), "to_numpy")
 
 
+def is_ray_dataset(value: Any) -> bool:
+    """Whether `value` is one of Ray's datasets, told without importing Ray."""
+    return type(value).__module__ == "ray.data.dataset"
+
+
 def to_array(value: Any, name: str) -> Array:
     """`value` as an array, without a copy where it has `__array__` or DLPack."""
     # A plain array is asked first, since np.ma is imported on use and is slow to import.

@@ -70,13 +70,14 @@ def batches(
     return dataset.batches(size or READ_AT_ONCE)
 
 
-def chunks(network: Network, task: Task, feed: Feed) -> Iterator[Feed]:
-    """The feed, cut up if it is large and no row's result depends on another row."""
+def chunks(network: Network, task: Task, feed: Feed, workers: int = 1) -> Iterator[Feed]:
+    """The feed, cut up if it is large or shared, and no row's result depends on another row."""
     rows = size = rows_of(feed)
     if rows > _SMALLEST_CHUNK and not getattr(task, "training", False):
         traced, sizes = network.compiler.traced_for(task, feed)
         if widest := widest_row(traced.program, sizes):
-            size = max(_SMALLEST_CHUNK, 1 << (_CHUNK_ELEMENTS // widest).bit_length() >> 1)
+            cached = 1 << (_CHUNK_ELEMENTS // widest).bit_length() >> 1
+            size = max(_SMALLEST_CHUNK, min(cached, -(-rows // workers)))
     if size >= rows:
         yield feed
         return
@@ -94,6 +95,11 @@ def computed(network: Network, task: Task, batch: Batch) -> dict[str, Any]:
             done += rows_of(feed)
     if not parts:
         raise DataError("The data holds no examples.")
+    return end_to_end(parts)
+
+
+def end_to_end(parts: Sequence[Mapping[str, Any]]) -> dict[str, Any]:
+    """The outputs of consecutive chunks, as if they had been one."""
     return {name: _joined([part[name] for part in parts]) for name in parts[0]}
 
 

@@ -1,6 +1,6 @@
 """Losses and metrics over any amount of data, a batch at a time."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import numpy as np
@@ -51,20 +51,25 @@ def _combined(network: Network, rows: Any, losses: Any) -> float:
 
 def evaluate(network: Network, batch: Batch, batch_size: int | None = None) -> Any:
     """An evaluation of each output that has a loss."""
+    return evaluations(network, scores(network, Score(detailed=True), batch, batch_size))
+
+
+def evaluations(network: Network, scored: Iterable[tuple[int, dict[str, Any]]]) -> Any:
+    """The same, from the detailed `scores`, wherever they were computed."""
     heads = network.blueprint.heads
-    evaluations = {name: _evaluation(network, name) for name in heads}
+    found = {name: _evaluation(network, name) for name in heads}
     rows, losses = [], {name: list[float]() for name in heads}
-    for count, outputs in scores(network, Score(detailed=True), batch, batch_size):
+    for count, outputs in scored:
         rows.append(count)
-        for name, evaluation in evaluations.items():
+        for name, evaluation in found.items():
             losses[name].append(outputs[f"loss:{name}"])
             labels, y = outputs.get(f"labels:{name}"), outputs[f"y:{name}"]
             # Some losses, such as a mixture's, have labels that cannot be compared with the output.
             if labels is not None and labels.shape == y.shape:
                 evaluation.add(labels, y, _spread(outputs.get(f"present:{name}"), y))
-    for name, evaluation in evaluations.items():
+    for name, evaluation in found.items():
         evaluation.loss = _combined(network, rows, losses[name])
-    return bare(evaluations)
+    return bare(found)
 
 
 def _spread(present: Any, y: Any) -> Any:

@@ -87,8 +87,8 @@ class Trainer:
         with self.network.lock:
             return math.fsum(self.steps(feed))
 
-    def steps(self, feed: Feed) -> Iterator[float]:
-        """The updates of one batch, and the loss before each."""
+    def steps(self, feed: Feed, first_row: int = 0) -> Iterator[float]:
+        """The updates of one batch, and the loss before each. `first_row` moves the draws on."""
         network, task = self.network, self.task
         parts = pieces(network.blueprint, feed) if self.labelled else [feed]
         if len(parts) > 1:
@@ -96,7 +96,7 @@ class Trainer:
             network.compute(Inspect(), feed)  # Bad data in a late piece must stop the early ones.
         carried: Feed = {}
         for part in parts:
-            outputs = self._run(task, part | carried, rows_of(feed), 0, commit=True)
+            outputs = self._run(task, part | carried, rows_of(feed), first_row, commit=True)
             carried = {
                 Field("carry", name.removeprefix("carry:")): v for name, v in outputs.items()
             }

@@ -71,7 +71,7 @@ def _read(buffer: str, offset: int, size: int) -> Array:
 
 def _update(slots: Sequence[Slot], progress: Progress, scalars: Scalars) -> ir.Program:
     health = _read("loss", 0, 1).sum()
-    for offset, size in _joined(sorted((slot.place, slot.size) for slot in slots)):
+    for offset, size in joined(sorted((slot.place, slot.size) for slot in slots)):
         g = _read("gradients", offset, size)
         health = health + (g * g).sum()
 
@@ -98,7 +98,8 @@ def _update(slots: Sequence[Slot], progress: Progress, scalars: Scalars) -> ir.P
     return ir.Program(writes, value_of(health))
 
 
-def _joined(stretches: Sequence[tuple[int, int]]) -> Iterator[tuple[int, int]]:
+def joined(stretches: Sequence[tuple[int, int]]) -> Iterator[tuple[int, int]]:
+    """Sorted offsets and sizes, with those that touch made one."""
     start = stop = 0
     for offset, size in stretches:
         if offset != stop:

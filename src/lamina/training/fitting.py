@@ -22,7 +22,7 @@ from lamina.network.trainer import trainer_of
 from lamina.parts import Part
 from lamina.training.history import History
 from lamina.training.listener import Listener, Logs
-from lamina.training.loop import Loop, Position
+from lamina.training.loop import Loop, Position, Workers
 from lamina.training.preflight import check_data
 from lamina.training.progress_bar import ProgressBar
 from lamina.validation import Count, Natural
@@ -54,7 +54,14 @@ class Fit(Part, abstract=True):
         return [*([ProgressBar()] if shown else []), *self.given_listeners()]
 
 
-def fit(net: Any, network: Network, batch: Batch, options: Fit, saved: Any) -> History:
+def fit(
+    net: Any,
+    network: Network,
+    batch: Batch,
+    options: Fit,
+    saved: Any,
+    workers: Workers | None = None,
+) -> History:
     """`saved` is the snapshot of a run to go on from, or None."""
     data, held_out = _datasets(network, batch, options, labelled=True)
     extra = _class_weights(network, options.class_weight, data)
@@ -62,7 +69,9 @@ def fit(net: Any, network: Network, batch: Batch, options: Fit, saved: Any) -> H
     def validate() -> Logs:
         if held_out is None:
             return {}
-        found = scoring.evaluate(network, Batch(held_out))
+        found = (
+            workers.evaluate(held_out) if workers else scoring.evaluate(network, Batch(held_out))
+        )
         by_prefix = (
             {f"{k}_": v for k, v in found.items()} if isinstance(found, dict) else {"": found}
         )
@@ -75,6 +84,7 @@ def fit(net: Any, network: Network, batch: Batch, options: Fit, saved: Any) -> H
     if saved and saved["settings"]["layer"] is not None:
         saved = None  # A checkpoint of pretraining: this run starts from its weights.
     loop = _loop(net, network, Gradients(), data, held_out, options, extra, validate)
+    loop.workers = workers
     return loop.run(saved)
 
 

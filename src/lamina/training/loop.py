@@ -1,6 +1,7 @@
 """The training loop: epochs of batches, with listeners, resumable at any step."""
 
 import itertools
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, field
@@ -42,6 +43,25 @@ class Position:
     earlier: dict[str, list[float]] = field(default_factory=dict)
 
 
+class Workers(ABC):
+    """Other processes that make a run's updates, and leave each one's result in its network.
+
+    Attributes:
+        settings: What else must be the same for a run to be resumed in mid-epoch.
+    """
+
+    batches_per_step: int
+    settings: dict[str, Any]
+
+    @abstractmethod
+    def updates(self, loop: "Loop", batches: Iterator[Batch]) -> Iterator[tuple[float, int, int]]:
+        """For the rest of the epoch, each step's loss and its numbers of examples and batches."""
+
+    @abstractmethod
+    def evaluate(self, data: Dataset) -> Any:
+        """As `scoring.evaluate`."""
+
+
 @dataclass
 class Loop:
     """One run of `fit`, or of `pretrain` on one layer.
@@ -64,6 +84,7 @@ class Loop:
     extra: Feed
     validate: Callable[[], Logs]
     at: Position = field(default_factory=Position)
+    workers: Workers | None = None
     _started: list[Listener] = field(default_factory=list)
 
     def run(self, saved: Mapping[str, Any] | None) -> History:
@@ -96,13 +117,14 @@ class Loop:
     def _start(self, listener: Listener, states: list[Any]) -> None:
         """Start the listener, and give it the first of the `states` that its class saved."""
         count = self.data.batch_count(self.batch_size)
+        per_step = self.workers.batches_per_step if self.workers else self.accumulate
         logs = {
             "iteration": self.trainer.progress.iteration,
             "epoch": self.at.epoch,
             "step": self.at.step,
             "history": History().followed_by(self.at.history),
             "epochs": self.epochs,
-            "steps": count and -(-count // self.accumulate),
+            "steps": count and -(-count // per_step),
             "batch_size": self.batch_size,
             "data": self.data,
             "validation": self.held_out,
@@ -148,12 +170,15 @@ class Loop:
             "layer": self.trainer.task.only,
             "batches": self.data.batch_count(self.batch_size),
             **{name: getattr(self, name) for name in names},
+            **(self.workers.settings if self.workers else {}),
         }
 
     def _check_same(self, saved: Mapping[str, Any]) -> None:
         then, now = saved["settings"], self._settings()
         changes = [
-            f"{name} was {then[name]}, not {now[name]}" for name in now if then[name] != now[name]
+            f"{name} was {then.get(name)}, not {now.get(name)}"
+            for name in now | then
+            if then.get(name) != now.get(name)
         ]
         if saved["position"]["batches"] and changes:
             raise ConfigError(
@@ -167,6 +192,7 @@ class Loop:
         watchers = [one for one in self.listeners if type(one).on_step is not Listener.on_step]
         overlap = (
             self.trainer.network.backend.overlaps
+            and self.workers is None
             and self.accumulate == 1
             and not self.trainer.network.blueprint.options.truncate
             and all(one.may_lag for one in watchers)
@@ -198,6 +224,9 @@ class Loop:
             self.data.batches(self.batch_size, self.shuffle, seed, epoch, self.at.batches)
         )
         try:
+            if self.workers:
+                yield from self.workers.updates(self, batches)
+                return
             if overlap_until:
                 trainer = trainer_of(network, task)
                 taken = itertools.takewhile(lambda _: not overlap_until.pending, batches)

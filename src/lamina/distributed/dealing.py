@@ -1,0 +1,90 @@
+"""Dealing the rows of each batch out to the workers."""
+
+import itertools
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from lamina.data.batch import Batch
+from lamina.distributed.blocks import Blocks, Rows
+from lamina.distributed.job import Job
+from lamina.distributed.worker import Replica
+from lamina.network.feed import Feed, feed_of, rows_of
+from lamina.network.trainer import trainer_of
+from lamina.training.loop import Loop
+from lamina.training.preflight import check_data
+
+
+class Hand(NamedTuple):
+    """One worker's rows of a batch: their arrays, or else their numbers in its shard."""
+
+    size: int
+    rows: Feed | Any
+
+    def feed(self, replica: Replica) -> Feed:
+        if isinstance(self.rows, dict):
+            return self.rows
+        assert replica.shard is not None
+        batch = replace(replica.shard, rows=self.rows).arrays()
+        return feed_of(replica.network.blueprint, batch, labelled=True)
+
+
+def shares(rows: int, workers: int) -> list[int]:
+    """As even as they can be, with the larger ones first."""
+    return [rows // workers + (rank < rows % workers) for rank in range(workers)]
+
+
+def _spans(sizes: list[int]) -> Iterator[tuple[int, int]]:
+    return itertools.pairwise([0, *itertools.accumulate(sizes)])
+
+
+def cut(job: Job, batches: Iterator[Batch]) -> Iterator[list[Hand]]:
+    """The very batches that one process would train on, each in consecutive slices."""
+    for batch in batches:
+        trainer = trainer_of(job.network)
+        feed = trainer.feed(batch)
+        job.network.compiler.traced_for(trainer.task, feed)
+        # Copies, since a reader may reuse its arrays before the round is sent.
+        yield [
+            Hand(stop - start, {field: array[start:stop].copy() for field, array in feed.items()})
+            for start, stop in _spans(shares(rows_of(feed), job.crew.size))
+        ]
+
+
+def drawn(job: Job, blocks: Blocks, loop: Loop) -> Iterator[list[Hand]]:
+    """The rest of the epoch's batches, each made of the next rows of every worker's shard."""
+    seed, epoch = job.network.blueprint.seed % 2**63, job.network.progress.epoch
+    orders = [
+        np.random.default_rng([seed, epoch, rank]).permutation(size)
+        if loop.shuffle
+        else range(size)
+        for rank, size in enumerate(_shard_sizes(len(blocks), loop.batch_size, job.crew.size))
+    ]
+    steps = shares(loop.batch_size, job.crew.size)
+    for t in range(loop.at.batches, blocks.batch_count(loop.batch_size)):
+        picks = [order[t * n : (t + 1) * n] for order, n in zip(orders, steps, strict=True)]
+        yield [Hand(len(rows), np.asarray(rows)) for rows in picks]
+
+
+def send_shards(job: Job, blocks: Blocks, batch_size: int) -> None:
+    """Have each worker that lacks its shard read it."""
+    sizes = _shard_sizes(len(blocks), batch_size, job.crew.size)
+    for rank, (start, stop) in enumerate(_spans(sizes)):
+        if stop > start:
+            job.tell(rank, _read_shard, blocks.rows(start, stop), start)
+
+
+def _shard_sizes(rows: int, batch_size: int, workers: int) -> list[int]:
+    """Each worker's shares of all the batches, so that the shards run out together."""
+    full, last = divmod(rows, batch_size)
+    pairs = zip(shares(batch_size, workers), shares(last, workers), strict=True)
+    return [full * share + rest for share, rest in pairs]
+
+
+def _read_shard(replica: Replica, rows: Rows, start: int) -> None:
+    if replica.shard is None:
+        shard = rows.read(replica.network, labelled=True)
+        check_data(replica.network, shard, True, f"Counting from row {start} of the dataset: ")
+        replica.shard = shard
