@@ -32,6 +32,17 @@ def test_kept_columns_stay_text(lamina, model):
     assert "\n007,'=1+1,-2.5,red,1000," in Path("out.csv").read_text()
 
 
+def test_names_stay_text(lamina):
+    names = ["=1+1", "[red]\x1b[2J", "\u202eb\u200cc"]
+    rows = [f"{n % 4}.5,{names[n % 3]}" for n in range(30)]
+    Path("odd.csv").write_text("\n".join(["@a\a,y", *rows]), "utf-8")
+    printed = lamina("train odd.csv --label y --epochs 1").out + lamina("info model.lamina").out
+    predicted = lamina("predict model.lamina odd.csv --keep-all")
+    assert not set(printed + predicted.out) & set("\a\x1b\u202e")
+    assert "classes: =1+1, [red]\\x1b[2J, \\u202eb\u200cc\n" in printed
+    assert (predicted.rows[0]["'@a\\x07"], predicted.rows[0]["y"]) == ("0.5", "'=1+1")
+
+
 def test_a_model_without_a_schema_takes_bare_numbers_in_its_own_axis_order(lamina, rng):
     net = lm.Sequential([lm.Conv2D(2, 2), lm.Output(3)], lm.Image(2, 3, 2, channels_first=True))
     net.save("bare.lamina")
@@ -61,13 +72,21 @@ def test_conversion_to_dl4j_and_back_keeps_the_outputs(lamina, rng):
     np.testing.assert_allclose(lm.load("c.lamina").predict(x), net.predict(x), rtol=1e-6)
 
 
+def test_a_trained_model_goes_to_dl4j_with_an_updater_that_it_has(lamina, model):
+    assert lamina("convert m.lamina m.zip --updater adam").status == 0
+    x = model.schema.read("fruit.csv").arrays().x
+    np.testing.assert_allclose(lm.load("m.zip").predict(x), model.predict(x), atol=1e-5)
+
+
 @pytest.mark.parametrize(
     ("line", "status", "message"),
     [
         ("train fruit.csv", 1, "--label: id, width, colour, size, weight"),
         ("train fruit.csv --label sise", 1, "no column 'sise'. Did you mean 'size'?"),
         ("train fruit.csv --label size -o fruit.csv", 1, "would destroy an input"),
-        ("train fruit.csv --label size -o no/m.lamina", 1, "no folder no"),
+        ("train fruit.csv --label size -o no/m.lamina", 1, "folder no does not exist"),
+        ("train fruit.csv --label size -o m.onnx", 1, "lamina convert"),
+        ("convert m.lamina m.zip --updater adan", 1, "Did you mean 'adam'?"),
         ("train fruit.csv --label size --epochs 0", 2, "--epochs"),
         ("train fruit.csv --lable size", 2, "--label"),
         ("train absent.csv --label size", 1, "There is no absent.csv"),

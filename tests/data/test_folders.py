@@ -17,11 +17,14 @@ def put(path, content):
     return path
 
 
-def test_subfolders_are_classes_and_litter_is_skipped(tmp_path):
+def test_subfolders_are_classes_and_litter_is_skipped(tmp_path, caplog):
     for name, shade in [("dog/1.PNG", 10), ("cat/deep/2.png", 20), ("cat/._2.png", 0)]:
         put(tmp_path / name, Image.new("L", (3, 2), shade))
     put(tmp_path / "cat/notes.txt", "hello")
-    examples = read(tmp_path)
+    put(tmp_path / "cat/Thumbs.db", "")
+    with caplog.at_level("INFO", "lamina"):
+        examples = read(tmp_path)
+    assert f"left out: 1, such as {tmp_path / 'cat/notes.txt'}" in caplog.text
     assert examples.schema == ImageSchema(2, 3, "grey", classes=("cat", "dog"))
     assert (examples.arrays().x[:, 0, 0, 0].tolist(), examples.labels.tolist()) == (
         [20, 10],
@@ -42,6 +45,13 @@ def test_subfolders_are_classes_and_litter_is_skipped(tmp_path):
 )
 def test_every_mode_becomes_the_models(tmp_path, picture, pixel):
     assert ImageSchema(2, 2).decode(put(tmp_path / "a.png", picture))[0, 0].tolist() == pixel
+
+
+def test_the_parts_of_a_split_are_not_taken_for_classes(tmp_path):
+    for name in ("Train/cat/1.png", "Train/dog/1.png", "test/cat/1.png"):
+        put(tmp_path / name, Image.new("L", (2, 2)))
+    with pytest.raises(DataError, match=r"\(Train, test\) are parts of a split"):
+        images(tmp_path)
 
 
 def test_a_picture_is_turned_upright(tmp_path):
@@ -110,6 +120,17 @@ def test_series_are_matched_by_column_and_padded(tmp_path, monkeypatch, in_memor
     assert examples.schema.classes == ("run", "walk")
     assert batch.x.tolist() == [[[1, 2], [3, 4]], [[5.5, 6], [0, 0]]]
     assert (batch.mask.tolist(), batch.y.tolist()) == ([[1, 1], [1, 0]], [0, 1])
+
+
+@pytest.mark.parametrize(("wide", "narrow"), ["ab", "ba"])
+def test_a_column_that_some_series_lack_is_left_out_with_a_warning(tmp_path, wide, narrow):
+    put(tmp_path / f"{wide}.csv", "x,z\n1.5,2\n")
+    put(tmp_path / f"{narrow}.csv", "x\n1.5\n")
+    with pytest.warns(UserWarning, match=f"'z' is left out, as .*{narrow}.csv lacks it"):
+        assert series(tmp_path).arrays().x.tolist() == [[[1.5]], [[1.5]]]
+    put(tmp_path / "summary.csv", "subject,age\nAnn,31\n")
+    with pytest.raises(DataError, match=r"summary\.csv has no column"):
+        series(tmp_path)
 
 
 @pytest.mark.parametrize(("second", "labels"), [("up", [1, 0]), ("down", [[1, 0], [0, 0]])])

@@ -7,7 +7,7 @@ from typer import Option
 
 import lamina as lm
 from lamina.cli.options import Json
-from lamina.cli.output import check_destination, show, tell
+from lamina.cli.output import check_output, show, tell
 from lamina.extras import require
 
 EPOCHS, BATCH_SIZE = 15, 32
@@ -20,7 +20,7 @@ def demo(
     as_json: Json = False,
 ) -> None:
     """Train a small convolutional network on handwritten digits."""
-    check_destination(output)
+    check_output(output)
     pixels, digits = require("sklearn.datasets", "sklearn").load_digits(return_X_y=True)
     examples = lm.data.as_dataset(pixels.reshape(-1, 8, 8, 1), digits)
     assert isinstance(examples, lm.data.Examples)

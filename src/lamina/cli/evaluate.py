@@ -17,12 +17,13 @@ def evaluate(
     missing: options.Missing = None,
     separator: options.Separator = None,
     decimal: options.Decimal = None,
+    dates: options.Dates = None,
     no_header: options.NoHeader = False,
     as_json: options.Json = False,
 ) -> None:
     """Measure a model on labelled data."""
     net = lm.load(model)
-    sheet = options.sheet_options(separator, decimal, no_header, missing)
+    sheet = options.sheet_options(separator, decimal, dates, no_header, missing)
     result = net.evaluate(labelled_batches(net, data, sheet, label))
     show(result, result.to_dict(), as_json)
 

@@ -5,6 +5,8 @@ from typing import Annotated, Any, Literal
 
 from typer import Argument, Option
 
+from lamina.data.tables.spelling import DateOrder, Mark
+
 Model = Annotated[Path, Argument(metavar="MODEL", help="A .lamina file, or a DL4J zip.")]
 Data = Annotated[
     Path,
@@ -26,8 +28,9 @@ Separator = Annotated[
     str | None,
     Option(metavar="CHARACTER", help="The character between cells, or 'tab'. Found by default."),
 ]
-Decimal = Annotated[
-    Literal[".", ","] | None, Option(help="The decimal mark, where the numbers do not show it.")
+Decimal = Annotated[Mark | None, Option(help="The decimal mark, where the numbers do not show it.")]
+Dates = Annotated[
+    DateOrder | None, Option(help="How to read 01/02/2024, where the other dates do not show it.")
 ]
 NoHeader = Annotated[
     bool, Option("--no-header", help="The columns have no names; call them 'column 1' and so on.")
@@ -44,12 +47,17 @@ def given(**options: Any) -> dict[str, Any]:
 
 
 def sheet_options(
-    separator: str | None, decimal: str | None, no_header: bool, missing: str | None
+    separator: str | None,
+    decimal: str | None,
+    dates: str | None,
+    no_header: bool,
+    missing: str | None,
 ) -> dict[str, Any]:
     """The arguments of `lm.data.Sheet` that the user gave."""
     return given(
         separator="\t" if separator in ("tab", "\\t") else separator,
         decimal=decimal,
+        dates=dates,
         header=False if no_header else None,
         missing=missing,
     )

@@ -7,6 +7,7 @@ from typing import Any
 
 from lamina.errors import ConfigError
 from lamina.evaluation.display import printable
+from lamina.training.listener import check_destination
 
 
 def tell(message: str) -> None:
@@ -19,11 +20,8 @@ def show(result: object, fields: dict[str, Any], as_json: bool) -> None:
     print(json.dumps(fields, indent=2) if as_json else result)
 
 
-def check_destination(path: Path, *sources: Path | None) -> None:
+def check_output(path: Path, *sources: Path | None) -> None:
     """Refuse, before any work is done, a place that cannot or must not be written to."""
-    if path.is_dir():
-        raise ConfigError(f"{path} is a folder. Give the name of a file to write.")
-    if not path.parent.is_dir():
-        raise ConfigError(f"There is no folder {path.parent} to write {path.name} in.")
+    check_destination(path, "output")
     if path.exists() and any(one and one.exists() and path.samefile(one) for one in sources):
         raise ConfigError(f"Writing {path} would destroy an input. Give another name.")

@@ -15,7 +15,7 @@ from typer import Option
 import lamina as lm
 from lamina.cli import options
 from lamina.cli.feeding import batches_for, examples_for
-from lamina.cli.output import check_destination
+from lamina.cli.output import check_output
 from lamina.data import Examples, Sheet, TableSchema
 from lamina.data.listing import Listing
 from lamina.data.recordings import Recordings
@@ -42,15 +42,16 @@ def predict(
     ] = None,
     separator: options.Separator = None,
     decimal: options.Decimal = None,
+    dates: options.Dates = None,
     no_header: options.NoHeader = False,
     as_json: options.Json = False,
 ) -> None:
     """Write each example's prediction and class probabilities, as CSV."""
     if output is not None:
-        check_destination(output, model, data)
+        check_output(output, model, data)
     net = lm.load(model)
     examples = examples_for(
-        net, data, options.sheet_options(separator, decimal, no_header, missing), None
+        net, data, options.sheet_options(separator, decimal, dates, no_header, missing), None
     )
     names, kept = _identities(examples, keep or [], keep_all)
     outputs = _Outputs(net)
@@ -141,19 +142,18 @@ def _text(cell: Any) -> str:
 
 
 def _write_csv(file: TextIO, header: Row, rows: Iterable[Row]) -> None:
-    on_terminal = file.isatty()
-
-    def inert(cell: Any) -> Any:
-        """Text that a spreadsheet will not run as a formula, nor a terminal obey."""
-        if not isinstance(cell, str):
-            return cell
-        start = cell.lstrip()
-        if start.startswith(("=", "+", "-", "@")) and len(start) > 1 and not is_number(cell):
-            cell = f"'{cell}"
-        return printable(cell) if on_terminal else cell
-
     writer = csv.writer(file, lineterminator="\n")
-    writer.writerows(map(inert, row) for row in itertools.chain([header], rows))
+    writer.writerows(map(_inert, row) for row in itertools.chain([header], rows))
+
+
+def _inert(cell: Any) -> Any:
+    """Text that a spreadsheet will not run as a formula, nor a terminal obey."""
+    if not isinstance(cell, str):
+        return cell
+    text = printable(cell.replace("\r\n", "\n"), keep="\t\n")
+    start = text.lstrip()
+    is_formula = start.startswith(("=", "+", "-", "@")) and len(start) > 1 and not is_number(text)
+    return f"'{text}" if is_formula else text
 
 
 def _write_json(file: TextIO, header: Row, rows: Iterable[Row]) -> None:

@@ -8,7 +8,7 @@ from typer import Argument, Option
 import lamina as lm
 from lamina.cli import options
 from lamina.cli.evaluate import labelled_batches
-from lamina.cli.output import check_destination, tell
+from lamina.cli.output import check_output, tell
 
 
 def report(
@@ -23,11 +23,12 @@ def report(
     missing: options.Missing = None,
     separator: options.Separator = None,
     decimal: options.Decimal = None,
+    dates: options.Dates = None,
     no_header: options.NoHeader = False,
 ) -> None:
     """Write an HTML page on a model and its training."""
-    check_destination(output, model, data)
+    check_output(output, model, data)
     page, net = lm.Report(output, title=model.name), lm.load(model)
-    sheet = options.sheet_options(separator, decimal, no_header, missing)
+    sheet = options.sheet_options(separator, decimal, dates, no_header, missing)
     page.write(net, data and labelled_batches(net, data, sheet, label))
     tell(f"Wrote {output}.")

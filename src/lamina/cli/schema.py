@@ -98,7 +98,8 @@ class _Writer:
             self.definitions[key] = {}  # A member may hold another of its own family.
             names: dict[type, list[str]] = {}
             for name, member in sorted(cls.members.items()):
-                names.setdefault(member, []).append(name)
+                if not member.__module__.startswith("lamina.formats."):  # Readers' own stand-ins.
+                    names.setdefault(member, []).append(name)
             bare = [name for member in names if not _required(member) for name in names[member]]
             options: list[Schema] = [{"enum": bare}] if bare else []
             options += [self._member(*one) for one in names.items()]

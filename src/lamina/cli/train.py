@@ -12,7 +12,7 @@ from lamina.cli import options
 from lamina.cli.config import Config
 from lamina.cli.defaults import Problem
 from lamina.cli.feeding import examples_for
-from lamina.cli.output import check_destination, show, tell
+from lamina.cli.output import check_output, show, tell
 from lamina.data import Examples, augment, read
 from lamina.data.sources import reader_for
 from lamina.layers.topology import blaming
@@ -63,6 +63,7 @@ def train(
     missing: options.Missing = None,
     separator: options.Separator = None,
     decimal: options.Decimal = None,
+    dates: options.Dates = None,
     no_header: options.NoHeader = False,
     size: Annotated[
         int | None, Option(min=1, help="The side that pictures are resized to.")
@@ -78,17 +79,18 @@ def train(
     as_json: options.Json = False,
 ) -> None:
     """Train a network, evaluate it on held-out data, and save it."""
-    check_destination(output, data, config, validation)
+    check_output(output, data, config, validation)
+    if output.suffix.lower() in (".onnx", ".zip"):
+        raise lm.ConfigError(f"Train to a .lamina file, then make {output} with lamina convert.")
     cluster = lm.Ray(workers) if workers else None
     listeners: list[lm.Listener] = [] if sys.stderr.isatty() else [_Log()]
     if report is not None:
-        check_destination(report, data, config, validation, resume, output)
+        check_output(report, data, config, validation, resume, output)
         listeners.append(lm.Report(report, title=output.name))
-    sheet = options.sheet_options(separator, decimal, no_header, missing)
+    sheet = options.sheet_options(separator, decimal, dates, no_header, missing)
     roles = options.given(columns=columns, ignore=ignore, categories=categories, numbers=numbers)
-    examples = _labelled(
-        data, label, sheet | roles | options.given(task=task, weight=weight, size=size)
-    )
+    roles |= options.given(task=task, weight=weight, size=size)
+    examples = _labelled(data, label, sheet, roles)
     held_out = None
     problem = Problem.of(examples)
     settings = Config.read(config, problem.outputs) if config else Config()
@@ -124,7 +126,7 @@ def train(
         if checkpoint.exists():
             tell(f"Interrupted. To go on, run the same command with --resume {checkpoint}")
         raise Exit(INTERRUPTED) from None
-    (net.export if output.suffix.lower() in (".onnx", ".zip") else net.save)(output)
+    net.save(output)
     checkpoint.unlink(missing_ok=True)
 
     result = net.evaluate(examples if held_out is None else held_out)
@@ -133,11 +135,13 @@ def train(
     show(result, run | result.to_dict() | {"history": history}, as_json)
 
 
-def _labelled(data: Path, label: list[str] | None, reading: dict[str, Any]) -> Examples:
+def _labelled(
+    data: Path, label: list[str] | None, sheet: dict[str, Any], roles: dict[str, Any]
+) -> Examples:
     if label is None and reader_for(data) is lm.data.table:
-        names = lm.data.Sheet(data).open().listed_names
+        names = lm.data.Sheet(data, **sheet).open().listed_names
         raise lm.ConfigError(f"Name the column to predict with --label: {names}.")
-    examples = read(data, label, **reading)
+    examples = read(data, label, **sheet, **roles)
     if examples.whole.y is None:
         raise lm.DataError(
             f"{data} has no labels. Sort its files into a subfolder for each class, or use --label."

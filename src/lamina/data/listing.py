@@ -1,5 +1,6 @@
 """Folders with one file per example, labelled by subfolder or by a table beside them."""
 
+import logging
 from collections.abc import Collection
 from dataclasses import dataclass
 from pathlib import Path
@@ -15,6 +16,10 @@ from lamina.data.tables.spelling import tidy
 from lamina.errors import DataError
 
 LABEL_TABLES = ("labels.csv", "metadata.csv")
+LITTER = frozenset({"desktop.ini", "thumbs.db"})
+SPLITS = frozenset({"dev", "test", "testing", "train", "training", "val", "valid", "validation"})
+
+logger = logging.getLogger("lamina")
 
 
 @dataclass(frozen=True)
@@ -46,9 +51,13 @@ class Listing:
             return cls(None, tuple(paths))
         root = paths[0]
         tables = [path for path in sorted(root.iterdir()) if path.name.lower() in LABEL_TABLES]
-        files = [path for path in walk(root) if path.suffix.lower() in suffixes]
-        if not (files := [path for path in files if path not in tables]):
+        found = [path for path in walk(root) if path not in tables]
+        if not (files := [path for path in found if path.suffix.lower() in suffixes]):
             raise DataError(f"{root} holds no {', '.join(sorted(suffixes))} files.")
+        if others := [path for path in found if path.suffix.lower() not in suffixes]:
+            logger.info(
+                "Files of other kinds are left out: %d, such as %s.", len(others), others[0]
+            )
         return cls(root, tuple(files), tables[0] if tables else None)
 
     def learn_labels(self, names: tuple[str, ...], task: Task | None) -> dict[str, Any]:
@@ -82,7 +91,13 @@ class Listing:
             return None
         if loose:
             raise DataError(f"{loose[0]} is in no class's subfolder. Move it into one, or away.")
-        return [tidy(part[0]) for part in parts]
+        names = [tidy(part[0]) for part in parts]
+        if SPLITS.issuperset(map(str.lower, names)):
+            raise DataError(
+                f"The subfolders of {self.root} ({', '.join(sorted(set(names)))}) are parts of a "
+                "split, and no classes. Give one of them, and perhaps another as validation data."
+            )
+        return names
 
     def _tabled_labels(self, table: Path, schema: Schema) -> Array:
         assert self.root is not None and schema.targets is not None
@@ -114,7 +129,9 @@ def walk(folder: Path, above: frozenset[Path] = frozenset()) -> list[Path]:
     if (real := folder.resolve()) in above:
         return []
     entries = [
-        one for one in sorted(folder.iterdir()) if not one.name.startswith((".", "__MACOSX"))
+        one
+        for one in sorted(folder.iterdir())
+        if not one.name.startswith((".", "__MACOSX")) and one.name.lower() not in LITTER
     ]
     return [
         file for one in entries for file in (walk(one, above | {real}) if one.is_dir() else [one])

@@ -21,7 +21,7 @@ from lamina.validation import Count, Limit
 Mode = Literal["grey", "rgb"]
 
 SUFFIXES = frozenset(
-    {".bmp", ".gif", ".jpeg", ".jpg", ".pgm", ".png", ".ppm", ".tif", ".tiff", ".webp"}
+    {".bmp", ".gif", ".jfif", ".jpeg", ".jpg", ".pgm", ".png", ".ppm", ".tif", ".tiff", ".webp"}
 )
 SAMPLED = 64
 LARGEST_KEPT_SIZE = 128
@@ -148,7 +148,7 @@ def _opened(path: Path) -> Iterator[Any]:
         with pillow.open(path) as picture:
             yield picture
     except (OSError, SyntaxError, ValueError, pillow.DecompressionBombError) as error:
-        raise DataError(f"{path} cannot be read as a picture ({error}). Remove it.") from error
+        raise DataError(f"{path} cannot be read as a picture: {error}.") from error
 
 
 def _opaque(picture: Any) -> Any:

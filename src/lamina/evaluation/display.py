@@ -1,8 +1,12 @@
 """Tables of results, as plain text and as HTML."""
 
 import html
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
+
+# What steers a terminal, breaks a line, turns the text after it round, or cannot be encoded.
+_CONTROLS = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
 
 
 @dataclass(frozen=True)
@@ -35,9 +39,9 @@ class Table:
         return f"<table>{caption}{head}<tbody>{body}</tbody></table>"
 
 
-def printable(text: str) -> str:
-    """`text` with control characters spelt out, so that they cannot steer a terminal."""
-    return "".join(one if one.isprintable() else repr(one)[1:-1] for one in text)
+def printable(text: str, keep: str = "") -> str:
+    """`text` with control characters spelt out, but for those to `keep`."""
+    return _CONTROLS.sub(lambda one: one[0] if one[0] in keep else repr(one[0])[1:-1], text)
 
 
 def _cell(value: str | int | float) -> str:

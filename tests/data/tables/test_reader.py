@@ -42,6 +42,9 @@ SAVED = {
     "thousands points": text(EUROPEAN, ";").replace("1065", "1.065"),
     "thousands commas": text(changed(("1200.5", "$1,200.50"), ("1065", "1,065"))),
     "other spellings": text(changed(("1.5", "150%"), ("-0.5", "\u22120.5"), ("980", "9.8E+2"))),
+    "a minus in brackets": text(changed(("-0.5", "($0.50)"))),
+    "a minus at the end": text(changed(("-0.5", "0.5-"))),
+    "a subtotal and a remark": CLEAN.replace("pear\n", "pear\nSubtotal,1200.5,,,\n# new scales\n"),
     "blank rows": "\n" + CLEAN.replace("pear\n", "pear\n\n,,,,\n  \n") + ",,,,\n\n",
     "a title": "Fruit, by kind, 2024\n\n" + text(EUROPEAN, ";"),
     "a title that names the label": "Target,kind,,,\n" + CLEAN,
@@ -156,6 +159,11 @@ def test_dates_count_days(write, dates):
     assert contents(table(write(text(rows)), "y"))[0] == [[1], [30]]
 
 
+def test_times_are_fractions_of_a_day(write):
+    path = write("at,y\n1/31/1970 6:00 PM,0.5\n1/2/1970 6:00 AM,1.5\n")
+    assert contents(table(path, "y"))[0] == [[30.75], [1.25]]
+
+
 @pytest.mark.parametrize(
     ("labels", "options", "classes"),
     [
@@ -195,6 +203,8 @@ def test_missing_values_are_filled_or_dropped_only_when_asked(write, schema):
         (text(changed(("2.25", "about 2"))), "line 3, column 'size': 'about 2' is no number"),
         (text(changed(("2.25", "1_0"))), "'1_0' is no number"),
         (text(changed(("2.25", "inf"))), "line 3, column 'size': the value is infinite"),
+        (text(changed(("2.25", "\\N"))), "line 3, column 'size': the value is missing"),
+        (text([HEADER, ["NA", "NA", "", "", ""], *ROWS]), "line 2, column 'size': the value is"),
         (text(changed(("pear", "NA"))), "line 2, column 'kind': the value is missing"),
         (CLEAN.replace('"', ""), "line 3 has more cells than the header's 5"),
         (text([HEADER, *[ROWS[0]] * 4]).replace("pear", '"pear', 1), "line 2 opens a quote"),
@@ -232,8 +242,52 @@ def test_only_what_is_ambiguous_needs_an_option(write):
         table(path, "y")
     assert contents(table(path, "y", decimal=","))[0] == [[1.234], [987]]
     assert contents(table(path, "y", decimal="."))[0] == [[1234], [987]]
+    path = write("a,y\n01/02/1970,p\n01/01/1970,q\n")
     with pytest.raises(DataError, match="day or the month first"):
-        table(write("a,y\n01/02/2024,p\n03/04/2024,q\n"), "y")
+        table(path, "y")
+    assert contents(table(path, "y", dates="day-first"))[0] == [[31], [0]]
+    assert contents(table(path, "y", dates="month-first"))[0] == [[1], [0]]
+
+
+def test_a_decimal_mark_that_a_later_cell_belies_is_not_trusted(write):
+    cells = [*["1.5"] * 9, "0,25", "1,234"]
+    path = write(text([["a", "y"], *([cell, "p"] for cell in cells)], ";"))
+    for source in (path, pd.DataFrame({"a": cells, "y": "p"})):
+        with pytest.raises(DataError, match=r"'1,234' may be 1.234 or 1234"):
+            table(source, "y")
+        assert contents(table(source, "y", decimal=","))[0][-3:] == [[1.5], [0.25], [1.234]]
+
+
+@pytest.mark.parametrize("words", [3, 30])
+def test_measurements_beside_a_repeated_word_do_not_become_categories(words):
+    cells = [f"{n / 4}" for n in range(8)] + ["<0.1"] * words
+    with pytest.raises(DataError, match=r"row 9, column 'a': '<0.1' is no number"):
+        table(pd.DataFrame({"a": cells}))
+
+
+@pytest.mark.parametrize("values", [("1", "2", "3+"), ("1", "1-", "2"), ("8.5", "9", "XL")])
+def test_a_few_numbers_among_words_are_categories(values):
+    assert table(pd.DataFrame({"a": values * 2})).schema.columns[0].values == values
+
+
+def test_curly_quotes_are_straight_ones():
+    schema = table(pd.DataFrame({"Owner's town": ["O'Fallon", "Bath"]})).schema
+    curly = pd.DataFrame({"Owner\u2019s town": ["O\u2019Fallon"]})
+    assert contents(schema.read(curly))[0] == [[0, 1]]
+
+
+@pytest.mark.parametrize(
+    ("cells", "note"),
+    [
+        ([f"{n} kg" for n in range(12)], "12 categories, such as '0 kg'"),
+        (["m", "f", "M"], "'m' and 'M' count as different"),
+        ([1_700_000_000.5, 1_700_000_040], "varies too little"),
+    ],
+)
+def test_a_doubtful_reading_is_noted(caplog, cells, note):
+    with caplog.at_level("INFO", "lamina"):
+        table(pd.DataFrame({"a": cells}))
+    assert note in caplog.text
 
 
 def test_a_large_table_streams_in_little_memory(write, monkeypatch, rng):

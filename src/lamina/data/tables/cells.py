@@ -9,7 +9,14 @@ from functools import cached_property
 import numpy as np
 
 from lamina.data.conversion import Array
-from lamina.data.tables.spelling import DATE_FORMATS, NO_NUMBER, read_date, read_number, tidy
+from lamina.data.tables.spelling import (
+    NO_NUMBER,
+    Notation,
+    mark_shown,
+    read_date,
+    read_number,
+    tidy,
+)
 from lamina.errors import DataError
 
 
@@ -20,13 +27,15 @@ class Cells:
     Attributes:
         name: The column's name.
         values: Strings, or numbers from a source that has types of its own.
-        mark: The decimal mark that settles a number like 1,234; `None` if nothing tells.
+        mark: The decimal mark that the table seems to have; `None` if nothing tells.
+        notation: What the user said, which counts for more.
         place: Names the file and line of a row of this block.
     """
 
     name: str
     values: Array
     mark: str | None
+    notation: Notation
     place: Callable[[int], str]
 
     def __len__(self) -> int:
@@ -58,7 +67,7 @@ class Cells:
         if self.values.dtype != object:
             return self.values.astype(np.float64), no_text
         # Python would read the code 1_2 as twelve.
-        if self.mark == "." and "_" not in self._lines:
+        if (self.notation.decimal or self.mark) == "." and "_" not in self._lines:
             try:
                 return self.values.astype(np.float64), no_text
             except ValueError:
@@ -70,7 +79,8 @@ class Cells:
         """The days since 1970, NaN where there is none, and which cells hold something else."""
         texts = self.distinct[0]
         sample = next((text for text in texts if not NO_NUMBER.fullmatch(text)), "")
-        forms = [form for form in DATE_FORMATS if read_date(sample, form) is not None] or ["ISO"]
+        possible = self.notation.date_formats
+        forms = [form for form in possible if read_date(sample, form) is not None] or ["ISO"]
         readings = [self._spread([read_date(text, form) for text in texts]) for form in forms]
         readings.sort(key=lambda reading: int(reading[1].sum()))
         days, wrong = readings[0]
@@ -81,7 +91,7 @@ class Cells:
                 raise self.fault(
                     row,
                     f"{self.text(row)!r} may have the day or the month first. "
-                    "Write dates like 2024-01-31, or leave the column out with --ignore.",
+                    "Give --dates day-first or --dates month-first.",
                 )
         return days, wrong
 
@@ -94,19 +104,26 @@ class Cells:
     def _lines(self) -> str:
         return "\n" + "\n".join(self.values) + "\n"
 
+    @cached_property
+    def _trusted_mark(self) -> str | None:
+        """The mark that settles a number like 1,234. A guess does not, if a cell belies it."""
+        if self.notation.decimal:
+            return self.notation.decimal
+        return self.mark if set(map(mark_shown, self.distinct[0])) <= {self.mark, None} else None
+
     def _number(self, text: str) -> float | None:
         readings = {mark: read_number(text, mark) for mark in ".,"}
         values = {value for value in readings.values() if value is not None}
         if len(values) < 2:
             return values.pop() if values else None
-        if self.mark is None:
+        if self._trusted_mark is None:
             names, codes = self.distinct
             raise self.fault(
                 int(np.argmax(codes == names.index(text))),
                 f"{text!r} may be {min(values):g} or {max(values):g}. "
                 "Give the decimal mark with --decimal . or --decimal ,",
             )
-        return readings[self.mark]
+        return readings[self._trusted_mark]
 
     def _spread(self, readings: list[float | None]) -> tuple[Array, Array]:
         """Readings of the distinct texts, for every cell."""

@@ -1,7 +1,6 @@
 """CSV and TSV files. DuckDB splits them into text cells; what the cells mean is decided here."""
 
 import csv
-import functools
 import itertools
 import logging
 import re
@@ -15,7 +14,7 @@ from lamina.data.conversion import Array
 from lamina.data.tables import margins
 from lamina.data.tables.cells import Cells
 from lamina.data.tables.grid import BLOCK_CELLS, Grid, query
-from lamina.data.tables.spelling import read_number, tidy
+from lamina.data.tables.spelling import Notation, mark_shown, tidy
 from lamina.errors import DataError
 
 # The comma is last as it loses a tie: it may be the decimal mark.
@@ -41,10 +40,10 @@ class DelimitedGrid(Grid):
         path: Path,
         wanted: Sequence[str],
         separator: str | None,
-        decimal: str | None,
+        notation: Notation,
         header: bool,
     ) -> None:
-        self.title, self._path, self._decimal = str(path), path, decimal
+        self.title, self._path, self._notation = str(path), path, notation
         with path.open(encoding="utf-8", errors="replace") as file:
             self._lines = list(itertools.islice(filter(str.strip, file), HEAD_ROWS))
         self._first_blocks: dict[str, tuple[Array, Array, bool]] = {}
@@ -131,6 +130,9 @@ class DelimitedGrid(Grid):
             data = records >= self._first_record
             if self._named:
                 data &= (rows[:, :width] != self._header).any(axis=1)
+            for row in np.flatnonzero(data & margins.are_asides(rows)):
+                self._note(records[row], "a subtotal or remark")
+                data[row] = False
             records, rows = records[data], rows[data]
             self._check_shape(records, rows)
             yield records, rows[:, :width]
@@ -159,14 +161,12 @@ class DelimitedGrid(Grid):
             return self._place(records[row])
 
         return [
-            Cells(name, rows[:, column], self._marks[column], place)
+            Cells(name, rows[:, column], self._marks[column], self._notation, place)
             for column, name in enumerate(self.names)
         ]
 
     def _decimal_marks(self, rows: Array) -> list[str | None]:
         """Each column's decimal mark: the one that its own numbers show, or else the file's."""
-        if self._decimal:
-            return [self._decimal] * len(self.names)
         shown = [_marks_shown(column) for column in rows.T]
         usual = set().union(*shown)
         if not usual and self._separator != ";":
@@ -196,14 +196,7 @@ def _likely_separators(lines: Sequence[str]) -> list[str]:
 
 def _marks_shown(cells: Array) -> set[str]:
     """The decimal mark of the first few cells that can be read in one way only."""
-    shown = (_mark_shown(cell) for cell in cells if "." in cell or "," in cell)
-    return set(itertools.islice(filter(None, shown), 5))
-
-
-@functools.lru_cache(1024)
-def _mark_shown(cell: str) -> str | None:
-    valid = [mark for mark in ".," if read_number(cell, mark) is not None]
-    return valid[0] if len(valid) == 1 else None
+    return set(itertools.islice(filter(None, map(mark_shown, cells)), 5))
 
 
 def _line_of(path: Path, separator: str, record: int) -> int:

@@ -14,7 +14,7 @@ import numpy as np
 
 from lamina.data.conversion import Array
 from lamina.data.tables.cells import Cells
-from lamina.data.tables.spelling import name_key, tidy
+from lamina.data.tables.spelling import Notation, name_key, tidy
 from lamina.errors import DataError
 from lamina.extras import require
 
@@ -53,6 +53,7 @@ class Grid(ABC):
                 f"{self.title} has no column {', '.join(map(repr, absent[:10]))}"
                 f"{f' and {len(absent) - 10} more' if len(absent) > 10 else ''}. "
                 + (f"Did you mean {close[0]!r}?" if close else f"It has: {self.listed_names}.")
+                + (" If those are several, give --separator." if len(self.names) == 1 else "")
             )
         return [at for at in positions if at is not None]
 
@@ -74,12 +75,14 @@ class Grid(ABC):
 class TypedGrid(Grid):
     """A table whose columns have types of their own, and whose places are row numbers."""
 
+    _notation: Notation
+
     def _block(self, columns: Sequence[Any], start: int) -> list[Cells]:
         def place(row: int) -> str:
             return f"{self.title}, row {start + row + 1}"
 
         return [
-            Cells(name, _numbers_or_text(column), ".", place)
+            Cells(name, _numbers_or_text(column), ".", self._notation, place)
             for name, column in zip(self.names, columns, strict=True)
         ]
 
@@ -87,8 +90,8 @@ class TypedGrid(Grid):
 class FrameGrid(TypedGrid):
     """A pandas or polars frame."""
 
-    def __init__(self, frame: Any) -> None:
-        self.title = "The frame"
+    def __init__(self, frame: Any, notation: Notation) -> None:
+        self.title, self._notation = "The frame", notation
         self.names = [tidy(str(name)) for name in frame.columns]
         self.locate(self.names)
         self._frame = frame
@@ -103,8 +106,8 @@ class ParquetGrid(TypedGrid):
 
     QUERY = "FROM read_parquet(?, hive_partitioning = false)"
 
-    def __init__(self, path: Path) -> None:
-        self.title, self._path = str(path), path
+    def __init__(self, path: Path, notation: Notation) -> None:
+        self.title, self._path, self._notation = str(path), path, notation
         described = [row for rows in query(f"DESCRIBE {self.QUERY}", path) for row in rows]
         self.names = [tidy(row[0]) for row in described]
         self._selected = ", ".join(

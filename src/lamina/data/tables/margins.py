@@ -4,12 +4,16 @@ import re
 from collections import Counter
 from collections.abc import Sequence
 
-from lamina.data.tables.spelling import is_number, name_key, tidy
+import numpy as np
+
+from lamina.data.conversion import Array
+from lamina.data.tables.spelling import NO_LABEL, is_number, name_key, tidy
 
 Row = Sequence[str]
 
 TOTAL = re.compile(r"((grand )?totals?|sum|summe|gesamt):?", re.I)
 AVERAGE = re.compile(r"(average|mean):?", re.I)
+SUBTOTAL = re.compile(r" *(sub-? ?total|zwischensumme):? *", re.I)
 UNIT = re.compile(r"|-|[\[(].*[\])]")
 
 
@@ -48,7 +52,7 @@ def is_header(row: Row) -> bool:
 
 def is_units(row: Row, below: Sequence[Row]) -> bool:
     """Whether the row under the header has only words over numbers, and nothing over text."""
-    if not below or any(map(is_number, row)):
+    if not below or any(map(is_number, row)) or NO_LABEL.issuperset(row):
         return False
     over_numbers = [
         any(is_number(other[column]) for other in below)
@@ -72,6 +76,14 @@ def is_footer(row: Row, above: Sequence[Row]) -> bool:
     if len(filled) == 1 and len(row) > 2:
         return column == 0 and (" " in word or not word[0].isalnum())
     return bool(TOTAL.fullmatch(word) or (AVERAGE.fullmatch(word) and len(filled) < len(row)))
+
+
+def are_asides(rows: Array) -> Array:
+    """Which of the rows among the data are subtotals, or remarks that start with `#`."""
+    firsts = rows[:, 0].tolist()
+    remarks = np.array([cell.startswith("# ") for cell in firsts], bool)
+    remarks[remarks] = (rows[remarks, 1:] == "").all(axis=1)
+    return remarks | np.array([bool(SUBTOTAL.fullmatch(cell)) for cell in firsts], bool)
 
 
 def _words(row: Row) -> int:

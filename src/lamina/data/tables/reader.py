@@ -163,11 +163,14 @@ class Roles:
         return cls(as_names(label), chosen, ignore, categories, numbers, task)
 
     def learn(self, grids: Iterable[Grid]) -> TableSchema:
-        """The schema of tables that have the first one's columns."""
+        """The schema of one table, or of the columns that several share."""
         surveys: list[Survey] = []
+        unshared: dict[str, str] = {}
         for index, grid in enumerate(grids):
             if index == 0:
                 first, surveys = grid, self._surveys(grid)
+            elif self.columns is None:
+                surveys = self._shared(surveys, first, grid, unshared)
             positions = grid.locate([survey.name for survey in surveys])
             empty = True
             for block in grid.blocks():
@@ -176,6 +179,8 @@ class Roles:
                     survey.add(block[at])
             if empty:
                 raise DataError(f"{grid.title} has no rows of data.")
+        for name, title in unshared.items():
+            warnings.warn(f"Column {name!r} is left out, as {title} lacks it.", stacklevel=3)
         labels, features = surveys[: len(self.labels)], surveys[len(self.labels) :]
         return TableSchema(
             self._typed(first, features),
@@ -190,6 +195,20 @@ class Roles:
         return [Survey(grid.names[at], MOST_CLASSES) for at in labels] + [
             Survey(grid.names[at]) for at in chosen if at not in unused
         ]
+
+    def _shared(
+        self, surveys: list[Survey], first: Grid, grid: Grid, unshared: dict[str, str]
+    ) -> list[Survey]:
+        """The surveys of columns that `grid` has too. `unshared` notes who lacks the others."""
+        labels, features = surveys[: len(self.labels)], surveys[len(self.labels) :]
+        shared = [survey for survey in features if grid.find(survey.name) is not None]
+        if 2 * len(shared) < len(features):
+            return surveys  # A table of another kind, which is an error.
+        unshared |= {survey.name: grid.title for survey in features if survey not in shared}
+        for name in grid.names:
+            if first.find(name) is None:
+                unshared.setdefault(name, first.title)
+        return labels + shared
 
     def _typed(self, grid: Grid, surveys: list[Survey]) -> tuple[Column, ...]:
         categories, numbers = grid.locate(self.categories), grid.locate(self.numbers)
@@ -251,7 +270,7 @@ def table(
         ignore: Columns to leave out.
         categories: Columns that are categories, even if they look like numbers.
         numbers: Columns that are numbers, even if they look like codes.
-        **options: `separator`, `decimal`, `header` and `missing`, as in `Sheet`.
+        **options: `separator`, `decimal`, `dates`, `header` and `missing`, as in `Sheet`.
     """
     sheet = replace(Sheet.of(data), **options)
     roles = Roles.of(label, task, columns, as_names(ignore) + as_names(weight), categories, numbers)

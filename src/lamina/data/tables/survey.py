@@ -18,9 +18,13 @@ MOST_CATEGORIES = 1000
 MOST_CLASSES = 100_000
 # Whole-number labels with more distinct values than this are a quantity.
 MOST_NUMBERED_CLASSES = 20
+# Beside words, more different fractions than this are measurements, and no set of sizes.
+FEW_FRACTIONS = 5
 # Below this many rows, values that all differ say nothing about a column.
 FEW_ROWS = 10
 LONG_RUN = 100
+# Within this share of their size, float32 tells fewer than 200 values apart.
+NARROW = 1e-5
 
 ID_NAME = re.compile(r"(.*[ .-])?(uu)?id|id .*|unnamed: 0|#")
 _COUNTED = "row|sample|record|case|subject|patient|item|order|customer|account|serial|code|key"
@@ -53,7 +57,7 @@ class Survey:
         if text.any() and self._stray is None:
             row = int(text.argmax())
             problem = (
-                f"{cells.text(row)!r} is no number, though most of the column is. "
+                f"{cells.text(row)!r} is no number, though other cells of the column are. "
                 "Correct it, or name the column in --categories or --ignore."
             )
             self._stray = lambda: cells.fault(row, problem)
@@ -89,9 +93,16 @@ class Survey:
 
     def column(self) -> Column:
         """The type that the cells suggest."""
-        if self._is_dates:
-            return Date(self.name, self._dates.mean)
-        return self.category() if self._is_text else self.number()
+        if not self._is_dates and self._is_text:
+            return self._guessed_category()
+        seen = self._dates if self._is_dates else self._numbers
+        if 0 < seen.high - seen.low < NARROW * abs(seen.mean):
+            logger.info(
+                "Column %r varies too little for its size to show in float32. "
+                "Subtract a constant from it, or set dtype to float64.",
+                self.name,
+            )
+        return Date(self.name, seen.mean) if self._is_dates else self.number()
 
     def number(self) -> Number:
         """The column as a quantity."""
@@ -114,6 +125,15 @@ class Survey:
         labels = {category_key(text) for text in self._spellings if text not in NO_LABEL}
         return self._numbers.whole and len(labels) <= few
 
+    def _guessed_category(self) -> Category:
+        """The column as categories, with a note if they look like measurements, as "5 kg" does."""
+        column = self.category()
+        figures = [value for value in column.values if re.search(r"\d", value)]
+        if len(figures) > FEW_ROWS:
+            note = "Column %r is read as %d categories, such as %r, and not as numbers."
+            logger.info(note, self.name, len(column.values), figures[0])
+        return column
+
     @property
     def _overflowed(self) -> bool:
         return len(self._spellings) > self._most_distinct
@@ -125,12 +145,17 @@ class Survey:
     @property
     def _is_text(self) -> bool:
         """Whether the cells are words or codes. A stray word among numbers is an error."""
-        if self._texts >= self._numbers.count or (self._padded and self._numbers.whole):
+        numbers = self._numbers
+        if not numbers.count or (self._padded and numbers.whole):
             return True
         if self._stray is None:
             return False
         words = [count for text, count in self._spellings.items() if text and not is_number(text)]
-        if len(self._spellings) <= MOST_NUMBERED_CLASSES and min(words) > 1:
+        figures = len(self._spellings) - len(words)
+        few = figures <= (MOST_NUMBERED_CLASSES if numbers.whole else FEW_FRACTIONS)
+        if self._texts >= numbers.count and (few or len(words) >= figures):
+            return True
+        if few and min(words, default=0) > 1:
             return True
         raise self._stray()
 
@@ -150,6 +175,10 @@ class Survey:
                 )
                 if kept != text and not is_number(key):
                     logger.info("In column %r, %r counts as %r.", self.name, text, kept)
+        codes = {key.upper(): key for key in spellings if len(key) <= 2}
+        for key in spellings:
+            if (other := codes.get(key.upper(), key)) != key:
+                logger.info("In column %r, %r and %r count as different.", self.name, key, other)
         return tuple(spellings[key] for key in sorted_names(spellings))
 
 

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from lamina.atomic import replacing
 from lamina.data.batch import Batch
 from lamina.data.examples import Examples
 from lamina.errors import LaminaError
@@ -111,13 +112,8 @@ class Report(Listener):
             warnings.warn(f"The report was not written. {error}", stacklevel=2)
 
     def _save(self, page: str) -> None:
-        """By way of a draft, so that a browser never reloads half a page."""
-        draft = self.path.with_name(f".report-{os.urandom(4).hex()}.part")
-        try:
-            draft.write_text(page, "utf-8")
-            draft.replace(self.path)
-        finally:
-            draft.unlink(missing_ok=True)
+        with replacing(self.path) as file:  # So that a browser never reloads half a page.
+            file.write(page.encode())
 
 
 def _data_to_judge(logs: Logs) -> tuple[Batch, str] | None:
