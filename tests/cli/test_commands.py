@@ -108,6 +108,21 @@ def test_a_mistake_gives_one_line(lamina, model, line, status, message):
     assert message in error
 
 
+@pytest.mark.parametrize(
+    ("line", "module", "extra"),
+    [
+        ("predict m.lamina fruit.csv", "duckdb", "data"),
+        ("train fruit.csv --label size --config c.yaml", "yaml", "data"),
+        ("report m.lamina", "plotly", "report"),
+        ("demo", "sklearn.datasets", "sklearn"),
+    ],
+)
+def test_a_missing_extra_names_its_command(lamina, model, monkeypatch, line, module, extra):
+    Path("c.yaml").write_text("epochs: 1")
+    monkeypatch.setitem(sys.modules, module, None)
+    assert lamina(line).err.endswith(f'pip install ".[{extra}]"\n')
+
+
 def test_the_module_runs_and_a_closed_pipe_is_no_error_message(tmp_path):
     command = [sys.executable, "-m", "lamina", "schema"]
     with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE) as process:

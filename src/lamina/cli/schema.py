@@ -7,6 +7,7 @@ import typing
 from dataclasses import MISSING
 from typing import Annotated, Any, Literal
 
+import lamina as lm
 from lamina.cli.config import Config
 from lamina.layers.base import Layer
 from lamina.layers.output import Output
@@ -98,7 +99,7 @@ class _Writer:
             self.definitions[key] = {}  # A member may hold another of its own family.
             names: dict[type, list[str]] = {}
             for name, member in sorted(cls.members.items()):
-                if not member.__module__.startswith("lamina.formats."):  # Readers' own stand-ins.
+                if _is_for_users(member):
                     names.setdefault(member, []).append(name)
             bare = [name for member in names if not _required(member) for name in names[member]]
             options: list[Schema] = [{"enum": bare}] if bare else []
@@ -135,6 +136,13 @@ def _dumped(value: Any, depth: int = 0) -> str:
 
 def _is_part(annotation: Any) -> bool:
     return isinstance(annotation, type) and issubclass(annotation, Part)
+
+
+def _is_for_users(cls: type) -> bool:
+    """Some parts only stand for what a reader found in a model file."""
+    if issubclass(cls, Layer):
+        return cls.__name__ in lm.__all__
+    return not cls.__module__.startswith("lamina.formats.")
 
 
 def _required(cls: type) -> list[str]:

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+import lamina.layers.prepared  # noqa: F401  (a file may name these layers, which are not exported)
 from lamina.errors import ConfigError, FormatError
 from lamina.parts import Part, families
 
