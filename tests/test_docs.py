@@ -14,7 +14,11 @@ def code_of(page):
     return re.findall(r"^```python\n(.*?)^```", page.read_text(), re.DOTALL | re.MULTILINE)
 
 
-@pytest.mark.parametrize("page", list(filter(code_of, PAGES)), ids=lambda page: page.name)
+# The page on clusters starts Ray, so tests/distributed runs it in a process of its own.
+RUNNABLE = [page for page in PAGES if code_of(page) and page.name != "cluster.md"]
+
+
+@pytest.mark.parametrize("page", RUNNABLE, ids=lambda page: page.name)
 def test_code_runs(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     namespace = {"__name__": "manual"}
