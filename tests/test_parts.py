@@ -1,3 +1,4 @@
+import inspect
 import pickle
 from dataclasses import MISSING
 
@@ -38,3 +39,7 @@ def test_parts_are_immutable_values():
     assert repr(layer) == "Dense(l2=1.0, units=3, activation=ReLU())"
     with pytest.raises(AttributeError, match="with_fields"):
         layer.units = 4
+
+
+def test_a_class_shows_its_fields_as_its_signature():
+    assert str(inspect.signature(lm.Series)) == "(step, length=None, *, channels_first=False)"

@@ -368,8 +368,8 @@ __all__ = [
 ]
 
 # So that `from lamina.losses import MSE` works as well as `lm.losses.MSE`.
-for _module in (activations, initializers, losses, noise):
-    sys.modules[_module.__name__.replace(".nn.", ".")] = _module
+for _module in (activations, dl4j, initializers, losses, noise):
+    sys.modules[f"lamina.{_module.__name__.rpartition('.')[2]}"] = _module
 
 # `lm.sklearn` is imported on use, since scikit-learn is an extra and takes a second to import.
 if TYPE_CHECKING:

@@ -31,6 +31,27 @@ families: dict[str, type["Part"]] = {}
 """The base class of each family, by its name."""
 
 
+class _Signature:
+    """Shows a class's fields to `help`, editors and `inspect.signature`."""
+
+    def __get__(self, instance: Any, cls: type["Part"]) -> inspect.Signature | None:
+        if instance is not None or cls.__init__ is not Part.__init__:
+            return None
+        kind = inspect.Parameter
+        listed = [
+            kind(
+                name,
+                kind.POSITIONAL_OR_KEYWORD if field.positional else kind.KEYWORD_ONLY,
+                default=kind.empty if field.default is MISSING else field.default,
+            )
+            for name, field in fields(cls).items()
+        ]
+        # A subclass may add a required field after inherited ones that have defaults.
+        return inspect.Signature(
+            sorted(listed, key=lambda p: p.kind), __validate_parameters__=False
+        )
+
+
 @dataclass_transform(frozen_default=True)
 class Part:
     """An immutable value with validated fields, which can be named, compared and saved.
@@ -47,6 +68,7 @@ class Part:
     built_in: ClassVar[bool]
     _fields: ClassVar[dict[str, Field]]
     _defaults: ClassVar[dict[str, Any]]
+    __signature__ = _Signature()
 
     def __init_subclass__(
         cls,

@@ -15,6 +15,6 @@ def create(name: str, settings: Settings) -> Backend:
         from lamina.backends.jax_backend import JaxBackend
 
         return JaxBackend(settings)
-    from lamina.backends.native import NativeBackend
+    from lamina.backends.native.backend import NativeBackend
 
     return NativeBackend(settings)

@@ -5,7 +5,6 @@ into instructions on strided `views`, `stores` directs results into their buffer
 gives every tensor an address.
 """
 
-from lamina.backends.native.backend import NativeBackend, NativePlan
 from lamina.backends.native.processor import (
     get_instruction_set,
     get_threads,
@@ -16,8 +15,6 @@ from lamina.backends.native.processor import (
 )
 
 __all__ = [
-    "NativeBackend",
-    "NativePlan",
     "get_instruction_set",
     "get_threads",
     "instruction_sets",
