@@ -132,3 +132,17 @@ def test_divergence_names_the_layer_and_commits_nothing(activation, fault, backe
         net.apply_gradients()
     np.testing.assert_array_equal(net.params, before)
     assert net.iteration == 0 and not net._network.progress.state.any()
+
+
+@pytest.mark.parametrize(
+    ("layer", "given", "message"),
+    [
+        (lm.Dense(2**31), 3, r"layer 0.*units cannot be"),
+        (lm.Dense(2**30), 2**30, "fits in no memory"),
+        (lm.MaxPool3D(1, stride=2**20), lm.Volume(2, 2, 2, 1), "span over"),
+        (lm.Conv2D(2), lm.Image(5, 5, None), r"free size in \(5, 5, None\)"),
+    ],
+)
+def test_sizes_that_cannot_be_built(layer, given, message):
+    with pytest.raises(lm.LaminaError, match=message):
+        lm.Sequential([layer], given)

@@ -176,3 +176,10 @@ def test_truncation_updates_per_piece_from_the_carried_state(x, rng):
     with pytest.raises(lm.DataError, match=r"\[0, 5, 0\]"):
         net.step(x, y)
     assert net.iteration == 2
+
+
+def test_one_step_of_bare_numbers_is_a_vector_to_the_next_layer():
+    nodes = {"last": (lm.LastStep(), "tokens"), "sum": (lm.Add(), "last", "pairs")}
+    net = lm.Graph({"tokens": lm.Tokens(), "pairs": lm.Series(1)}, nodes, "sum")
+    found = net.predict({"tokens": np.array([[1, 2], [3, 4]]), "pairs": np.ones((2, 3, 1))})
+    np.testing.assert_array_equal(found[..., 0], [[3] * 3, [5] * 3])

@@ -128,8 +128,8 @@ class _Converter:
     channels_first: bool
 
     def examples(self, given: Batch) -> Examples:
-        if given.x is None:
-            raise DataError("x is None. Give the examples as an array, or as a dataset.")
+        if given.x is None or (isinstance(given.x, Mapping) and not given.x):
+            raise DataError(f"x is {given.x}. Give the examples as an array, or as a dataset.")
         schema, y = self.schema, given.y
         if (
             y is not None

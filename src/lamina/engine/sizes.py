@@ -1,15 +1,26 @@
 """Checks that wait until a program's symbolic sizes are bound."""
 
+import math
 from collections.abc import Mapping
 
 from lamina.engine.dims import Dim, bind, bind_shape
 from lamina.engine.ir import Node, Program
 from lamina.errors import ShapeError
 
+LARGEST = 1 << 46
+"""More values than any machine can hold, and few enough that no sum of offsets overflows."""
+
 
 def check_sizes(program: Program, sizes: Mapping[str, int]) -> None:
-    """Raise `ShapeError` if an input is too short for a window or slice that reads it."""
+    """Refuse an input too short for a window or slice that reads it, or too large to be held."""
     for node in program.nodes:
+        for value in node.outputs:
+            shape = bind_shape(value.shape, sizes)
+            if (count := math.prod(filter(None, shape))) > LARGEST:
+                raise MemoryError(
+                    f"{node.scope.layer} needs an array of shape {shape}, which takes at least "
+                    f"{4 * count:,} bytes."
+                )
         if node.op in ("conv", "pool", "slice", "conv_input_grad") and not _fits(node, sizes):
             shape = bind_shape(node.inputs[0].shape, sizes)
             if _pins(node):

@@ -126,7 +126,8 @@ class QueryAttention(Attention, abstract=True):
         time, size = x.shape[2:]
         if size % 2:
             raise ConfigError(f"rotary=True needs an even head_size, not {size}.")
-        angles = ops.arange(time)[:, None] * self.rotary_base ** (-np.arange(0, size, 2) / size)
+        rates = np.exp(ops.arange(size // 2) * (-2 / size * np.log(self.rotary_base)))
+        angles = ops.arange(time)[:, None] * rates
         (a, b), cos, sin = np.split(x, 2, axis=-1), np.cos(angles), np.sin(angles)
         return np.concatenate([a * cos - b * sin, a * sin + b * cos], axis=-1)
 

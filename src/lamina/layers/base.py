@@ -1,6 +1,7 @@
 """What a layer is: parameters and forward arithmetic. Gradients are derived."""
 
 import functools
+import math
 import operator
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, replace
@@ -10,6 +11,7 @@ import numpy as np
 
 from lamina.effort import spend
 from lamina.engine import Array, Context, foreign, ops
+from lamina.engine.sizes import LARGEST
 from lamina.errors import ConfigError, ShapeError
 from lamina.layers.parameters import Param, ParameterOptions
 from lamina.layers.signal import ExampleShape, Signal, select
@@ -157,7 +159,16 @@ def leading(inputs: Inputs) -> Signal:
 def declare(layer: Layer, shapes: Sequence[ExampleShape]) -> dict[str, Param]:
     """The layer's parameters, checked, with their roles and the layer's options filled in."""
     _check_arity(layer, len(shapes))
-    declared, options = layer.parameters(one_or_all(shapes)), layer.parameter_options()
+    for name in fields(type(layer)) if layer.built_in else ():
+        if _is_vast(value := getattr(layer, name)):
+            raise ConfigError(f"{name} cannot be {value!r:.60}: sizes must be below 2**31.")
+    try:
+        declared, options = layer.parameters(one_or_all(shapes)), layer.parameter_options()
+    except TypeError as error:
+        if not any(None in shape for shape in shapes) or "NoneType" not in str(error):
+            raise
+        listed = " and ".join(str(shape.outside) for shape in shapes)
+        raise ShapeError(f"its parameters depend on a free size in {listed}. Fix it.") from error
     if options and not declared:
         raise ConfigError(f"it has no parameters, so it cannot take {', '.join(options)}.")
     found = {}
@@ -169,6 +180,8 @@ def declare(layer: Layer, shapes: Sequence[ExampleShape]) -> dict[str, Param]:
             raise ShapeError(
                 f"its parameter {key!r} would have shape {tuple(sizes)}. Fix the input's sizes."
             )
+        if math.prod(sizes) > LARGEST:
+            raise ShapeError(f"its parameter {key!r}, of shape {tuple(sizes)}, fits in no memory.")
         found[key] = replace(
             param,
             shape=tuple(map(operator.index, sizes)),
@@ -176,6 +189,12 @@ def declare(layer: Layer, shapes: Sequence[ExampleShape]) -> dict[str, Param]:
             options={**options, **param.options},
         )
     return found
+
+
+def _is_vast(value: Any) -> bool:
+    if isinstance(value, tuple):
+        return any(map(_is_vast, value))
+    return isinstance(value, int) and abs(value) >= 1 << 31
 
 
 def run(layer: Layer, p: Parameters, inputs: Inputs, context: LayerContext) -> Signal:

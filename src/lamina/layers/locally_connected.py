@@ -6,6 +6,7 @@ from dataclasses import KW_ONLY
 
 import numpy as np
 
+from lamina.effort import spend
 from lamina.engine import Array, dims
 from lamina.engine.ops import Window
 from lamina.errors import ShapeError
@@ -55,6 +56,7 @@ class LocallyConnected(Sliding, Filtering, abstract=True):
 
 def _patches(x: Array, window: Window) -> Array:
     """Every window's contents, as (batch, *positions, channels, kernel elements)."""
+    spend(math.prod(window.kernel))
     counts, padded = window.positions(x.shape[1:-1]), pad_axes(x, window.padding)
     along = [
         [slice(tap * d, tap * d + (n - 1) * s + 1, s) for tap in range(k)]

@@ -18,7 +18,9 @@ from lamina.validation import Coerce
 
 
 def _entries(nodes: Any) -> dict[str, tuple[Any, ...]]:
-    return {name: (Layer.of(layer), *sources) for name, (layer, *sources) in dict(nodes).items()}
+    if not isinstance(nodes, Mapping):
+        raise ConfigError("it must be a dict of (layer, source, ...) by name.")
+    return {name: (Layer.of(layer), *sources) for name, (layer, *sources) in nodes.items()}
 
 
 class Subgraph(Layer):

@@ -151,7 +151,9 @@ def walk(
 def _source(signals: Mapping[str, Signal], source: str) -> Signal:
     signal = signals[source.removesuffix(STATE)]
     if not source.endswith(STATE):
-        return replace(signal, state=(), objective=None, unsupervised=None)
+        # A copy is free, and keeps views from chaining through the whole depth of a network.
+        value = signal.value.copy() if signal.value.ndim > 1 else signal.value[:, None]
+        return replace(signal, value=value, state=(), objective=None, unsupervised=None)
     if not signal.state:
         raise ConfigError(f"it reads {source!r}, but only recurrent layers have a state.")
     return Signal(signal.state[0], channels_first=signal.channels_first, state=signal.state)

@@ -1,10 +1,14 @@
 """Primitives that slide a window over one to three axes of a channels-last array."""
 
+import math
 from typing import NamedTuple
 
 from lamina.engine.dims import Shape, Size
 from lamina.engine.ir import Pull, Value, emit, gradient_of
 from lamina.errors import ShapeError
+
+# Keeps the kernels' arithmetic on offsets far from overflow.
+_LARGEST_SPAN = 1 << 32
 
 
 class Window(NamedTuple):
@@ -17,6 +21,12 @@ class Window(NamedTuple):
 
     def positions(self, sizes: Shape) -> Shape:
         """How many windows fit along each axis."""
+        spans = (
+            k * d + s + sum(side for side in sides if isinstance(side, int))
+            for k, s, sides, d in zip(*self, strict=True)
+        )
+        if math.prod(spans) > _LARGEST_SPAN:
+            raise ShapeError(f"its kernel, stride and padding span over {_LARGEST_SPAN:,} places.")
         counts = tuple(
             (size + before + after - (k - 1) * d - 1) // s + 1
             for size, k, s, (before, after), d in zip(sizes, *self, strict=True)
