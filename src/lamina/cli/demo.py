@@ -22,9 +22,7 @@ def demo(
     """Train a small convolutional network on handwritten digits."""
     check_output(output)
     pixels, digits = require("sklearn.datasets", "sklearn").load_digits(return_X_y=True)
-    examples = lm.data.as_dataset(pixels.reshape(-1, 8, 8, 1), digits)
-    assert isinstance(examples, lm.data.Examples)
-    training, held_out = examples.split(0.2)
+    training, held_out = lm.data.from_arrays(pixels.reshape(-1, 8, 8, 1), digits).split(0.2)
 
     net = lm.Sequential(
         [

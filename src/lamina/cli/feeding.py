@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 
 import lamina as lm
-from lamina.data import Dataset, Examples, Sheet, TableSchema, images, read
-from lamina.data.sources import read_as_given, reader_for
+from lamina.data import Dataset, Examples, Sheet, TableSchema
+from lamina.data.sources import read_as_given
 from lamina.network.inputs import Input
 
 BATCH_SIZE = 256
@@ -31,13 +31,10 @@ def examples_for(
             schema = schema.with_fields(targets=tuple(labels))
         is_table = isinstance(schema, TableSchema)
         examples = schema.load(Sheet(data, **options) if is_table else data, labels is not None)
-    elif reader_for(data) is images and len(shape) == 3:
-        size, mode = shape[:2], "grey" if shape[-1] == 1 else "rgb"
-        examples = read(data, labels, size=None if None in size else size, mode=mode)
     else:
-        examples = read_as_given(data, labels, **options)
-    if schema is not None and not schema.accepts(data):
-        examples = examples.encoded_by(schema, labels is not None)
+        examples = read_as_given(data, labels, shape, **options)
+        if schema is not None:
+            examples = examples.encoded_by(schema, labels is not None)
     assert isinstance(examples, Examples)
     if labels is not None and examples.whole.y is None:
         wanted = " and ".join(map(repr, (schema and schema.targets) or ()))

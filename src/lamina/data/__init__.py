@@ -1,6 +1,6 @@
 """Readers that turn users' files into datasets, and what is saved with a model to read more."""
 
-from lamina.data.arrays import as_dataset
+from lamina.data.arrays import from_arrays
 from lamina.data.augmentation import augment
 from lamina.data.binary import read_idx
 from lamina.data.dataset import Dataset
@@ -21,8 +21,8 @@ __all__ = [
     "SeriesSchema",
     "Sheet",
     "TableSchema",
-    "as_dataset",
     "augment",
+    "from_arrays",
     "images",
     "pad_series",
     "read",

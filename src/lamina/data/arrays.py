@@ -1,7 +1,7 @@
 """Making a dataset of whatever `fit`, `evaluate` and `predict` are given."""
 
 import itertools
-from collections.abc import Iterable, Iterator, Mapping, Sized
+from collections.abc import Iterable, Iterator, Mapping, Sequence, Sized
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -29,6 +29,13 @@ from lamina.errors import DataError, ShapeError
 CONVERTED_AT_ONCE = 1 << 24
 
 
+def from_arrays(
+    x: Any, y: Any = None, *, mask: Any = None, label_mask: Any = None, weight: Any = None
+) -> Examples:
+    """Examples of arrays, or of lists of series, to be split or weighted as a reader's are."""
+    return _Converter(None, None, False).examples(Batch(x, y, mask, label_mask, weight))
+
+
 def as_dataset(
     x: Any,
     y: Any = None,
@@ -40,6 +47,7 @@ def as_dataset(
     schema: Schema | None = None,
     labels: bool = True,
     channels_first: bool = False,
+    shape: Sequence[int | None] = (),
 ) -> Dataset:
     """The dataset of `x` and what goes with it.
 
@@ -54,11 +62,12 @@ def as_dataset(
         schema: The model's schema, which then reads raw data and encodes text labels.
         labels: `False` where labels are not needed, so that those in raw data cannot be a fault.
         channels_first: Whether a series is `(features, time)`.
+        shape: That of the network's input, which pictures are read to fit if there is no schema.
     """
     if is_ray_dataset(x):
         raise DataError("A Ray Dataset is read by workers: add cluster=lm.Ray(workers=...).")
     if is_path(x) or is_frame(x) or isinstance(x, Dataset) or (schema and schema.accepts(x)):
-        x, y = _read(x, y, schema, labels)
+        x, y = _read(x, y, schema, labels, shape)
     given = Batch(x, y, mask, label_mask, weight)
     extras = {name: one for name, one in vars(given).items() if one is not None and name != "x"}
     if isinstance(x, Examples):
@@ -76,19 +85,21 @@ def as_dataset(
     return converter.examples(given)
 
 
-def _read(x: Any, y: Any, schema: Schema | None, labels: bool) -> tuple[Any, Any]:
+def _read(
+    x: Any, y: Any, schema: Schema | None, labels: bool, shape: Sequence[int | None]
+) -> tuple[Any, Any]:
     """Raw data as a dataset, and the labels that are still to be joined to it."""
     label, y = (y, None) if isinstance(y, str) else (None, y)
     if isinstance(x, Dataset):
         return (x if schema is None else x.encoded_by(schema, labels and y is None)), y
-    if schema is not None and schema.accepts(x):
+    if schema is not None and schema.accepts(x) and (label is None or schema.knows_labels):
         schema = schema if label is None else schema.with_fields(targets=(label,))
         if y is not None and schema.targets and schema.classes:
             y = _as_names(to_array(y, "y"), schema.classes)
         return schema.load(x, labels and y is None), y
     from lamina.data.sources import read_as_given
 
-    dataset = read_as_given(x, label)
+    dataset = read_as_given(x, label, shape)
     return (dataset if schema is None else dataset.encoded_by(schema, labels)), y
 
 

@@ -149,7 +149,7 @@ class Examples(Dataset):
 
     def _relabelled(self, schema: Schema) -> "Examples":
         names = self.schema.classes if self.schema else None
-        if self.schema and schema.classes is None and schema.targets is None:
+        if self.schema and not schema.knows_labels:
             schema = schema.with_fields(classes=names, targets=self.schema.targets)
         if names is None or schema.classes is None or not isinstance(self.whole.y, np.ndarray):
             return replace(self, schema=schema)

@@ -57,7 +57,7 @@ class ImageSchema(Schema, named="images"):
     def load(self, source: Any, labels: bool = True) -> Examples:
         listing = Listing.of(source, SUFFIXES)
         schema = self
-        if labels and self.classes is None and self.targets is None:
+        if labels and not self.knows_labels:
             schema = self.with_fields(**listing.learn_labels((), None))
         whole = Batch(_Pictures(listing.files, self), listing.labels(schema) if labels else None)
         return Examples(whole, schema, source=listing)

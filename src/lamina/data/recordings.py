@@ -57,14 +57,17 @@ class SeriesSchema(TableSchema, named="series"):
 
     def accepts(self, x: Any) -> bool:
         several = isinstance(x, list | tuple) and bool(x) and is_path(x[0])
-        return several or super().accepts(x)
+        return several or _are_frames(x) or super().accepts(x)
 
     def load(self, source: Any, labels: bool = True) -> Examples:
-        if is_frame(source):
-            steps = self.examples(Sheet(source), self.open(Sheet(source)), False).arrays().x
-            return Examples(Batch(steps[np.newaxis]), self)
+        if is_frame(source) or _are_frames(source):
+            sheets = map(Sheet, [source] if is_frame(source) else source)
+            arrays = [self.examples(one, self.open(one), False).arrays().x for one in sheets]
+            return Examples(Batch(Ragged(arrays, "x", np.float32)), self)
         recordings = Recordings.of(source)
         listing = recordings.listing
+        if labels and not self.knows_labels and (found_there := listing.learn_labels((), None)):
+            return self.with_fields(**found_there).load(recordings)
         inside = labels and self.targets is not None and listing.label_table is None
         steps, ends, found = Spool(), [0], []
         for file in listing.files:
@@ -89,6 +92,10 @@ class SeriesSchema(TableSchema, named="series"):
             if not self.per_step and (labels != labels[0]).any():
                 raise DataError(f"{file} has several labels, but the model gives a series one.")
         return Ragged(found, "y") if self.per_step else np.stack([labels[0] for labels in found])
+
+
+def _are_frames(value: Any) -> bool:
+    return isinstance(value, list | tuple) and bool(value) and all(map(is_frame, value))
 
 
 def series(

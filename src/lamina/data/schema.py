@@ -32,6 +32,11 @@ class Schema(Part, family="schema"):
         """The schema that numbers the text labels in `y` in sorted order."""
         return ClassNames(classes=sorted_names(_distinct(to_array(y, "y"))[0]))
 
+    @property
+    def knows_labels(self) -> bool:
+        """Whether it says what the labels are. With a new output layer, the next data does."""
+        return self.classes is not None or self.targets is not None
+
     def accepts(self, x: Any) -> bool:
         """Whether `x` is raw data for `read`, rather than arrays that the network takes."""
         if is_path(x):

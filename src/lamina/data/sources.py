@@ -1,12 +1,12 @@
 """Choosing the reader for a path."""
 
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
 from lamina.data import pictures, recordings
-from lamina.data.arrays import as_dataset
+from lamina.data.arrays import from_arrays
 from lamina.data.binary import is_array_file, read_arrays
 from lamina.data.conversion import is_frame, is_path
 from lamina.data.examples import Examples
@@ -34,11 +34,17 @@ def read(data: Any, label: Names | None = None, **options: Any) -> Examples:
     return reader(data, label, **options)
 
 
-def read_as_given(data: Any, label: Names | None = None, **options: Any) -> Examples:
+def read_as_given(
+    data: Any, label: Names | None, shape: Sequence[int | None], **options: Any
+) -> Examples:
     """`read`, for a network that is already sized for the data and knows its own task.
 
-    No column of a frame is left out as an ID, and labels that are numbers stay those numbers.
+    No column of a frame is left out as an ID, labels that are numbers stay those numbers, and
+    pictures take the `shape` of the network's input.
     """
+    if len(shape) == 3 and reader_for(data) is pictures.images:
+        options["size"] = None if None in shape else shape[:2]
+        options["mode"] = "grey" if shape[-1] == 1 else "rgb"
     if is_frame(data):
         options["columns"] = list(data.columns)
     examples = read(data, label, **options)
@@ -66,6 +72,4 @@ def reader_for(data: Any) -> Callable[..., Examples]:
 
 
 def _array_file(data: Any, label: Names | None = None) -> Examples:
-    examples = as_dataset(read_arrays(Path(data).expanduser(), *as_names(label)[:1]))
-    assert isinstance(examples, Examples)
-    return examples
+    return from_arrays(**vars(read_arrays(Path(data).expanduser(), *as_names(label)[:1])))

@@ -149,7 +149,7 @@ def _successor(old: Network, origins: Mapping[str, str] | None = None, **changes
     new = Network(blueprint)
     new.metadata, new.schema = copy.deepcopy(old.metadata), old.schema
     if old.schema is not None and not same_outputs:
-        new.schema = old.schema.with_fields(classes=None)
+        new.schema = old.schema.with_fields(classes=None, targets=None)
 
     earlier = {(slot.node.name, slot.key): slot for slot in before.slots}
     sources: dict[Slot, Slot] = {}

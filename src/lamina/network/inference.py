@@ -36,6 +36,7 @@ def dataset_of(network: Network, batch: Batch, labels: bool = True) -> Dataset:
         schema=network.schema,
         channels_first=first,
         labels=labels,
+        shape=next(iter(blueprint.inputs.values())).shape,
     )
 
 

@@ -159,8 +159,8 @@ def _datasets(
     if isinstance(given, Real):
         if not isinstance(data, Examples) or not 0 < float(given) < 1:
             raise ConfigError(
-                f"validation={given} must be a share between 0 and 1, of data that is no stream. "
-                "Otherwise give validation data, such as (x, y)."
+                f"validation={given} must be a share between 0 and 1, of data that is no stream "
+                "and not augmented. Otherwise give validation data, such as (x, y)."
             )
         data, held_out = data.split(float(given), network.blueprint.seed % 2**63)
     schema, normalizer = network.schema, network.blueprint.options.normalizer
@@ -202,7 +202,8 @@ def _class_weights(network: Network, given: Any, data: Dataset) -> Feed:
     if isinstance(given, str):
         if given != "balanced" or not isinstance(data, Examples):
             raise ConfigError(
-                "class_weight must be weights or, for data that is no stream, 'balanced'."
+                "class_weight must be weights or, unless the data is a stream or augmented, "
+                "'balanced'."
             )
         given = data.class_weights()
     if isinstance(given, Mapping):

@@ -5,7 +5,8 @@ import pandas as pd
 import polars as pl
 import pytest
 
-from lamina.data import Sheet, as_dataset, spool, table
+from lamina.data import Sheet, spool, table
+from lamina.data.arrays import as_dataset
 from lamina.data.tables import delimited
 from lamina.errors import DataError
 
@@ -157,6 +158,11 @@ def test_a_file_of_bare_numbers_has_no_header(write):
 def test_dates_count_days(write, dates):
     rows = [["day", "y"], *([day, "0.5"] for day in dates.split())]
     assert contents(table(write(text(rows)), "y"))[0] == [[1], [30]]
+
+
+def test_a_frames_durations_count_days_and_its_names_may_be_numbers():
+    frame = pd.DataFrame({0: pd.to_timedelta([12, 36], "h"), 1: ["p", "q"]})
+    assert contents(table(frame, 1)) == ([[0.5], [1.5]], [0, 1])
 
 
 def test_times_are_fractions_of_a_day(write):

@@ -161,6 +161,8 @@ def _numbers_or_text(column: Any) -> Array:
     if not isinstance(column, np.ndarray):
         numeric = all(isinstance(value, int | float) for value in column)
         column = np.array(column, None if numeric else object)
+    if column.dtype.kind == "m":
+        column = column / np.timedelta64(1, "D")
     if column.dtype.kind in "biuf":
         return np.asarray(column)
     return np.array([_text(value) for value in column], object)

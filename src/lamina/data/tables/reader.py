@@ -244,7 +244,9 @@ class Roles:
 
 def as_names(names: Names | None) -> tuple[str, ...]:
     """One name, several or none, as a tuple."""
-    return () if names is None else (names,) if isinstance(names, str) else tuple(map(str, names))
+    if names is None:
+        return ()
+    return (str(names),) if isinstance(names, str | int) else tuple(map(str, names))
 
 
 def table(
