@@ -4,8 +4,9 @@ BIN := .venv/bin
 EXTRAS := data,hub,jax,onnx,ray,report,sklearn,tensorboard
 NATIVE := $(shell find native -name '*.h' -o -name '*.cpp')
 BUILD_INPUTS := pyproject.toml CMakeLists.txt $(NATIVE)
+NO_CUDA := cannot use the GPU. It needs a driver for CUDA 13: see nvidia-smi.
 
-.PHONY: demo test lint format bench
+.PHONY: demo test lint format bench gpu gpu-driver
 
 demo: .venv/demo.stamp
 	$(BIN)/lamina demo
@@ -30,6 +31,18 @@ bench: .venv-bench/bench.stamp
 	.venv-bench/bin/python -m compileall -q src
 	.venv-bench/bin/python -m benchmarks $(ARGS)
 
+# The JAX backend's tests and benchmark on an NVIDIA GPU. The benchmark runs even if a test fails.
+gpu: export XLA_PYTHON_CLIENT_PREALLOCATE := false
+gpu: gpu-driver .venv-gpu/gpu.stamp
+	@.venv-gpu/bin/python -c "import jax, sys; jax.default_backend() == 'gpu' or sys.exit('JAX $(NO_CUDA)')"
+	@.venv-gpu/bin/python -c "import torch, sys; torch.cuda.is_available() or sys.exit('PyTorch $(NO_CUDA)')"
+	.venv-gpu/bin/pytest tests/backends/jax_backend; tests=$$?; \
+	BENCHMARK_DEVICE=cuda .venv-gpu/bin/python -m benchmarks --suites jax \
+		--engines lamina-jax jax torch --json build/gpu.json $(ARGS) && exit $$tests
+
+gpu-driver:
+	@nvidia-smi --list-gpus || { echo "make gpu needs an NVIDIA GPU, and nvidia-smi finds none." >&2; exit 1; }
+
 .PRECIOUS: %/pyvenv.cfg
 %/pyvenv.cfg:
 	$(PYTHON) -m venv $*
@@ -45,4 +58,8 @@ bench: .venv-bench/bench.stamp
 
 .venv-bench/bench.stamp: .venv-bench/pyvenv.cfg $(BUILD_INPUTS)
 	.venv-bench/bin/pip install --quiet --editable . --group bench
+	touch $@
+
+.venv-gpu/gpu.stamp: .venv-gpu/pyvenv.cfg $(BUILD_INPUTS)
+	.venv-gpu/bin/pip install --quiet --editable . --group gpu
 	touch $@

@@ -3,6 +3,7 @@
 import os
 import platform
 import re
+import subprocess
 from contextlib import suppress
 from functools import partial
 from importlib import metadata
@@ -10,7 +11,7 @@ from pathlib import Path
 
 import numpy as np
 
-from benchmarks.engines import ENGINES
+from benchmarks.engines import DEVICE, ENGINES
 from benchmarks.session import Session
 from benchmarks.workers import Job, Worker
 
@@ -29,6 +30,7 @@ def describe(session: Session) -> dict[str, str]:
             versions[package] = metadata.version(package)
     return {
         "Hardware": f"{_processor()}, {platform.system()}; threads: {session.threads}",
+        **({"GPU": _gpu()} if DEVICE == "cuda" else {}),
         "Versions": ", ".join(f"{name} {version}" for name, version in versions.items()),
         "Timing": f"median of {session.rounds} rounds of {session.round_seconds} s",
     }
@@ -45,6 +47,11 @@ def peak_flops(session: Session) -> float:
 def _large_product(engine) -> Job:
     a, b, out = np.random.default_rng(0).random((3, _PEAK_SIZE, _PEAK_SIZE), np.float32)
     return Job(partial(np.matmul, a, b, out=out))
+
+
+def _gpu() -> str:
+    query = ["nvidia-smi", "--id=0", "--query-gpu=name,driver_version", "--format=csv,noheader"]
+    return subprocess.check_output(query, text=True).strip()
 
 
 def _processor() -> str:

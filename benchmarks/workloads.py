@@ -59,7 +59,7 @@ LSTM = Workload("lstm", 32, (50, 77), (Lstm(200), Lstm(200), Classes(77)))
 VAE = Workload("vae", 128, (784,), (Vae(32, hidden=(256, 256)),))
 RESNET = Workload(
     "resnet-50",
-    4,
+    2,
     (224, 224, 3),
     (
         *_normed(64, 7, stride=2),

@@ -28,6 +28,9 @@ class Eager(Engine):
         super().__init__(threads)
         torch.set_flush_denormal(True)  # Before its threads start, so that they inherit it.
         torch.set_num_threads(threads)
+        if DEVICE == "cuda":  # As JAX does by default: TF32 products, and kernels chosen by trial.
+            torch.set_float32_matmul_precision("high")
+            torch.backends.cudnn.benchmark = True
 
     def compile(self, function):
         return function

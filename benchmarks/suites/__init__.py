@@ -23,7 +23,7 @@ SUITES = {
     "plan": Suite("Planning a new batch size: time over 50 ms", overheads.plan),
     "threads": Suite("Two threads: speed over one's", scaling.threads),
     "scaling": Suite("Ten times the size: time or memory over the original's", scaling.tenfold),
-    "jax": Suite("The JAX backend's step: time over hand-written JAX's", jax_backend.steps),
+    "jax": Suite("The JAX backend: time over hand-written JAX's", jax_backend.steps, False),
     "startup": Suite("Start to first prediction: speed over PyTorch's", startup.first_prediction),
     "memory": Suite("Memory in training: the first figure over the second", memory.training),
 }
