@@ -64,6 +64,15 @@ class Backend(ABC):
     overlaps: ClassVar[bool] = False
     """Whether the host is free to work while a plan runs. See `Run`."""
 
+    packs: ClassVar[bool] = True
+    """Whether it gains from having parameters that never change as constants of the program."""
+
+    chunk_elements: ClassVar[int] = 1 << 21
+    """The size of the largest tensor when a large batch is predicted in chunks.
+
+    On a processor, the next layer then finds it in cache.
+    """
+
     def __init__(self, settings: Settings) -> None:
         self.settings = settings
 

@@ -21,8 +21,6 @@ PREDICT = Predict()
 READ_AT_ONCE = 128
 """Examples per batch of a dataset, which may be far larger than memory."""
 
-# A chunk's largest tensor has about this many elements, so that the next layer finds it in cache.
-_CHUNK_ELEMENTS = 1 << 21
 _SMALLEST_CHUNK = 64
 
 
@@ -77,7 +75,7 @@ def chunks(network: Network, task: Task, feed: Feed, workers: int = 1) -> Iterat
     if rows > _SMALLEST_CHUNK and not getattr(task, "training", False):
         traced, sizes = network.compiler.traced_for(task, feed)
         if widest := widest_row(traced.program, sizes):
-            cached = 1 << (_CHUNK_ELEMENTS // widest).bit_length() >> 1
+            cached = 1 << (network.backend.chunk_elements // widest).bit_length() >> 1
             size = max(_SMALLEST_CHUNK, min(cached, -(-rows // workers)))
     if size >= rows:
         yield feed
@@ -151,7 +149,7 @@ class Predictor:
         params = zeros(len(network.params), network.dtype)
         with network.lock:
             params[:] = network.params
-        self._network = Network(network.blueprint, params, fixed=True)
+        self._network = Network(network.blueprint, params, fixed=True, shared=False)
         self._network.schema = network.schema
 
     def __call__(self, x: Any, mask: Any = None) -> Any:

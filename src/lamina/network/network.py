@@ -22,7 +22,7 @@ from lamina.network.compiler import PERSISTENT, Call, Compiler
 from lamina.network.feed import Feed
 from lamina.network.notices import Notices
 from lamina.network.progress import Progress, zeros
-from lamina.network.slots import Slot
+from lamina.network.slots import Slot, leading
 from lamina.network.tasks import Gradients, Task
 
 if TYPE_CHECKING:
@@ -72,12 +72,11 @@ class Network:
             params, shared = zeros(blueprint.size, self.dtype), False
             for slot in slots:
                 slot.view(params)[...] = slot.first_values(blueprint.seed)
-        offsets = [slot.offset for slot in slots]
+        offsets = [slot.offset for slot in leading(slots)]
         self.kept_params = self.backend.keep(_lodging(params, blueprint), offsets)
         if shared:
             share(params, self.kept_params, self)
-        work, self.loss = zeros(blueprint.extent, self.dtype), zeros(1, self.dtype)
-        self.kept_work = self.backend.keep(work, offsets + [slot.place for slot in slots])
+        self.kept_work, self.loss = self.new_work(blueprint), zeros(1, self.dtype)
         self.progress = Progress.fresh(slots, self.backend)
         self.pretraining: dict[str, Progress] = {}
         self.schema: Schema | None = None
@@ -101,6 +100,11 @@ class Network:
     def gradients(self) -> Any:
         return self.work[: self.blueprint.size]
 
+    def new_work(self, blueprint: Blueprint) -> Any:
+        """Zeros in the layout of `work`, as plans take them."""
+        cuts = [cut for slot in leading(blueprint.slots) for cut in (slot.offset, slot.place)]
+        return self.backend.keep(zeros(blueprint.extent, self.dtype), cuts)
+
     def twin(self, blueprint: Blueprint) -> "Network":
         """A network that runs another blueprint on these live parameters, wherever they are."""
         twin = Network(blueprint, self.params, shared=False)
@@ -111,7 +115,8 @@ class Network:
     def adopt(self, blueprint: Blueprint) -> None:
         """Take a blueprint that has the same parameters, and forget every trace and plan."""
         self.blueprint = blueprint
-        self.compiler = Compiler(blueprint, self.backend, self.params if self.fixed else None)
+        folded = self.params if self.fixed and self.backend.packs else None
+        self.compiler = Compiler(blueprint, self.backend, folded)
         self.trainers: dict[Gradients, Trainer] = {}
         self.shortcuts: PlanCache[Any] = PlanCache()
 

@@ -5,7 +5,7 @@ guard commits nothing, and neither does any that was started after it.
 """
 
 from collections import deque
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -24,13 +24,19 @@ class _Started(NamedTuple):
     loss: Any
 
 
-def overlapped(trainer: Trainer, feeds: Iterable[Feed]) -> Iterator[tuple[float, int]]:
-    """Make a step on each feed. Gives each one's loss and number of examples, a little late."""
+def overlapped(
+    trainer: Trainer, feeds: Iterable[Feed], is_watched: Callable[[int], bool]
+) -> Iterator[tuple[float, int]]:
+    """Make a step on each feed. Gives each one's loss and number of examples, a little late.
+
+    An iteration that `is_watched` is given on time: the network is then as that step left it.
+    """
     started: deque[_Started] = deque()
     try:
         for feed in feeds:
             started.append(_start(trainer, feed, started))
-            if len(started) > _AHEAD:
+            ahead = 0 if is_watched(trainer.progress.iteration + len(started)) else _AHEAD
+            while len(started) > ahead:
                 yield from _finish_oldest(trainer, started)
     except GeneratorExit:
         raise

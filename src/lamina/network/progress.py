@@ -8,7 +8,7 @@ import numpy as np
 
 from lamina.backends.base import Backend
 from lamina.memory import no_workspace
-from lamina.network.slots import Slot
+from lamina.network.slots import Slot, leading
 
 _CACHE_LINE = 64
 
@@ -53,7 +53,7 @@ class Progress:
             for plane, value in zip(progress.of(slot), first, strict=False):
                 if value:
                     plane[:] = value
-        cuts = [progress.place(k, slot.offset) for k in range(planes) for slot in slots]
+        cuts = [progress.place(k, slot.offset) for k in range(planes) for slot in leading(slots)]
         progress.kept_state = backend.keep(progress.state, cuts)
         return progress
 

@@ -1,7 +1,8 @@
 """A parameter's place in the flat vector, with every option that applies to it resolved."""
 
+import itertools
 import math
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -130,6 +131,18 @@ class Slot:
         squares = sum(schedule.value(iteration, epoch) for schedule in halved if schedule)
         absolute = self.l1.value(iteration, epoch) if self.l1 else 0.0
         return float(absolute * np.abs(w).sum() + squares * (w * w).sum() / 2)
+
+
+def leading(slots: Sequence[Slot]) -> list[Slot]:
+    """The slots that start a tensor on a device, where each tensor costs time in every step.
+
+    Neighbouring vectors that change alike, such as a bias and batch norm's gain, lie in one.
+    """
+
+    def kind(slot: Slot) -> object:
+        return (slot.is_statistic, slot.param.frozen) if len(slot.param.shape) == 1 else slot
+
+    return [next(group) for _, group in itertools.groupby(slots, kind)]
 
 
 def table(slots: Iterable[Slot], vector: Array, prefixed: bool = True) -> dict[str, Array]:

@@ -10,6 +10,7 @@ import numpy as np
 from lamina.backends.base import PlanCache
 from lamina.data.batch import Batch
 from lamina.errors import ConfigError, DataError, DivergedError
+from lamina.network.accumulation import Accumulator
 from lamina.network.compiler import PERSISTENT, Call
 from lamina.network.feed import Feed, Field, feed_of, rows_of
 from lamina.network.inference import is_numeric, whole
@@ -44,6 +45,7 @@ class Trainer:
         self.key = network.key(0)
         self._shortcuts: PlanCache[Any] = PlanCache()
         self._commit: PlanCache[Any] = PlanCache()
+        self._total: PlanCache[Accumulator] = PlanCache()
         if task.only is None:
             network.notices.training(blueprint)
 
@@ -120,13 +122,12 @@ class Trainer:
         if network.blueprint.options.truncate and self.labelled:
             raise ConfigError("Truncation updates after each piece, so accumulate must be 1.")
         with network.lock:
-            total, loss = np.zeros_like(network.work), 0.0
+            total, loss = self._total.get(()) or self._total.put((), Accumulator(network)), 0.0
             for i, feed in enumerate(feeds):
                 loss += self.gradients(feed, sum(rows), sum(rows[:i]))[0]
-                with np.errstate(all="ignore"):
-                    total += network.work
+                total.add(i, len(feeds))
             with np.errstate(all="ignore"):
-                network.work[:], network.loss[0] = total, loss
+                network.loss[0] = loss
             self.commit()
             return loss
 
@@ -147,7 +148,7 @@ class Trainer:
     def _buffers(self, divisor: int, first_row: int = 0, ahead: int = 0) -> tuple[Any, ...]:
         network, progress, scalars, key = self.network, self.progress, self.scalars, self.key
         if network.filled_by is not self:
-            network.work.fill(0)
+            network.kept_work.fill(0)
             network.filled_by = self
         iteration, numbers = progress.iteration + ahead, scalars.array
         if scalars.varying:

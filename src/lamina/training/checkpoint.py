@@ -20,9 +20,10 @@ class Checkpoint(Listener):
         every: Also saves after this many updates.
     """
 
+    may_lag = True  # The loop waits for the steps that `every` names.
+
     def __init__(self, path: str | os.PathLike[str], every: int | None = None) -> None:
         self.path, self.every = Path(path), validate(Count | None, every, "every")
-        self.may_lag = self.every is None
 
     def on_start(self, net: Any, logs: Logs) -> None:
         check_destination(self.path, "checkpoint")

@@ -231,7 +231,8 @@ class Loop:
                 trainer = trainer_of(network, task)
                 taken = itertools.takewhile(lambda _: not overlap_until.pending, batches)
                 feeds_to_come = (trainer.feed(one) | self.extra for one in taken)
-                yield from ((loss, rows, 1) for loss, rows in overlapped(trainer, feeds_to_come))
+                for loss, rows in overlapped(trainer, feeds_to_come, self._saves_at):
+                    yield loss, rows, 1
                 return
             for batch in batches:
                 # A listener may have changed the network, and so retired its trainer.
@@ -248,6 +249,10 @@ class Loop:
             raise DataError(
                 f"In batch {self.at.batches + 1} of epoch {self.at.epoch + 1}: {flaw}"
             ) from None
+
+    def _saves_at(self, iteration: int) -> bool:
+        periods = (one.every for one in self.listeners if isinstance(one, Checkpoint))
+        return any(every and iteration % every == 0 for every in periods)
 
     def _end_epoch(self, interrupts: Interrupts) -> None:
         at, progress = self.at, self.trainer.progress

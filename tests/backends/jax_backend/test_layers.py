@@ -8,8 +8,13 @@ from layers.harness import all_cases, has_loss
 
 from lamina.data.batch import Batch
 from lamina.network.feed import Field
+from lamina.network.inputs import Input
 from lamina.network.tasks import Gradients, Predict
 from lamina.network.trainer import trainer_of
+
+pytestmark = pytest.mark.usefixtures("quick_compiler")
+
+CASES = all_cases()
 
 
 @dataclass(frozen=True)
@@ -21,6 +26,11 @@ class Everything(Gradients):
         Predict().build(trace)
 
 
+def has_series(case):
+    inputs = case.input.values() if isinstance(case.input, dict) else [case.input]
+    return any(Input.of(given).shape.series for given in inputs)
+
+
 def padding_masks(net, x):
     shapes, given = net._network.blueprint.shapes, x if isinstance(x, dict) else {"input": x}
     return {
@@ -30,11 +40,20 @@ def padding_masks(net, x):
     }
 
 
-@pytest.mark.parametrize("case", all_cases(), ids=lambda case: case.name)
-def test_agrees_with_numpy(case, devices, rng):
-    """The batch of four is uneven on three devices. Those runs have masks too."""
+@pytest.mark.parametrize("case", CASES, ids=lambda case: case.name)
+def test_agrees_with_numpy(case, every_device, rng):
+    """The batch of four is uneven on three devices, and series are masked."""
+    assert_agrees(case, rng, masked=True)
+
+
+@pytest.mark.parametrize("case", [*filter(has_series, CASES)], ids=lambda case: case.name)
+def test_agrees_with_numpy_without_masks(case, rng):
+    assert_agrees(case, rng, masked=False)
+
+
+def assert_agrees(case, rng, masked):
     oracle, x = case.build(backend="numpy"), case.inputs()
-    mask = padding_masks(oracle, x) or None if devices == "all_devices" else None
+    mask = padding_masks(oracle, x) or None if masked else None
     task = Everything("labels" if has_loss(oracle) else "epsilon")
     y = case.labels(oracle, x) if has_loss(oracle) else None
     feed = trainer_of(oracle._network, task).feed(Batch(x, y, mask))

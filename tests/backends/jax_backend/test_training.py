@@ -1,6 +1,8 @@
 """Whole steps, and `fit`, which starts a step before the last one has ended."""
 
 import signal
+import subprocess
+import sys
 
 import jax
 import numpy as np
@@ -8,6 +10,8 @@ import pytest
 
 import lamina as lm
 from lamina.backends.jax_backend.plan import JaxPlan, Run
+
+quick = pytest.mark.usefixtures("quick_compiler")
 
 X = np.random.default_rng(0).normal(size=(44, 3))
 Y = (X[:, 0] > 0).astype(int)
@@ -25,8 +29,13 @@ def assert_same_state(found, expected, tolerance=1e-10):
     np.testing.assert_allclose(*states, 0, tolerance)
 
 
-@pytest.mark.parametrize(("dtype", "tolerance"), [("float64", 1e-10), ("float32", 2e-5)])
-def test_fit_agrees_with_numpy_through_every_stage(devices, dtype, tolerance):
+@pytest.mark.parametrize(
+    ("where", "dtype", "tolerance"),
+    [("one_device", "float32", 2e-5), ("every_device", "float64", 1e-10)],
+)
+def test_fit_agrees_with_numpy_through_every_stage(request, where, dtype, tolerance):
+    """With the compiler's defaults. Three devices share a batch evenly, but not the last one."""
+    request.getfixturevalue(where)
     layers = [
         lm.Dense(5, bias=False, l2=0.01, constraints=lm.MaxNorm(0.8)),
         lm.BatchNorm(activation="relu"),
@@ -39,9 +48,9 @@ def test_fit_agrees_with_numpy_through_every_stage(devices, dtype, tolerance):
     losses = [net.fit(X, Y, epochs=2, batch_size=12)["loss"] for net in nets]
     np.testing.assert_allclose(*losses, tolerance)
     assert_same_state(*nets, tolerance)
-    assert not jax.config.jax_enable_x64
 
 
+@quick
 def test_truncation_and_accumulation_agree_with_numpy():
     series, layers = X.reshape(4, 11, 3)[:, :10], [lm.LSTM(2), lm.Output(3, loss="mse")]
     options = {"seed": 0, "dtype": "float64", "truncate": 5}
@@ -51,13 +60,14 @@ def test_truncation_and_accumulation_agree_with_numpy():
     assert_same_state(*nets)
     nets = [build(), build("numpy")]
     for net in nets:
-        net.fit(X, Y, batch_size=11, accumulate=2)
+        net.fit(X, Y, batch_size=11, accumulate=3)
     assert_same_state(*nets)
 
 
-@pytest.mark.parametrize("rows", [6, 7])
-def test_devices_share_the_batch(all_devices, monkeypatch, rows):
-    programs, jit = [], jax.jit
+@quick
+@pytest.mark.parametrize("extra", [0, 1])
+def test_devices_share_the_batch(several_devices, monkeypatch, extra):
+    programs, jit, rows = [], jax.jit, 3 * jax.local_device_count() + extra
 
     def recording(function, **options):
         def call(*arguments):
@@ -69,10 +79,37 @@ def test_devices_share_the_batch(all_devices, monkeypatch, rows):
 
     monkeypatch.setattr(jax, "jit", recording)
     build().step(X[:rows], Y[:rows])
-    share = -(-rows // jax.local_device_count())
     assert "all-reduce" in programs[0]
-    assert f"f64[{share},4]" in programs[0]
+    assert f"f64[{3 + extra},4]" in programs[0]
     assert f"f64[{rows},4]" not in programs[0]
+
+
+@quick
+def test_a_batch_may_have_fewer_rows_than_there_are_devices(several_devices):
+    nets = [build(), build("numpy")]
+    for net in nets:
+        net.step(X[:1], Y[:1])
+    assert_same_state(*nets)
+
+
+def test_a_step_is_one_program_of_xlas_own_operations(monkeypatch):
+    programs, jit = [], jax.jit
+
+    def lowering(function, **options):
+        def call(*arguments):
+            programs.append(jit(function, **options).lower(*arguments).as_text())
+            raise NotImplementedError
+
+        return call
+
+    monkeypatch.setattr(jax, "jit", lowering)
+    layers = [lm.Conv2D(2, 2), lm.BatchNorm(), lm.MaxPool2D(2), lm.Reshape((4, 2)), lm.LSTM(2)]
+    layers += [lm.GRU(2), lm.Flatten(), lm.Output(2)]
+    with pytest.raises(NotImplementedError):
+        lm.Sequential(layers, lm.Image(5, 5, 1), backend="jax").step(np.ones((2, 5, 5, 1)), Y[:2])
+    counts = {"convolution": 2, "reduce_window": 1, "select_and_scatter": 1, "while": 4}
+    assert {op: programs[0].count(f"stablehlo.{op}") for op in counts} == counts
+    assert "callback" not in programs[0]
 
 
 class Watcher(lm.Listener):
@@ -80,17 +117,28 @@ class Watcher(lm.Listener):
         assert net.iteration == logs["iteration"]
 
 
-@pytest.mark.parametrize(("listeners", "order"), [([], "sssfsfff"), ([Watcher()], "sf" * 4)])
-def test_fit_runs_ahead_unless_a_listener_may_look(monkeypatch, listeners, order):
+@quick
+@pytest.mark.parametrize(
+    ("listeners", "order"),
+    [
+        ([], "sssfsfff"),
+        ([lm.EarlyStopping("loss"), lm.Checkpoint("run.lamina")], "sssfsfff"),
+        ([lm.Checkpoint("run.lamina", every=2)], "ssffssff"),
+        ([Watcher()], "sf" * 4),
+    ],
+)
+def test_fit_runs_ahead_unless_a_listener_may_look(monkeypatch, tmp_path, listeners, order):
+    monkeypatch.chdir(tmp_path)
     events = []
 
-    def note(owner, name):
+    def note(owner, name, letter):
         method = getattr(owner, name)
-        monkeypatch.setattr(owner, name, lambda *a, **k: events.append(name[0]) or method(*a, **k))
+        monkeypatch.setattr(owner, name, lambda *a: events.append(letter) or method(*a))
 
-    note(JaxPlan, "start")
-    note(Run, "finish")
-    build().fit(X, Y, batch_size=11, listeners=listeners)
+    net = build()
+    note(JaxPlan, "_start", "s")
+    note(Run, "finish", "f")
+    net.fit(X, Y, batch_size=11, listeners=listeners, progress=True)
     assert "".join(events).endswith(order)
 
 
@@ -102,6 +150,7 @@ def batches(third):
         yield third(x, y) if start == 14 else lm.Batch(x, y)
 
 
+@quick
 @pytest.mark.parametrize(
     ("third", "error", "message"),
     [
@@ -124,6 +173,7 @@ def test_nothing_is_committed_from_a_bad_batch_on(third, error, message):
     assert_same_state(*nets)
 
 
+@quick
 def test_an_interrupted_run_resumes_exactly(tmp_path):
     class Interrupter(lm.Listener):
         may_lag = True
@@ -142,6 +192,24 @@ def test_an_interrupted_run_resumes_exactly(tmp_path):
     assert_same_state(resumed, unbroken)
 
 
+@quick
+def test_a_checkpoint_holds_its_own_step_although_later_ones_were_read(tmp_path):
+    def failing(batches):
+        yield from batches[:7]
+        raise OSError("the disk is gone")
+
+    data, path = [lm.Batch(X[i : i + 4], Y[i : i + 4]) for i in range(0, 44, 4)], tmp_path / "run"
+    net, unbroken = build(), build("numpy")
+    with pytest.raises(OSError, match="gone"):
+        net.fit(failing(data), listeners=[lm.Checkpoint(path, every=5)])
+    assert (lm.load(path).iteration, net.iteration) == (5, 7)
+    np.testing.assert_allclose(
+        net.fit(iter(data), resume=path)["loss"], unbroken.fit(iter(data))["loss"]
+    )
+    assert_same_state(net, unbroken)
+
+
+@quick
 def test_bfloat16_rounds_the_operands_of_products_alone():
     layers = [lm.Conv2D(2, 2), lm.Reshape((4, 2)), lm.LSTM(2), lm.Flatten(), lm.Output(2)]
     x, nets = X.reshape(-1)[:126].reshape(7, 3, 3, 2), []
@@ -168,6 +236,7 @@ class Untraced(lm.Activation):
         return epsilon / np.cosh(x) ** 2
 
 
+@quick
 def test_host_calls_keep_float64_and_their_errors(devices):
     options = {"input": 3, "seed": 0, "dtype": "float64"}
     net = lm.Sequential([lm.Dense(4, Untraced()), lm.Output(2)], backend="jax", **options)
@@ -177,3 +246,24 @@ def test_host_calls_keep_float64_and_their_errors(devices):
     with pytest.raises(OverflowError, match="too large"):
         net.step(X[:11] * 1e6, Y[:11])
     assert_same_state(net, traced)
+
+
+def test_a_missing_extra_says_how_to_install_it(monkeypatch):
+    monkeypatch.setitem(sys.modules, "jax", None)
+    with pytest.raises(ImportError, match=r"pip install .*\[jax\]"):
+        build()
+
+
+def test_jax_is_imported_on_use_and_keeps_its_configuration():
+    program = """if True:
+        import os, sys, lamina as lm
+        lm.Sequential([lm.Dense(1)], 1)
+        assert "jax" not in sys.modules
+        import jax
+        jax.devices()
+        before = dict(jax.config.values), dict(os.environ)
+        lm.Sequential([lm.Dense(1)], 1, backend="jax", dtype="float64").predict([[1.0]])
+        assert (jax.config.values, os.environ) == before
+        assert jax.numpy.asarray(1.0).dtype == "float32"
+    """
+    subprocess.run([sys.executable, "-c", program], check=True)

@@ -1,4 +1,4 @@
-"""Flat vectors that are held as separate arrays, one per parameter.
+"""Flat vectors that are held as separate arrays, about one per parameter.
 
 Programs update all parameters as one long vector. XLA works in place, and without joining the
 gradients first, only if each parameter is an array of its own, so that work is done piece by piece.
@@ -30,11 +30,14 @@ class Pieces:
     def between(self, start: int, stop: int) -> list[Any]:
         """The arrays that hold these elements. A whole piece comes back as the same object."""
         found = []
-        for i in range(bisect.bisect(self.cuts, start) - 1, bisect.bisect_left(self.cuts, stop)):
+        for i in touched(self.cuts, start, stop):
             part, at = self.parts[i], self.cuts[i]
             covered = start <= at and at + part.size <= stop
             found.append(part if covered else part[max(start - at, 0) : stop - at])
         return found
+
+    def is_cut_at(self, *places: int) -> bool:
+        return all(place in self.cuts for place in places)
 
     def cut_at(self, cuts: Sequence[int]) -> list[Any]:
         """One array for each span between neighbouring `cuts`."""
@@ -48,6 +51,13 @@ class Pieces:
         """A copy that has `new` from element `start` on."""
         after = self.between(start + new.size, self.size)
         return Pieces([*self.between(0, start), *new.parts, *after])
+
+
+def touched(cuts: Sequence[int], start: int, stop: int) -> range:
+    """The indices of the pieces that hold any of these elements."""
+    if start == stop:
+        return range(0)
+    return range(bisect.bisect(cuts, start) - 1, bisect.bisect_left(cuts, stop))
 
 
 def joined(parts: Sequence[Any]) -> Any:

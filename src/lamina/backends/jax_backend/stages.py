@@ -8,7 +8,7 @@ from typing import Any
 import jax.numpy as jnp
 
 from lamina.backends.jax_backend.lowering import Lowering
-from lamina.backends.jax_backend.pieces import Pieces, piecewise, whole
+from lamina.backends.jax_backend.pieces import Pieces, piecewise, touched, whole
 from lamina.engine.dims import bind_shape
 from lamina.engine.ir import Program, Value, Write, ancestors
 
@@ -19,28 +19,38 @@ def trace_stages(
     buffers: dict[str, Any],
     guarded: Collection[str],
     proceed: Any,
-) -> tuple[list[Any], list[tuple[int, Write, Any]]]:
+) -> tuple[list[Any], list[Any]]:
     """Trace the stages, leaving their writes in `buffers`, which is what `lowering` reads.
 
-    The `guarded` buffers change only while `proceed` and all guards so far hold. Returns whether
-    that was so at each stage, and the writes to the other buffers, with their stages and values.
+    The `guarded` buffers keep their cuts, and change only while `proceed` and all guards so far
+    hold. Returns whether that was so at each stage, and the values written to the other buffers.
     """
     passed, results = [], []
-    for i, stage in enumerate(stages):
+    for stage in stages:
+        before = {name: buffers[name] for name in guarded}
         proceed, values = _trace(stage, lowering, guarded, proceed)
         passed.append(proceed)
+        patched: dict[str, set[int]] = {name: set() for name in guarded}
         for write, value in zip(stage.writes, values, strict=True):
-            if write.buffer in buffers:
-                old = Pieces.of(buffers[write.buffer])
-                buffers[write.buffer] = old.with_span(write.offset, Pieces.of(value))
-            if write.buffer not in guarded:
-                results.append((i, write, whole(value)))
+            name, start, stop = write.buffer, write.offset, write.offset + value.size
+            if name in buffers:
+                buffers[name] = Pieces.of(buffers[name]).with_span(start, Pieces.of(value))
+            if name not in guarded:
+                results.append(whole(value))
+            elif not before[name].is_cut_at(start, stop):
+                patched[name].update(touched(before[name].cuts, start, stop))
+        for name, old in before.items():
+            parts = buffers[name].cut_at(old.cuts)
+            for index in sorted(patched[name]):
+                parts[index] = jnp.where(proceed, parts[index], old.parts[index])
+            buffers[name] = Pieces(parts)
     return passed, results
 
 
 def _trace(
     stage: Program, lowering: Lowering, guarded: Collection[str], proceed: Any
 ) -> tuple[Any, list[Any]]:
+    """Whether to proceed, and the writes' values. Those of whole pieces are guarded already."""
     values: dict[Value, Any] = {}
     if stage.guard:
         for node in ancestors([stage.guard]):
@@ -64,8 +74,8 @@ def _trace(
 
 
 def _guarded(new: Any, write: Write, lowering: Lowering, proceed: Any) -> Any:
-    if not new.size:
+    buffer, span = lowering.buffers[write.buffer], (write.offset, write.offset + new.size)
+    if not new.size or not buffer.is_cut_at(*span):
         return new
-    old = Pieces(lowering.buffers[write.buffer].between(write.offset, write.offset + new.size))
-    chosen = piecewise(functools.partial(jnp.where, proceed), [new, old])
+    chosen = piecewise(functools.partial(jnp.where, proceed), [new, Pieces(buffer.between(*span))])
     return chosen.shaped(bind_shape(write.value.shape, lowering.sizes))
