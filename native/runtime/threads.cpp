@@ -20,22 +20,26 @@ using Clock = std::chrono::steady_clock;
 // Long enough to bridge the Python between two steps and the serial kernels inside one.
 constexpr auto kSpinTime = std::chrono::microseconds(500);
 
-// Pauses (some 20 ns each) between offers of the core to whoever else wants it.
-constexpr int kPausesPerYield = 128;
+// After this long the core is offered to whoever else wants it. Not sooner, since even a process of
+// the lowest priority then keeps it for milliseconds, and most waits within a step are shorter.
+constexpr auto kYieldTime = std::chrono::microseconds(200);
+
+// Pauses (some 20 ns each) between looks at the clock.
+constexpr int kPausesPerLook = 128;
 
 // Spins until `ready()`, or for kSpinTime; returns which.
 template <class Ready>
 bool spin_until(const Ready& ready) {
-  Clock::time_point deadline{};
+  Clock::time_point start{};
   for (;;) {
-    for (int i = 0; i < kPausesPerYield; ++i) {
+    for (int i = 0; i < kPausesPerLook; ++i) {
       if (ready()) return true;
       relax();
     }
     const auto now = Clock::now();
-    if (deadline == Clock::time_point{}) deadline = now + kSpinTime;
-    if (now > deadline) return false;
-    std::this_thread::yield();
+    if (start == Clock::time_point{}) start = now;
+    if (now - start > kSpinTime) return false;
+    if (now - start > kYieldTime) std::this_thread::yield();
   }
 }
 
