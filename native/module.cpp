@@ -78,6 +78,8 @@ void bind_processor(nb::module_& module) {
     for (const InstructionSet& set : instruction_sets()) names.emplace_back(set.name);
     return names;
   });
+  module.def("has_bfloat16",
+             [](const std::string& set) { return instruction_set(set).has_bfloat16(); });
   module.def(
       "measure_peak",
       [](const std::string& set, int threads) {

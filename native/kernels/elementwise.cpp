@@ -6,6 +6,9 @@
 //   "constants"    reals, whose slots follow the streams'
 //   "temporaries"  how many more slots there are
 //   "steps"        the opcode and the three slots of each step in turn
+//   "cuts"         where tensors begin, if the streams are several laid end to end. Threads share
+//                  each by itself, as the kernels before and after do, so that it stays in their
+//                  caches.
 // An output may be the very same memory as an input that no step reads after it is stored.
 #include "kernels/kernels.h"
 #include "kernels/layout.h"
@@ -51,7 +54,10 @@ class Elementwise final : public Kernel {
       steps_.push_back({Opcode(steps[i]), int(steps[i + 1]), int(steps[i + 2]), int(steps[i + 3])});
       cost += steps_.back().op >= Opcode::over_root ? 8 : 1;
     }
-    threads_ = threads_for(count_ * cost, 4 * kElementsPerThread, spec.threads);
+    // The products of a small network run on one thread, to which its weights would have to return.
+    const int64_t least = (spec.ints("cuts").empty() ? 4 : 32) * kElementsPerThread;
+    threads_ = threads_for(count_ * cost, least, spec.threads);
+    share_out(spec.ints("cuts"));
     const size_t slots = streams_.size() + constants_.size() + temporaries_;
     tables_bytes_ = round_up(streams_.size() * sizeof(Stage) + slots * sizeof(Slot<T>), 64);
     block_ = std::min(kBlock, round_up(count_, kTile<T>)) + kSlack;
@@ -61,9 +67,8 @@ class Elementwise final : public Kernel {
   size_t scratch_bytes() const override { return threads_ * thread_bytes_; }
 
   void run(void* const* operands, std::byte* scratch) const override {
-    parallel(threads_, [&](int thread, int threads) {
-      run_part(operands, scratch + thread * thread_bytes_,
-               share_of(count_, thread, threads, kBlock));
+    parallel(threads_, [&](int thread, int) {
+      run_parts(operands, scratch + thread * thread_bytes_, parts_[thread]);
     });
     for (size_t s = 0; s < streams_.size(); ++s) {
       if (streams_[s].role != Role::total) continue;
@@ -89,7 +94,23 @@ class Elementwise final : public Kernel {
     double total;
   };
 
-  void run_part(void* const* operands, std::byte* scratch, Range part) const {
+  void share_out(std::vector<int64_t> cuts) {
+    parts_.resize(threads_);
+    cuts.push_back(count_);
+    int64_t begin = 0;
+    for (const int64_t cut : cuts) {
+      // A tensor of a few blocks cannot be shared evenly, and goes with the next.
+      const int64_t end = cut == count_ ? cut : cut / kBlock * kBlock;
+      if (end - begin < 8 * threads_ * kBlock && end != count_) continue;
+      for (int thread = 0; thread < threads_; ++thread) {
+        const Range share = share_of(end - begin, thread, threads_, kBlock);
+        parts_[thread].push_back({begin + share.begin, begin + share.end});
+      }
+      begin = end;
+    }
+  }
+
+  void run_parts(void* const* operands, std::byte* scratch, const std::vector<Range>& parts) const {
     Stage* const stages = reinterpret_cast<Stage*>(scratch);
     Slot<T>* const slots = reinterpret_cast<Slot<T>*>(stages + streams_.size());
     T* spare = reinterpret_cast<T*>(scratch + tables_bytes_);
@@ -98,17 +119,19 @@ class Elementwise final : public Kernel {
     for (const Tile<T>& tile : constants_) *slot++ = {const_cast<T*>(tile.values), 0};
     for (int64_t t = 0; t < temporaries_; ++t, spare += kTile<T>) *slot++ = {spare, 0};
 
-    for (int64_t begin = part.begin, count; begin < part.end; begin += count) {
-      // A last tile that is not full is a block of its own, so only it must be staged.
-      count = std::min(kBlock, part.end - begin);
-      if (count > kTile<T>) count -= count % kTile<T>;
-      for (size_t s = 0; s < streams_.size(); ++s) {
-        slots[s] = open(streams_[s], static_cast<T*>(operands[s]), stages[s], begin, count);
-      }
-      execute<T>(steps_, slots, count);
-      for (size_t s = 0; s < streams_.size(); ++s) {
-        if (streams_[s].role >= Role::output && slots[s].data == stages[s].block) {
-          close(streams_[s], static_cast<T*>(operands[s]), stages[s], begin, count);
+    for (const Range part : parts) {
+      for (int64_t begin = part.begin, count; begin < part.end; begin += count) {
+        // A last tile that is not full is a block of its own, so only it must be staged.
+        count = std::min(kBlock, part.end - begin);
+        if (count > kTile<T>) count -= count % kTile<T>;
+        for (size_t s = 0; s < streams_.size(); ++s) {
+          slots[s] = open(streams_[s], static_cast<T*>(operands[s]), stages[s], begin, count);
+        }
+        execute<T>(steps_, slots, count);
+        for (size_t s = 0; s < streams_.size(); ++s) {
+          if (streams_[s].role >= Role::output && slots[s].data == stages[s].block) {
+            close(streams_[s], static_cast<T*>(operands[s]), stages[s], begin, count);
+          }
         }
       }
     }
@@ -171,6 +194,7 @@ class Elementwise final : public Kernel {
   std::vector<Tile<T>> constants_;
   std::vector<Step> steps_;
   int threads_;
+  std::vector<std::vector<Range>> parts_;  // of each thread
   size_t tables_bytes_, thread_bytes_;
 };
 

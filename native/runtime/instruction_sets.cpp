@@ -9,6 +9,7 @@
   namespace lamina::isa {                           \
   std::unique_ptr<Kernel> make_kernel(const Spec&); \
   double burn(int64_t rounds);                      \
+  bool has_bfloat16();                              \
   }
 
 LAMINA_DECLARE(avx512)
@@ -23,9 +24,7 @@ namespace {
 bool has_avx2() { return __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma"); }
 #endif
 
-#if defined(LAMINA_EMULATE_AVX512)
-bool has_avx512() { return has_avx2(); }
-#elif defined(LAMINA_HAS_AVX512)
+#if defined(LAMINA_HAS_AVX512)
 bool has_avx512() {
   return has_avx2() && __builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512dq") &&
          __builtin_cpu_supports("avx512bw") && __builtin_cpu_supports("avx512vl");
@@ -37,16 +36,17 @@ bool has_avx512() {
 std::vector<InstructionSet> instruction_sets() {
   std::vector<InstructionSet> sets;
 #if defined(LAMINA_HAS_AVX512)
-  if (has_avx512()) sets.push_back({"avx512", avx512::make_kernel, avx512::burn});
+  if (has_avx512())
+    sets.push_back({"avx512", avx512::make_kernel, avx512::burn, avx512::has_bfloat16});
 #endif
 #if defined(LAMINA_HAS_AVX2)
-  if (has_avx2()) sets.push_back({"avx2", avx2::make_kernel, avx2::burn});
+  if (has_avx2()) sets.push_back({"avx2", avx2::make_kernel, avx2::burn, avx2::has_bfloat16});
 #endif
 #if defined(LAMINA_HAS_NEON)
-  sets.push_back({"neon", neon::make_kernel, neon::burn});
+  sets.push_back({"neon", neon::make_kernel, neon::burn, neon::has_bfloat16});
 #endif
 #if defined(LAMINA_HAS_PORTABLE)
-  sets.push_back({"portable", portable::make_kernel, portable::burn});
+  sets.push_back({"portable", portable::make_kernel, portable::burn, portable::has_bfloat16});
 #endif
   return sets;
 }

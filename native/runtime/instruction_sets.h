@@ -11,6 +11,7 @@ struct InstructionSet {
   const char* name;
   std::unique_ptr<Kernel> (*make_kernel)(const Spec&);
   double (*burn)(int64_t rounds);
+  bool (*has_bfloat16)();
 };
 
 // Those that were built and that this processor has, the fastest first.

@@ -10,7 +10,7 @@
 
 #include "simd/vector.h"
 
-#if defined(LAMINA_ISA_AVX512) && !defined(LAMINA_EMULATE_AVX512)
+#if defined(LAMINA_ISA_AVX512)
 #include "simd/avx512.h"
 #elif defined(LAMINA_ISA_AVX2)
 #include "simd/avx2.h"
@@ -46,7 +46,7 @@ LAMINA_INLINE Vec<T> broadcast(T x) {
 // Stops the compiler from loading x again for each of its uses.
 template <Vector V>
 LAMINA_INLINE V in_register(V x) {
-#if defined(__x86_64__) && !defined(LAMINA_EMULATE_AVX512)
+#if defined(__x86_64__)
   asm("" : "+v"(x));
 #endif
   return x;

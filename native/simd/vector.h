@@ -12,7 +12,6 @@
 
 namespace lamina::LAMINA_ISA {
 
-// By name and not by compiler flags, so that AVX-512's tile sizes can be tested without it.
 #if defined(LAMINA_ISA_AVX512)
 inline constexpr int kVectorBytes = 64;
 inline constexpr int kVectorRegisters = 32;

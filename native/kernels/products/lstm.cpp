@@ -15,9 +15,8 @@ class Lstm final : public PackingKernel<T> {
   explicit Lstm(const Spec& spec)
       : PackingKernel<T>(1),
         r_(spec),
-        h_rows_(evenly_spaced(r_.most_rows(), r_.stride)),
+        left_(r_, r_.units, r_.stride, this->scratch_),
         sum_rows_(evenly_spaced(r_.most_rows(), kGates * r_.stride)),
-        depth_(evenly_spaced(r_.units, 1)),
         h_(this->scratch_.template add<T>(r_.batch * r_.stride, 2)),
         c_(this->scratch_.template add<T>(r_.batch * r_.stride)),
         sums_(this->scratch_.template add<T>(r_.batch * kGates * r_.stride)) {
@@ -28,21 +27,22 @@ class Lstm final : public PackingKernel<T> {
     const auto at = [&](int i) { return static_cast<T*>(operands[i]); };
     const Tensors tensors{at(0), at(4), at(5), at(6), at(9), at(10), at(11)};
     const auto weights =
-        Right<T>::packed(this->packed_weights(operands, scratch, r_.threads), r_.units);
+        Right<T>::packed(this->packed_weights(operands, scratch, r_.threads), r_.units, r_.paired);
     T *c = c_.in(scratch), *sums = sums_.in(scratch);
     copy_rows<T>({at(2), r_.units, 1}, r_.batch, r_.units, h_.in(scratch), r_.stride);
     copy_rows<T>({at(3), r_.units, 1}, r_.batch, r_.units, c, r_.stride);
-    r_.run_steps(r_.time, [&](int64_t t, Range rows, Range units) {
+    r_.run_steps(r_.time, [&](int64_t t, Range rows, Range units, int thread) {
       T *old_h = h_.in(scratch, t % 2), *new_h = h_.in(scratch, 1 - t % 2);
       const int64_t height = rows.end - rows.begin, width = units.end - units.begin;
-      const Extent extent{height, kGates * whole_vectors<T>(width), r_.units};
+      const Extent extent{height, whole_vectors<T>(kGates * width), left_.depth()};
       Lookahead next;
-      r_.look_at(next, tensors.z, kGates, t, rows, units);
-      if (tensors.gates != tensors.z) r_.look_at(next, tensors.gates, kGates, t, rows, units);
+      if (tensors.z != tensors.gates)
+        r_.look_at(next, tensors.z, kGates, t, rows, units, Lookahead::Use::read);
+      r_.look_at(next, tensors.gates, kGates, t, rows, units, Lookahead::Use::write);
       for (const T* series : {tensors.y, tensors.cells, tensors.previous})
-        r_.look_at(next, series, 1, t, rows, units);
+        r_.look_at(next, series, 1, t, rows, units, Lookahead::Use::write);
       next.pace(tile_count<T>(extent));
-      multiply<T>({old_h + rows.begin * r_.stride, h_rows_.data(), depth_.data()},
+      multiply<T>(left_.read(old_h + rows.begin * r_.stride, height, scratch, thread),
                   weights.from(0, kGates * units.begin),
                   {sums + kGates * (rows.begin * r_.stride + units.begin), sum_rows_.data()},
                   extent, &next);
@@ -76,16 +76,31 @@ class Lstm final : public PackingKernel<T> {
   };
 
   // The four gates of a vector of units become neighbours, so a range of units is a range of
-  // columns.
+  // columns. Those of a ragged last vector close up, which saves multiplying its padding four
+  // times.
   void pack_weights(const T* rw, T* packed, int thread, int threads) const override {
-    const Range units = share_of(r_.units, thread, threads, kLanes<T>);
-    for_each_vector<T>(units, [&](int64_t unit, int lanes) {
-      for (int gate = 0; gate < kGates; ++gate) {
-        const int64_t column = kGates * unit + gate * kLanes<T>, within = column % kPanel<T>;
-        copy_rows(Matrix<T>{rw, r_.rw_row, r_.rw_column}.from(0, gate * r_.units + unit), r_.units,
-                  lanes, packed + (column - within) * r_.units + within, kPanel<T>);
+    const Matrix<T> weights{rw, r_.rw_row, r_.rw_column};
+    const int64_t depth = r_.units, ragged = r_.units % kLanes<T>, whole = r_.units - ragged;
+    const Range share = column_share<T>(kGates * r_.units, thread, threads);
+    const auto pack_vector = [&](int64_t column, T* to, int64_t stride) {
+      if (column < kGates * whole) {
+        const int64_t vector = column / kLanes<T>;
+        const int64_t source = vector % kGates * r_.units + vector / kGates * kLanes<T>;
+        return copy_rows(weights.from(0, source), depth, kLanes<T>, to, stride);
+      }
+      for (int64_t lane = 0, i = column - kGates * whole; lane < kLanes<T>; ++lane, ++i) {
+        const int64_t gate = i / ragged, source = gate * r_.units + whole + i % ragged;
+        for (int64_t k = 0; k < depth; ++k)
+          to[k * stride + lane] = gate < kGates ? *weights.from(k, source).data : 0;
+      }
+    };
+    T* const part = packed + share.begin * depth;
+    for_each_panel<T>(share.end - share.begin, [&](int64_t first, int64_t width) {
+      for (int64_t j = 0; j < width; j += kLanes<T>) {
+        pack_vector(share.begin + first + j, part + first * depth + j, whole_vectors<T>(width));
       }
     });
+    if (r_.paired) pair_panels(part, depth, share.end - share.begin);
   }
 
   void advance(const Tensors p, const State state, int64_t position, Range units) const {
@@ -95,7 +110,7 @@ class Lstm final : public PackingKernel<T> {
     for_each_vector<T>(units, [&](int64_t unit, auto lanes) LAMINA_INLINE_LAMBDA {
       Vec<T> gates[kGates];
       LAMINA_UNROLL for (int gate = 0; gate < kGates; ++gate) {
-        gates[gate] = load(state.sums + kGates * unit + gate * kLanes<T>) +
+        gates[gate] = load_lanes(state.sums + kGates * unit + gate * lanes, lanes) +
                       load_lanes(p.z + kGates * offset + gate * width + unit, lanes);
       }
       const auto peephole = [&](Peephole row) LAMINA_INLINE_LAMBDA {
@@ -142,7 +157,8 @@ class Lstm final : public PackingKernel<T> {
   }
 
   const Recurrence<T> r_;
-  const Offsets h_rows_, sum_rows_, depth_;
+  const StepFactor<T> left_;
+  const Offsets sum_rows_;
   const Buffer<T> h_, c_, sums_;
 };
 

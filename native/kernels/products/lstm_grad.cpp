@@ -15,9 +15,8 @@ class LstmGrad final : public PackingKernel<T> {
   explicit LstmGrad(const Spec& spec)
       : PackingKernel<T>(3),
         r_(spec),
-        dz_rows_(evenly_spaced(r_.most_rows(), r_.time * kGates * r_.units)),
+        left_(r_, kGates * r_.units, r_.time * kGates * r_.units, this->scratch_),
         dh_rows_(evenly_spaced(r_.most_rows(), r_.stride)),
-        depth_(evenly_spaced(kGates * r_.units, 1)),
         dh_(this->scratch_.template add<T>(r_.batch * r_.stride)),
         dc_(this->scratch_.template add<T>(r_.batch * r_.stride)) {
     this->packed_count_ = kGates * r_.units * r_.stride;
@@ -28,26 +27,28 @@ class LstmGrad final : public PackingKernel<T> {
     const Tensors p{at(0), at(4), at(5), at(6), at(7), at(8), at(9)};
     const int64_t depth = kGates * r_.units;
     const auto weights =
-        Right<T>::packed(this->packed_weights(operands, scratch, r_.threads), depth);
+        Right<T>::packed(this->packed_weights(operands, scratch, r_.threads), depth, r_.paired);
     T *dh = dh_.in(scratch), *dc = dc_.in(scratch);
     start_from(at(1), dh);
     start_from(at(2), dc);
     // A last step, before the first in time, only completes dh0.
-    r_.run_steps(r_.time + (at(10) ? 1 : 0), [&](int64_t step, Range rows, Range units) {
+    r_.run_steps(r_.time + (at(10) ? 1 : 0), [&](int64_t step, Range rows, Range units,
+                                                 int thread) {
       const int64_t t = r_.time - 1 - step;
       if (step > 0) {
         const Extent extent{rows.end - rows.begin, whole_vectors<T>(units.end - units.begin),
-                            depth};
+                            left_.depth()};
         Lookahead next;
-        r_.look_at(next, p.gates, kGates, t, rows, units);
-        r_.look_at(next, p.dy, 1, t, rows, units);
-        r_.look_at(next, p.cells, 1, t - 1, rows, units);
-        if (p.dz != p.gates) r_.look_at(next, p.dz, kGates, t, rows, units);
+        if (p.gates != p.dz)
+          r_.look_at(next, p.gates, kGates, t, rows, units, Lookahead::Use::read);
+        r_.look_at(next, p.dy, 1, t, rows, units, Lookahead::Use::read);
+        r_.look_at(next, p.cells, 1, t - 1, rows, units, Lookahead::Use::read);
+        r_.look_at(next, p.dz, kGates, t, rows, units, Lookahead::Use::write);
         next.pace(tile_count<T>(extent));
         T* out = dh + rows.begin * r_.stride + units.begin;
-        multiply<T>({p.dz + (rows.begin * r_.time + t + 1) * depth, dz_rows_.data(), depth_.data()},
-                    weights.from(0, units.begin), {out, dh_rows_.data(), {.addend = out}}, extent,
-                    &next);
+        multiply<T>(
+            left_.read(p.dz + (rows.begin * r_.time + t + 1) * depth, extent.rows, scratch, thread),
+            weights.from(0, units.begin), {out, dh_rows_.data(), {.addend = out}}, extent, &next);
       }
       for (int64_t row = rows.begin; t >= 0 && row < rows.end; ++row) {
         if (!p.mask || p.mask[row * r_.time + t] != 0) {
@@ -70,11 +71,18 @@ class LstmGrad final : public PackingKernel<T> {
     T* dz;
   };
 
+  // Each share of the units has panels of its own.
   void pack_weights(const T* rw, T* packed, int thread, int threads) const override {
-    const auto [begin, end] = column_share<T>(r_.units, thread, threads);
     const int64_t depth = kGates * r_.units;
-    pack(Matrix<T>{rw, r_.rw_column, r_.rw_row}.from(0, begin), depth, end - begin,
-         packed + begin * depth);
+    const auto pack_units = [&](Range units) {
+      T* to = packed + units.begin * depth;
+      pack(Matrix<T>{rw, r_.rw_column, r_.rw_row}.from(0, units.begin), depth,
+           units.end - units.begin, to);
+      if (r_.paired) pair_panels(to, depth, units.end - units.begin);
+    };
+    if (!r_.splits_units) return pack_units(column_share<T>(r_.units, thread, threads));
+    const Range parts = share_of(r_.threads, thread, threads);
+    for (int64_t part = parts.begin; part < parts.end; ++part) pack_units(r_.unit_share(part));
   }
 
   void start_from(const T* last, T* state) const {
@@ -123,7 +131,8 @@ class LstmGrad final : public PackingKernel<T> {
   }
 
   const Recurrence<T> r_;
-  const Offsets dz_rows_, dh_rows_, depth_;
+  const StepFactor<T> left_;
+  const Offsets dh_rows_;
   const Buffer<T> dh_, dc_;
 };
 

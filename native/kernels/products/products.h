@@ -7,6 +7,9 @@
 //     out = 0 where gate is not above 0
 // with `addend` and `gate` laid out like `out`, and `bias` contiguous along its last axis.
 //
+// Precision. Given the flag "bfloat16", "matmul" and the LSTM's kernels round both factors of each
+// product to it, where `uses_pairs` allows. Sums and epilogues stay as they are.
+//
 // "matmul"            a, b, out, [bias], [addend], [gate]
 //     "shape"       batch, m, n, k
 //     "a_strides"   batch, row, column; any values, and likewise "b_strides"

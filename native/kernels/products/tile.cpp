@@ -1,5 +1,7 @@
 #include "kernels/products/tile.h"
 
+#include "simd/bfloat16.h"
+
 namespace lamina::LAMINA_ISA {
 namespace {
 
@@ -20,11 +22,10 @@ struct PanelProduct {
   Lookahead* lookahead;
 };
 
-template <class T, int Rows, int Vectors>
+template <class T, bool Paired, int Rows, int Vectors>
 class Tile {
  public:
   LAMINA_INLINE static void compute(const PanelProduct<T>& p, int64_t row) {
-    if (p.lookahead) p.lookahead->fetch();
     Sums sums[kSets] = {};
     if (const T* bias = p.out.epilogue.bias) {
       LAMINA_UNROLL for (int v = 0; v < Vectors; ++v) {
@@ -37,12 +38,17 @@ class Tile {
     const T* b = p.b;
     const int64_t b_stride = p.b_stride;
     const int64_t* k = p.a.depth;
-    for (const int64_t* end = k + p.depth / kStep * kStep; k != end; k += kStep) {
-      LAMINA_UNROLL for (int s = 0; s < kStep; ++s, b += b_stride) {
-        add_products(sums[s % kSets], a, k[s], b);
-      }
+    for (const int64_t* const last = k + p.depth / kStep * kStep; k != last;) {
+      const int64_t* end = last;
+      if (p.lookahead && p.lookahead->fetch()) end = k + std::min(kStretch, last - k);
+      do {
+        LAMINA_UNROLL for (int s = 0; s < kStep; ++s, b += b_stride) {
+          add_products(sums[s % kSets], a, k[s], b);
+        }
+      } while ((k += kStep) != end);
     }
-    for (; k != p.a.depth + p.depth; ++k, b += b_stride) add_products(sums[0], a, *k, b);
+    for (; kStep > 1 && k != p.a.depth + p.depth; ++k, b += b_stride)
+      add_products(sums[0], a, *k, b);
     LAMINA_UNROLL for (int s = 1; s < kSets; ++s) {
       LAMINA_UNROLL for (int r = 0; r < Rows; ++r) {
         LAMINA_UNROLL for (int v = 0; v < Vectors; ++v) sums[0][r][v] += sums[s][r][v];
@@ -57,8 +63,9 @@ class Tile {
   // Two multiply-adds start each cycle and take four, so small tiles keep several sets of sums.
   static constexpr int kSets = Rows * Vectors <= 2 ? 4 : Rows * Vectors <= 5 ? 2 : 1;
 
-  // Unrolling needs spare registers, or the compiler reloads the panel for every row.
-  static constexpr int kStep = (Rows + 1) * Vectors + 1 < kVectorRegisters ? std::max(kSets, 2) : 1;
+  // Unrolling pays only where a step is short, and without spare registers it spills the sums.
+  static constexpr int kStep =
+      Rows * Vectors <= 12 && (Rows + 1) * Vectors + 1 < kVectorRegisters ? std::max(kSets, 2) : 1;
 
   LAMINA_INLINE static int lanes(const PanelProduct<T>& p, int v) {
     return v == Vectors - 1 ? p.last_lanes : kLanes<T>;
@@ -66,17 +73,28 @@ class Tile {
 
   LAMINA_INLINE static void add_products(Sums& sums, const T* const* a, int64_t k, const T* b) {
     Vec<T> right[Vectors];
-    LAMINA_UNROLL for (int v = 0; v < Vectors; ++v) right[v] = load(b + v * kLanes<T>);
+    LAMINA_UNROLL for (int v = 0; v < Vectors; ++v) {
+      right[v] = load(b + v * kLanes<T>);
+      if constexpr (Rows > 1) right[v] = in_register(right[v]);
+    }
     LAMINA_UNROLL for (int r = 0; r < Rows; ++r) {
       const Vec<T> left = broadcast(a[r][k]);
-      LAMINA_UNROLL for (int v = 0; v < Vectors; ++v) sums[r][v] = fma(left, right[v], sums[r][v]);
+      LAMINA_UNROLL for (int v = 0; v < Vectors; ++v) {
+        if constexpr (Paired) {
+          sums[r][v] = fma_pairs(left, right[v], sums[r][v]);
+        } else {
+          sums[r][v] = fma(left, right[v], sums[r][v]);
+        }
+      }
     }
   }
 
   LAMINA_INLINE static void write(const PanelProduct<T>& p, const int64_t* rows, Sums& sums) {
     T* const out = p.out.data;
     const auto [bias, addend, gate, rectify] = p.out.epilogue;
-    // One copy of the stores for each common epilogue, so that none tests flags per vector.
+    // One copy of the stores for each common epilogue, so that none tests flags per vector. That
+    // is slow to compile, so it is only for the tiles that do most of the work.
+    constexpr bool kMain = Rows == tile_height(Vectors) && std::is_same_v<T, float>;
     const auto write_all = [&](const Epilogue<T> epilogue, int last_lanes) LAMINA_INLINE_LAMBDA {
       LAMINA_UNROLL for (int r = 0; r < Rows; ++r) {
         const int64_t row = rows[r];
@@ -86,7 +104,7 @@ class Tile {
         }
       }
     };
-    if (gate || (addend && rectify)) {
+    if (!kMain || gate || (addend && rectify)) {
       write_all({nullptr, addend, gate, rectify}, p.last_lanes);
     } else if (addend && p.out.has_slack) {
       // The panel's padding gives NaN, and not zero, against an infinity.
@@ -105,20 +123,21 @@ class Tile {
 };
 
 // Rows [row, end) in tiles of `Rows`, and what is left in one lower tile.
-template <class T, int Vectors, int Rows = tile_height(Vectors)>
+template <class T, bool Paired, int Vectors, int Rows = tile_height(Vectors)>
 __attribute__((noinline)) void multiply_rows(const PanelProduct<T>& p, int64_t row, int64_t end) {
-  for (; row + Rows <= end; row += Rows) Tile<T, Rows, Vectors>::compute(p, row);
+  for (; row + Rows <= end; row += Rows) Tile<T, Paired, Rows, Vectors>::compute(p, row);
   if (row == end) return;
   [&]<int... Lower>(std::integer_sequence<int, Lower...>) {
-    ((end - row == Lower + 1 ? multiply_rows<T, Vectors, Lower + 1>(p, row, end) : void()), ...);
+    ((end - row == Lower + 1 ? multiply_rows<T, Paired, Vectors, Lower + 1>(p, row, end) : void()),
+     ...);
   }(std::make_integer_sequence<int, Rows == tile_height(Vectors) ? Rows - 1 : 0>{});
 }
 
-template <class T, int Vectors = kPanelVectors + 1>
+template <class T, bool Paired, int Vectors = kPanelVectors + 1>
 LAMINA_INLINE void multiply_panel(const PanelProduct<T>& p, int64_t vectors, int64_t row,
                                   int64_t end) {
-  if (vectors == Vectors) return multiply_rows<T, Vectors>(p, row, end);
-  if constexpr (Vectors > 1) multiply_panel<T, Vectors - 1>(p, vectors, row, end);
+  if (vectors == Vectors) return multiply_rows<T, Paired, Vectors>(p, row, end);
+  if constexpr (Vectors > 1) multiply_panel<T, Paired, Vectors - 1>(p, vectors, row, end);
 }
 
 }  // namespace
@@ -147,7 +166,8 @@ void multiply(const Left<T>& a, const Right<T>& b, const Target<T>& out, Extent 
             {out.data + column, out.rows, epilogue.from(0, column), out.has_slack},
             static_cast<int>(width - (vectors - 1) * kLanes<T>),
             lookahead};
-        multiply_panel(product, vectors, row, end);
+        if (b.paired) return multiply_panel<T, kHasPairs<T>>(product, vectors, row, end);
+        multiply_panel<T, false>(product, vectors, row, end);
       });
     }
   }

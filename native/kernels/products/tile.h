@@ -15,6 +15,10 @@ inline constexpr int64_t kRowGrain = 24;
 // panel stays near the first-level cache while all the rows pass over it.
 inline constexpr int64_t kDepthBlock = 320;
 
+// A tile looks ahead once in this many steps of depth: some 400 cycles, which is about how long a
+// burst of fetches takes to arrive.
+inline constexpr int64_t kStretch = kVectorRegisters == 32 ? 16 : 64;
+
 // Element (i, k) is data[rows[i] + depth[k]].
 template <class T>
 struct Left {
@@ -29,15 +33,18 @@ struct Right {
   int64_t column_step;  // from one panel to the next, per column
   int64_t row_stride;   // 0 if packed, where it is the panel's width
   int64_t first_row;
+  bool paired = false;  // both factors hold pairs (see pairs.h), which the depth then counts
 
-  static Right packed(const T* data, int64_t depth) { return {data, depth, 0, 0}; }
+  static Right packed(const T* data, int64_t depth, bool paired = false) {
+    return {data, depth, 0, 0, paired};
+  }
 
   // Each row must be readable up to a whole number of vectors.
   static Right in_place(const T* data, int64_t row_stride) { return {data, 1, row_stride, 0}; }
 
   // `column` must be the start of a panel.
   Right from(int64_t row, int64_t column) const {
-    return {data + column * column_step, column_step, row_stride, first_row + row};
+    return {data + column * column_step, column_step, row_stride, first_row + row, paired};
   }
 };
 
@@ -55,11 +62,11 @@ struct Extent {
   int64_t rows, columns, depth;
 };
 
-// About how many tiles `multiply` computes.
+// About how many times `multiply` fetches from its lookahead.
 template <class T>
 int64_t tile_count(Extent extent) {
   return divide_up(extent.rows, 6) * panel_count<T>(extent.columns) *
-         divide_up(extent.depth, kDepthBlock);
+         divide_up(extent.depth, kStretch);
 }
 
 // out = epilogue(a * b), on this thread.

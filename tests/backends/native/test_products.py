@@ -70,6 +70,18 @@ def test_strided_and_batched_matrices(trial):
     trial.check(lambda a, b: a[:, 3:9, :70] @ b[:, 20:, 5:70], a, b)
 
 
+@pytest.mark.parametrize("threads", [2, 3, 6])
+def test_threads_share_the_depth_of_a_small_result(trial, threads):
+    def function(a, bt, at, b, bias, other):
+        constant = np.linspace(-1, 1, b.size, dtype=trial.dtype).reshape(b.shape)
+        sums = [at.T @ b, a[:2] @ b, a[:2] @ bt[:3].T, at.T @ constant]
+        return [*sums, np.maximum(at[::-1].T @ b + bias + other, 0)]
+
+    a, b = trial.normal(13, 9001), trial.normal(9001, 37)
+    extras = trial.normal(37), trial.normal(13, 37)
+    trial.check(function, a, b.T, a.T, b, *extras, threads=threads)
+
+
 def test_matrix_epilogues_apply_once_to_the_whole_sum(trial):
     def layers(a, b, bias, other):
         return [np.maximum(a @ b.T + bias + other, 0), np.where(other > 0, a[::-1] @ b.T, 0)]
@@ -117,8 +129,12 @@ def test_nan_reaches_its_own_results_and_no_others(trial):
     trial.check(lambda dy, w: ops.conv_transpose(dy, w, (7, 7), window((2, 2)), 1), dy, w)
 
 
-# Threads divide the first's units and the second's rows, which come in several blocks.
-@pytest.mark.parametrize(("batch", "time", "units"), [(1, 4, 203), (110, 3, 21), (9, 3, 150)])
+# Threads divide the units of a single series, and else the rows, which may come in several blocks.
+# The gates of a ragged last vector take one to four vectors.
+@pytest.mark.parametrize(
+    ("batch", "time", "units"),
+    [(1, 4, 203), (1, 2, 257), (1, 2, 272), (110, 3, 21), (9, 3, 150), (7, 2, 31)],
+)
 def test_lstm_on_several_threads(trial, batch, time, units):
     reset = trial.pick(False, True)
 

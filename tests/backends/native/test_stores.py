@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 from parity import assert_no_overlap, assert_same_effect, kernel_names
 
+from lamina.backends import native
 from lamina.engine.ir import Program, Write
 from lamina.engine.primitives import moves
 from lamina.engine.primitives.elementwise import add, apply, div, mul, sub
@@ -26,6 +27,17 @@ def test_an_update_is_one_pass_in_place(rng, size):
     plan = assert_same_effect([adam((size,))], buffers, np.float64)
     assert kernel_names(plan) == ["elementwise", "guard", "elementwise"]
     assert sum(plan.memory().values()) < 2**17
+
+
+@pytest.mark.parametrize("threads", [2, 3])
+def test_an_update_that_threads_share_by_tensor_reaches_each_element_once(rng, threads):
+    sizes = [70_001, 13, 150_000, 512, 40_000, 7]
+    starts, size = np.cumsum([0, *sizes]).tolist(), sum(sizes)
+    tensors = [(start, (count,)) for start, count in zip(starts, sizes, strict=False)]
+    gradients = Program(Write("g", at, mul(read("p", at, shape), 2)) for at, shape in tensors)
+    buffers = {"p": rng.normal(size=size), "g": np.zeros(size), "s": rng.random(2 * size)}
+    native.set_threads(threads)
+    assert_same_effect([gradients, adam((size,))], buffers, np.float64)
 
 
 @pytest.mark.parametrize("bad", [np.nan, np.inf])

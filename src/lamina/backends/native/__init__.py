@@ -8,6 +8,7 @@ gives every tensor an address.
 from lamina.backends.native.processor import (
     get_instruction_set,
     get_threads,
+    has_bfloat16,
     instruction_sets,
     measured_peak,
     set_instruction_set,
@@ -17,6 +18,7 @@ from lamina.backends.native.processor import (
 __all__ = [
     "get_instruction_set",
     "get_threads",
+    "has_bfloat16",
     "instruction_sets",
     "measured_peak",
     "set_instruction_set",

@@ -1,7 +1,7 @@
 """Turns a program, at given sizes, into instructions."""
 
 import weakref
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -63,6 +63,7 @@ class Lowering:
         """`arguments` are views that stand for whole buffers: a loop body's inputs."""
         self.builder, self.sizes, self.arguments = builder, sizes, arguments or {}
         self._shapes: dict[Shape, Ints] = {}
+        self._stored: dict[str | None, list[int]] = {}
 
     def add(self, program: Program, renamed: Mapping[str, str] | None = None) -> None:
         """`renamed` sends the writes to some buffers to others."""
@@ -83,6 +84,8 @@ class Lowering:
             for buffer, offset, y in writes
         ]
         store_all(self.builder, begin, stores)
+        for store in stores:
+            self._stored.setdefault(store.buffer, []).append(store.offset)
 
     def bound(self, shape: Shape) -> Ints:
         if shape not in self._shapes:
@@ -157,6 +160,7 @@ class Lowering:
             "draws": [number for draw in draws for number in draw],
             "temporaries": [code.temporaries],
             "steps": code.steps,
+            "cuts": self._cuts(inputs, size),
         }
         self.builder.launch(
             "elementwise",
@@ -168,6 +172,12 @@ class Lowering:
             in_place=[(outputs[o], inputs[i]) for o, i in code.in_place],
         )
         return results
+
+    def _cuts(self, inputs: Sequence[View], size: int) -> list[int]:
+        """Where the tensors that earlier stages stored begin, within inputs that span several."""
+        spans = [x for x in inputs if x.contiguous and x.size == size]
+        cuts = {start - x.offset for x in spans for start in self._stored.get(x.storage.buffer, ())}
+        return sorted(cut for cut in cuts if 0 < cut < size)
 
     # Control
 

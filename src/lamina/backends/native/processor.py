@@ -98,6 +98,11 @@ def _checked_set(name: object, what: str) -> str:
     raise ConfigError(f"{what} must be one that this processor has ({choices}), not {name!r}.")
 
 
+def has_bfloat16() -> bool:
+    """Whether `precision="bfloat16"` has an effect, with this processor and instruction set."""
+    return _native.has_bfloat16(get_instruction_set())
+
+
 def measured_peak() -> float:
     """The float32 GFLOP/s of multiplying and adding in registers, on the threads in use.
 
