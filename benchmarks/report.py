@@ -11,7 +11,11 @@ from benchmarks.results import Results, Row
 
 COLUMNS = ("measure", "Lamina", "against", "ratio", "in rounds", "target", "verdict", "of peak")
 START, END = "<!-- results: start -->", "<!-- results: end -->"
-_UNITS = {"s": (("s", 1), ("ms", 1e-3), ("µs", 1e-6)), "B": (("GB", 1e9), ("MB", 1e6))}
+_UNITS = {
+    "s": (("s", 1), ("ms", 1e-3), ("µs", 1e-6)),
+    "B": (("GB", 1e9), ("MB", 1e6)),
+    "%": (("%", 0.01),),
+}
 
 
 def quantity(value: float, unit: str) -> str:

@@ -5,7 +5,16 @@ from typing import NamedTuple
 
 from benchmarks.results import Row
 from benchmarks.session import Session
-from benchmarks.suites import inference, jax_backend, memory, overheads, scaling, startup, training
+from benchmarks.suites import (
+    bfloat16,
+    inference,
+    jax_backend,
+    memory,
+    overheads,
+    scaling,
+    startup,
+    training,
+)
 
 
 class Suite(NamedTuple):
@@ -18,6 +27,7 @@ SUITES = {
     "training": Suite("Training step: speed over the fastest peer's", training.standard, False),
     "shapes": Suite("Other shapes: speed over the fastest peer's", training.other_shapes, False),
     "inference": Suite("predictor(): speed over ONNX Runtime's", inference.predictors, False),
+    "bfloat16": Suite("bfloat16: speed or accuracy over float32's", bfloat16.against_float32),
     "frozen": Suite("Only the output layer trainable: speed over unfrozen", training.frozen),
     "fit": Suite("fit, per step: time over a bare step's", overheads.fit),
     "plan": Suite("Planning a new batch size: time over 50 ms", overheads.plan),
