@@ -56,6 +56,22 @@ def test_a_model_without_a_schema_takes_bare_numbers_in_its_own_axis_order(lamin
     assert lamina("evaluate bare.lamina last.npz --json").json["accuracy"] == 1
 
 
+def test_a_model_without_a_schema_is_told_which_columns_to_leave_out(lamina):
+    net = lm.Sequential([lm.Output(2)], 2)
+    net.save("bare.lamina")
+    Path("t.csv").write_text("a,note,b,y\n1.5,big,2,q\n3,small,4,p\n")
+    refused = lamina("predict bare.lamina t.csv --ignore y").err
+    assert "takes 2 columns in their order, but t.csv gives 4: a, note=big, note=small" in refused
+    found = [
+        row["p_1"]
+        for row in lamina("predict bare.lamina t.csv --ignore y --ignore note --json").json
+    ]
+    np.testing.assert_allclose(found, net.predict([[1.5, 2], [3, 4]])[:, 1], rtol=1e-5)
+    measured = lamina("evaluate bare.lamina t.csv --label y --ignore note --json")
+    assert measured.json["loss"] == pytest.approx(net.loss([[1.5, 2], [3, 4]], [1, 0]))
+    assert "taken for: p, q." in measured.err
+
+
 def test_info_describes_the_layers_and_the_data(lamina, model):
     described = lamina("info m.lamina --json").json
     assert described["parameters"] == sum(one["parameters"] for one in described["layers"])

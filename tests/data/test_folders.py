@@ -4,7 +4,8 @@ import numpy as np
 import pytest
 from PIL import ExifTags, Image
 
-from lamina.data import ImageSchema, images, read, read_idx, series, spool
+from lamina.data import images, read, read_idx, series, spool
+from lamina.data.pictures import ImageSchema
 from lamina.errors import ConfigError, DataError
 
 

@@ -12,6 +12,7 @@ from safetensors.numpy import save_file
 from scipy.special import softmax
 
 import lamina as lm
+from lamina.data.pictures import ImageSchema
 from lamina.errors import FormatError
 
 MEAN, STD = [0.5, 0.4, 0.3], [0.2, 0.25, 0.3]
@@ -91,7 +92,7 @@ def test_resnet18_by_its_name_on_the_hub(small, monkeypatch):
     monkeypatch.setattr(huggingface_hub, "hf_hub_download", lambda repo, name: files[repo] / name)
     net = lm.pretrained("some/resnet")
     assert_allclose(net.predict(pixels), expected, rtol=1e-4)
-    assert net.schema == lm.data.ImageSchema(40, 40, crop=0.8, classes=("a", "b", "c"))
+    assert net.schema == ImageSchema(40, 40, crop=0.8, classes=("a", "b", "c"))
 
 
 def test_resnet50_from_a_folder(tmp_path):

@@ -7,7 +7,8 @@ import numpy as np
 
 import lamina as lm
 from lamina.cli.config import Config
-from lamina.data import Examples, SeriesSchema
+from lamina.data import Examples
+from lamina.data.recordings import SeriesSchema
 from lamina.network.inputs import Input
 
 # A run gets about this many updates, within the bounds on its epochs.

@@ -9,22 +9,30 @@ from typing import Any
 import numpy as np
 
 import lamina as lm
-from lamina.data import Dataset, Examples, Sheet, TableSchema
+from lamina.cli.options import given
+from lamina.cli.output import tell
+from lamina.data import Dataset, Examples, Sheet
 from lamina.data.sources import read_as_given
+from lamina.data.tables.reader import TableSchema
 from lamina.network.inputs import Input
 
 BATCH_SIZE = 256
 
 
 def examples_for(
-    net: lm.Graph, data: Path, options: dict[str, Any], labels: Sequence[str] | None
+    net: lm.Graph,
+    data: Path,
+    options: dict[str, Any],
+    labels: Sequence[str] | None,
+    ignore: Sequence[str] | None = None,
 ) -> Examples:
     """`data` as the model's schema reads it or, if it has none, as its input calls for.
 
     `options` are those of `Sheet`. `labels` names the label columns; it is empty to take the
-    model's own, and `None` if no labels are wanted.
+    model's own, and `None` if no labels are wanted. Only a model without a schema needs to be
+    told what to `ignore`.
     """
-    schema, shape = net.schema, only_input(net).shape
+    schema, shape = net.schema, _only_input(net).shape
     examples: Dataset
     if schema is not None and schema.accepts(data):
         if labels:
@@ -32,7 +40,8 @@ def examples_for(
         is_table = isinstance(schema, TableSchema)
         examples = schema.load(Sheet(data, **options) if is_table else data, labels is not None)
     else:
-        examples = read_as_given(data, labels, shape, **options)
+        examples = read_as_given(data, labels, shape, **options, **given(ignore=ignore))
+        _check_width(data, examples, shape)
         if schema is not None:
             examples = examples.encoded_by(schema, labels is not None)
     assert isinstance(examples, Examples)
@@ -45,9 +54,20 @@ def examples_for(
     return examples
 
 
+def _check_width(data: Path, examples: Examples, shape: Sequence[int | None]) -> None:
+    """Columns that are taken in their order must be as many as a vector input has features."""
+    if isinstance(examples.schema, TableSchema) and len(shape) == 1:
+        features = examples.schema.features
+        if shape[0] not in (None, len(features)):
+            raise lm.DataError(
+                f"The model takes {shape[0]} columns in their order, but {data} gives "
+                f"{len(features)}: {', '.join(features[:30])}. Leave any others out with --ignore."
+            )
+
+
 def batches_for(net: lm.Graph, examples: Examples) -> Iterator[lm.Batch]:
     """Batches in the network's order of axes, with rows as images or images as rows if need be."""
-    shape = only_input(net).shape
+    shape = _only_input(net).shape
     for batch in examples.batches(BATCH_SIZE):
         x, y = batch.x, batch.y
         if x.ndim > 2 and x.shape[1:] != shape.outside:
@@ -58,7 +78,33 @@ def batches_for(net: lm.Graph, examples: Examples) -> Iterator[lm.Batch]:
         yield replace(batch, x=x, y=y)
 
 
-def only_input(net: lm.Graph) -> Input:
+def labelled_batches(
+    net: lm.Graph,
+    data: Path,
+    sheet: dict[str, Any],
+    label: list[str] | None,
+    ignore: list[str] | None,
+) -> Iterator[lm.Batch]:
+    """`data` as `net` is evaluated on it. A model without class names takes the data's."""
+    examples = examples_for(net, data, sheet, label or (), ignore)
+    if net.schema is None and examples.schema is not None and examples.schema.classes:
+        net.schema = _assumed_classes(net, examples.schema.classes)
+    return batches_for(net, examples)
+
+
+def _assumed_classes(net: lm.Graph, classes: tuple[str, ...]) -> lm.data.Schema:
+    """For a model that has no class names, the data's own in sorted order, if all are there."""
+    count = max(2, net._network.blueprint.shapes[net.outputs[0]][-1])
+    if count != len(classes):
+        raise lm.DataError(
+            f"The model has {count} classes without names, and the data has {len(classes)}, so "
+            "they cannot be matched. Give the labels as class numbers, from 0."
+        )
+    tell(f"note: The model's classes have no names, and are taken for: {', '.join(classes)}.")
+    return lm.data.Schema.of_labels(classes)
+
+
+def _only_input(net: lm.Graph) -> Input:
     """The type of the network's one input."""
     if len(net.inputs) > 1:
         raise lm.DataError(

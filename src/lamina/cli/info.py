@@ -6,7 +6,8 @@ from typing import Any
 import lamina as lm
 from lamina.cli.options import Json, Model
 from lamina.cli.output import show
-from lamina.data import ImageSchema, TableSchema
+from lamina.data.pictures import ImageSchema
+from lamina.data.tables.reader import TableSchema
 from lamina.evaluation.display import printable
 
 MOST_NAMES_SHOWN = 30

@@ -23,6 +23,10 @@ Label = Annotated[
         "subfolders' names without it.",
     ),
 ]
+Ignore = Annotated[
+    list[str] | None,
+    Option(metavar="COLUMN", help="For a model without column names, leave this one out."),
+]
 Json = Annotated[bool, Option("--json", help="Write the result as JSON.")]
 Separator = Annotated[
     str | None,

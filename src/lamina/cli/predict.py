@@ -16,9 +16,10 @@ import lamina as lm
 from lamina.cli import options
 from lamina.cli.feeding import batches_for, examples_for
 from lamina.cli.output import check_output
-from lamina.data import Examples, Sheet, TableSchema
+from lamina.data import Examples, Sheet
 from lamina.data.listing import Listing
 from lamina.data.recordings import Recordings
+from lamina.data.tables.reader import TableSchema
 from lamina.data.tables.spelling import is_number
 from lamina.evaluation.display import printable
 
@@ -36,6 +37,7 @@ def predict(
     output: Annotated[
         Path | None, Option("--output", "-o", help="Write here instead of to standard output.")
     ] = None,
+    ignore: options.Ignore = None,
     missing: Annotated[
         Literal["error", "fill"] | None,
         Option(help="On a missing value or unknown category: stop, or fill in the mean."),
@@ -50,9 +52,8 @@ def predict(
     if output is not None:
         check_output(output, model, data)
     net = lm.load(model)
-    examples = examples_for(
-        net, data, options.sheet_options(separator, decimal, dates, no_header, missing), None
-    )
+    sheet = options.sheet_options(separator, decimal, dates, no_header, missing)
+    examples = examples_for(net, data, sheet, None, ignore)
     names, kept = _identities(examples, keep or [], keep_all)
     outputs = _Outputs(net)
     header = [

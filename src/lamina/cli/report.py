@@ -7,7 +7,7 @@ from typer import Argument, Option
 
 import lamina as lm
 from lamina.cli import options
-from lamina.cli.evaluate import labelled_batches
+from lamina.cli.feeding import labelled_batches
 from lamina.cli.output import check_output, tell
 
 
@@ -20,6 +20,7 @@ def report(
         Path, Option("--output", "-o", metavar="PAGE", help="The HTML file to write.")
     ] = Path("report.html"),
     label: options.Label = None,
+    ignore: options.Ignore = None,
     missing: options.Missing = None,
     separator: options.Separator = None,
     decimal: options.Decimal = None,
@@ -30,5 +31,5 @@ def report(
     check_output(output, model, data)
     page, net = lm.Report(output, title=model.name), lm.load(model)
     sheet = options.sheet_options(separator, decimal, dates, no_header, missing)
-    page.write(net, data and labelled_batches(net, data, sheet, label))
+    page.write(net, data and labelled_batches(net, data, sheet, label, ignore))
     tell(f"Wrote {output}.")

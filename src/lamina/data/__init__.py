@@ -5,22 +5,19 @@ from lamina.data.augmentation import augment
 from lamina.data.binary import read_idx
 from lamina.data.dataset import Dataset
 from lamina.data.examples import Examples
-from lamina.data.pictures import ImageSchema, images
+from lamina.data.pictures import images
 from lamina.data.ragged import pad_series
-from lamina.data.recordings import SeriesSchema, series
+from lamina.data.recordings import series
 from lamina.data.schema import Schema
 from lamina.data.sources import read
-from lamina.data.tables.reader import TableSchema, table
+from lamina.data.tables.reader import table
 from lamina.data.tables.sheet import Sheet
 
 __all__ = [
     "Dataset",
     "Examples",
-    "ImageSchema",
     "Schema",
-    "SeriesSchema",
     "Sheet",
-    "TableSchema",
     "augment",
     "from_arrays",
     "images",

@@ -120,7 +120,7 @@ def images(
         size: The side, or `(height, width)`. By default, the pictures' own if they share one of at
             most 128, and otherwise 64.
         mode: By default `"grey"` if the pictures are, and otherwise `"rgb"`.
-        crop: As in `ImageSchema`.
+        crop: The share of each side that is kept, about the centre. `None` stretches instead.
         task: As in `table`.
     """
     listing = Listing.of(folder, SUFFIXES)
