@@ -70,7 +70,7 @@ class Encoder:
 
 def tagged(tree: Any) -> list[dict[str, Any]]:
     """The objects in encoded JSON that stand for something else."""
-    containers = [[tree]]
+    containers: list[Any] = [[tree]]
     for container in containers:
         items = container.values() if type(container) is dict else container
         containers += [item for item in items if type(item) in (dict, list)]
