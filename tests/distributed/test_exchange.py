@@ -29,7 +29,9 @@ def test_frozen_parameters_and_their_updater_state_are_not_sent():
     assert len(sent) == 3 * len(trained)  # Adam keeps two numbers for each.
 
 
-@pytest.mark.parametrize(("inputs", "workers", "shards"), [(3, 8, 1), (800, 8, 3), (800, 2, 2)])
+@pytest.mark.parametrize(
+    ("inputs", "workers", "shards"), [(3, 8, 1), (800, 8, 3), (3000, 2, 2), (800, 2, 0)]
+)
 def test_a_vector_has_a_shard_for_each_worker_unless_they_would_be_small(inputs, workers, shards):
     net = lm.Sequential([lm.Output(256, loss="mse")], input=inputs)  # A KiB for each input.
     assert GradientExchange(net._network).shard_count(workers) == shards

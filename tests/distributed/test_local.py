@@ -66,7 +66,7 @@ try:
     net.fit(x, y, listeners=[Look()], cluster=lm.Ray(1))
 except KeyboardInterrupt:
     found["interrupted"] = True
-found["status"] = main("{TRAIN} shared.lamina --workers 3".split())
+found["status"] = main("{TRAIN} shared.lamina --workers 2".split())
 found["leaked"] = "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER" in os.environ
 Path("found.json").write_text(json.dumps(found))
 """
@@ -118,4 +118,4 @@ def test_the_command_line_gives_the_model_of_one_process(folder, monkeypatch):
     assert main(f"{TRAIN} alone.lamina".split()) == 0
     shared, alone = lm.load("shared.lamina"), lm.load("alone.lamina")
     np.testing.assert_allclose(shared.params, alone.params, atol=1e-5)
-    assert not np.array_equal(shared.params, alone.params)  # Three workers round differently.
+    assert not np.array_equal(shared.params, alone.params)  # Two workers round differently.

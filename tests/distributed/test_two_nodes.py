@@ -12,6 +12,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from sockets import addresses_of
 
 import lamina as lm
+from lamina.distributed.exchange import GradientExchange
 
 ray = pytest.importorskip("ray")
 psutil = pytest.importorskip("psutil")
@@ -27,6 +28,7 @@ NODE = {
     "include_log_monitor": False,
     "resources": {"TPU": 0},
 }
+WIDE = 520  # Two such layers make a vector that is exchanged in shards.
 RNG = np.random.default_rng(0)
 X, Y = RNG.normal(size=(45, 5)), RNG.integers(3, size=45)
 SERIES = [RNG.normal(size=(length, 2)) for length in RNG.integers(2, 9, size=21)]
@@ -121,12 +123,13 @@ def test_the_workers_are_on_two_nodes_that_use_loopback_alone(nodes, cluster):
 
 @pytest.mark.parametrize("batch_size", [7, 11])  # The last has 3 rows; or 1, and a worker has none.
 def test_it_equals_one_process_with_dropout_and_uneven_batches(cluster, batch_size):
-    net = network(lm.Dropout(0.4), lm.Dense(300, weight_noise=lm.DropConnect(0.2)), width=300)
+    net = network(lm.Dropout(0.4), lm.Dense(WIDE, weight_noise=lm.DropConnect(0.2)), width=WIDE)
+    assert GradientExchange(net._network).shard_count(2) == 2
     assert_trains_alike(net, cluster, X, Y, batch_size=batch_size)
 
 
-def test_float32_equals_one_process_within_rounding(cluster):
-    assert_trains_alike(network(dtype="float32"), cluster, X, Y, batch_size=8, tolerance=1e-6)
+def test_float32_equals_one_process_within_rounding_over_several_parcels(cluster):
+    assert_trains_alike(network(dtype="float32"), cluster, X, Y, batch_size=2, tolerance=1e-6)
 
 
 def test_the_options_of_fit_and_of_the_update_hold(cluster):
@@ -147,6 +150,21 @@ def test_the_options_of_fit_and_of_the_update_hold(cluster):
 
 def test_series_of_unequal_length_equal_one_process(cluster):
     assert_trains_alike(recurrent(), cluster, SERIES, STEP_LABELS, batch_size=5)
+
+
+def test_a_stream_may_reuse_its_arrays(cluster):
+    class Reader:
+        def __iter__(self):
+            x, y = X[:9].copy(), Y[:9].copy()
+            for start in range(0, 45, 9):
+                x[:], y[:] = X[start : start + 9], Y[start : start + 9]
+                yield lm.Batch(x, y)
+
+    alone, net = network(), network()
+    alone.fit(X, Y, batch_size=9, shuffle=False, accumulate=2)
+    net.fit(Reader(), accumulate=2, cluster=cluster)
+    assert_allclose(net.params, alone.params, atol=1e-12)
+    assert_allclose(net.predict(Reader(), cluster=cluster), alone.predict(X), atol=1e-12)
 
 
 def test_frozen_layers_stay_as_they_are(cluster):
@@ -217,8 +235,22 @@ def test_parameters_and_updater_state_are_averaged_by_rows(cluster):
     assert (net.iteration, history["loss"]) == (5, [pytest.approx(loss)])
 
 
+def test_listeners_are_told_of_each_exchange(cluster):
+    seen = []
+
+    class Note(lm.Listener):
+        def on_start(self, net, logs):
+            seen.append(logs["steps"])
+
+        def on_step(self, net, logs):
+            seen.append((logs["step"], logs["iteration"]))
+
+    network().fit(X, Y, batch_size=9, listeners=[Note()], cluster=averaging(cluster, 2))
+    assert seen == [3, (1, 2), (2, 4), (3, 5)]
+
+
 def test_averaging_each_step_of_plain_descent_equals_one_process(cluster):
-    net = network(lm.Dropout(0.3), lm.Dense(300), width=300, updater=lm.Sgd(0.01))
+    net = network(lm.Dropout(0.3), lm.Dense(WIDE), width=WIDE, updater=lm.Sgd(0.01))
     assert_trains_alike(net, averaging(cluster, 1), X, Y, batch_size=11)
 
 
@@ -296,6 +328,17 @@ def test_a_ray_dataset_is_shuffled_anew_and_whole_in_each_epoch(cluster):
     assert not np.allclose(*firsts)
 
 
+def test_a_run_on_a_ray_dataset_resumes_in_mid_epoch_on_the_same_shards(cluster, tmp_path):
+    unbroken, net, path = network(), network(), tmp_path / "run.lamina"
+    run = {"x": dataset(x=X, y=Y), "epochs": 2, "batch_size": 8, "cluster": cluster}
+    unbroken.fit(**run)
+    network().fit(**run, listeners=[lm.Checkpoint(path), At(9, lambda _: lm.STOP)])
+    net.fit(**run, resume=path)
+    assert_array_equal(net.params, unbroken.params)
+    with pytest.raises(lm.ConfigError, match="shards was 2, not 3"):
+        net.fit(**run | {"cluster": lm.Ray(3)}, resume=path)
+
+
 def test_a_lazy_dataset_with_several_inputs_is_predicted_in_order(cluster):
     nodes = {"both": (lm.Merge(), "a", "b"), "out": (lm.Output(3, loss="cross_entropy"), "both")}
     net = lm.Graph({"a": 2, "b": 3}, nodes, ["out"], seed=1)
@@ -346,7 +389,7 @@ def test_a_node_that_goes_in_mid_epoch_is_replaced(nodes, cluster):
         nodes.remove_node(*nodes.worker_nodes)
         nodes.add_node(**NODE)
 
-    unbroken, net = network(width=300), network(width=300)
+    unbroken, net = (network(lm.Dense(WIDE), width=WIDE) for _ in range(2))
     unbroken.fit(X, Y, batch_size=8)
     net.fit(X, Y, batch_size=8, listeners=[At(3, swap)], cluster=cluster)
     assert_allclose(net.params, unbroken.params, atol=1e-12)

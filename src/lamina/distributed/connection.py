@@ -4,6 +4,7 @@ import logging
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import Any
 from unittest import mock
 
 import ray
@@ -47,6 +48,11 @@ def connect() -> None:
         )
 
 
+def nodes() -> list[dict[str, Any]]:
+    """Ray's descriptions of the nodes that are alive."""
+    return [one for one in ray.nodes() if one["Alive"]]  # type: ignore[no-untyped-call]
+
+
 def is_own() -> bool:
     """Whether the cluster is the local one, where nothing competes for the processors."""
-    return any(_OWN in one["Labels"] for one in ray.nodes())
+    return any(_OWN in one["Labels"] for one in nodes())

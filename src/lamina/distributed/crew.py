@@ -45,7 +45,7 @@ class Crew:
     def _room(self) -> int:
         if not self._cpus:
             return self.size
-        cpus = [node["Resources"].get("CPU", 0) for node in ray.nodes() if node["Alive"]]
+        cpus = [node["Resources"].get("CPU", 0) for node in connection.nodes()]
         return sum(int(count // self._cpus) for count in cpus)
 
     def make_way(self) -> None:
@@ -62,8 +62,10 @@ class Crew:
                 ray.kill(self._workers.pop(rank))
 
     def dismiss(self) -> None:
-        while self._workers:
-            ray.kill(self._workers.popitem()[1])
+        workers, self._workers = self._workers, {}
+        if ray.is_initialized():  # Or else Ray would start a cluster to look for them in.
+            for worker in workers.values():
+                ray.kill(worker)
 
 
 def gather(calls: Sequence[Sequence[Any]]) -> list[Any]:

@@ -14,7 +14,10 @@ from lamina.distributed.worker import Replica
 from lamina.network.feed import Feed, feed_of, rows_of
 from lamina.network.trainer import trainer_of
 from lamina.training.loop import Loop
-from lamina.training.preflight import check_data
+from lamina.training.preflight import check_data, is_in_memory
+
+# Sending costs Ray far more by the call than by the byte, so several rounds' rows go together.
+_PARCEL_BYTES, _PARCEL_ROUNDS = 1 << 22, 16
 
 
 class Hand(NamedTuple):
@@ -31,7 +34,26 @@ class Hand(NamedTuple):
         return feed_of(replica.network.blueprint, batch, labelled=True)
 
 
-def shares(rows: int, workers: int) -> list[int]:
+Round = list[list[Hand]]
+"""For each batch between two exchanges, each worker's hand."""
+
+
+def parcels(
+    job: Job, loop: Loop, batches: Iterator[Batch], per_round: int
+) -> Iterator[list[Round]]:
+    """The rest of the epoch's rounds, a few at a time if to read ahead has no effects."""
+    dealt = _drawn(job, loop.data, loop) if isinstance(loop.data, Blocks) else _cut(job, batches)
+    rounds = iter(lambda: list(itertools.islice(dealt, per_round)), [])
+    ahead = is_in_memory(loop.data)
+    for first in rounds:
+        more = 0
+        if ahead:
+            size = sum(array.nbytes for hands in first for array in hands[0].rows.values())
+            more = min(_PARCEL_ROUNDS - 1, _PARCEL_BYTES // size)
+        yield [first, *itertools.islice(rounds, more)]
+
+
+def _shares(rows: int, workers: int) -> list[int]:
     """As even as they can be, with the larger ones first."""
     return [rows // workers + (rank < rows % workers) for rank in range(workers)]
 
@@ -40,7 +62,7 @@ def _spans(sizes: list[int]) -> Iterator[tuple[int, int]]:
     return itertools.pairwise([0, *itertools.accumulate(sizes)])
 
 
-def cut(job: Job, batches: Iterator[Batch]) -> Iterator[list[Hand]]:
+def _cut(job: Job, batches: Iterator[Batch]) -> Iterator[list[Hand]]:
     """The very batches that one process would train on, each in consecutive slices."""
     for batch in batches:
         trainer = trainer_of(job.network)
@@ -49,11 +71,11 @@ def cut(job: Job, batches: Iterator[Batch]) -> Iterator[list[Hand]]:
         # Copies, since a reader may reuse its arrays before the round is sent.
         yield [
             Hand(stop - start, {field: array[start:stop].copy() for field, array in feed.items()})
-            for start, stop in _spans(shares(rows_of(feed), job.crew.size))
+            for start, stop in _spans(_shares(rows_of(feed), job.crew.size))
         ]
 
 
-def drawn(job: Job, blocks: Blocks, loop: Loop) -> Iterator[list[Hand]]:
+def _drawn(job: Job, blocks: Blocks, loop: Loop) -> Iterator[list[Hand]]:
     """The rest of the epoch's batches, each made of the next rows of every worker's shard."""
     seed, epoch = job.network.blueprint.seed % 2**63, job.network.progress.epoch
     orders = [
@@ -62,7 +84,7 @@ def drawn(job: Job, blocks: Blocks, loop: Loop) -> Iterator[list[Hand]]:
         else range(size)
         for rank, size in enumerate(_shard_sizes(len(blocks), loop.batch_size, job.crew.size))
     ]
-    steps = shares(loop.batch_size, job.crew.size)
+    steps = _shares(loop.batch_size, job.crew.size)
     for t in range(loop.at.batches, blocks.batch_count(loop.batch_size)):
         picks = [order[t * n : (t + 1) * n] for order, n in zip(orders, steps, strict=True)]
         yield [Hand(len(rows), np.asarray(rows)) for rows in picks]
@@ -79,7 +101,7 @@ def send_shards(job: Job, blocks: Blocks, batch_size: int) -> None:
 def _shard_sizes(rows: int, batch_size: int, workers: int) -> list[int]:
     """Each worker's shares of all the batches, so that the shards run out together."""
     full, last = divmod(rows, batch_size)
-    pairs = zip(shares(batch_size, workers), shares(last, workers), strict=True)
+    pairs = zip(_shares(batch_size, workers), _shares(last, workers), strict=True)
     return [full * share + rest for share, rest in pairs]
 
 

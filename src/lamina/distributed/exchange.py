@@ -12,8 +12,10 @@ from lamina.network.network import Network, counting_from
 from lamina.network.trainer import trainer_of
 from lamina.network.update import joined
 
-# Each object costs Ray about as much time as copying this many bytes does.
+# Each object costs Ray more time than moving this many bytes does.
 _SMALLEST_SHARD = 1 << 18
+# To fetch a few vectors, of this many bytes in all, is quicker than to wait for their sum.
+_FEW, _FETCHED_WHOLE = 4, 1 << 22
 
 
 class Part(NamedTuple):
@@ -31,6 +33,18 @@ class Part(NamedTuple):
     earlier: int
 
 
+class Outcome(NamedTuple):
+    """What a round gives besides its arrays.
+
+    Attributes:
+        iteration: The furthest that a worker has come alone.
+    """
+
+    loss: float
+    iteration: int
+    sharded: bool
+
+
 class Exchange(ABC):
     """Frozen parameters have no place in the vector."""
 
@@ -45,19 +59,22 @@ class Exchange(ABC):
     def contribute(self, parts: Sequence[Part], rows: int) -> tuple[float, Any]:
         """A worker's terms of the loss and of the vector, in a round of that many rows."""
 
-    def absorb(self, shards: Sequence[Any], loss: float, iteration: int) -> None:
-        """Take the sums. `iteration` is the furthest that a worker has come alone."""
-        vector, start = np.concatenate(shards), 0
+    def absorb(self, outcome: Outcome, arrays: Sequence[Any]) -> None:
+        """Take the sum of the vectors, from its shards or from the vectors themselves."""
+        vector, start = np.concatenate(arrays) if outcome.sharded else added(arrays), 0
         for stretch in self.stretches():
             stretch[:] = vector[start : start + len(stretch)]
             start += len(stretch)
-        self.network.progress.iteration = iteration
+        self.network.progress.iteration = outcome.iteration
 
     def packed(self) -> Any:
         return np.concatenate([np.empty(0, self.network.dtype), *self.stretches()])
 
     def shard_count(self, workers: int) -> int:
+        """The number of workers that add up a shard, or 0 if everyone adds up the whole."""
         size = sum(stretch.nbytes for stretch in self.stretches())
+        if workers <= _FEW and workers * size <= _FETCHED_WHOLE:
+            return 0
         return max(1, min(workers, size // _SMALLEST_SHARD))
 
 
@@ -69,17 +86,17 @@ class GradientExchange(Exchange):
         return [self.network.work[start : start + size] for start, size in joined(places)]
 
     def contribute(self, parts: Sequence[Part], rows: int) -> tuple[float, Any]:
-        loss, vectors = 0.0, []
+        loss, total = 0.0, None
         for part in parts:
             with counting_from(part.start):
                 loss += self.trainer.gradients(part.feed, rows, part.earlier + part.start)[0]
-            vectors = [added([*vectors, self.packed()])]
-        return loss, vectors[0] if vectors else np.zeros_like(self.packed())
+            total = self.packed() if total is None else added([total, self.packed()])
+        return loss, np.zeros_like(self.packed()) if total is None else total
 
-    def absorb(self, shards: Sequence[Any], loss: float, iteration: int) -> None:
+    def absorb(self, outcome: Outcome, arrays: Sequence[Any]) -> None:
         with np.errstate(over="ignore"):
-            self.network.loss[0] = loss
-        super().absorb(shards, loss, iteration)
+            self.network.loss[0] = outcome.loss
+        super().absorb(outcome, arrays)
         self.trainer.commit()
 
 

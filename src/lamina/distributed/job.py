@@ -29,12 +29,12 @@ class Job:
     """Has each worker hold a `Replica` of the network, and calls functions on those.
 
     Attributes:
-        prepare: Called whenever the network has been sent, to send what else the replicas need.
+        on_mirror: Called whenever the network has been sent, to send what else the replicas need.
     """
 
     def __init__(self, crew: Crew, network: Network) -> None:
         self.crew, self.network, self._key = crew, network, next(_keys)
-        self.prepare: Callable[[], None] = lambda: None
+        self.on_mirror: Callable[[], None] = lambda: None
         self._workers: list[Any] = []
         self._unheard: list[Any] = []
         self._blueprint, self._version = network.blueprint, 0
@@ -101,5 +101,5 @@ class Job:
         declared = ray.put((self._version, network.blueprint, network.schema))
         values = ray.put((network.params, network.progress.state))
         self._unheard += [[one.mirror.remote(self._key, declared, values)] for one in self._workers]
-        self.prepare()
+        self.on_mirror()
         self.mirrored()

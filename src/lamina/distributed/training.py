@@ -5,12 +5,13 @@ A round has three stages, and its vectors travel through the object store:
 1. Each worker computes its vector, and cuts it into shards.
 2. Worker `i` fetches shard `i` of every vector, and adds them up.
 3. The workers and the caller fetch the sums, and each updates its own copy of the network.
+
+A few small vectors skip the second stage: everyone fetches them all.
 """
 
-import itertools
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -18,10 +19,11 @@ from lamina.data.batch import Batch
 from lamina.data.dataset import Dataset
 from lamina.distributed import dealing, inference
 from lamina.distributed.blocks import Blocks, with_blocks
-from lamina.distributed.dealing import Hand
+from lamina.distributed.dealing import Hand, Round
 from lamina.distributed.exchange import (
     Exchange,
     GradientExchange,
+    Outcome,
     ParameterExchange,
     Part,
     added,
@@ -52,88 +54,99 @@ def fit(
         )
     batch = with_blocks(batch, job)
     options = options.with_fields(validation=with_blocks(Batch(options.validation), job).x)
-    if sharded := isinstance(batch.x, Blocks):
-        job.prepare = partial(dealing.send_shards, job, batch.x, options.batch_size)
-    workers = _Rounds(
-        job,
-        ParameterExchange if average_every else GradientExchange,
-        average_every or options.accumulate,
-        {"average_every": average_every, "shards": job.crew.size if sharded else None},
-    )
+    workers = _Rounds(job, average_every, batch.x, options)
     return fitting.fit(net, job.network, batch, options, saved, workers)
 
 
 class _Rounds(Workers):
-    def __init__(
-        self, job: Job, mode: type[Exchange], batches_per_step: int, settings: dict[str, Any]
-    ) -> None:
-        self._job, self._mode = job, mode
-        self.batches_per_step, self.settings = batches_per_step, settings
+    def __init__(self, job: Job, average_every: int | None, x: Any, options: fitting.Fit) -> None:
+        self._job, self._batch_size = job, options.batch_size
+        self._mode = ParameterExchange if average_every else GradientExchange
+        self._blocks = x if isinstance(x, Blocks) else None
+        self._parcel_sent = False
+        self.batches_per_step = average_every or options.accumulate
+        self.settings = {"average_every": average_every, "shards": self._blocks and job.crew.size}
+        job.on_mirror = self._supply
+
+    def _supply(self) -> None:
+        self._parcel_sent = False
+        if self._blocks:
+            dealing.send_shards(self._job, self._blocks, self._batch_size)
 
     def evaluate(self, data: Dataset) -> Any:
         return inference.evaluate(self._job, Batch(data))
 
     def updates(self, loop: Loop, batches: Iterator[Batch]) -> Iterator[tuple[float, int, int]]:
-        job, network = self._job, self._job.network
-        if isinstance(loop.data, Blocks):
-            dealt = dealing.drawn(job, loop.data, loop)
-        else:
-            dealt = dealing.cut(job, batches)
-        network.work.fill(0)  # What is not exchanged has no gradient.
-        while group := list(itertools.islice(dealt, self.batches_per_step)):
-            with network.lock:
-                loss, iteration, sums, shards = job.attempt(partial(self._sum, group, loop.extra))
-                for rank in range(job.crew.size):
-                    job.tell(rank, _absorb, self._mode, loss, iteration, *sums)
-                self._mode(network).absorb(shards, loss, iteration)
-                job.mirrored()
-            yield loss, sum(hand.size for hands in group for hand in hands), len(group)
+        self._job.network.work.fill(0)  # What is not exchanged has no gradient.
+        for parcel in dealing.parcels(self._job, loop, batches, self.batches_per_step):
+            self._parcel_sent = False
+            for index, dealt in enumerate(parcel):
+                loss = self._round(parcel, index, loop.extra)
+                yield loss, sum(hand.size for hands in dealt for hand in hands), len(dealt)
 
-    def _sum(self, group: Sequence[list[Hand]], extra: Feed) -> tuple[float, int, Any, Any]:
-        """The loss, the workers' iteration, and the summed shards as references and as arrays."""
-        job, mode = self._job, self._mode
-        count, sizes = mode(job.network).shard_count(job.crew.size), _sizes(group)
-        calls = [
-            job.call(rank, _contribute, mode, rank, hands, sizes, extra, count, count=1 + count)
-            for rank, hands in enumerate(zip(*group, strict=True))
-        ]
+    def _round(self, parcel: list[Round], index: int, extra: Feed) -> float:
+        job = self._job
+        with job.network.lock:
+            outcome, references, arrays = job.attempt(partial(self._sum, parcel, index, extra))
+            for rank in range(job.crew.size):
+                job.tell(rank, _absorb, self._mode, outcome, *references)
+            self._mode(job.network).absorb(outcome, arrays)
+            job.mirrored()
+        return outcome.loss
+
+    def _sum(self, parcel: list[Round], index: int, extra: Feed) -> tuple[Outcome, Any, Any]:
+        """The first two stages. They give what is to be absorbed, as references and as arrays."""
+        job, calls = self._job, []
+        shards = self._mode(job.network).shard_count(job.crew.size)
+        sizes = [[hand.size for hand in hands] for hands in parcel[index]]
+        order = _Order(self._mode, index, sizes, extra, max(shards, 1))
+        for rank in range(job.crew.size):
+            own = None if self._parcel_sent else [[hands[rank] for hands in one] for one in parcel]
+            calls.append(job.call(rank, _contribute, order, rank, own, count=1 + order.cuts))
+        self._parcel_sent = True
         losses, iterations = zip(*job.results(calls), strict=True)
-        sums = [job.call(i, _add, *(call[1 + i] for call in calls)) for i in range(count)]
+        calls = [call[1:] for call in calls]
+        if shards:
+            calls = [job.call(i, _add, *terms) for i, terms in enumerate(zip(*calls, strict=True))]
+        outcome = Outcome(sum(losses), max(iterations), shards > 0)
+        return outcome, [call[0] for call in calls], job.results(calls)
 
-        return sum(losses), max(iterations), [call[0] for call in sums], job.results(sums)
 
+class _Order(NamedTuple):
+    """What every worker is told of a round.
 
-def _sizes(group: Sequence[list[Hand]]) -> list[list[int]]:
-    return [[hand.size for hand in hands] for hands in group]
+    Attributes:
+        place: The round's place in the parcel.
+        sizes: For each of its batches, each worker's number of rows.
+        cuts: The number of pieces to cut the vector into.
+    """
+
+    mode: type[Exchange]
+    place: int
+    sizes: list[list[int]]
+    extra: Feed
+    cuts: int
 
 
 # These run in the workers.
 
 
 def _contribute(
-    replica: Replica,
-    mode: type[Exchange],
-    rank: int,
-    hands: Sequence[Hand],
-    sizes: Sequence[list[int]],
-    extra: Feed,
-    shards: int,
+    replica: Replica, order: _Order, rank: int, parcel: list[list[Hand]] | None
 ) -> tuple[Any, ...]:
-    """`sizes` has every worker's number of rows, for each batch of the round."""
-    parts, rows = [], 0
-    for hand, shares in zip(hands, sizes, strict=True):
+    replica.parcel, parts, rows = parcel or replica.parcel, [], 0
+    for hand, shares in zip(replica.parcel[order.place], order.sizes, strict=True):
         if hand.size:
-            parts.append(Part(hand.feed(replica) | extra, sum(shares[:rank]), sum(shares), rows))
+            feed = hand.feed(replica) | order.extra
+            parts.append(Part(feed, sum(shares[:rank]), sum(shares), rows))
         rows += sum(shares)
-    loss, vector = mode(replica.network).contribute(parts, rows)
-    return (loss, replica.network.progress.iteration), *np.array_split(vector, shards)
+    loss, vector = order.mode(replica.network).contribute(parts, rows)
+    return (loss, replica.network.progress.iteration), *np.array_split(vector, order.cuts)
 
 
 def _add(_: Replica, *shards: Any) -> Any:
     return added(shards)
 
 
-def _absorb(
-    replica: Replica, mode: type[Exchange], loss: float, iteration: int, *shards: Any
-) -> None:
-    mode(replica.network).absorb(shards, loss, iteration)
+def _absorb(replica: Replica, mode: type[Exchange], outcome: Outcome, *arrays: Any) -> None:
+    mode(replica.network).absorb(outcome, arrays)

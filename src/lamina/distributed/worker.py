@@ -19,11 +19,13 @@ class Replica:
     Attributes:
         version: Counts the changes of blueprint, each of which costs new traces.
         shard: This worker's part of a Ray Dataset.
+        parcel: Its rows for the next few rounds.
     """
 
     network: Network
     version: int
     shard: Examples | None = None
+    parcel: Any = None
 
 
 class Worker:
@@ -40,7 +42,8 @@ class Worker:
         replica = self._replicas.get(job)
         if replica is None or replica.version != version:
             network = Network(blueprint, zeros(len(params), params.dtype), shared=False)
-            replica = self._replicas[job] = Replica(network, version, replica and replica.shard)
+            shard = replica.shard if replica else None
+            replica = self._replicas[job] = Replica(network, version, shard)
         network = replica.network
         network.params[:], network.progress.state[:], network.schema = params, state, schema
 

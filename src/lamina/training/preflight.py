@@ -1,7 +1,7 @@
 """Checking data that is in memory before the first update, so that a fault changes nothing."""
 
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, TypeGuard
 
 import numpy as np
 
@@ -19,7 +19,7 @@ _ELEMENTS_AT_ONCE = 1 << 18
 
 def check_data(network: Network, data: Dataset, labelled: bool, prefix: str = "") -> None:
     """Raise what any batch would. Data that is read as it goes is checked as it goes."""
-    if not isinstance(data, Examples) or not all(map(_in_memory, vars(data.whole).values())):
+    if not is_in_memory(data):
         return
     if not len(data):
         raise DataError(f"{prefix}The data holds no examples.")
@@ -49,6 +49,10 @@ def _of_the_whole(
     except ShapeError as whole:
         error = whole
     return ShapeError(f"{prefix}{error}")
+
+
+def is_in_memory(data: Dataset) -> TypeGuard[Examples]:
+    return isinstance(data, Examples) and all(map(_in_memory, vars(data.whole).values()))
 
 
 def _in_memory(store: Any) -> bool:
