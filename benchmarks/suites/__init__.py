@@ -7,6 +7,7 @@ from benchmarks.results import Row
 from benchmarks.session import Session
 from benchmarks.suites import (
     bfloat16,
+    cluster,
     inference,
     jax_backend,
     memory,
@@ -33,6 +34,7 @@ SUITES = {
     "plan": Suite("Planning a new batch size: time over 50 ms", overheads.plan),
     "threads": Suite("Two threads: speed over one's", scaling.threads),
     "scaling": Suite("Ten times the size: time or memory over the original's", scaling.tenfold),
+    "cluster": Suite("Two one-thread workers on Ray: speed over one's", cluster.workers),
     "jax": Suite("The JAX backend: time over hand-written JAX's", jax_backend.steps, False),
     "startup": Suite("Start to first prediction: speed over PyTorch's", startup.first_prediction),
     "memory": Suite("Memory in training: the first figure over the second", memory.training),
