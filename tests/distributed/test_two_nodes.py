@@ -115,7 +115,7 @@ def test_the_workers_are_on_two_nodes_that_use_loopback_alone(nodes, cluster):
     places = in_workers(cluster, lambda _: ray.get_runtime_context().get_node_id())
     assert set(places) == {node.node_id for node in nodes.list_all_nodes()}
     assert len(set(places)) == 2
-    assert addresses_of(psutil.Process()) == {"127.0.0.1"}
+    assert addresses_of(psutil.Process()) - {"::1"} == {"127.0.0.1"}
 
 
 # Synchronous training
