@@ -36,7 +36,7 @@ def parse_json(text: str, place: str) -> Any:
         raise too_deep from None
     except ValueError as error:
         raise FormatError(f"{place} is not valid JSON: {error}.") from None
-    level = [[document]]
+    level: list[Any] = [[document]]
     for _ in range(MAX_DEPTH + 1):
         children = (node.values() if type(node) is dict else node for node in level)
         level = [child for nodes in children for child in nodes if type(child) in (dict, list)]

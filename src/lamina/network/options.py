@@ -14,7 +14,7 @@ from lamina.validation import Coerce, Count, Limit
 
 def _dtype_name(value: Any) -> str:
     if value in ("float32", "float64", np.float32, np.float64, float):
-        return np.dtype(value).name
+        return str(np.dtype(value))
     raise ConfigError(f"it must be 'float32' or 'float64', not {value!r}.")
 
 
