@@ -42,10 +42,10 @@ class Lstm final : public PackingKernel<T> {
       for (const T* series : {tensors.y, tensors.cells, tensors.previous})
         r_.look_at(next, series, 1, t, rows, units, Lookahead::Use::write);
       next.pace(tile_count<T>(extent));
-      multiply<T>(left_.read(old_h + rows.begin * r_.stride, height, scratch, thread),
-                  weights.from(0, kGates * units.begin),
-                  {sums + kGates * (rows.begin * r_.stride + units.begin), sum_rows_.data()},
-                  extent, &next);
+      multiply_step<T>(t, left_.read(old_h + rows.begin * r_.stride, height, scratch, thread),
+                       weights.from(0, kGates * units.begin),
+                       {sums + kGates * (rows.begin * r_.stride + units.begin), sum_rows_.data()},
+                       extent, next);
       for (int64_t row = rows.begin; row < rows.end; ++row) {
         const int64_t offset = row * r_.stride, position = row * r_.time + t;
         const State state{sums + kGates * offset, old_h + offset, new_h + offset, c + offset};

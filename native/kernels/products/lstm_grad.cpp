@@ -46,9 +46,10 @@ class LstmGrad final : public PackingKernel<T> {
         r_.look_at(next, p.dz, kGates, t, rows, units, Lookahead::Use::write);
         next.pace(tile_count<T>(extent));
         T* out = dh + rows.begin * r_.stride + units.begin;
-        multiply<T>(
+        multiply_step<T>(
+            step,
             left_.read(p.dz + (rows.begin * r_.time + t + 1) * depth, extent.rows, scratch, thread),
-            weights.from(0, units.begin), {out, dh_rows_.data(), {.addend = out}}, extent, &next);
+            weights.from(0, units.begin), {out, dh_rows_.data(), {.addend = out}}, extent, next);
       }
       for (int64_t row = rows.begin; t >= 0 && row < rows.end; ++row) {
         if (!p.mask || p.mask[row * r_.time + t] != 0) {

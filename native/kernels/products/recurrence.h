@@ -122,6 +122,22 @@ class StepFactor {
   const Buffer<T> pairs_;
 };
 
+// The product of step `step`. Weights that overflow the second level are read in slices, in
+// alternating order, so that each step begins with those that the last one left there.
+template <class T>
+void multiply_step(int64_t step, const Left<T>& a, const Right<T>& weights, const Target<T>& out,
+                   Extent extent, Lookahead& next) {
+  const int64_t size = extent.columns * extent.depth, quarter = l2_holds<T>() / 4;
+  if (size <= 3 * quarter) return multiply(a, weights, out, extent, &next);
+  const int64_t slices = std::min(size / quarter, panel_count<T>(extent.columns));
+  for (int64_t i = 0; i < slices; ++i) {
+    const auto [begin, end] =
+        column_share<T>(extent.columns, step % 2 ? slices - 1 - i : i, slices);
+    multiply(a, weights.from(0, begin), {out.data + begin, out.rows, out.epilogue.from(0, begin)},
+             {extent.rows, end - begin, extent.depth}, &next);
+  }
+}
+
 // Calls f(unit, lanes) for each vector of the range.
 template <class T, class F>
 LAMINA_INLINE void for_each_vector(Range units, const F& f) {

@@ -130,10 +130,11 @@ def test_nan_reaches_its_own_results_and_no_others(trial):
 
 
 # Threads divide the units of a single series, and else the rows, which may come in several blocks.
-# The gates of a ragged last vector take one to four vectors.
+# The gates of a ragged last vector take one to four vectors. The weights of 400 units
+# are read in slices.
 @pytest.mark.parametrize(
     ("batch", "time", "units"),
-    [(1, 4, 203), (1, 2, 257), (1, 2, 272), (110, 3, 21), (9, 3, 150), (7, 2, 31)],
+    [(1, 4, 203), (1, 2, 257), (2, 3, 400), (110, 3, 21), (9, 3, 150), (7, 2, 31)],
 )
 def test_lstm_on_several_threads(trial, batch, time, units):
     reset = trial.pick(False, True)
