@@ -34,7 +34,7 @@ class _Supervised(NetworkEstimator):
 
     def _train(self, x: Any, y: Any, weights: Any, output: Output, scale_labels: bool) -> Self:
         x, y, weights = canonical(x, y, weights)
-        statistics = {}
+        statistics: dict[str, Any] = {}
         for prefix, values in ({"": x, "label_": y} if scale_labels else {"": x}).items():
             mean, std = mean_and_std(values, weights)
             statistics |= {f"{prefix}mean": mean.tolist(), f"{prefix}std": std.tolist()}

@@ -7,7 +7,7 @@ import pytest
 
 from lamina.data import Sheet, spool, table
 from lamina.data.arrays import as_dataset
-from lamina.data.tables import delimited
+from lamina.data.tables import delimited, grid
 from lamina.errors import DataError
 
 HEADER = ["size", "price", "region", "code", "kind"]
@@ -310,3 +310,16 @@ def test_a_large_table_streams_in_little_memory(write, monkeypatch, rng):
     tracemalloc.stop()
     assert sum(agree) == len(examples) == 5000
     assert peak < 5000 * 200 * 8 / 3
+
+
+def test_duckdb_lets_go_of_what_it_has_read(write, monkeypatch):
+    monkeypatch.setattr(delimited, "BLOCK_CELLS", 6000)
+    monkeypatch.setattr(delimited, "MEGABYTES", 30)
+    connect, opened = grid._database, []
+    monkeypatch.setattr(grid, "_database", lambda *key: opened.append(connect(*key)) or opened[-1])
+    path = write("a,b\n" + f"1,{'x' * 1000}\n" * 50_000)
+    held = [
+        opened[-1].execute("SELECT sum(memory_usage_bytes) FROM duckdb_memory()").fetchone()[0]
+        for _ in Sheet(path).open().blocks()
+    ]
+    assert 0 < max(held) <= 30e6

@@ -23,6 +23,8 @@ BLANK = " \t\xa0\x00\x1a\ufeff"
 HEAD_ROWS = 60
 FOOT_ROWS = 10
 MARK_SAMPLE = 2000
+# DuckDB's memory, for each so many columns. It holds 2,048 rows at once.
+MEGABYTES, COLUMNS_PER_LIMIT = 128, 250
 
 # Lenient, so that titles and mixed line ends pass. One spare column shows a row that is too long.
 READ = """SELECT coalesce(COLUMNS(*), '') FROM read_csv(?, delim = ?, columns = ?, quote = '"',
@@ -115,7 +117,9 @@ class DelimitedGrid(Grid):
         width = 2 + max((line.count(separator) for line in self._lines), default=0)
         columns = {f"c{index}": "VARCHAR" for index in range(width)}
         size, start = max(HEAD_ROWS, BLOCK_CELLS // width), 0
-        for block in query(READ, self._path, separator, columns, rows=size):
+        # DuckDB keeps all that it has read until it reaches its limit.
+        megabytes = MEGABYTES * (1 + width // COLUMNS_PER_LIMIT)
+        for block in query(READ, self._path, separator, columns, rows=size, megabytes=megabytes):
             filled = np.flatnonzero([bool("".join(row).strip(BLANK)) for row in block])
             if len(filled):
                 rows = np.array(block, object)[filled]

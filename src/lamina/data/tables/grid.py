@@ -123,10 +123,15 @@ class ParquetGrid(TypedGrid):
             start += len(rows)
 
 
-def query(sql: str, path: Path, *values: Any, rows: int = 1000) -> Iterator[list[Any]]:
-    """Stream the rows of a DuckDB query whose first parameter is a local file."""
+def query(
+    sql: str, path: Path, *values: Any, rows: int = 1000, megabytes: int | None = None
+) -> Iterator[list[Any]]:
+    """Stream the rows of a DuckDB query whose first parameter is a local file.
+
+    `megabytes` limits DuckDB's memory.
+    """
     duckdb = require("duckdb", "data")
-    with closing(_database(os.getpid()).cursor()) as cursor:
+    with closing(_database(os.getpid(), megabytes).cursor()) as cursor:
         try:
             cursor.execute(sql, [glob.escape(str(path.absolute())), *values])
             while block := cursor.fetchmany(rows):
@@ -136,10 +141,11 @@ def query(sql: str, path: Path, *values: Any, rows: int = 1000) -> Iterator[list
 
 
 @functools.cache
-def _database(process: int) -> Any:
+def _database(process: int, megabytes: int | None) -> Any:
     """One connection per process: opening it is slow, and it does not survive a fork."""
-    options = {"autoinstall_known_extensions": False, "threads": 1}
-    return require("duckdb", "data").connect(config=options)
+    options = {"autoinstall_known_extensions": False, "threads": 1, "temp_directory": ""}
+    limit = {"memory_limit": f"{megabytes}MB"} if megabytes else {}
+    return require("duckdb", "data").connect(config=options | limit)
 
 
 def _explained(message: str, path: Path) -> str:

@@ -83,7 +83,7 @@ def are_asides(rows: Array) -> Array:
     firsts = rows[:, 0].tolist()
     remarks = np.array([cell.startswith("# ") for cell in firsts], bool)
     remarks[remarks] = (rows[remarks, 1:] == "").all(axis=1)
-    return remarks | np.array([bool(SUBTOTAL.fullmatch(cell)) for cell in firsts], bool)
+    return np.asarray(remarks | np.array([bool(SUBTOTAL.fullmatch(cell)) for cell in firsts], bool))
 
 
 def _words(row: Row) -> int:
