@@ -36,13 +36,6 @@ def path(net, tmp_path):
     return tmp_path / "net.lamina"
 
 
-def rewritten(path, **header):
-    with safetensors.safe_open(path, "numpy") as file:
-        header = file.metadata() | header
-    safetensors.numpy.save_file(safetensors.numpy.load_file(path), path, header)
-    return path
-
-
 def test_a_loaded_network_goes_on_exactly_as_the_saved_one(net, path):
     loaded = lm.load(path.rename(path.with_suffix(".zip")))
     assert type(loaded) is lm.Sequential
@@ -73,8 +66,15 @@ def test_no_damage_goes_unnoticed(net, path):
 
 
 def test_a_newer_file_is_refused(path):
-    with pytest.raises(lm.FormatError, match=r"version '2'.*Upgrade"):
-        lm.load(rewritten(path, lamina="2"))
+    path.write_bytes(path.read_bytes().replace(b'version\\":1', b'version\\":2'))
+    with pytest.raises(lm.FormatError, match=r"version 2.*Upgrade"):
+        lm.load(path)
+
+
+def test_saving_again_on_any_backend_gives_the_same_bytes(path):
+    for backend in ("native", "numpy"):
+        lm.load(path, backend=backend).save(path.with_stem("again"))
+        assert path.with_stem("again").read_bytes() == path.read_bytes()
 
 
 def test_other_safetensors_are_told_apart(tmp_path):
@@ -86,7 +86,7 @@ def test_other_safetensors_are_told_apart(tmp_path):
 def test_the_file_is_plain_safetensors_and_json(net, path):
     with safetensors.safe_open(path, "numpy") as file:
         np.testing.assert_array_equal(file.get_tensor("params"), net.params)
-        document = json.loads(file.metadata()["document"])
+        document = json.loads(file.metadata()["lamina"])
     assert document["network"]["nodes"][2]["layer"] == {
         "@": "layer",
         "type": "batch_norm",

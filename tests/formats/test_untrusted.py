@@ -25,14 +25,15 @@ OTHERS = [None, True, "", "same", "0", "input", [], {}, [[]], {"@": "array", "ke
 
 def opened(path):
     with safetensors.safe_open(path, "numpy") as file:
-        return json.loads(file.metadata()["document"]), safetensors.numpy.load_file(path)
+        arrays = {key: file.get_tensor(key) for key in {*file.keys()} - {"crc32"}}
+        return json.loads(file.metadata()["lamina"]), arrays
 
 
 def forge(path, document, arrays):
     """With a checksum that matches, as a forger's would."""
     text = document if isinstance(document, str) else json.dumps(document)
-    header = {"lamina": "1", "document": text, "crc32": native._checksum(text, arrays)}
-    safetensors.numpy.save_file(arrays, path, header)
+    checked = arrays | {"crc32": native._checksum(text, arrays)}
+    safetensors.numpy.save_file(checked, path, {"lamina": text})
     return path
 
 
@@ -89,7 +90,7 @@ def test_a_declaration_past_a_limit_is_refused(cause, tmp_path):
 )
 def test_a_document_past_a_limit_is_refused(cause, make, tmp_path):
     with pytest.raises(lm.FormatError, match=cause):
-        lm.load(forge(tmp_path / "forged", make(), {"params": np.ones(1)}))
+        lm.load(forge(tmp_path / "forged", f'{{"version": 1, "metadata": {make()}}}', {}))
 
 
 def test_what_could_not_be_read_is_not_written(tmp_path):

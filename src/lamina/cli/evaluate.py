@@ -1,6 +1,5 @@
 """`lamina evaluate`."""
 
-
 import lamina as lm
 from lamina.cli import options
 from lamina.cli.feeding import labelled_batches

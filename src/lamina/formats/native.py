@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import zlib
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
@@ -82,7 +83,7 @@ def write(network: Network, path: str | os.PathLike[str]) -> None:
         return {"iteration": one.iteration, "epoch": one.epoch, **state}
 
     with network.lock:
-        document = {"network": declaration(network.blueprint, encoder)}
+        document = {"version": VERSION, "network": declaration(network.blueprint, encoder)}
         sections = {
             "progress": progress(network.progress),
             "pretraining": {name: progress(one) for name, one in network.pretraining.items()},
@@ -98,18 +99,19 @@ def write(network: Network, path: str | os.PathLike[str]) -> None:
         text = json.dumps(document, separators=(",", ":"))
         with _naming("the network"):
             _document(text, "it")  # What is written must be able to be read.
-        header = {"lamina": str(VERSION), "document": text, "crc32": _checksum(text, arrays)}
-        content = safetensors.numpy.save(arrays, header)
+        arrays["crc32"] = _checksum(text, arrays)
+        # One entry, since several are written in a random order: equal models give equal files.
+        content = safetensors.numpy.save(arrays, {"lamina": text})
     with replacing(path) as file:
         file.write(content)
 
 
-def _checksum(text: str, arrays: Mapping[str, Any]) -> str:
+def _checksum(text: str, arrays: Mapping[str, Any]) -> Any:
     total = zlib.crc32(text.encode())
     for key, array in sorted(arrays.items()):
         total = zlib.crc32(f"{key} {array.dtype.name} {list(array.shape)}".encode(), total)
         total = zlib.crc32(array, total)
-    return f"{total:08x}"
+    return np.array([total], "<u4")
 
 
 def _contents(path: str | os.PathLike[str]) -> tuple[dict[str, Any], dict[str, Any]]:
@@ -120,15 +122,15 @@ def _contents(path: str | os.PathLike[str]) -> tuple[dict[str, Any], dict[str, A
     limits.check_limit(str(path), length, most, "bytes of header")
     try:
         with safetensors.safe_open(path, framework="numpy") as file:
-            header = file.metadata() or {}
-            _check_version(path, header)
-            limits.check_limit(str(path), len(keys := file.keys()) - 1, limits.MAX_PARTS, "arrays")
+            text = _text_of(path, file.metadata() or {})
+            limits.check_limit(str(path), len(keys := file.keys()) - 2, limits.MAX_PARTS, "arrays")
             arrays = {key: file.get_tensor(key) for key in keys}
     except safetensors.SafetensorError as error:
         raise FormatError(f"{path} is damaged or cut short ({error}). Use another copy.") from None
-    if header.get("crc32") != _checksum(header.get("document", ""), arrays):
+    stored, expected = arrays.pop("crc32", np.empty(0)), _checksum(text, arrays)
+    if stored.dtype != expected.dtype or not np.array_equal(stored, expected):
         raise FormatError(f"{path} is damaged: its checksum does not match. Use another copy.")
-    return _document(header["document"], str(path)), arrays
+    return _document(text, str(path)), arrays
 
 
 def _document(text: str, place: str) -> Any:
@@ -141,17 +143,22 @@ def _document(text: str, place: str) -> Any:
     return document
 
 
-def _check_version(path: str | os.PathLike[str], header: Mapping[str, str]) -> None:
+def _text_of(path: str | os.PathLike[str], header: Mapping[str, str]) -> str:
+    """The version is read first, since a later one may have other limits and checksums."""
     if "lamina" not in header:
         raise FormatError(
             f"{path} is a safetensors file, but no Lamina model: it declares no network. "
             "For a timm ResNet, give its folder to lm.pretrained."
         )
-    if header["lamina"] != str(VERSION):
+    start = re.match(r'\s*\{\s*"version"\s*:\s*([1-9]\d{0,8})', header["lamina"])
+    if not start:
+        raise FormatError(f"{path} is damaged: it does not start with a version. Use another copy.")
+    if int(start[1]) > VERSION:
         raise FormatError(
-            f"{path} has format version {header['lamina']!r:.20}, and this Lamina reads up to "
-            f"{VERSION}. Upgrade Lamina to open it."
+            f"{path} has format version {start[1]}, and this Lamina reads up to {VERSION}. "
+            "Upgrade Lamina to open it."
         )
+    return header["lamina"]
 
 
 @contextmanager

@@ -129,7 +129,10 @@ def with_options(network: Network, options: Mapping[str, Any]) -> Network:
 
     layers = {node.name: _throughout(node.layer, without) for node in blueprint.nodes}
     changed = blueprint.options.with_fields(**{**cleared, **options})
-    return _successor(network, entries=_with_layers(blueprint, layers), options=changed)
+    new = _successor(network, entries=_with_layers(blueprint, layers), options=changed)
+    if options.keys() <= {"backend", "precision", "cache", "workspace"}:
+        new.run = network.run  # These change how the run goes on, and not where it stands.
+    return new
 
 
 def _successor(old: Network, origins: Mapping[str, str] | None = None, **changes: Any) -> Network:
