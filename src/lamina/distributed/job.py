@@ -29,11 +29,13 @@ class Job:
     """Has each worker hold a `Replica` of the network, and calls functions on those.
 
     Attributes:
+        trains: Whether the replicas need the updater's state.
         on_mirror: Called whenever the network has been sent, to send what else the replicas need.
     """
 
     def __init__(self, crew: Crew, network: Network) -> None:
         self.crew, self.network, self._key = crew, network, next(_keys)
+        self.trains = False
         self.on_mirror: Callable[[], None] = lambda: None
         self._workers: list[Any] = []
         self._unheard: list[Any] = []
@@ -91,15 +93,12 @@ class Job:
         """Send the network to new workers, and to all if a listener has changed it."""
         network, before, self._workers = self.network, self._workers, self.crew.workers()
         if network.blueprint is not self._blueprint:
-            self._blueprint, self._version, self._params = (
-                network.blueprint,
-                self._version + 1,
-                None,
-            )
+            self._blueprint, self._params = network.blueprint, None
+            self._version += 1
         if before == self._workers and np.array_equal(self._params, network.params):
             return
         declared = ray.put((self._version, network.blueprint, network.schema))
-        values = ray.put((network.params, network.progress.state))
+        values = ray.put((network.params, network.progress.state if self.trains else None))
         self._unheard += [[one.mirror.remote(self._key, declared, values)] for one in self._workers]
         self.on_mirror()
         self.mirrored()

@@ -66,7 +66,7 @@ class _Rounds(Workers):
         self._parcel_sent = False
         self.batches_per_step = average_every or options.accumulate
         self.settings = {"average_every": average_every, "shards": self._blocks and job.crew.size}
-        job.on_mirror = self._supply
+        job.trains, job.on_mirror = True, self._supply
 
     def _supply(self) -> None:
         self._parcel_sent = False

@@ -45,7 +45,9 @@ class Worker:
             shard = replica.shard if replica else None
             replica = self._replicas[job] = Replica(network, version, shard)
         network = replica.network
-        network.params[:], network.progress.state[:], network.schema = params, state, schema
+        network.params[:], network.schema = params, schema
+        if state is not None:
+            network.progress.state[:] = state
 
     def call(
         self, job: int, counters: tuple[int, int], function: Callable[..., Any], *arguments: Any
