@@ -44,7 +44,7 @@ def test_every_chart_is_drawn_offline_and_names_stay_text(tmp_path):
     body = browser.stdout.split("<body>")[1].split("<script>")[0]
     assert body.count('class="cartesianlayer"') == body.count("data-chart=") == 9
     assert body.count('class="trace scatter') == 3 + 4 + 2
-    drawn = {html.unescape(text) for text in re.findall(r">([^<>]+)</text>", body)}
+    drawn = {html.unescape(text).strip() for text in re.findall(r">([^<>]+)</text>", body)}
     assert {*CLASSES, LAYER, "validation", "activations"} <= drawn
     assert f"<td>{html.escape(LAYER, quote=False)}</td>" in body
     assert "<h1>&lt;/title&gt;&lt;i&gt;</h1>" in body
