@@ -20,6 +20,7 @@ from lamina.layers.merging import Elementwise
 from lamina.layers.output import LossLayer, Output, head
 from lamina.layers.parameters import ParameterOptions
 from lamina.layers.rearranging import Stack, Subset
+from lamina.layers.series import RepeatVector
 from lamina.layers.signal import ExampleShape
 from lamina.layers.special_outputs import CenterLossOutput
 from lamina.layers.wrappers import Bidirectional, Frozen, unwrapped
@@ -31,6 +32,8 @@ from lamina.parts import fields
 
 # Fields that are written from the parameters' slots, or by the writer itself.
 _HANDLED = (*fields(ParameterOptions), "name", "input_dropout", "inner")
+# These have no parameters, but without an updater DL4J mistakes them for an old release's.
+_TRAINABLE_IN_JAVA = (LossLayer, Dropout, RepeatVector)
 
 
 class Described(NamedTuple):
@@ -118,7 +121,7 @@ def describe(
     json |= entry.sized(core, inputs, output) if entry.sized else {}
     if core.input_dropout is not None:
         json["idropout"] = DROPOUTS.write(core.input_dropout)
-    if own or entry.is_same_diff:
+    if own or entry.is_same_diff or isinstance(core, _TRAINABLE_IN_JAVA):
         json |= write_options(own[: len(keys)], keys, entry.is_same_diff)
     if wrappers and _is_graves_both_ways(wrappers[-1], core):
         json[TAG] = json[TAG].replace("GravesLSTM", "GravesBidirectionalLSTM")

@@ -104,7 +104,8 @@ def _named(layer: Json, name: str) -> Json:
         for key in ("layer", "underlying", "fwd", "bwd")
         if key in layer
     }
-    return layer | inner | {"layerName": name}
+    # DL4J's wrappers pass their name on as they are parsed, which works only in its own key order.
+    return dict(sorted((layer | inner | {"layerName": name}).items()))
 
 
 def _chain(emitter: Emitter, conf: Json) -> Json:

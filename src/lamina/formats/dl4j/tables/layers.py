@@ -19,6 +19,7 @@ from lamina.formats.dl4j.links import (
 )
 from lamina.formats.dl4j.source import Json, Source
 from lamina.formats.dl4j.tables.functions import (
+    ACTIVATIONS,
     LOSSES,
     NAMED_ACTIVATION,
     RECONSTRUCTIONS,
@@ -39,6 +40,7 @@ from lamina.layers.series import RepeatVector
 from lamina.layers.signal import ExampleShape
 from lamina.layers.special_outputs import CenterLossOutput, OneClassOutput
 from lamina.layers.wrappers import Bidirectional, Frozen, LastTimeStep, TimeDistributed
+from lamina.nn.activations import Identity
 from lamina.nn.losses import MixtureDensity
 
 _TIME = Order("rnnDataFormat", "NCW", "NWC")
@@ -46,6 +48,7 @@ _UNITS = [key("units", "nout"), activation()]
 _BIAS = key("bias", "hasBias")
 _LOSS = nested("loss", "lossFn", LOSSES)
 _LAYER_NORM = key("layer_norm", "hasLayerNorm")
+_NO_ACTIVATION = inert(activationFn=ACTIVATIONS.write(Identity()))
 _PRETRAINED = inert("lossFunction", "visibleBiasInit", "preTrainIterations")
 
 
@@ -128,7 +131,7 @@ LAYERS.add(
     ),
     Entry("layers.DenseLayer", Dense, _UNITS, _BIAS, _LAYER_NORM, **_OF_VECTORS),
     # The reader and the writer put the layer's noise, of whichever kind, in the place of this one.
-    Entry("layers.DropoutLayer", Dropout, unwritten("rate")),
+    Entry("layers.DropoutLayer", Dropout, unwritten("rate"), _NO_ACTIVATION),
     Entry(
         "layers.misc.ElementWiseMultiplicationLayer",
         ElementwiseMultiplication,
@@ -202,6 +205,7 @@ LAYERS.add(
         "layers.misc.RepeatVector",
         RepeatVector,
         key("steps", "n"),
+        _NO_ACTIVATION,
         ranks=VECTOR,
         order=Order("dataFormat", "NCW", "NWC"),
     ),
