@@ -1,6 +1,9 @@
 """Networks declared in Lamina's own way, which the writer must rearrange for DL4J."""
 
+from dataclasses import replace
+
 import numpy as np
+from layers.harness import has_loss
 
 import lamina as lm
 
@@ -43,6 +46,9 @@ NETWORKS = {
     "conv1d": _chain(
         SERIES, _CONV1D, lm.MaxPool1D(2, padding=1), lm.Upsampling1D(), lm.GlobalMaxPool(), _OUT
     ),
+    "pooled-series": _chain(SERIES, _RNN, lm.GlobalMaxPool(), _OUT),
+    "pooled-image": _chain(IMAGE, _CONV, lm.GlobalMaxPool(), _OUT),
+    "pooled-volume": _chain(VOLUME, lm.Conv3D(3, 2), lm.GlobalMaxPool(), _OUT),
     "causal": _chain(SERIES, lm.Conv1D(2, 2, padding="causal", dilation=2), _OUT),
     "flattened-series": _chain(SERIES, _CONV1D, lm.Flatten(), _OUT),
     "tokens": _chain(
@@ -59,10 +65,11 @@ NETWORKS = {
         4,
         lm.Frozen(lm.Dense(3), backprop=False),
         lm.Dense(3),
-        lm.Frozen([lm.Dense(3, "tanh"), lm.Dropout(0.5), lm.BatchNorm()]),
+        lm.Frozen([lm.Dense(3, "tanh"), lm.Dropout(0.5)]),
         _OUT,
         l2=0.1,
     ),
+    "frozen-base": _chain(IMAGE, lm.Frozen([_CONV, lm.BatchNorm(), lm.MaxPool2D(2)]), _OUT),
     "scaled": _chain(4, lm.Dense(3), lm.ScaleBy(2), _OUT),
     "clipped": _chain(
         4,
@@ -105,6 +112,22 @@ NETWORKS = {
     "attention": _chain(SERIES, lm.MultiHeadAttention(2, head_size=2), _OUT),
     "local1d": _chain(SERIES, lm.LocallyConnected1D(2, 3, 2, "same", activation="tanh"), _OUT),
 }
+
+
+def sandwiched(case):
+    """A layer's own case, between a layer that shows the error that it passes back and a loss."""
+    net = case.build(**_OPTIONS)
+    given, *others = net.inputs.values()
+    shape = given.shape
+    if not (others or case.x or isinstance(given, lm.Tokens) or isinstance(case.input, dict)):
+        kind = lm.Dense if len(shape) < 3 else (lm.Conv2D, lm.Conv3D)[len(shape) > 3]
+        first = kind(shape[-1], **({} if kind is lm.Dense else {"kernel": 1}))
+        layers = case.layers if isinstance(case.layers, list) else [case.layers]
+        if not any(isinstance(layer, lm.Shared) for layer in layers):
+            net = replace(case, layers=[first, *layers]).build(**_OPTIONS)
+    if has_loss(net):
+        return net
+    return net.append(_OUT if net._network.blueprint.shapes[net.outputs[0]].series else lm.LossLayer("mse"))
 
 
 def batch_for(net, rng):

@@ -82,7 +82,9 @@ def test_predictions_whose_model_is_that_of_an_integration_case(regression, inte
         (text, "GravesLSTMCharModelingExample", 8e-8),
         (vae, "VaeMNISTAnomaly", 8e-6),
     ]:
-        x, y = (read(regression / release / f"{name}_{p}_{release}.bin") for p in ("Input", "Output"))
+        x, y = (
+            read(regression / release / f"{name}_{p}_{release}.bin") for p in ("Input", "Output")
+        )
         assert_within(net.predict(x), y, tolerance)
 
 
@@ -131,7 +133,9 @@ class Run(NamedTuple):
 def run_of(name, shared, integration, mnist):
     if name == "MLPMoon":
         files = (integration / f"data/moon_data_{part}.csv" for part in ("train", "eval"))
-        train, test = (Rows(t[:, 1:], t[:, 0]) for t in (np.loadtxt(f, delimiter=",") for f in files))
+        train, test = (
+            Rows(t[:, 1:], t[:, 0]) for t in (np.loadtxt(f, delimiter=",") for f in files)
+        )
         predicted = [test.between(0, 1), test.between(0, 10)]
         return Run(predicted, test.between(0, 5), train, 32, test, (7e-7, 7e-7, 2e-6, 2e-6))
     if name == "MLPMnist":

@@ -75,7 +75,9 @@ def test_each_fixture_predicts_or_says_what_it_lacks(shared):
     assert len(models) >= 42
     for path in models:
         if re.search("(050|071|080).*CNN", path.name):
-            with pytest.raises(lm.FormatError, match=r"layer 2.*takes \(batch, 2028\), but it gets"):
+            with pytest.raises(
+                lm.FormatError, match=r"layer 2.*takes \(batch, 2028\), but it gets"
+            ):
                 lm.load(path)
             continue
         if "Custom" in path.name:

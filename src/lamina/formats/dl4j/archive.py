@@ -1,11 +1,15 @@
 """The zip that holds a model, read within limits, and the files that are mistaken for one."""
 
+import io
 import json
+import math
+import os
 import re
+import struct
 import zipfile
 import zlib
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -13,8 +17,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from lamina.atomic import replacing
-from lamina.errors import FormatError
-from lamina.formats.dl4j.arrays import take_array
+from lamina.errors import FormatError, LaminaError
+from lamina.formats import limits
+from lamina.formats.dl4j.arrays import take_layout, take_values
 from lamina.formats.dl4j.streams import JAVA_SERIALISED, Stream
 
 CONFIGURATION = "configuration.json"
@@ -23,14 +28,18 @@ UPDATER_STATE = "updaterState.bin"
 NORMALIZER = "normalizer.bin"
 NO_PARAMETERS = "noParams.marker"
 
-# ResNet-50's configuration takes 0.3 MB, nests 10 deep and has 175 vertices.
-MAX_TEXT_BYTES = 16 << 20
-MAX_DEPTH = 40
-MAX_LAYERS = 5000
-MAX_PARAMETERS = 1 << 30
 # Trained weights hardly compress. Past the allowance, what packs this well is a bomb.
 _MAX_RATIO, _RATIO_ALLOWANCE = 100, 64 << 20
+_MAX_DIRECTORY_BYTES = 1 << 20
+_MAX_NORMALIZER_BYTES = 4 << 20
+# A layer has about 60, and a list of millions would take seconds to refuse.
+_MAX_VALUES = 250 * limits.MAX_LAYERS
 _HEADER_BYTES = 1024
+
+_ZIP_FAULTS = (
+    *(zipfile.BadZipFile, zlib.error, struct.error),
+    *(EOFError, OSError, OverflowError, RuntimeError, ValueError),
+)
 
 _KERAS = "a Keras model. Convert it with DL4J's KerasModelImport and save it with ModelSerializer"
 _WORDS = "a set of word vectors, not a network. Read it with a library such as gensim"
@@ -43,6 +52,7 @@ _BY_START = {
     "save the model with ModelSerializer",
     rb"\x00.(MIXED_DATA_TYPES|LONG_SHAPE|JAVACPP|HEAP|DIRECT)": "an ND4J array, not a model. Read "
     "it with lm.dl4j.read_array",
+    rb"---\s+(backprop|cacheMode)": "a DL4J configuration in YAML. In Java, write it with toJson()",
     rb"version https://git-lfs": "a Git LFS pointer. Fetch the real file with `git lfs pull`",
 }
 _BY_ENTRY = {
@@ -56,7 +66,7 @@ class Archive:
     """A model's entries by name. A bare configuration counts as an archive of that one entry."""
 
     def __init__(self, path: Path, entries: zipfile.ZipFile | None) -> None:
-        self.path, self._zip = path, entries
+        self.path, self._zip, self._size = path, entries, path.stat().st_size
         self._entries = {} if entries is None else _model_entries(path, entries)
 
     @property
@@ -75,57 +85,73 @@ class Archive:
     def configuration(self) -> dict[str, Any]:
         """The JSON object that describes a chain or a graph."""
         if self._zip is None:
-            with self.path.open("rb") as file:
-                return _parse(file.read(MAX_TEXT_BYTES + 1), str(self.path))
-        return _parse(self.read(CONFIGURATION), self.place(CONFIGURATION))
+            limits.check_limit(str(self.path), self._size, limits.MAX_TEXT_BYTES, "bytes")
+            return _parse(self.path.read_bytes(), str(self.path))
+        with self._stream(CONFIGURATION, limits.MAX_TEXT_BYTES) as stream:
+            return _parse(stream.take(stream.left, "the JSON"), stream.place)
 
-    def place(self, name: str) -> str:
-        """How messages refer to an entry."""
-        return f"{name} in {self.path}"
-
-    def read(self, name: str, limit: int = MAX_TEXT_BYTES) -> bytes:
-        """An entry's bytes, if it has at most `limit` of them."""
-        entry = self._entries[name]
-        assert self._zip is not None
-        if entry.file_size > limit:
-            raise FormatError(
-                f"{self.place(name)} takes {entry.file_size:,} bytes, and the limit is {limit:,}."
-            )
-        if entry.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):
-            raise FormatError(f"{self.place(name)} is packed in a way that DL4J does not use.")
-        with _zip_faults(self.place(name)), self._zip.open(entry) as file:
-            return file.read(entry.file_size + 1)
+    def normalizer(self) -> AbstractContextManager[Stream]:
+        """The stream of the normalizer's entry."""
+        return self._stream(NORMALIZER, _MAX_NORMALIZER_BYTES)
 
     def coefficients(self, count: int) -> NDArray[Any]:
         """The parameters, of which the configuration implies `count`."""
-        if COEFFICIENTS not in self or (NO_PARAMETERS in self and not count):
-            if not count:
-                return np.empty(0, np.float32)
+        if not count and (COEFFICIENTS not in self or NO_PARAMETERS in self):
+            return np.empty(0, np.float32)
+        if COEFFICIENTS not in self:
             raise FormatError(
                 f"{self.path} is a DL4J model without {COEFFICIENTS}, so it has no weights. To "
                 f"start from random ones, load its {CONFIGURATION} alone."
             )
-        entry = self._entries[COEFFICIENTS]
-        if entry.file_size > max(_RATIO_ALLOWANCE, _MAX_RATIO * entry.compress_size):
+        packed = min(self._entries[COEFFICIENTS].compress_size, self._size)
+        found, values = self.vector(COEFFICIENTS, count, max(_RATIO_ALLOWANCE, _MAX_RATIO * packed))
+        if values is None:
             raise FormatError(
-                f"{self.place(COEFFICIENTS)} would unpack from {entry.compress_size:,} to "
-                f"{entry.file_size:,} bytes. The limit is {_MAX_RATIO} times."
-            )
-        values = self.vector(COEFFICIENTS, count)
-        if values.size != count:
-            raise FormatError(
-                f"{self.place(COEFFICIENTS)} holds {values.size:,} parameters, but this DL4J "
-                f"model's configuration needs {count:,}. The two do not belong together."
+                f"{self._place(COEFFICIENTS)} holds {found:,} parameters, but this DL4J model's "
+                f"configuration needs {count:,}. The two do not belong together."
             )
         return values
 
-    def vector(self, name: str, count: int) -> NDArray[Any]:
-        """The real numbers in an entry that should hold `count`, and holds not vastly more."""
-        limit = max(_RATIO_ALLOWANCE, 8 * count + _HEADER_BYTES)
-        values = take_array(Stream(self.read(name, limit), self.place(name)))
+    def vector(self, name: str, count: int, limit: float = math.inf) -> tuple[int, Any]:
+        """How many real numbers an entry holds and, only if that is `count`, those numbers."""
+        with self._stream(name, limit) as stream:
+            layout = take_layout(stream)
+            if layout.size != count:
+                return layout.size, None
+            limits.check_limit(stream.place, stream.left, 8 * count + _HEADER_BYTES, "bytes")
+            values = take_values(stream, layout)
+            stream.take(stream.left, "its end")  # The zip's checksum is compared there.
         if values.dtype.kind != "f":
-            raise FormatError(f"{self.place(name)} holds {values.dtype} values, not real numbers.")
-        return values.reshape(-1)
+            raise FormatError(f"{stream.place} holds {values.dtype} values, not real numbers.")
+        return count, values.reshape(-1)
+
+    def _place(self, name: str) -> str:
+        return f"{name} in {self.path}"
+
+    @contextmanager
+    def _stream(self, name: str, limit: float) -> Iterator[Stream]:
+        entry, place = self._entries[name], self._place(name)
+        assert self._zip is not None
+        if entry.file_size > limit:
+            raise FormatError(
+                f"{place} would unpack to {entry.file_size:,} bytes, and the limit is {limit:,}."
+            )
+        if entry.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):
+            raise FormatError(f"{place} is packed in a way that DL4J does not use.")
+        with _zip_faults(place), self._zip.open(entry) as file:
+            yield Stream(file, entry.file_size, place)
+
+
+class _ZipSource(io.FileIO):
+    """`zipfile` parses the whole directory, however long, in one piece. This refuses a vast one."""
+
+    listing = True
+
+    def read(self, size: int | None = -1, /) -> bytes:
+        if self.listing:
+            limits.check_limit(str(self.name), size or 0, _MAX_DIRECTORY_BYTES, "bytes of index")
+        # `FileIO` would set aside all that is asked for, even past the end.
+        return super().read(min(size or 0, os.fstat(self.fileno()).st_size))
 
 
 @contextmanager
@@ -133,12 +159,13 @@ def opened(path: Path) -> Iterator[Archive]:
     """The archive at `path`, or an error that says what the file is instead."""
     with path.open("rb") as file:
         start = file.read(256)
-    if re.match(rb"(\xef\xbb\xbf)?\s*\{", start):
+    if _decoded(start).lstrip().startswith("{"):
         yield Archive(path, None)
     elif start.startswith(b"PK"):
-        with _zip_faults(str(path)):
-            entries = zipfile.ZipFile(path)
-        with entries:
+        with _ZipSource(path) as source:
+            with _zip_faults(str(path)):
+                entries = zipfile.ZipFile(source)
+            source.listing = False
             yield Archive(path, entries)
     else:
         kinds = (kind for mark, kind in _BY_START.items() if re.match(mark, start, re.DOTALL))
@@ -150,10 +177,12 @@ def opened(path: Path) -> Iterator[Archive]:
 def _zip_faults(place: str) -> Iterator[None]:
     try:
         yield
-    except (zipfile.BadZipFile, zlib.error, EOFError, OSError, RuntimeError, ValueError) as error:
+    except LaminaError:
+        raise
+    except _ZIP_FAULTS as error:
         raise FormatError(
-            f"{place} cannot be unpacked: the zip is truncated or damaged ({error}). Save or copy "
-            "the file again."
+            f"{place} cannot be unpacked: the zip is truncated or damaged ({error!s:.200}). "
+            "Save or copy the file again."
         ) from None
 
 
@@ -175,41 +204,21 @@ def _model_entries(path: Path, entries: zipfile.ZipFile) -> dict[str, zipfile.Zi
     )
 
 
-def _parse(text: bytes, place: str) -> dict[str, Any]:
-    if len(text) > MAX_TEXT_BYTES:
-        raise FormatError(f"{place} is larger than the limit of {MAX_TEXT_BYTES:,} bytes.")
-    # A real configuration has a container per 100 bytes; parsing millions would take seconds.
-    if text.count(b"{") + text.count(b"[") > 100 * MAX_LAYERS:
-        raise FormatError(f"{place} has more parts than the limit of {MAX_LAYERS:,} layers allows.")
-    try:
-        # Java wrote it in the platform's encoding, which can only spoil the names of layers.
-        document = json.loads(text.decode("utf-8-sig", "replace"))
-    except RecursionError:
-        raise _too_deep(place) from None
-    except ValueError as error:
-        raise FormatError(f"{place} is not valid JSON: {error}.") from None
-    _check_depth(document, place)
+def _decoded(data: bytes) -> str:
+    # Java wrote it in the platform's encoding, which can only spoil the names of layers.
+    return data.decode(json.detect_encoding(data), "replace")
+
+
+def _parse(data: bytes, place: str) -> dict[str, Any]:
+    limits.check_limit(place, data.count(b","), _MAX_VALUES, "values")
+    document = limits.parse_json(_decoded(data), place)
     if isinstance(document, dict) and "class_name" in document:
         raise FormatError(f"{place} describes {_KERAS}.")
     layers = isinstance(document, dict) and (document.get("confs") or document.get("vertices"))
     if not isinstance(layers, list | dict):
         raise FormatError(f"{place} is JSON, but no DL4J network: it has no confs or vertices.")
-    if len(layers) > MAX_LAYERS:
-        raise FormatError(f"{place} has {len(layers):,} layers, and the limit is {MAX_LAYERS:,}.")
+    limits.check_limit(place, len(layers), limits.MAX_LAYERS, "layers")
     return dict(document)
-
-
-def _check_depth(document: Any, place: str) -> None:
-    level = [[document]]
-    for _ in range(MAX_DEPTH):
-        children = (node.values() if isinstance(node, dict) else node for node in level)
-        level = [child for nodes in children for child in nodes if isinstance(child, dict | list)]
-    if level:
-        raise _too_deep(place)
-
-
-def _too_deep(place: str) -> FormatError:
-    return FormatError(f"{place} nests deeper than the limit of {MAX_DEPTH} levels.")
 
 
 def write_archive(path: Path, entries: Mapping[str, bytes]) -> None:

@@ -4,14 +4,14 @@ import math
 import os
 import struct
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from lamina.data.batch import Batch
 from lamina.errors import FormatError
-from lamina.formats.dl4j.streams import Stream, text
+from lamina.formats.dl4j.streams import Stream, streamed, text
 
 _MAX_RANK = 32
 _EMPTY, _UNSIGNED = 1 << 3, 1 << 23
@@ -36,7 +36,8 @@ _TYPES = {
 
 def read_array(path: str | os.PathLike[str]) -> NDArray[Any]:
     """The array in a file that `Nd4j.saveBinary` or `Nd4j.write` made. bfloat16 becomes float32."""
-    return take_array(Stream(Path(path).read_bytes(), str(path)))
+    with streamed(Path(path)) as stream:
+        return take_array(stream)
 
 
 def write_array(path: str | os.PathLike[str], array: ArrayLike) -> None:
@@ -50,13 +51,13 @@ def read_dataset(path: str | os.PathLike[str]) -> Batch:
     Arrays keep DL4J's axis order. A MultiDataSet gives a tuple of arrays in each field, in the
     order of the graph's inputs and outputs, except that a single array stands alone.
     """
-    stream = Stream(Path(path).read_bytes(), str(path))
-    # A MultiDataSet starts with a small 32-bit count; a DataSet with flags that are never all 0.
-    return _multi_dataset(stream) if stream.data[:1] == b"\0" else _dataset(stream)
+    with streamed(Path(path)) as stream:
+        # A MultiDataSet starts with a small 32-bit count; a DataSet with flags that are never 0.
+        flags = stream.number("B", "the DataSet's flags")
+        return _dataset(stream, flags) if flags else _multi_dataset(stream)
 
 
-def _dataset(stream: Stream) -> Batch:
-    flags = stream.number("B", "the DataSet's flags")
+def _dataset(stream: Stream, flags: int) -> Batch:
     x, y, mask, label_mask = (take_array(stream) if flags & bit else None for bit in (1, 2, 8, 16))
     if x is None:
         raise FormatError(f"{stream.place} is not a DataSet with features.")
@@ -64,7 +65,7 @@ def _dataset(stream: Stream) -> Batch:
 
 
 def _multi_dataset(stream: Stream) -> Batch:
-    counts = [stream.number("i", "a count of arrays") for _ in range(4)]
+    counts = [int.from_bytes(stream.take(size, "a count of arrays")) for size in (3, 4, 4, 4)]
     groups: list[list[Any]] = [[take_array(stream) for _ in range(count)] for count in counts]
     for masks in groups[2:]:
         masks[:] = [None if mask.size == 1 and mask.item() == -1 else mask for mask in masks]
@@ -79,38 +80,59 @@ def _packed(arrays: list[Any]) -> Any:
     return arrays[0] if len(arrays) == 1 else tuple(arrays)
 
 
+class Layout(NamedTuple):
+    """What comes before an array's values. Strides count elements."""
+
+    shape: list[int]
+    strides: list[int]
+    is_empty: bool
+
+    @property
+    def size(self) -> int:
+        return 0 if self.is_empty else math.prod(self.shape)
+
+
 def take_array(stream: Stream) -> NDArray[Any]:
     """The stream's next array, as a row-major copy."""
-    header = _take_buffer(stream, "the array's shape")
+    view = take_values(stream, take_layout(stream))
+    return view.astype(view.dtype.newbyteorder("="), order="C")
+
+
+def take_layout(stream: Stream) -> Layout:
+    """The first half of an array, which tells its size before its values are read."""
+    header = _take_buffer(stream, "the array's shape", most=2 * _MAX_RANK + 8)
     rank = int(header[0]) if header.size and header.dtype.kind == "i" else -1
     if not 0 <= rank <= _MAX_RANK or header.size < 2 * rank + 4:
         raise FormatError(f"{stream.place} is damaged: it does not start with an array's shape.")
     shape, strides = header[1 : 1 + 2 * rank].reshape(2, rank).tolist()
-    if header[1 + 2 * rank] & _EMPTY and not stream.left:
-        return np.empty(0, np.float32)
-    values = _take_buffer(stream, "the array's values")
     # Only the strides tell the layout: the order letter is often wrong.
     strides = [stride if size > 1 else 0 for size, stride in zip(shape, strides, strict=True)]
+    return Layout(shape, strides, bool(int(header[1 + 2 * rank]) & _EMPTY) and not stream.left)
+
+
+def take_values(stream: Stream, layout: Layout) -> NDArray[Any]:
+    """The second half of an array, as a view of the file's bytes."""
+    shape, strides, is_empty = layout
+    if is_empty:
+        return np.empty(0, np.float32)
+    values = _take_buffer(stream, "the array's values")
+    if not layout.size and min(shape) == 0 and math.prod(filter(None, shape)) < 2**31:
+        return np.empty(shape, values.dtype)
     last = sum((size - 1) * stride for size, stride in zip(shape, strides, strict=True))
-    count = math.prod(shape)
-    if count == 0 and all(0 <= size < 2**16 for size in shape) and rank < 4:
-        return np.empty(shape, values.dtype.newbyteorder("="))
-    if min([0, *shape, *strides]) < 0 or not 0 < count <= values.size or last >= values.size:
+    if min([0, *shape, *strides]) < 0 or not 0 < layout.size <= values.size or last >= values.size:
         raise FormatError(
             f"{stream.place} is damaged: {values.size:,} values do not fill an array of shape "
             f"{shape} with strides {strides}."
         )
-    view = np.lib.stride_tricks.as_strided(values, shape, [s * values.itemsize for s in strides])
-    return view.astype(values.dtype.newbyteorder("="), order="C")
+    return np.lib.stride_tricks.as_strided(values, shape, [s * values.itemsize for s in strides])
 
 
-def _take_buffer(stream: Stream, what: str) -> NDArray[Any]:
-    start = bytes(stream.data[stream.position :][:32])
-    mode = next((mode for mode in _COUNTS if start.startswith(text(mode)[: len(start)])), None)
-    if mode is None:
-        raise FormatError(f"{stream.place} is not an ND4J array: it has {start[:16]!r} for {what}.")
-    stream.text(what)
-    count, kind = stream.number(_COUNTS[mode], what), stream.text(what)
+def _take_buffer(stream: Stream, what: str, most: float = math.inf) -> NDArray[Any]:
+    length = stream.number("H", what)
+    mode = length in map(len, _COUNTS) and stream.take(length, what).decode("latin-1")
+    if mode not in _COUNTS or (count := stream.number(_COUNTS[str(mode)], what)) > most:
+        raise FormatError(f"{stream.place} is not an ND4J array, or is damaged at {what}.")
+    kind = stream.text(what)
     if kind == "BFLOAT16":
         halves = np.frombuffer(stream.take(2 * count, what), ">u2")
         return (halves.astype(np.uint32) << 16).view(np.float32)

@@ -15,6 +15,7 @@ from lamina.layers.convolution import Conv1D, ConvTranspose3D
 from lamina.layers.dense import ActivationLayer
 from lamina.layers.dropout import Dropout, NoiseLayer
 from lamina.layers.embedding import Embedding
+from lamina.layers.global_pooling import GlobalPool
 from lamina.layers.masking import MaskLayer
 from lamina.layers.merging import Elementwise
 from lamina.layers.output import LossLayer, Output, head
@@ -90,6 +91,8 @@ def wants_first(layer: Any, entry: LayerEntry, shape: ExampleShape, as_held: boo
     if isinstance(layer, ActivationLayer | NoiseLayer):
         kind = layer.noise() if isinstance(layer, NoiseLayer) else layer.input_dropout
         return as_held or isinstance(kind, noise.Spatial)
+    if isinstance(layer, GlobalPool) and not (shape.series or layer.keep_axes):
+        return shape.channels_first
     if isinstance(layer, Subset):
         return layer.axis is None or shape.channels_first
     steps_last = isinstance(layer, MaskLayer | Stack | Embedding) and len(shape) == SERIES

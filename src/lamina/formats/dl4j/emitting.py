@@ -23,12 +23,12 @@ from lamina.layers.capsules import PrimaryCapsules
 from lamina.layers.dense import ActivationLayer
 from lamina.layers.dropout import Dropout
 from lamina.layers.prepared import FixedSize, Prepared, shape_after
-from lamina.layers.rearranging import FoldTime, Permute
+from lamina.layers.rearranging import FoldTime, Permute, UnfoldTime
 from lamina.layers.reshape import Flatten, Reshape
 from lamina.layers.series import DuplicateToSeries
 from lamina.layers.signal import ExampleShape
 from lamina.layers.subgraph import Subgraph
-from lamina.layers.topology import STATE, ordered
+from lamina.layers.topology import STATE, Shared, ordered
 from lamina.layers.wrappers import Frozen, TimeDistributed, unwrapped
 from lamina.network.blueprint import Blueprint
 from lamina.network.slots import Slot
@@ -55,6 +55,7 @@ class _Held(NamedTuple):
         folded: Whether each step of the series is a row of its own.
         pending: The preprocessors that lead from the vertex's output to this array.
         origin: The network input that the mask comes from.
+        trained: Whether any layer on the way to it is trained.
     """
 
     vertex: Vertex
@@ -63,6 +64,7 @@ class _Held(NamedTuple):
     folded: bool = False
     pending: tuple[Json, ...] = ()
     origin: str | None = None
+    trained: bool = False
 
     def then(self, steps: Sequence[Json], **changes: Any) -> "_Held":
         return self._replace(pending=(*self.pending, *steps), **changes)
@@ -183,6 +185,12 @@ class Emitter:
         core, shape = unwrapped(layer)[-1], given[0].shape
         for frozen in (one for one in unwrapped(layer) if isinstance(one, Frozen)):
             within = within.frozen(frozen.backprop)
+        trained, waiting = any(held.trained for held in given), len(self._slots)
+        if within.backprop and isinstance(core, BatchNorm) and not trained:
+            # DL4J fails to pass a gradient through a frozen batch norm, and here none is needed.
+            within = within.frozen(False)
+        if isinstance(core, Shared | UnfoldTime):
+            raise Inexpressible(type(core).__name__)
         if isinstance(core, FLATTENING) and len(shape) - shape.series > 1:
             given = [_moved(Flatten(), given[0], shape.series), *given[1:]]
         shapes = [held.shape for held in given]
@@ -207,7 +215,8 @@ class Emitter:
         origin = described.json.get("inputName") or next(
             (x.origin for x in given if x.origin), None
         )
-        return _Held(vertex, result, first, folded, (), origin)
+        trained |= within.backprop is None and len(self._slots) < waiting
+        return _Held(vertex, result, first, folded, (), origin, trained)
 
     def _named_input(self, layer: Layer, given: list[_Held]) -> str | None:
         last = given[-1]

@@ -5,7 +5,6 @@ follow for certain is left free, so that the network takes whatever DL4J took.
 """
 
 from dataclasses import fields, replace
-from typing import Any
 
 from lamina.data.normalizers import Normalizer
 from lamina.formats.dl4j.layer_table import Need, Op, Sizes
@@ -48,10 +47,8 @@ def infer_inputs(network: Steps, normalizer: Normalizer | None) -> dict[str, Inp
         need = needs.get(step.name, Need())
         for op in reversed(step.ops):
             need = _before(op, need)
-        for index, source in enumerate(step.sources):
-            needs[source] = _filled(
-                needs.get(source, Need()), _of_source(step, index, need, widths)
-            )
+        for source, own in zip(step.sources, _of_sources(step, need, widths), strict=True):
+            needs[source] = _filled(needs.get(source, Need()), own)
     inputs = {}
     for index, name in enumerate(network.inputs):
         scaling = normalizer and normalizer.input_scaling(name, index)
@@ -72,20 +69,21 @@ def _known_widths(network: Steps) -> dict[str, int | None]:
     return widths
 
 
-def _of_source(step: Step, index: int, need: Need, widths: dict[str, int | None]) -> Need:
-    """What a step needs of one of its sources, given what it needs of the first."""
+def _of_sources(step: Step, need: Need, widths: dict[str, int | None]) -> list[Need]:
+    """What a step needs of each of its sources, given what it needs of the first."""
     layer = unwrapped(step.ops[-1].layer)[-1] if step.ops else None
+    others = len(step.sources) - 1
     if isinstance(layer, merging.Merge):
-        others: list[Any] = [widths.get(s) for i, s in enumerate(step.sources) if i != index]
-        width = need.channels - sum(others) if need.channels and all(others) else None
-        return _with_width(need, width)
-    if index == 0 or isinstance(layer, (*_ALIKE, merging.L2Distance)):
-        return need
+        known = [widths.get(source) or 0 for source in step.sources]
+        rest = need.channels - sum(known) if need.channels and known.count(0) == 1 else None
+        return [_with_width(need, width or rest) for width in known]
+    if isinstance(layer, (*_ALIKE, merging.L2Distance)):
+        return [need] * (1 + others)
     if isinstance(layer, AttentionVertex):
-        width = step.nested()[-1].get(("ninKeys", "ninValues")[index > 1])
-        return Need.of((None,), width, first=True)
+        stated = map(step.nested()[-1].get, ("ninKeys", "ninValues"))
+        return [need, *(Need.of((None,), width, first=True) for width in stated)]
     # The others read only a series' mask or length, or are the user's own.
-    return Need((None, None)) if layer and layer.built_in else Need()
+    return [need, *[Need((None, None)) if layer and layer.built_in else Need()] * others]
 
 
 def _with_width(need: Need, width: int | None) -> Need:

@@ -5,11 +5,13 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from lamina.data.normalizers import ImageScaler, MinMax, MultiNormalizer, Normalizer, Standardize
 from lamina.errors import FormatError
+from lamina.formats import limits
 from lamina.formats.dl4j.arrays import array_bytes, take_array
-from lamina.formats.dl4j.streams import Stream, text
+from lamina.formats.dl4j.streams import JAVA_SERIALISED, Stream, text
 from lamina.network.blueprint import Blueprint
 
 _MAGIC = text("NORMALIZER") + struct.pack(">i", 1)
@@ -19,14 +21,16 @@ _FLOOR = 1e-5
 _VGG16_MEANS = (103.939, 116.779, 123.68)
 
 Range = tuple[float, float] | None
-Statistics = tuple[tuple[float, ...], tuple[float, ...]]
+Statistics = tuple[NDArray[np.float64], NDArray[np.float64]]
 
 
-def read_normalizer(data: bytes, place: str) -> Normalizer | None:
-    """The normalizer in `data`, or `None` for a Java object or a user's class, which stay shut."""
-    if not data.startswith(_MAGIC):
+def read_normalizer(stream: Stream) -> Normalizer | None:
+    """The stream's normalizer, or `None` for a Java object or a user's class, which stay shut."""
+    start = stream.take(len(_MAGIC), "the normalizer's header")
+    if start.startswith(JAVA_SERIALISED):
         return None
-    stream = Stream(data[len(_MAGIC) :], place)
+    if start != _MAGIC:
+        raise FormatError(f"{stream.place} is no normalizer: it starts with {start!r}.")
     kind = stream.text("the normalizer's type")
     if kind == "IMAGE_MIN_MAX":
         return ImageScaler(*(stream.number("d", "a bound") for _ in range(3)))
@@ -34,11 +38,13 @@ def read_normalizer(data: bytes, place: str) -> Normalizer | None:
         return Standardize(mean=_VGG16_MEANS, std=(1, 1, 1))
     if kind == "MULTI_HYBRID":
         return _read_hybrid(stream)
-    if kind.removeprefix("MULTI_") not in ("STANDARDIZE", "MIN_MAX"):
+    if kind == "CUSTOM":
         return None
+    if kind.removeprefix("MULTI_") not in ("STANDARDIZE", "MIN_MAX"):
+        raise FormatError(f"{stream.place} is damaged: no normalizer has the type {kind!r:.40}.")
     labels = stream.number("?", "a flag")
     several = kind.startswith("MULTI_")
-    counts = [stream.number("i", "a count") for _ in range(2)] if several else [1, int(labels)]
+    counts = [_take_count(stream) for _ in range(2)] if several else [1, int(labels)]
     bounds = _take_range(stream) if kind.endswith("MIN_MAX") else None
     inputs, outputs = ([_member(_take_pair(stream), bounds) for _ in range(n)] for n in counts)
     if several:
@@ -53,23 +59,29 @@ def _is_array(value: Any) -> bool:
     return isinstance(value, tuple)
 
 
+def _take_count(stream: Stream) -> int:
+    count = int(stream.number("i", "a count"))
+    limits.check_limit(stream.place, count, limits.MAX_LAYERS, "inputs or outputs")
+    return count
+
+
 def _take_range(stream: Stream) -> tuple[float, float]:
     return stream.number("d", "a bound"), stream.number("d", "a bound")
 
 
 def _take_pair(stream: Stream) -> Statistics:
-    first, second = (tuple(take_array(stream).astype(float).ravel().tolist()) for _ in range(2))
-    if len(first) != len(second):
-        raise FormatError(f"{stream.place} is damaged: its statistics differ in length.")
-    return first, second
+    first, second = take_array(stream).ravel(), take_array(stream).ravel()
+    if len(first) != len(second) or not (np.isfinite(first).all() and np.isfinite(second).all()):
+        raise FormatError(f"{stream.place} is damaged: its statistics are not pairs of numbers.")
+    return first.astype(float), second.astype(float)
 
 
 def _member(statistics: Statistics, bounds: Range) -> Normalizer:
     first, second = statistics
+    lowest = tuple(first.tolist())
     if bounds is None:
-        return Standardize(mean=first, std=tuple(max(std, _FLOOR) for std in second))
-    highest = tuple(max(high, low + _FLOOR) for low, high in zip(first, second, strict=True))
-    return MinMax(*bounds, min=first, max=highest)
+        return Standardize(mean=lowest, std=tuple(np.maximum(second, _FLOOR).tolist()))
+    return MinMax(*bounds, min=lowest, max=tuple(np.maximum(second, first + _FLOOR).tolist()))
 
 
 def _read_hybrid(stream: Stream) -> Normalizer:
@@ -81,16 +93,14 @@ def _read_hybrid(stream: Stream) -> Normalizer:
         return _take_range(stream) if stream.number("i", "a strategy") == _MIN_MAX else None
 
     def numbered(take: Any) -> dict[int, Any]:
-        return {
-            stream.number("i", "an index"): take() for _ in range(stream.number("i", "a count"))
-        }
+        return {stream.number("i", "an index"): take() for _ in range(_take_count(stream))}
 
     fitted = numbered(statistics), numbered(statistics)
     general = strategy(), strategy()
     particular = numbered(strategy), numbered(strategy)
     sides = []
     for found, default, own in zip(fitted, general, particular, strict=True):
-        if not all(0 <= index < 1000 for index in found):
+        if not all(0 <= index < limits.MAX_LAYERS for index in found):
             raise FormatError(f"{stream.place} is damaged: it names an input that cannot exist.")
         members = {index: _member(pair, own.get(index, default)) for index, pair in found.items()}
         sides.append(tuple(members.get(index) for index in range(max(found, default=-1) + 1)))

@@ -7,10 +7,10 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from lamina.data.normalizers import Normalizer
-from lamina.errors import FormatError
+from lamina.errors import ConfigError, FormatError
+from lamina.formats import limits
 from lamina.formats.dl4j import archive, legacy, state
 from lamina.formats.dl4j.arranging import arrange
 from lamina.formats.dl4j.inputs import infer_inputs
@@ -26,22 +26,33 @@ from lamina.network.progress import zeros
 from lamina.network.slots import Slot
 from lamina.nn.updaters import AdaDelta, MomentUpdater, Updater
 
+# No bytes vouch for the size that a configuration alone declares. VGG-19 has 144 million.
+MAX_BARE_PARAMETERS = 200_000_000
+
 
 def read(path: Path, custom: Mapping[str, Any]) -> Network:
     """The network in a model zip or a bare configuration."""
     reading = Reading(custom)
     with archive.opened(path) as model:
         top = Source(model.configuration(), reading)
+        normalizer = _normalizer(model, reading)
         with blaming(str(path)):
             legacy.upgrade(top.json, reading)
-            steps = read_steps(top)
-            if reading.missing:
-                raise FormatError(request(reading.missing | reading.missing_for_training))
-            blueprint = _blueprint(top, steps, _normalizer(model, reading))
-        network = Network(blueprint) if model.is_bare else _with_weights(model, blueprint, steps)
-        with blaming(str(path)):
-            network.progress.iteration = _count(top, "iterationCount")
-            network.progress.epoch = _count(top, "epochCount")
+            with limits.declaring("it"):
+                steps = read_steps(top)
+                if reading.missing:
+                    raise FormatError(request(reading.missing | reading.missing_for_training))
+                inputs = infer_inputs(steps, normalizer)
+                entries = arrange(steps, inputs)
+            blueprint = _blueprint(top, steps, inputs, entries, normalizer)
+            counts = _count(top, "iterationCount"), _count(top, "epochCount")
+            if model.is_bare:
+                limits.check_limit("it", blueprint.size, MAX_BARE_PARAMETERS, "parameters")
+                with np.errstate(over="raise"):
+                    network = Network(blueprint)
+        if not model.is_bare:
+            network = _with_weights(model, blueprint, steps)
+        network.progress.iteration, network.progress.epoch = counts
         _restore_state(model, network, top)
         if left_out := model.java_serialised():
             reading.warn(f"Java objects are never interpreted, so these are left out: {left_out}.")
@@ -60,9 +71,9 @@ def _count(top: Source, key: str) -> int:
     return count
 
 
-def _blueprint(top: Source, steps: Steps, normalizer: Normalizer | None) -> Blueprint:
-    inputs = infer_inputs(steps, normalizer)
-    entries = arrange(steps, inputs)
+def _blueprint(
+    top: Source, steps: Steps, inputs: Json, entries: Json, normalizer: Normalizer | None
+) -> Blueprint:
     options = _options(top, steps) | {"normalizer": normalizer}
     if unsupported := _unsupported_training(steps):
         top.reading.warn(f"It predicts, but cannot be trained yet. {unsupported.reason}")
@@ -75,13 +86,11 @@ def _blueprint(top: Source, steps: Steps, normalizer: Normalizer | None) -> Blue
             name: (layer if name.isdigit() else layer.with_fields(name=name), *sources)
             for name, (layer, *sources) in entries.items()
         }
-    blueprint = Blueprint(inputs, entries, steps.outputs, Options(**options), steps.chain)
+    with limits.declaring("it"):
+        blueprint = Blueprint(inputs, entries, steps.outputs, Options(**options), steps.chain)
     if [node.name for node in blueprint.nodes] != list(entries):
         raise FormatError("its stored order puts a vertex before one that it reads.")
-    if blueprint.size > archive.MAX_PARAMETERS:
-        raise FormatError(
-            f"it has {blueprint.size:,} parameters, and the limit is {archive.MAX_PARAMETERS:,}."
-        )
+    limits.check_limit("it", blueprint.size, limits.MAX_PARAMETERS, "parameters")
     return blueprint
 
 
@@ -122,11 +131,13 @@ def _with_updater(layer: Any, updater: Updater) -> Any:
 def _with_weights(model: archive.Archive, blueprint: Blueprint, steps: Steps) -> Network:
     stored = model.coefficients(blueprint.size)
     # The stored values decide the type, whatever the configuration says.
-    dtype = "float64" if stored.dtype == np.float64 else "float32"
+    dtype = "float64" if stored.itemsize == 8 else "float32"
     if stored.size and dtype != blueprint.options.dtype:
         blueprint = blueprint.changed(options=blueprint.options.with_fields(dtype=dtype))
     params = zeros(blueprint.size, blueprint.options.dtype)
-    params[:] = stored
+    with np.errstate(invalid="ignore"):
+        params[:] = stored
+    del stored
     for step in steps.steps:
         if any(layer.get("useLogStd", False) for layer in step.nested()):
             for slot in blueprint.slots_of(blueprint.by_name[step.name]):
@@ -153,14 +164,15 @@ def _restore_state(model: archive.Archive, network: Network, top: Source) -> Non
     merged = not top.get(legacy.STATE_PER_PARAMETER, False)
     order = list(state.stretches(slots, _stored_updater, merged))
     needed = sum(slot.size for slot, _ in order)
-    vector: NDArray[Any] = model.vector(archive.UPDATER_STATE, needed)
-    if vector.size == needed:
-        state.scatter(vector, order, network.progress.state)
+    found, vector = model.vector(archive.UPDATER_STATE, needed)
+    if vector is not None:
+        with np.errstate(over="ignore", invalid="ignore"):
+            state.scatter(vector, order, network.progress.state)
         if not any(_holds_negative_squares(slot, network) for slot in slots):
             return
         network.progress.state[:] = network.progress.fresh(slots, network.backend).state
     top.reading.warn(
-        f"Its {archive.UPDATER_STATE} has {vector.size:,} values that do not suit its updaters, "
+        f"Its {archive.UPDATER_STATE} has {found:,} values that do not suit its updaters, "
         f"which need {needed:,}. Training starts with a fresh state."
     )
 
@@ -174,7 +186,11 @@ def _holds_negative_squares(slot: Slot, network: Network) -> bool:
 def _normalizer(model: archive.Archive, reading: Reading) -> Normalizer | None:
     if archive.NORMALIZER not in model:
         return None
-    normalizer = read_normalizer(model.read(archive.NORMALIZER), archive.NORMALIZER)
+    with model.normalizer() as stream:
+        try:
+            normalizer = read_normalizer(stream)
+        except ConfigError as error:
+            raise FormatError(f"{stream.place} is damaged: {error!s:.300}") from None
     if normalizer is None:
         reading.warn(
             f"Its {archive.NORMALIZER} is a Java object, which is never interpreted, so it is left "

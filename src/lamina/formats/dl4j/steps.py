@@ -6,6 +6,7 @@ from dataclasses import replace
 from typing import Any, NamedTuple
 
 from lamina.errors import FormatError, LaminaError
+from lamina.formats import limits
 from lamina.formats.dl4j import custom
 from lamina.formats.dl4j.layer_table import LAYERS, LayerEntry, Need, Op
 from lamina.formats.dl4j.order import topological_order
@@ -117,6 +118,8 @@ def _chain(top: Source) -> Steps:
 def _graph(top: Source) -> Steps:
     inputs, vertices = list(top.get("networkInputs")), top.get("vertices")
     sources = {name: tuple(top.get("vertexInputs")[name]) for name in vertices}
+    limits.check_limit("it", len(inputs), limits.MAX_LAYERS, "inputs")
+    limits.check_limit("it", sum(map(len, sources.values())), limits.MAX_PARTS, "connections")
     order = topological_order(inputs, sources)
     if top.get("topologicalOrder", None) and (stored := top.get("topologicalOrderStr", None)):
         if sorted(stored) != sorted(order):

@@ -1,7 +1,10 @@
 """The big-endian values and short strings that Java's data streams are made of."""
 
 import struct
-from typing import Any
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import IO, Any
 
 from lamina.errors import FormatError
 
@@ -9,25 +12,24 @@ JAVA_SERIALISED = b"\xac\xed\x00\x05"
 
 
 class Stream:
-    """Reads bytes in order. No declared length is believed before the bytes are seen to exist."""
+    """Reads a file of a known size in order, so that no declared length is taken on trust.
 
-    def __init__(self, data: bytes, place: str) -> None:
-        self.data, self.place, self.position = memoryview(data), place, 0
+    Attributes:
+        left: The number of bytes not yet read.
+    """
 
-    @property
-    def left(self) -> int:
-        """The number of bytes not yet read."""
-        return len(self.data) - self.position
+    def __init__(self, file: IO[bytes], size: int, place: str) -> None:
+        self._file, self.left, self.place = file, size, place
 
-    def take(self, count: int, what: str) -> memoryview:
+    def take(self, count: int, what: str) -> bytes:
         """The next `count` bytes, which hold `what`."""
-        if not 0 <= count <= self.left:
+        if not 0 <= count <= self.left or len(data := self._file.read(count)) < count:
             raise FormatError(
                 f"{self.place} is truncated or damaged: {what} should take {count:,} bytes, but "
                 f"{self.left:,} are left. Save or copy the file again."
             )
-        self.position += count
-        return self.data[self.position - count : self.position]
+        self.left -= count
+        return data
 
     def number(self, code: str, what: str) -> Any:
         """The next value, of the type that `code` has in `struct`."""
@@ -36,6 +38,13 @@ class Stream:
     def text(self, what: str) -> str:
         """The next string."""
         return str(self.take(self.number("H", what), what), "utf-8", "replace")
+
+
+@contextmanager
+def streamed(path: Path) -> Iterator[Stream]:
+    """The stream of a whole file."""
+    with path.open("rb") as file:
+        yield Stream(file, path.stat().st_size, str(path))
 
 
 def text(value: str) -> bytes:

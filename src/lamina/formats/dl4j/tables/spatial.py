@@ -166,6 +166,9 @@ class _GlobalEntry(Entry):
         need = super().need(source)
         return need.of((None,) * len(axes), None, first) if axes else need
 
+    def shape_keys(self, layer: Any, inputs: Sequence[ExampleShape], first: bool) -> Json:
+        return {} if first else {"poolingDimensions": list(range(1, len(inputs[0])))}
+
 
 LAYERS.add(
     *(
