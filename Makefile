@@ -6,7 +6,7 @@ NATIVE := $(shell find native -name '*.h' -o -name '*.cpp')
 BUILD_INPUTS := pyproject.toml CMakeLists.txt $(NATIVE)
 NO_CUDA := cannot use the GPU. It needs a driver for CUDA 13: see nvidia-smi.
 
-.PHONY: demo test lint format bench gpu gpu-driver
+.PHONY: demo test conformance lint format bench gpu gpu-driver
 
 demo: .venv/demo.stamp
 	$(BIN)/lamina demo
@@ -14,6 +14,10 @@ demo: .venv/demo.stamp
 test: lint
 	$(BIN)/python -m compileall -q src
 	$(BIN)/pytest -n auto
+
+# DL4J itself restores and trains what Lamina writes. It needs a JDK 17 and Maven.
+conformance: .venv/test.stamp
+	LAMINA_LIVE_DL4J=1 $(BIN)/pytest tests/conformance
 
 lint: .venv/test.stamp
 	$(BIN)/ruff check

@@ -41,9 +41,17 @@ def parse(arguments: list[str] | None) -> argparse.Namespace:
     return parser.parse_args(arguments)
 
 
+def _can_run(engine: str) -> bool:
+    if reason := ENGINES[engine].build():
+        print(f"Skipping {engine}: {reason}.", flush=True)
+    return not reason
+
+
 def measure(options: argparse.Namespace, folder: Path) -> Results:
     chosen = options.engines or set(ENGINES) - ({"torch-compile"} if options.quick else set())
-    engines = [name for name in ENGINES if name in chosen]
+    engines = [name for name in ENGINES if name in chosen and _can_run(name)]
+    if not engines:
+        sys.exit("None of these engines can run here.")
     suites = options.suites or (["training", "shapes"] if options.only else list(SUITES))
     rounds, seconds = (3, 0.1) if options.quick else (7, 0.12)
     with closing(Session(engines, options.only, options.threads, rounds, seconds, folder)) as run:

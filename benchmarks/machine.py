@@ -28,6 +28,7 @@ def describe(session: Session) -> dict[str, str]:
     for package in (name for engine in session.engines for name in ENGINES[engine].packages):
         with suppress(metadata.PackageNotFoundError):  # A source tree on the path has no metadata.
             versions[package] = metadata.version(package)
+    versions |= {name: ENGINES[name].version for name in session.engines if ENGINES[name].version}
     return {
         "Hardware": f"{_processor()}, {platform.system()}; threads: {session.threads}",
         **({"GPU": _gpu()} if DEVICE == "cuda" else {}),

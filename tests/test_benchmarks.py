@@ -10,6 +10,7 @@ import pytest
 from benchmarks import report, workloads
 from benchmarks.__main__ import PAGE, main
 from benchmarks.checks import MismatchError, check_outputs, check_training
+from benchmarks.engines.dl4j_engine import channels_first
 from benchmarks.engines.lamina_engine import Lamina
 from benchmarks.machine import usable_cores
 from benchmarks.results import Results, Row, speed_against_peers, summary
@@ -97,3 +98,19 @@ def test_a_run_compares_lamina_with_jax(tmp_path):
     assert main(["--engines", "lamina", "jax", "--only", "tiny", "--quick", f"--json={path}"]) == 0
     [[row]] = json.loads(path.read_text())["tables"].values()
     assert row["value"] == pytest.approx(row["figures"]["jax"] / row["figures"]["lamina"])
+
+
+def test_dl4j_is_skipped_with_a_message_where_java_is_absent(tmp_path, monkeypatch, capsys):
+    monkeypatch.setenv("PATH", str(tmp_path))
+    with pytest.raises(SystemExit, match="None of these engines"):
+        main(["--engines", "dl4j"])
+    assert "Skipping dl4j: it needs a JDK 17 and Maven." in capsys.readouterr().out
+
+
+@pytest.mark.parametrize("workload", [workloads.LENET, workloads.LSTM], ids=lambda each: each.name)
+def test_dl4j_gets_the_same_network_with_its_channels_first(workload):
+    x, _ = replace(workload, batch=2).data()
+    turned = channels_first(workload).predict(np.moveaxis(x, -1, 1))
+    check_outputs(
+        {"lamina": Lamina.network(workload).predict(x), "dl4j": np.moveaxis(turned, 1, -1)}
+    )

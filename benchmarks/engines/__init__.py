@@ -11,6 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from benchmarks.engines import jvm
 from benchmarks.networks import Workload
 
 LEARNING_RATE = 1e-3
@@ -46,6 +47,10 @@ class Listing:
     packages: tuple[str, ...]  # Their versions go in the report.
     trains: bool = True  # Whether it enters the races of training steps.
     environment: Mapping[str, str] = field(default_factory=dict)
+    build: Callable[[], str | None] = lambda: (
+        None
+    )  # Gives the reason if the engine cannot run here.
+    version: str = ""  # Of an engine that is no Python package.
 
 
 # Without these, glibc gives each large tensor's pages back, and the next step faults them in again.
@@ -58,6 +63,13 @@ ENGINES = {
         "benchmarks.engines.torch_engine:Compiled", ("torch",), environment=_KEEP_PAGES
     ),
     "jax": Listing("benchmarks.engines.jax_engine:Jax", ("jax", "optax")),
+    "dl4j": Listing(
+        "benchmarks.engines.dl4j_engine:DL4J",
+        (),
+        environment=_KEEP_PAGES,
+        build=jvm.build,
+        version=jvm.VERSION,
+    ),
     "lamina-jax": Listing(
         "benchmarks.engines.lamina_jax_engine:LaminaOnJax", ("lamina", "jax"), trains=False
     ),

@@ -49,7 +49,8 @@ class Lamina(Engine):
         super().__init__(threads)
         lm.set_threads(threads)
 
-    def network(self, workload: Workload, **options):
+    @staticmethod
+    def network(workload: Workload, **options):
         net = lm.Sequential(
             [_layer(layer) for layer in workload.layers],
             input=_INPUTS[len(workload.input)](*workload.input),

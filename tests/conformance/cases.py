@@ -28,11 +28,11 @@ class Difference(NamedTuple):
 DIFFERENCES = {
     "other random numbers": Difference("random-.*|activation-RReLU", {SCORE, GRADIENT, STEPS}),
     "SameDiff doubles gradients": Difference(
-        "(mask-|vertex-)?attention.*|local[12]d.*|capsules.*", {GRADIENT, STEPS}
+        "(mask-(first-|second-)?|vertex-)?attention.*|local[12]d.*|capsules.*", {GRADIENT, STEPS}
     ),
     "an inexact backward pass": Difference(
         "activation-(ELU-alpha|GELU-precise)|lrn-.*|conv2d-softmax-NHWC"
-        "|mask-gaps-graves-both-ways|mask-last-step-lstm|batch-norm-locked-gain",
+        "|mask-(gaps|first|second)-graves-both-ways|mask-last-step-lstm|batch-norm-locked-gain",
         {GRADIENT, STEPS},
     ),
     "a channels-last pixel loss is scored along the wrong axis": Difference(
@@ -42,6 +42,8 @@ DIFFERENCES = {
     "the label mask's default": Difference("mask-features-only", {SCORE, GRADIENT, STEPS}),
     "the divisor is the number of label rows": Difference("space-to-batch.*", {SCORE, STEPS}),
     "constraints apply twice": Difference("constraint-(MaxNorm|MinMaxNorm|conv2d.*|rate)", {STEPS}),
+    "binary cross-entropy after softmax": Difference("loss-BinaryXENT-softmax", {SCORE}),
+    "statistics are clipped": Difference("batch-norm-clipped", {STEPS}),
     "frozen weights move": Difference("frozen-penalty", {STEPS}),
     "penalties land on shifted weights": Difference("penalty-depthwise.*", {STEPS}),
     "the polynomial schedule grows": Difference("schedule-Poly", {STEPS}),
@@ -112,11 +114,7 @@ class Case:
 
     def assert_outputs(self):
         for index, output in enumerate(self.outputs()):
-            expected = self.recorded(f"output{index}")
-            if self.folder.name.startswith("mask-attention"):
-                # Attention gives 0 at a masked step here, and DL4J a value that means nothing.
-                output, expected = (y * self.mask[:, None] for y in (output, expected))
-            assert_close(output, expected)
+            assert_close(output, self.recorded(f"output{index}"))
 
     def assert_params(self, record, log_scale):
         """With `log_scale`, DL4J holds log10 of a standard deviation for each variance."""

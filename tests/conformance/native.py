@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 import numpy as np
-from layers.harness import has_loss
+from layers.harness import all_cases, has_loss
 
 import lamina as lm
 
@@ -112,6 +112,8 @@ NETWORKS = {
     "attention": _chain(SERIES, lm.MultiHeadAttention(2, head_size=2), _OUT),
     "local1d": _chain(SERIES, lm.LocallyConnected1D(2, 3, 2, "same", activation="tanh"), _OUT),
 }
+# That reshape needs its series' length, for which a DL4J file has no place.
+LAYER_CASES = {case.name: case for case in all_cases() if case.name != "reshape batch"}
 
 
 def sandwiched(case):
@@ -127,7 +129,9 @@ def sandwiched(case):
             net = replace(case, layers=[first, *layers]).build(**_OPTIONS)
     if has_loss(net):
         return net
-    return net.append(_OUT if net._network.blueprint.shapes[net.outputs[0]].series else lm.LossLayer("mse"))
+    return net.append(
+        _OUT if net._network.blueprint.shapes[net.outputs[0]].series else lm.LossLayer("mse")
+    )
 
 
 def batch_for(net, rng):

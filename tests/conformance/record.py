@@ -20,7 +20,15 @@ def judge(*arguments):
     build = ["compile", "dependency:build-classpath", "-Dmdep.outputFile=target/classpath"]
     subprocess.run(["mvn", "--quiet", "--batch-mode", *build], cwd=JUDGE, check=True)
     path = os.pathsep.join(["target/classes", (JUDGE / "target/classpath").read_text()])
-    java = ["java", "-XX:TieredStopAtLevel=1", "-cp", path, "judge.Judge", *map(str, arguments)]
+    java = [
+        "java",
+        "-XX:TieredStopAtLevel=1",
+        "-XX:+UseSerialGC",
+        "-cp",
+        path,
+        "judge.Judge",
+        *map(str, arguments),
+    ]
     subprocess.run(java, cwd=JUDGE, check=True, env=os.environ | {"OMP_NUM_THREADS": "1"})
 
 

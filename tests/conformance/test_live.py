@@ -1,13 +1,15 @@
 """DL4J itself restores, runs and trains the zips that Lamina writes: `make conformance`."""
 
 import os
+import re
 import shutil
 import struct
+from contextlib import suppress
 
 import numpy as np
 import pytest
 from conformance.cases import NAMES, Case, assert_close
-from conformance.native import NETWORKS, batch_for
+from conformance.native import LAYER_CASES, NETWORKS, batch_for, sandwiched
 from conformance.record import judge
 
 import lamina as lm
@@ -16,6 +18,10 @@ pytestmark = pytest.mark.skipif(
     "LAMINA_LIVE_DL4J" not in os.environ, reason="it needs Java: run `make conformance`"
 )
 HANDOVERS = [name for name in NAMES if name.startswith("handover")]
+# DL4J has other random numbers or an inexact gradient for these, or fails to train them.
+PREDICTED_ONLY = re.compile(
+    "attention|capsules|dropout|noise|local|space to|center loss|one class|subset"
+)
 
 
 def write_batch(path, x, y):
@@ -43,12 +49,22 @@ def replayed(recorded, tmp_path_factory):
         if name in HANDOVERS:
             case.train(5)
             put(f"{name}-halfway", case.net, case.folder / "data.bin")
+
+    def declare(name, net, x, y):
+        write_batch(put(name, net), x, y)
+        net.save(root / name / "declared.lamina")
+
     for name, build in NETWORKS.items():
         net = build()
         x, y = batch_for(net, np.random.default_rng(0))
         net.step(dict(zip(net.inputs, x, strict=True)), dict(zip(net.outputs, y, strict=True)))
-        write_batch(put(f"{name}-native", net), x, y)
-        net.save(root / f"{name}-native" / "declared.lamina")
+        declare(f"{name}-native", net, x, y)
+    for name, case in LAYER_CASES.items():
+        net, x = sandwiched(case), case.inputs()
+        y = case.labels(net, x)
+        inputs = [one * 1.0 for one in (x.values() if isinstance(x, dict) else [x])]
+        with suppress(lm.FormatError):
+            declare(f"{name}-layer", net, inputs, inputs if y is None else [y])
     judge("replay", root)
     return root
 
@@ -74,14 +90,28 @@ def test_five_steps_here_and_five_in_dl4j_are_ten_in_dl4j(recorded, replayed, na
     case.assert_params("after10", log_scale=True)
 
 
-@pytest.mark.parametrize("name", NETWORKS)
-def test_dl4j_runs_and_goes_on_training_a_network_declared_here(replayed, name):
-    folder = replayed / f"{name}-native"
-    declared = restored(folder, "declared.lamina")
-    declared.assert_outputs()
-    assert declared.has("after3"), (folder / "failure.txt").read_text()
-    if name not in ("attention", "local1d"):  # DL4J doubles their gradients.
-        theirs = Case(folder)
+def assert_agrees_with_its_declaration(folder, trained):
+    declared, theirs = restored(folder, "declared.lamina"), Case(folder)
+    theirs.assert_outputs()
+    for ours, read_back in zip(declared.outputs(), theirs.outputs(), strict=True):
+        assert_close(ours.ravel(), read_back.ravel())
+    if trained:
+        assert declared.has("after3"), (folder / "failure.txt").read_text()
         theirs.net.params[:] = theirs.recorded("after3").ravel()
         declared.train(3)
         assert_close(theirs.outputs()[0], declared.outputs()[0])
+
+
+@pytest.mark.parametrize("name", NETWORKS)
+def test_dl4j_runs_and_goes_on_training_a_network_declared_here(replayed, name):
+    assert_agrees_with_its_declaration(replayed / f"{name}-native", not PREDICTED_ONLY.search(name))
+
+
+@pytest.mark.parametrize("name", LAYER_CASES)
+def test_each_layer_is_refused_or_means_the_same_in_dl4j(replayed, name):
+    folder = replayed / f"{name}-layer"
+    if (folder / "model.zip").exists():
+        assert_agrees_with_its_declaration(folder, not PREDICTED_ONLY.search(name))
+    else:
+        with pytest.raises(lm.FormatError, match="DL4J cannot express"):
+            sandwiched(LAYER_CASES[name]).export(folder / "model.zip")

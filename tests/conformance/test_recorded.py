@@ -4,6 +4,7 @@ import re
 
 import numpy as np
 import pytest
+from conformance import catalogue
 from conformance.cases import DIFFERENCES, NAMES, Case, assert_close
 
 import lamina as lm
@@ -59,6 +60,46 @@ def test_where_dl4js_gradient_is_inexact_ours_is_the_true_one(recorded, rng, nam
     true = len(case.x) * (losses[0] - losses[1]) / 2e-6
     assert gradient @ direction == pytest.approx(true, rel=1e-7)
     assert case.recorded("gradient").ravel() @ direction != pytest.approx(true, rel=1e-6)
+
+
+def test_the_manuals_table_of_classes_is_current():
+    assert catalogue.PAGE.read_text(encoding="utf-8") == catalogue.page()
+
+
+@pytest.mark.parametrize("reason", DIFFERENCES)
+def test_a_difference_is_real_and_in_the_manual(recorded, monkeypatch, reason):
+    assert f"\n| {reason} | " in catalogue.PAGE.with_name("dl4j.md").read_text(encoding="utf-8")
+    case = Case(recorded / named(DIFFERENCES[reason].pattern)[-1])
+    monkeypatch.delitem(DIFFERENCES, reason)
+    with pytest.raises(AssertionError):
+        case.assert_training(log_scale=True)
+
+
+def test_statistics_follow_their_decay_whatever_is_clipped(recorded):
+    case = Case(recorded / "batch-norm-clipped")
+    start, mean = case.net.param_table["0_mean"].copy(), case.x.mean(axis=0)
+    case.train(3)
+    assert_close(case.net.param_table["0_mean"], mean + 0.9**3 * (start - mean))
+    theirs = case.recorded("after3").ravel()[case.places("0_mean")]
+    assert_close(theirs, start + 3e-3 * np.sign(mean - start))
+
+
+def test_binary_cross_entropy_after_softmax_scores_what_dl4j_differentiates(recorded):
+    case = Case(recorded / "loss-BinaryXENT-softmax")
+    p, (score, gradient) = case.recorded("output0"), case.score_and_gradient()
+    assert case.recorded("score")[0] == pytest.approx(-(case.y * np.log(p)).sum() / 3)
+    assert score == pytest.approx(-np.log(np.where(case.y, p, 1 - p)).sum() / 3)
+    assert_close(gradient, case.recorded("gradient").ravel())
+
+
+def test_a_loaded_model_reads_the_numbers_in_masked_steps_but_not_nan(recorded):
+    case = Case(recorded / "mask-first-lstm")
+    present = case.mask[:, None] != 0
+    zeros, nans = (
+        case.net.predict(np.where(present, case.x, v), mask=case.mask) for v in (0, np.nan)
+    )
+    np.testing.assert_array_equal(nans, zeros)
+    assert not np.allclose(zeros, case.recorded("output0"))
 
 
 def test_frozen_weights_stay_where_dl4j_lets_them_decay(recorded):

@@ -3,7 +3,7 @@
 import functools
 import math
 from collections.abc import Sequence
-from dataclasses import KW_ONLY
+from dataclasses import KW_ONLY, replace
 from typing import Any, ClassVar, Literal, TypeVar
 
 import numpy as np
@@ -99,19 +99,22 @@ class QueryAttention(Attention, abstract=True):
         rotary: Turns queries and keys by angles that grow with their step, so that scores depend on
             distance (Su et al. 2021, arXiv:2104.09864). Feature i of a head pairs with feature
             `i + head_size / 2`, and turns by `rotary_base ** (-2 * i / head_size)` per step.
+        masked_queries: Gives a masked step a result like any other, as in DL4J, and not 0.
     """
 
     _: KW_ONLY
     causal: bool = False
     rotary: bool = False
     rotary_base: Positive = 10000.0
+    masked_queries: bool = False
 
     def parameters(self, shape: Any) -> dict[str, Param]:
         return self.projections(*map(_step_width, _roles(each(shape))))
 
     def apply(self, p: Parameters, inputs: Inputs, context: LayerContext) -> Signal:
         context.needs_whole_series()
-        queries, keys, values = roles = _roles(inputs)
+        queries, keys, values = _roles(inputs)
+        roles = replace(queries, mask=None) if self.masked_queries else queries, keys, values
         q, k, v = (
             self.split(p, key, select(signal.mask, signal.flattened()))
             for key, signal in zip(("Wq", "Wk", "Wv"), roles, strict=True)
@@ -120,7 +123,8 @@ class QueryAttention(Attention, abstract=True):
             q, k = self._turned(q), self._turned(k)
         masks = [signal.step_mask() for signal in (keys, values) if signal.mask is not None]
         mask = functools.reduce(np.minimum, masks) if masks else None
-        return queries.carrying(self.attend(p, q, k, v, mask, self.causal))
+        y = queries.carrying(self.attend(p, q, k, v, mask, self.causal))
+        return replace(y, filled=self.masked_queries)
 
     def _turned(self, x: Array) -> Array:
         time, size = x.shape[2:]
@@ -209,7 +213,7 @@ class RecurrentAttention(Attention):
         start = [np.zeros_like(z[:, 0]), ops.full(z.shape[:1], 0)]
         carried = mask is not None and self.masked_state == "carry"
         _, (y,) = ops.scan(step, start, [z, mask] if carried else [z])
-        return series.carrying(y)
+        return replace(series.carrying(y), filled=self.masked_state == "update")
 
 
 def _roles(inputs: Sequence[Item]) -> tuple[Item, Item, Item]:

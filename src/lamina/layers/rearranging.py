@@ -1,12 +1,13 @@
 """Layers that move values without changing them: within examples, or along the batch."""
 
 import functools
+import math
 from dataclasses import KW_ONLY, replace
 from typing import ClassVar, Literal
 
 import numpy as np
 
-from lamina.engine import Array, dims
+from lamina.engine import Array, dims, ops
 from lamina.errors import ConfigError, ShapeError
 from lamina.layers.axes import from_outside, inside_axis, presence
 from lamina.layers.base import Inputs, Layer, LayerContext, Parameters, require_series
@@ -109,13 +110,23 @@ class ReshapeBatch(Layer):
         sizes = self.shape if -1 in self.shape else (-1, *self.shape[1:])
 
         def reshaped(value: Array) -> Signal:
-            return from_outside(x.shape.to_outside(value).reshape(sizes, order=self.order), first)
+            value = x.shape.to_outside(value)
+            if self._makes_free_sizes_one_row(value.shape):
+                rows = value.reshape(value.shape[0], -1)
+                value = ops.pinned(rows, (rows.shape[0], math.prod(sizes[1:])))
+            return from_outside(value.reshape(sizes, order=self.order), first)
 
         y = reshaped(x.value)
         if x.mask is None:
             return y
         present = reshaped(select(x.mask, np.ones_like(x.value))).value
         return replace(y, mask=present.max(axis=tuple(range(1 + y.shape.series, present.ndim))))
+
+    def _makes_free_sizes_one_row(self, given: tuple[dims.Size, ...]) -> bool:
+        """Where the number of rows cannot be worked out, each example must be one."""
+        if self.order != "C" or -1 in self.shape[1:]:
+            return False
+        return dims.divide(dims.product(given), math.prod(self.shape[1:])) is None
 
 
 class Stack(Joining):

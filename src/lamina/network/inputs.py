@@ -84,10 +84,17 @@ class Volume(Input):
 
 
 class Series(Input):
-    """`(batch, time, ...)`, where a step is a vector of a size, or another input type."""
+    """`(batch, time, ...)`, where a step is a vector of a size, or another input type.
+
+    Attributes:
+        keeps_masked: Lets the numbers in masked steps through to layers that read them, as DL4J's
+            LSTMs do. Otherwise those steps hold 0.
+    """
 
     step: InputLike
     length: Count | None = None
+    _: KW_ONLY
+    keeps_masked: bool = False
 
     @property
     def shape(self) -> ExampleShape:

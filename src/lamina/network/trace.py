@@ -160,11 +160,17 @@ class Trace:
         with ir.scope(f"input {name!r}"):
             self.raw_inputs[name] = self.read(field, shape.arranged((self.batch, *sizes)))
             mask = self._mask(Field("mask", name), (self.batch, sizes[0]))
-            x = select(mask, shape.to_inside(self.raw_inputs[name]))
+            raw = shape.to_inside(self.raw_inputs[name])
+            x = select(mask, raw)
             self.require_finite(shape.to_outside(x), field)
+            filled = mask is not None and getattr(
+                self.blueprint.inputs[name], "keeps_masked", False
+            )
             if normalize and (scaling := self.scaling(name, x.shape[-1])):
                 x = select(mask, (x - scaling.subtract) * scaling.multiply + scaling.add)
-        return Signal(x, mask, shape.series, shape.channels_first)
+            elif filled:
+                x = np.where(np.isfinite(raw), raw, 0)
+        return Signal(x, mask, shape.series, shape.channels_first, filled=filled)
 
     def _mask(self, field: Field, shape: Sequence[Any]) -> Array:
         mask = self.read(field, shape)

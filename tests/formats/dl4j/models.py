@@ -39,11 +39,12 @@ def entries_of(path):
     return entries | {CONFIGURATION: json.loads(entries[CONFIGURATION])}
 
 
-def zipped(path, entries):
+def zipped(path, entries, date=(2025, 1, 1)):
     """Write a zip whose entries are bytes or JSON objects."""
-    with zipfile.ZipFile(path, "w", zipfile.ZIP_DEFLATED) as archive:
+    with zipfile.ZipFile(path, "w") as archive:
         for name, data in entries.items():
-            archive.writestr(name, data if isinstance(data, bytes) else json.dumps(data))
+            content = data if isinstance(data, bytes) else json.dumps(data)
+            archive.writestr(zipfile.ZipInfo(name, (*date, 0, 0, 0)), content, zipfile.ZIP_DEFLATED)
     return path
 
 

@@ -35,6 +35,8 @@ _MAX_NORMALIZER_BYTES = 4 << 20
 # A layer has about 60, and a list of millions would take seconds to refuse.
 _MAX_VALUES = 250 * limits.MAX_LAYERS
 _HEADER_BYTES = 1024
+# The months of those releases.
+_BETA7, _M1 = (2020, 5), (2021, 6)
 
 _ZIP_FAULTS = (
     *(zipfile.BadZipFile, zlib.error, struct.error),
@@ -90,6 +92,18 @@ class Archive:
         with self._stream(CONFIGURATION, limits.MAX_TEXT_BYTES) as stream:
             return _parse(stream.take(stream.left, "the JSON"), stream.place)
 
+    def release(self) -> str | None:
+        """For a model of 1.0.0-beta7 or later: "beta7", "M2" for that or later, or None if unsure.
+
+        From M2 on the parameters have one axis. A model without any counts as the newest.
+        """
+        if COEFFICIENTS not in self or NO_PARAMETERS in self:
+            return "M2"
+        with self._stream(COEFFICIENTS, self._inflation_limit()) as stream:
+            if len(take_layout(stream).shape) == 1:
+                return "M2"
+        return "beta7" if _BETA7 <= self._entries[COEFFICIENTS].date_time < _M1 else None
+
     def normalizer(self) -> AbstractContextManager[Stream]:
         """The stream of the normalizer's entry."""
         return self._stream(NORMALIZER, _MAX_NORMALIZER_BYTES)
@@ -103,8 +117,7 @@ class Archive:
                 f"{self.path} is a DL4J model without {COEFFICIENTS}, so it has no weights. To "
                 f"start from random ones, load its {CONFIGURATION} alone."
             )
-        packed = min(self._entries[COEFFICIENTS].compress_size, self._size)
-        found, values = self.vector(COEFFICIENTS, count, max(_RATIO_ALLOWANCE, _MAX_RATIO * packed))
+        found, values = self.vector(COEFFICIENTS, count, self._inflation_limit())
         if values is None:
             raise FormatError(
                 f"{self._place(COEFFICIENTS)} holds {found:,} parameters, but this DL4J model's "
@@ -124,6 +137,10 @@ class Archive:
         if values.dtype.kind != "f":
             raise FormatError(f"{stream.place} holds {values.dtype} values, not real numbers.")
         return count, values.reshape(-1)
+
+    def _inflation_limit(self) -> int:
+        packed = min(self._entries[COEFFICIENTS].compress_size, self._size)
+        return max(_RATIO_ALLOWANCE, _MAX_RATIO * packed)
 
     def _place(self, name: str) -> str:
         return f"{name} in {self.path}"

@@ -24,17 +24,23 @@ def _supplied(source: Source) -> Any:
     return custom.get(source.java) or custom.get(source.short) or next(by_short_name, None)
 
 
-def build(source: Source, family: type[Part], read_nested: Callable[[Source], Any]) -> Part:
+def build(source: Source, family: type[Part], read_nested: Callable[[str, Source], Any]) -> Part:
     """The user's part for an object: as given, from a class, or from a function of the object."""
     part = _supplied(source)
     if isinstance(part, type) and issubclass(part, Part):
         values = _arguments(part, source.json)
         for name, value in values.items():
             if isinstance(value, dict) and TAG in value:
-                values[name] = read_nested(Source(value, source.reading))
+                values[name] = read_nested(name, Source(value, source.reading))
         part = part(**values)
     elif callable(part) and not isinstance(part, Part):
-        part = part(dict(source.json))
+        try:
+            part = part(dict(source.json))
+        except (AttributeError, LookupError, TypeError) as error:
+            raise ConfigError(
+                f"custom[{source.java!r}] was called with the class's JSON object, and raised "
+                f"{error!r}. If it is itself the {family.family}, pass `lambda json: function`."
+            ) from error
     try:
         return family.of(part)
     except ConfigError as error:

@@ -163,6 +163,6 @@ def _input(need: Need) -> Input:
     if not extent:
         return Vector(width or need.total)
     if len(extent) == 1:
-        return Series(Vector(width), extent[0], channels_first=first)
+        return Series(Vector(width), extent[0], channels_first=first, keeps_masked=True)
     kind = Image if len(extent) == 2 else Volume
     return kind(*extent, width, channels_first=first, accepts_flat=need.flat)

@@ -58,6 +58,13 @@ _LOSSES = {
     "MEAN_ABSOLUTE_PERCENTAGE_ERROR": "MAPE",
     "MEAN_SQUARED_LOGARITHMIC_ERROR": "MSLE",
 }
+_HIDDEN_UNITS = {
+    "BINARY": "sigmoid",
+    "RECTIFIED": "relu",
+    "SOFTMAX": "softmax",
+    "IDENTITY": "identity",
+    "GAUSSIAN": "identity",
+}
 _RATE = {"learningRate": "learningRate"}
 _ADAM = _RATE | {"beta1": "adamMeanDecay", "beta2": "adamVarDecay", "epsilon": "epsilon"}
 # An updater's old name: its class, and the layer's key for each of its own.
@@ -198,6 +205,7 @@ def _layer(layer: Json, conf: Json, reading: Reading) -> Json:
     _apply(layer, _INNER_KEYS, lambda inner: _layer(_tagged(inner, _LAYERS), conf, reading))
     layer.pop("legacyBatchScaledL2", None)
     _same_diff(layer)
+    _pretrained(layer, conf, reading)
     _functions(layer)
     _initializers(layer)
     _updaters(layer, conf, reading)
@@ -218,22 +226,42 @@ def _layer(layer: Json, conf: Json, reading: Reading) -> Json:
 
 def _is_kernel_first(layer: Json, reading: Reading) -> bool:
     """From 1.0.0-M1 on, a 1D convolution's weights are [kernel, in, out], not [out, in, kernel]."""
-    if "rnnDataFormat" not in layer and "timeDistributedFormat" not in layer:
-        return False
-    # Those keys came with beta7. Only from M2 on is the kernel's size repeated.
-    if len(set(layer["kernelSize"])) > 1:
+    if "timeDistributedFormat" not in layer:
+        return "rnnDataFormat" in layer  # Both came with beta7, and Lamina writes only the second.
+    # Only from M2 on is the kernel's size repeated. Otherwise beta7 and M1 write the same JSON.
+    if reading.release is None and layer["kernelSize"][1] == 1:
         reading.warn(
             "It may come from DL4J 1.0.0-beta7 or from M1, which order the weights of 1D "
             "convolutions differently. They are read as M1 and later read them. For beta7, see "
             "'Conv1D' in the manual's page on DL4J."
         )
-    return True
+    return reading.release != "beta7"
 
 
 def _same_diff(layer: Json) -> None:
     """Layers built on SameDiff name their updater in their own way, even now."""
     if isinstance(layer.get("updater"), dict):
         layer["iupdater"] = layer.pop("updater")
+
+
+def _pretrained(layer: Json, conf: Json, reading: Reading) -> None:
+    """An RBM has an autoencoder's parameters. Up to 0.6, neither stored its visible bias."""
+    if layer.get(TAG) == "RBM":
+        units = layer.pop("hiddenUnit")
+        layer.update({TAG: "AutoEncoder", "activationFn": _HIDDEN_UNITS[units]})
+        for key in ("visibleUnit", "k"):
+            layer.pop(key, None)
+        reading.warn(
+            "DL4J 1.0 dropped RBMs, and Lamina reads them as autoencoders. Those give the hidden "
+            "units' mean, and pretrain in another way."
+        )
+    if layer.get(TAG) == "AutoEncoder" and "bB" in (conf.get("variables") or ()):
+        layer[TAG] = "DenseLayer"
+        for key in ("corruptionLevel", "sparsity", "lossFunction", "visibleBiasInit"):
+            layer.pop(key, None)
+    if layer.get(TAG) in ("AutoEncoder", "DenseLayer"):
+        for key in ("customLossFunction", "preTrainIterations"):
+            layer.pop(key, None)
 
 
 def _functions(layer: Json) -> None:

@@ -32,9 +32,9 @@ MAX_BARE_PARAMETERS = 200_000_000
 
 def read(path: Path, custom: Mapping[str, Any]) -> Network:
     """The network in a model zip or a bare configuration."""
-    reading = Reading(custom)
     with archive.opened(path) as model:
-        top = Source(model.configuration(), reading)
+        document, reading = model.configuration(), Reading(custom, model.release())
+        top = Source(document, reading)
         normalizer = _normalizer(model, reading)
         with blaming(str(path)):
             legacy.upgrade(top.json, reading)

@@ -14,9 +14,14 @@ _REQUIRED: Any = object()
 
 @dataclass
 class Reading:
-    """What the user supplied for a file, and what they must be told about it."""
+    """What the user supplied for a file, and what they must be told about it.
+
+    Attributes:
+        release: As `Archive.release` gives it.
+    """
 
     custom: Mapping[str, Any]
+    release: str | None
     missing: dict[str, None] = field(default_factory=dict)
     missing_for_training: dict[str, None] = field(default_factory=dict)
     warnings: dict[str, None] = field(default_factory=dict)

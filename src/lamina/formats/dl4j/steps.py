@@ -164,10 +164,10 @@ def _read_layer(source: Source) -> Op:
     entry = LAYERS.entry(source)
     if not isinstance(entry, LayerEntry):
         layer = LAYERS.read(source)
-        for value in source.json.values():
+        for key, value in source.json.items() if not custom.is_supplied(source) else ():
             # An unknown layer may hold other unknown classes, which the one error should name.
             if isinstance(value, dict) and TAG in value:
-                read_nested(Source(value, source.reading))
+                read_nested(key, Source(value, source.reading))
         return Op(_with_options(layer, source), Need(width=source.get("nin", 0) or None))
     need = entry.need(source)
     if entry.inner:

@@ -120,7 +120,9 @@ NESTABLE: list[Table] = []
 """The tables whose parts a user's class may hold in its fields."""
 
 
-def read_nested(source: Source) -> Any:
-    """The part that an object within a user's class describes, or else the object itself."""
-    table = next((table for table in NESTABLE if table.entry(source)), None)
+def read_nested(key: str, source: Source) -> Any:
+    """The part that an object under this key of a user's class describes, or else the object."""
+    known = (table for table in NESTABLE if table.entry(source))
+    named = (table for table in NESTABLE if table.family.family in key.lower())
+    table = next(known, None) or next(named, None)
     return source.json if table is None else table.read(source)

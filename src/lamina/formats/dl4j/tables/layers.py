@@ -314,10 +314,11 @@ _HEADS = Link(
     _read_heads,
     lambda layer: {"nheads": layer.heads, "projectInput": layer.projected},
 )
+_ALL_QUERIES = preferred(masked_queries=True)
 _ATTENDING: Json = {"ranks": SERIES, "width": "nin", "sized": _head_sizes}
 
 LAYERS.add(
-    Entry("layers.SelfAttentionLayer", attention.SelfAttention, _HEADS, **_ATTENDING),
+    Entry("layers.SelfAttentionLayer", attention.SelfAttention, _HEADS, _ALL_QUERIES, **_ATTENDING),
     Entry(
         "layers.LearnedSelfAttentionLayer",
         attention.LearnedSelfAttention,

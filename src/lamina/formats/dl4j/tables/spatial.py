@@ -55,7 +55,7 @@ def _window(rank: int, kernel: str = "kernelSize", mode: str = "convolutionMode"
         convolves = isinstance(layer, convolution.Conv1D)
         if any(a != b for a, b in margins) or (layer.padding == "causal" and not convolves):
             raise Inexpressible(f"padding={layer.padding!r}")
-        # Repeating a 1D convolution's kernel tells readers which order its weights have.
+        # As in M2.1, a 1D convolution's kernel is repeated.
         idle = rank == 1
         return {
             kernel: [*layer.kernels, *[layer.kernels[0] if convolves else 1] * idle],

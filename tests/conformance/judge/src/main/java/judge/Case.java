@@ -111,7 +111,7 @@ final class Case {
     return this;
   }
 
-  /** Masks every input that is a series. */
+  /** Masks every input that is a series. The masked steps keep their data, which some layers read. */
   Case mask(double[][] mask) {
     this.mask = mask;
     return this;
@@ -166,8 +166,6 @@ final class Case {
       x[i] = features.fill(shape, random);
       if (mask != null && (shape.length == 3 || x.length == 1)) {
         masks[i] = Nd4j.createFromArray(mask);
-        // DL4J's iterators pad with zeros, and some of its layers read the padding.
-        x[i].muli(masks[i].reshape(BATCH, 1, -1));
       }
     }
     INDArray[] outputs = net.output(new MultiDataSet(x, x).copy().getFeatures(), masks);

@@ -78,6 +78,13 @@ final class GraphCases {
     vertex("normalize", new L2NormalizeVertex(), out(), VECTOR);
     vertex("normalize-image", new L2NormalizeVertex(), out(), IMAGE);
     vertex("reshape", new ReshapeVertex(-1, 12), out(), IMAGE);
+    add(
+        "vertex-reshape-free",
+        g ->
+            g.addLayer("conv", new ConvolutionLayer.Builder(2, 2).nOut(2).build(), "a")
+                .addVertex("rows", new ReshapeVertex(-1, 4), "conv")
+                .addLayer("out", out(), "rows"),
+        IMAGE);
     vertex("reshape-series", new ReshapeVertex(-1, 4, 3), rnnOut(), IMAGE);
     vertex(
         "pool-helper",

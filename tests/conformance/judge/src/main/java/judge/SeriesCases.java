@@ -4,6 +4,7 @@ import static judge.Case.*;
 
 import java.util.*;
 import java.util.function.*;
+import org.apache.commons.lang3.ArrayUtils;
 import org.deeplearning4j.nn.conf.*;
 import org.deeplearning4j.nn.conf.inputs.InputType;
 import org.deeplearning4j.nn.conf.layers.*;
@@ -232,16 +233,42 @@ final class SeriesCases {
                 .build());
     all.forEach(
         (name, layer) -> stepwise("mask-" + name, layer).mask(PADDED).labelMask(fixed(PADDED)));
+    all.put("global", () -> new GlobalPoolingLayer(PoolingType.AVG));
+    all.put("both-ways-lstm", () -> new Bidirectional(lstm()));
+    all.put("pool1d", () -> pool(PoolingType.MAX, 0));
+    all.put("activation", () -> new ActivationLayer(Activation.SIGMOID));
+    all.forEach(
+        (name, layer) -> {
+          // What a layer leaves in masked steps shows in the LSTM after it, which reads them.
+          Supplier<Layer[]> rest =
+              () ->
+                  name.equals("global")
+                      ? layers(layer.get(), out())
+                      : layers(layer.get(), lstm(), new GlobalPoolingLayer(PoolingType.SUM), out());
+          add("mask-first-" + name, SERIES, rest).mask(GAPS);
+          add("mask-second-" + name, SERIES, () -> ArrayUtils.insert(0, rest.get(), lstm()))
+              .mask(GAPS);
+        });
     recurrent()
         .forEach(
             (name, layer) ->
                 stepwise("mask-gaps-" + name, layer).mask(GAPS).labelMask(fixed(GAPS)));
     stepwise("mask-features-only", SeriesCases::rnn).mask(PADDED);
     stepwise("mask-labels-only", SeriesCases::rnn).labelMask(fixed(GAPS));
-    stepwise("mask-bidirectional-lstm", () -> new Bidirectional(lstm())).mask(PADDED).labelMask(fixed(PADDED));
+    stepwise("mask-bidirectional-lstm", () -> new Bidirectional(lstm()))
+        .mask(PADDED)
+        .labelMask(fixed(PADDED));
     whole("mask-last-step-lstm", () -> new LastTimeStep(lstm())).mask(GAPS);
-    add("mask-stacked-lstm", SERIES,
-            () -> layers(new Bidirectional(lstm()), new ActivationLayer(Activation.SIGMOID), new Bidirectional(lstm()), new GlobalPoolingLayer(), out()))
+    add(
+            "mask-stacked-lstm",
+            SERIES,
+            () ->
+                layers(
+                    new Bidirectional(lstm()),
+                    new ActivationLayer(Activation.SIGMOID),
+                    new Bidirectional(lstm()),
+                    new GlobalPoolingLayer(),
+                    out()))
         .mask(PADDED);
     whole("mask-last-step", () -> new LastTimeStep(rnn())).mask(GAPS);
     for (PoolingType kind : PoolingType.values()) {

@@ -130,6 +130,8 @@ final class TrainingCases {
     loss("", new LossNegativeLogLikelihood(), softmax, 3, ONE_HOT);
     loss("", new LossSparseMCXENT(), softmax, 3, fixed(new double[][] {{2}, {0}, {1}}));
     loss("-softmax", new LossMSE(), softmax, 3, ONE_HOT);
+    loss("-softmax", new LossBinaryXENT(), softmax, 3, ONE_HOT)
+        .list(list -> list.validateOutputLayerConfig(false));
     loss("", new LossHinge(), Activation.IDENTITY, 3, signs);
     loss("", new LossSquaredHinge(), Activation.IDENTITY, 3, signs);
     Filler sets = fixed(new double[][] {{1, 0, 1}, {0, 1, 0}, {0, 0, 0}});
@@ -282,6 +284,12 @@ final class TrainingCases {
     between(
         "batch-norm-locked-gain",
         () -> new BatchNormalization.Builder().lockGammaBeta(true).gamma(2).build());
+    between("batch-norm-whole", () -> new BatchNormalization.Builder().minibatch(false).build());
+    add("batch-norm-clipped", () -> layers(new BatchNormalization.Builder().build(), out()))
+        .with(
+            b ->
+                b.gradientNormalization(GradientNormalization.ClipElementWiseAbsoluteValue)
+                    .gradientNormalizationThreshold(1e-3));
     between("frozen-middle", () -> new FrozenLayer(dense(2)));
     between("frozen-batch-norm", () -> new FrozenLayer(new BatchNormalization.Builder().build()));
     add("frozen-penalty", () -> layers(dense(2), new FrozenLayerWithBackprop(dense(2)), out()))

@@ -1,0 +1,111 @@
+"""What old releases wrote, where no recorded result covers it."""
+
+import json
+
+import numpy as np
+import pytest
+from formats.dl4j.models import CONFIGURATION, entries_of, layer_of, load_quietly, zipped
+
+import lamina as lm
+from lamina.formats.dl4j.arrays import array_bytes
+
+X = np.array([[0.5, -1], [2, 0.25]])
+W, B = np.array([[0.1, 0.3], [0.2, 0.4]]), np.array([0.5, 0.6])
+
+
+def old_model(folder, kind, fields, conf=(), count=6, state=None):
+    """One layer of 2 by 2 in the spelling of 0.7, whose parameters are 0.1, 0.2 and so on."""
+    common = {"nin": 2, "nout": 2, "activationFunction": "identity", "lossFunction": "MSE"}
+    layer = {kind: common | {"updater": "SGD", "learningRate": 0.1} | fields}
+    entries = {
+        CONFIGURATION: {"confs": [{"layer": layer, **dict(conf)}]},
+        "coefficients.bin": array_bytes([np.arange(1, count + 1) / 10]),
+    }
+    return zipped(folder / "old.zip", entries | ({"updaterState.bin": state} if state else {}))
+
+
+@pytest.mark.parametrize(("used", "factor"), [(True, 1 - 0.1 * 0.03), (False, 1)])
+def test_an_old_l2_is_a_penalty_that_heeds_the_learning_rate(tmp_path, used, factor):
+    net = lm.load(old_model(tmp_path, "output", {"l2": 0.03}, {"useRegularization": used}))
+    net.step(X, X @ W + B)
+    np.testing.assert_allclose(net.param_table["0_W"], factor * W)
+
+
+def test_an_old_dropout_is_the_share_that_is_kept(tmp_path):
+    layer = lm.load(old_model(tmp_path, "output", {"dropOut": 0.8}))[0].layer
+    assert layer.input_dropout == lm.noise.Plain(0.2)
+    path = old_model(tmp_path, "output", {"dropOut": 0.8}, {"useDropConnect": True})
+    assert lm.load(path)[0].layer.weight_noise == lm.DropConnect(0.2, rescale=False)
+
+
+def test_an_old_learning_rate_policy_becomes_a_schedule(tmp_path):
+    conf = {"learningRatePolicy": "Step", "lrPolicyDecayRate": 0.5, "lrPolicySteps": 3}
+    layer = lm.load(old_model(tmp_path, "output", {"biasLearningRate": 0.4}, conf))[0].layer
+    assert layer.updater == lm.Sgd(lm.StepSchedule(0.1, decay=0.5, step=3))
+    assert layer.bias_updater == lm.Sgd(lm.StepSchedule(0.4, decay=0.5, step=3))
+
+
+def test_old_state_of_adam_is_kept_parameter_by_parameter(tmp_path):
+    state = array_bytes([np.arange(12.0)])
+    lm.load(old_model(tmp_path, "output", {"updater": "ADAM"}, state=state)).export(
+        tmp_path / "new.zip"
+    )
+    in_blocks = [[0, 1, 2, 3, 8, 9, 4, 5, 6, 7, 10, 11.0]]
+    assert entries_of(tmp_path / "new.zip")["updaterState.bin"] == array_bytes(in_blocks)
+
+
+def test_state_that_does_not_suit_the_updater_is_dropped_with_a_warning(tmp_path):
+    path = old_model(tmp_path, "output", {"updater": "ADAM"}, state=array_bytes([np.ones(6)]))
+    with pytest.warns(UserWarning, match="6 values that do not suit its updaters, which need 12"):
+        np.testing.assert_allclose(lm.load(path).predict(X), X @ W + B)
+
+
+@pytest.mark.parametrize(("visible_bias", "count"), [("vb", 8), ("bB", 6)])
+def test_an_rbm_gives_its_hidden_units(tmp_path, visible_bias, count):
+    fields = {"hiddenUnit": "BINARY", "visibleUnit": "GAUSSIAN", "k": 1, "sparsity": 0.0}
+    path = old_model(tmp_path, "RBM", fields, {"variables": ["W", "b", visible_bias]}, count)
+    with pytest.warns(UserWarning, match="RBMs"):
+        np.testing.assert_allclose(lm.load(path).predict(X), 1 / (1 + np.exp(-X @ W - B)))
+
+
+def conv1d(folder, keys, kernel, shape, date):
+    """Whether its weights are read with the kernel's axis first."""
+    layer = {"@class": "Convolution1DLayer", "nin": 2, "nout": 3, "stride": [1, 1]}
+    layer |= {"kernelSize": kernel, "activationFn": "identity"} | keys
+    values = np.arange(3.0 + 6 * kernel[0])
+    entries = {
+        CONFIGURATION: {"confs": [{"layer": layer}]},
+        "coefficients.bin": array_bytes(values.reshape(shape)),
+    }
+    x = np.random.default_rng(0).normal(size=(1, 2, kernel[0]))
+    y = lm.load(zipped(folder / "model.zip", entries, date)).predict(x)[0, :, 0] - values[:3]
+    new = np.allclose(y, np.einsum("kio,ik->o", values[3:].reshape(-1, 2, 3), x[0]))
+    assert new or np.allclose(y, np.einsum("oik,ik->o", values[3:].reshape(3, 2, -1), x[0]))
+    return new
+
+
+def test_the_order_of_a_1d_convolutions_weights_follows_the_release(tmp_path):
+    beta7 = {"timeDistributedFormat": None, "rnnDataFormat": "NCW"}
+    assert not conv1d(tmp_path, {}, [4, 1], (1, -1), (2024, 1, 1))
+    assert not conv1d(tmp_path, beta7, [4, 1], (1, -1), (2021, 5, 31))
+    assert conv1d(tmp_path, beta7, [4, 4], (1, -1), (2024, 1, 1))
+    assert conv1d(tmp_path, beta7, [1, 1], (-1,), (2024, 1, 1))
+    for kernel in ([4, 1], [1, 1]):
+        with pytest.warns(UserWarning, match="beta7 or from M1"):
+            assert conv1d(tmp_path, beta7, kernel, (1, -1), (2021, 7, 1))
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+def test_a_bare_configuration_starts_from_its_own_seed(entries, tmp_path, encoding):
+    layer_of(entries, 0)["layerName"] = "première"
+    path = tmp_path / "bare.json"
+    path.write_text(json.dumps(entries[CONFIGURATION], ensure_ascii=False), encoding)
+    net = lm.load(path)
+    assert net[0].name == "première"
+    np.testing.assert_array_equal(net[1].params, load_quietly(tmp_path / "sound.zip")[1].params)
+
+
+def test_a_key_that_dl4j_does_not_know_either_is_reported(entries, tmp_path):
+    layer_of(entries, 1)["colour"] = "red"
+    with pytest.warns(UserWarning, match="DenseLayer has the key 'colour'"):
+        lm.load(zipped(tmp_path / "model.zip", entries))

@@ -1,0 +1,57 @@
+"""What is written for networks that were declared here. Live DL4J judges the same networks."""
+
+import numpy as np
+import pytest
+from conformance.native import LAYER_CASES, NETWORKS, batch_for, sandwiched
+from formats.dl4j.models import CONFIGURATION, entries_of
+
+import lamina as lm
+
+
+def assert_same_outputs(net, other, x):
+    found = [one.predict(x) for one in (net, other)]
+    for pair in zip(*(y.values() if isinstance(y, dict) else [y] for y in found), strict=True):
+        np.testing.assert_allclose(*(y.ravel() for y in pair), rtol=1e-9, atol=1e-12)
+
+
+@pytest.mark.parametrize("name", NETWORKS)
+def test_a_network_comes_back_and_trains_on_alike(tmp_path, rng, name):
+    net = NETWORKS[name]().with_options(backend="numpy")
+    x, y = batch_for(net, rng)
+    x, y = dict(zip(net.inputs, x, strict=True)), dict(zip(net.outputs, y, strict=True))
+    net.step(x, y)
+    net.export(tmp_path / "model.zip")
+    again = lm.load(tmp_path / "model.zip", backend="numpy")
+    assert again.iteration == 1
+    for one in (net, again):
+        one.step(x, dict(zip(one.outputs, y.values(), strict=True)))
+    assert_same_outputs(net, again, x)
+
+
+@pytest.mark.parametrize("case", LAYER_CASES.values(), ids=LAYER_CASES)
+def test_each_layer_comes_back_or_is_refused_by_name(tmp_path, case):
+    net = sandwiched(case).with_options(backend="numpy")
+    try:
+        net.export(tmp_path / "model.zip")
+    except lm.FormatError as error:
+        assert str(error).startswith(("layer ", "input "))
+        assert "DL4J cannot express" in str(error)
+        assert not list(tmp_path.iterdir())
+    else:
+        assert_same_outputs(net, lm.load(tmp_path / "model.zip", backend="numpy"), case.inputs())
+
+
+def test_a_refusal_names_the_layer_and_the_cause(tmp_path):
+    net = lm.Sequential([lm.LSTM(2), lm.GRU(2, name="memory")], lm.Series(2))
+    with pytest.raises(lm.FormatError, match=r"layer 1 'memory' \(GRU\): DL4J cannot express GRU"):
+        net.export(tmp_path / "model.zip")
+
+
+def test_layers_without_parameters_have_the_keys_that_dl4js_parser_expects(tmp_path):
+    layers = [lm.Frozen(lm.Dense(2)), lm.Dropout(0.5), lm.LossLayer("mse")]
+    lm.Sequential(layers, 2).export(tmp_path / "model.zip")
+    confs = entries_of(tmp_path / "model.zip")[CONFIGURATION]["confs"]
+    frozen, *others = (conf["layer"] for conf in confs)
+    assert list(frozen)[-2:] == ["layerName", "underlying"]
+    for layer in others:
+        assert all(layer[key] for key in ("iupdater", "weightInitFn", "activationFn"))
