@@ -59,23 +59,19 @@ class ChannelKernel : public Kernel {
     });
   }
 
-  // Sets the output's rows to f(offset, channel, lanes). It goes from the last to the first, so as
-  // to begin with what `add_up` left in the cache.
+  // Sets the output's rows to f(offset, channel, lanes).
   template <class F>
   void apply(T* out, const F& f) const {
     parallel(threads_, [&](int thread, int threads) {
-      constexpr int64_t kRows = 256;
       const F element = f;  // a copy, which the stores below cannot be taken to change
-      const int64_t channels = channels_, ahead = lookahead();
+      const int64_t channels = channels_;
       T* const to = out;
       const auto [begin, end] = share_of(output_rows(), thread, threads);
-      for (int64_t last = end; last > begin; last -= kRows) {
-        for (int64_t row = std::max(begin, last - kRows); row < last; ++row) {
-          for_vectors<T>(channels, [&](int64_t c, auto lanes) LAMINA_INLINE_LAMBDA {
-            __builtin_prefetch(to + row * channels + c + ahead, 1);
-            lanes.put(to + row * channels + c, element(row * channels + c, c, lanes));
-          });
-        }
+      for (int64_t row = begin; row < end; ++row) {
+        for_vectors<T>(channels, [&](int64_t c, auto lanes) LAMINA_INLINE_LAMBDA {
+          claim_ahead(to + row * channels + c);
+          lanes.put(to + row * channels + c, element(row * channels + c, c, lanes));
+        });
       }
     });
   }
@@ -148,6 +144,7 @@ class BatchNorm final : public ChannelKernel<T> {
           const Vec<T> next = lanes.get(x + origin + c + taps[i]);
           best = next * direction > best * direction ? next : best;
         }
+        claim_ahead(winners + out + c);
         lanes.put(winners + out + c, best);
       });
     };

@@ -56,6 +56,12 @@ LAMINA_INLINE void cover_with_vectors(int64_t count, const F& f) {
   for (int64_t i = 0; i < count; i += kLanes<T>) f(std::min(i, count - kLanes<T>), AllLanes<T>{});
 }
 
+// Asks for memory that a loop will soon write. Another core may hold it from an earlier tensor, and
+// stores alone would wait for a few lines at a time.
+LAMINA_INLINE void claim_ahead(const void* at, int64_t bytes = 4096) {
+  __builtin_prefetch(reinterpret_cast<const void*>(reinterpret_cast<uintptr_t>(at) + bytes), 1);
+}
+
 template <class T>
 LAMINA_INLINE void fill(T* to, int64_t count, T value) {
   const Vec<T> x = broadcast(value);

@@ -8,11 +8,18 @@ namespace {
 template <class Op, class T>
 LAMINA_INLINE Vec<T> reduce_window(const T* x, int64_t origin, const auto& taps, auto lanes) {
   if (taps.empty()) return broadcast<T>(Op::kStart);
-  Vec<T> result = lanes.get(x + (origin + taps[0]));
+  Vec<T> sum = lanes.get(x + (origin + taps[0])), largest = sum;
   for (size_t i = 1; i < taps.size(); ++i) {
-    result = Op::join(result, lanes.get(x + (origin + taps[i])));
+    const Vec<T> next = in_register(lanes.get(x + (origin + taps[i])));
+    sum += next;
+    largest = largest > next ? largest : next;
   }
-  return result;
+  if constexpr (std::is_same_v<Op, Sum>) return sum;
+  // That maximum is one instruction, but may drop a NaN. The sum tells if there can have been one.
+  if (any(sum != sum)) [[unlikely]] {
+    for (const int64_t tap : taps) largest = Max::join(largest, lanes.get(x + (origin + tap)));
+  }
+  return largest;
 }
 
 template <class T>
@@ -34,6 +41,7 @@ class Pool final : public Kernel {
     const auto window = [x, y, channels = windows_.channels](int64_t origin, int64_t out,
                                                              auto taps) LAMINA_INLINE_LAMBDA {
       cover_with_vectors<T>(channels, [&](int64_t c, auto lanes) LAMINA_INLINE_LAMBDA {
+        claim_ahead(y + out + c);
         lanes.put(y + out + c, reduce_window<Op>(x, origin + c, taps, lanes));
       });
     };
@@ -85,6 +93,7 @@ class PoolGrad final : public Kernel {
             share = passed ? 0 : remaining;
             remaining = passed ? remaining : 0;
           }
+          if (Tiled) claim_ahead(dx + at);
           lanes.put(dx + at, Tiled ? share : share + lanes.get(dx + at));
         }
       };

@@ -1,4 +1,5 @@
 // Direct convolution: windows [pixels, channels * taps] times weights [channels * taps, filters].
+// With dy for the input and the taps in reverse, it also gives an unstrided input gradient.
 #include "kernels/products/depthwise.h"
 #include "kernels/products/factories.h"
 #include "kernels/products/packing_kernel.h"
@@ -12,14 +13,17 @@ class Conv final : public PackingKernel<T> {
  public:
   explicit Conv(const Spec& spec)
       : PackingKernel<T>(1),
-        g_(spec),
+        g_(Geometry::convolved_by(spec)),
+        backward_(spec.kernel == "conv_input_grad"),
         relu_(spec.flag("relu")),
         threads_(g_.threads<T>(spec.threads)),
         column_parts_(splits_filters() ? threads_ : 1),
         windows_(g_, threads_ / column_parts_, threads_, this->scratch_),
         out_rows_(evenly_spaced(windows_.most_per_band(), g_.filters)) {
+    Offsets taps = windows_.taps();
+    if (backward_) std::ranges::reverse(taps);
     for (int64_t channel = 0; channel < g_.group_channels(); ++channel) {
-      for (const int64_t tap : windows_.taps()) depth_.push_back(tap + channel);
+      for (const int64_t tap : taps) depth_.push_back(tap + channel);
     }
     group_size_ = std::ssize(depth_) * whole_vectors<T>(g_.group_filters());
     this->packed_count_ =
@@ -44,10 +48,13 @@ class Conv final : public PackingKernel<T> {
   }
 
  private:
-  // With more filters than pixels, threads should share the input and not the weights.
+  // With more filters than pixels, threads should share the input and not the weights, unless
+  // that would leave some of them idle for a quarter of the time.
   bool splits_filters() const {
-    return !g_.depthwise() && volume(g_.each(&Axis::output)) < g_.group_filters() &&
-           panel_count<T>(g_.group_filters()) >= threads_;
+    const int64_t filters = g_.group_filters();
+    return !g_.depthwise() && volume(g_.each(&Axis::output)) < filters &&
+           4 * filters > 3 * threads_ * widest_share<T>(filters, threads_) &&
+           panel_count<T>(filters) >= threads_;
   }
 
   void pack_weights(const T* w, T* packed, int thread, int threads) const override {
@@ -59,15 +66,31 @@ class Conv final : public PackingKernel<T> {
     }
     const auto [begin, end] = column_share<T>(filters, thread, threads);
     for (int64_t group = 0; group < g_.groups; ++group) {
-      pack<T>({w + (group * filters + begin) * depth, 1, depth}, depth, end - begin,
-              packed + group * group_size_ + begin * depth);
+      const T* from = w + group * filters * depth;
+      T* to = packed + group * group_size_ + begin * depth;
+      if (backward_) {
+        pack_exchanged(from + begin * g_.taps(), end - begin, to);
+      } else {
+        pack<T>({from + begin * depth, 1, depth}, depth, end - begin, to);
+      }
     }
+  }
+
+  // Packs weights whose first two axes have changed roles: [channels, filters, taps].
+  void pack_exchanged(const T* w, int64_t columns, T* packed) const {
+    const int64_t taps = g_.taps();
+    for_each_panel<T>(columns, [&](int64_t column, int64_t width) {
+      const int64_t stride = whole_vectors<T>(width);
+      for (int64_t channel = 0; channel < g_.group_channels(); ++channel) {
+        copy_rows<T>({w + (channel * g_.group_filters() + column) * taps, 1, taps}, taps, width,
+                     packed + column * std::ssize(depth_) + channel * taps * stride, stride);
+      }
+    });
   }
 
   void convolve(const WindowBand<T>& x, const T* weights, Range columns, T* y,
                 const Epilogue<T>& epilogue) const {
-    if (g_.depthwise())
-      return Depthwise<T>{windows_.taps(), g_.filters}.forward(x, weights, y, epilogue);
+    if (g_.depthwise()) return Depthwise<T>{depth_, g_.filters}.forward(x, weights, y, epilogue);
     const int64_t depth = std::ssize(depth_);
     for (int64_t group = 0; group < g_.groups; ++group) {
       const int64_t column = group * g_.group_filters() + columns.begin;
@@ -79,7 +102,7 @@ class Conv final : public PackingKernel<T> {
   }
 
   const Geometry g_;
-  const bool relu_;
+  const bool backward_, relu_;
   const int threads_, column_parts_;
   const Windows<T> windows_;
   const Offsets out_rows_;

@@ -33,7 +33,7 @@ class ConvInputGrad final : public PackingKernel<T> {
         relu_(spec.flag("relu")),
         threads_(g_.threads<T>(spec.threads)),
         bands_(input_bands<T>(g_, threads_)),
-        run_taps_(g_.groups == 1 && g_.axes[3].dilation == 1 ? g_.axes[3].kernel : 1),
+        run_taps_(g_.group_channels() % kPanel<T> == 0 ? 1 : g_.adjacent_taps()),
         run_(run_taps_ * g_.group_channels()),
         run_size_(g_.group_filters() * whole_vectors<T>(run_)),
         depth_(evenly_spaced(g_.group_filters(), 1)) {
@@ -76,27 +76,32 @@ class ConvInputGrad final : public PackingKernel<T> {
   }
 
  private:
-  // A run is a contiguous part of a window: one group's channels, of one tap or a line of them.
+  // A run is a contiguous part of a window: one group's channels, of one tap or, if they
+  // do not fill whole panels, a line of taps.
   int64_t runs() const { return g_.groups * g_.taps() / run_taps_; }
 
   void pack_weights(const T* w, T* packed, int thread, int threads) const override {
-    const int64_t filters = g_.group_filters(), filter_size = g_.group_channels() * g_.taps();
+    const int64_t filters = g_.group_filters(), taps = g_.taps();
+    const int64_t filter_size = g_.group_channels() * taps;
     if (g_.depthwise()) {
-      if (thread == 0) copy_rows<T>({w, 1, g_.taps()}, g_.taps(), g_.filters, packed, strides_[3]);
+      if (thread == 0) copy_rows<T>({w, 1, taps}, taps, g_.filters, packed, strides_[3]);
       return;
     }
     const Range share = share_of(filters, thread, threads);
     for (int64_t filter = share.begin; filter < share.end; ++filter) {
-      T* to = packed;
       for (int64_t group = 0; group < g_.groups; ++group) {
-        for (int64_t tap = 0; tap < g_.taps(); tap += run_taps_, to += run_size_) {
-          const T* from = w + (group * filters + filter) * filter_size + tap;
-          for_each_panel<T>(run_, [&](int64_t column, int64_t width) {
-            T* row = to + column * filters + filter * whole_vectors<T>(width);
+        const T* from = w + (group * filters + filter) * filter_size;
+        T* to = packed + group * (taps / run_taps_) * run_size_;
+        for_each_panel<T>(run_, [&](int64_t column, int64_t width) {
+          T* row = to + column * filters + filter * whole_vectors<T>(width);
+          if (run_taps_ == 1) {
+            return copy_rows<T>({from + column * taps, 1, taps}, taps, width, row, run_size_);
+          }
+          for (int64_t tap = 0; tap < taps; tap += run_taps_, row += run_size_) {
             store(row + whole_vectors<T>(width) - kLanes<T>, Vec<T>{});
-            for (int64_t i = 0; i < width; ++i) row[i] = from[run_weights_[column + i]];
-          });
-        }
+            for (int64_t i = 0; i < width; ++i) row[i] = from[tap + run_weights_[column + i]];
+          }
+        });
       }
     }
   }

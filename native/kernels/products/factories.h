@@ -7,6 +7,7 @@ namespace lamina::LAMINA_ISA {
 
 std::unique_ptr<Kernel> make_matmul(const Spec& spec);
 
+// The first also makes an input gradient that is not strided.
 std::unique_ptr<Kernel> make_conv(const Spec& spec);
 std::unique_ptr<Kernel> make_conv_input_grad(const Spec& spec);
 std::unique_ptr<Kernel> make_conv_weight_grad(const Spec& spec);

@@ -22,6 +22,20 @@ Geometry::Geometry(const Spec& spec) : groups(spec.integer("groups")) {
   }
 }
 
+Geometry Geometry::reversed() const {
+  Geometry g = *this;
+  std::swap(g.channels, g.filters);
+  for (Axis& axis : g.axes) {
+    std::swap(axis.input, axis.output);
+    axis.padding = axis.halo() - axis.padding;
+  }
+  return g;
+}
+
+Geometry Geometry::convolved_by(const Spec& spec) {
+  return spec.kernel == "conv_input_grad" ? Geometry(spec).reversed() : Geometry(spec);
+}
+
 Offsets Geometry::tap_offsets(const Index& strides) const {
   Offsets offsets;
   for (int64_t i = 0; i < axes[1].kernel; ++i) {

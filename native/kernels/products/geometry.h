@@ -50,6 +50,12 @@ void for_each_line(const Box& box, const F& f) {
 struct Geometry {
   explicit Geometry(const Spec& spec);
 
+  // The convolution of dy with flipped weights, which is the input gradient if no axis is strided.
+  Geometry reversed() const;
+
+  // For a kernel that does both "conv" and, reversed, "conv_input_grad".
+  static Geometry convolved_by(const Spec& spec);
+
   // One field of every axis, such as `each(&Axis::input)`.
   Index each(int64_t Axis::* field) const {
     return {axes[0].*field, axes[1].*field, axes[2].*field, axes[3].*field};
@@ -61,7 +67,13 @@ struct Geometry {
   int64_t multiply_adds() const {
     return volume(each(&Axis::output)) * taps() * group_channels() * filters;
   }
+  bool strided() const { return volume(each(&Axis::stride)) != 1; }
   bool depthwise() const { return groups > 1 && groups == channels && filters > 0; }
+
+  // How many taps of a window have their channels side by side in memory.
+  int64_t adjacent_taps() const {
+    return groups == 1 && axes[3].dilation == 1 ? axes[3].kernel : 1;
+  }
 
   // The threads that a direct method should use.
   template <class T>

@@ -42,6 +42,19 @@ bool winograd_pays(const Spec& spec, const Geometry& direct, const Geometry& til
   return cost < direct.multiply_adds() / direct.filters * vectors(direct.filters);
 }
 
+// Whether an input gradient is quicker as a convolution of dy than by adding each window to dx.
+// The first wastes work on borders and on few channels; the second reads and writes its sums once
+// for each tap, which costs as much as some eight multiply-adds.
+bool reversing_pays(const Spec& spec, const Geometry& g) {
+  if (g.strided() || g.multiply_adds() == 0) return false;
+  const int64_t inputs = volume(g.each(&Axis::input)), outputs = volume(g.each(&Axis::output));
+  if (g.depthwise()) return g.filters == g.channels && inputs < 2 * outputs;
+  const int64_t lanes = spec.dtype == DType::float32 ? kLanes<float> : kLanes<double>;
+  const int64_t run = g.adjacent_taps();
+  return inputs * run * divide_up(g.group_channels(), lanes) * g.group_filters() <
+         outputs * divide_up(run * g.group_channels(), lanes) * (g.group_filters() + 8);
+}
+
 }  // namespace
 
 std::unique_ptr<Kernel> make_product(const Spec& spec) {
@@ -57,8 +70,8 @@ std::unique_ptr<Kernel> make_product(const Spec& spec) {
   const bool forward = spec.kernel == "conv";
   const Geometry g(spec);
   if (pointwise(g)) return make_matmul(as_matmul(spec, g));
-  if (winograd_pays(spec, g, forward ? g : winograd::reversed(g))) return make_winograd_conv(spec);
-  return forward ? make_conv(spec) : make_conv_input_grad(spec);
+  if (winograd_pays(spec, g, forward ? g : g.reversed())) return make_winograd_conv(spec);
+  return forward || reversing_pays(spec, g) ? make_conv(spec) : make_conv_input_grad(spec);
 }
 
 }  // namespace lamina::LAMINA_ISA

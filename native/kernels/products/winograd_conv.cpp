@@ -16,7 +16,7 @@ class WinogradConv final : public PackingKernel<float> {
       : PackingKernel(1),
         backward_(spec.kernel == "conv_input_grad"),
         relu_(spec.flag("relu")),
-        g_(backward_ ? reversed(Geometry(spec)) : Geometry(spec)),
+        g_(Geometry::convolved_by(spec)),
         tiles_(g_),
         weights_(g_.channels, g_.filters),
         threads_(threads_for_products<float>(tiles_.count() * weights_.size(), spec.threads)),

@@ -1,31 +1,35 @@
 #include "kernels/products/winograd_tiles.h"
 
 namespace lamina::LAMINA_ISA::winograd {
+namespace {
+
+// Each tile's first output along an axis. With a dilation of d, a tile takes every d-th pixel, and
+// d tiles interleave.
+Offsets corners(const Axis& axis, int64_t step) {
+  Offsets found;
+  for (int64_t i = 0; i < axis.output; ++i) {
+    if (i / axis.dilation % step == 0) found.push_back(i);
+  }
+  return found;
+}
+
+}  // namespace
 
 bool applies(const Geometry& g) {
   const int64_t size = g.axes[3].kernel;
-  const auto square = [&](const Axis& axis) {
-    return axis.kernel == size && axis.stride == 1 && axis.dilation == 1;
-  };
+  const auto square = [&](const Axis& axis) { return axis.kernel == size && axis.stride == 1; };
   const Axis& depth = g.axes[1];
   return g.groups == 1 && (size == 3 || size == 5) && square(g.axes[2]) && square(g.axes[3]) &&
          depth.input == 1 && depth.output == 1 && depth.kernel == 1 && depth.padding == 0;
 }
 
-Geometry reversed(Geometry g) {
-  std::swap(g.channels, g.filters);
-  for (Axis& axis : g.axes) {
-    std::swap(axis.input, axis.output);
-    axis.padding = axis.halo() - axis.padding;
-  }
-  return g;
-}
-
 Tiles::Tiles(const Geometry& g)
     : g_(g),
-      step_(kSide - g.axes[3].halo()),
-      down_(divide_up(g.axes[2].output, step_)),
-      across_(divide_up(g.axes[3].output, step_)),
+      step_(kSide + 1 - g.axes[3].kernel),
+      tops_(corners(g.axes[2], step_)),
+      lefts_(corners(g.axes[3], step_)),
+      down_(std::ssize(tops_)),
+      across_(std::ssize(lefts_)),
       zeros_(std::max(g.channels, g.filters)) {}
 
 void Tiles::look_at(Lookahead& next, const float* images, int64_t Axis::* size, int64_t shift,
@@ -55,7 +59,7 @@ LAMINA_INLINE void Tiles::for_each_tile(Range tiles, const F& f) const {
   int64_t image = tiles.begin / (down_ * across_), row = tiles.begin / across_ % down_,
           column = tiles.begin % across_;
   for (int64_t i = 0; i < tiles.end - tiles.begin; ++i) {
-    f(i, image, row * step_, column * step_);
+    f(i, image, tops_[row], lefts_[column]);
     if (++column == across_) column = 0, ++row;
     if (row == down_) row = 0, ++image;
   }
@@ -66,16 +70,18 @@ void Tiles::spread(const float* images, int64_t Axis::* size, bool padded, int64
                    int64_t channels, Range tiles, float* to, Planes planes) const {
   constexpr int kSize = Transform::kIn;
   const int64_t height = g_.axes[2].*size, width = g_.axes[3].*size;
+  const int64_t down = g_.axes[2].dilation, across = g_.axes[3].dilation;
   for_each_tile(tiles, [&](int64_t tile, int64_t image, int64_t top,
                            int64_t left) LAMINA_INLINE_LAMBDA {
     if (padded) top -= g_.axes[2].padding, left -= g_.axes[3].padding;
     const float* pixels[kSize][kSize];
-    for (int i = 0; i < kSize; ++i) {
-      const int64_t line = ((image * height + top + i) * width + left) * pitch;
-      const uint64_t limit = top + i >= 0 && top + i < height ? width : 0;
+    for (int i = 0; i < kSize; ++i, top += down) {
+      const int64_t line = (image * height + top) * width * pitch;
+      const uint64_t limit = top >= 0 && top < height ? width : 0;
       LAMINA_UNROLL for (int j = 0; j < kSize; ++j) {
+        const int64_t at = left + j * across;
         pixels[i][j] =
-            static_cast<uint64_t>(left + j) < limit ? images + (line + j * pitch) : zeros_.data();
+            static_cast<uint64_t>(at) < limit ? images + (line + at * pitch) : zeros_.data();
       }
     }
     for_each_vector<float>(channels, [&](int64_t c, auto lanes) LAMINA_INLINE_LAMBDA {
@@ -104,16 +110,19 @@ void Tiles::spread_gradient(const float* dy, Range tiles, Range filters, float* 
 template <int Step>
 void Tiles::combine(const float* from, Planes planes, Range tiles, Range filters, float* y,
                     const Epilogue<float>& whole) const {
-  const int64_t height = g_.axes[2].output, width = g_.axes[3].output, pitch = g_.filters;
+  const int64_t height = g_.axes[2].output, width = g_.axes[3].output;
+  const int64_t down = g_.axes[2].dilation, across = g_.axes[3].dilation;
+  const int64_t line = down * width * g_.filters, pitch = across * g_.filters;
   const Epilogue<float> epilogue = whole;
-  for_each_tile(tiles, [&](int64_t tile, int64_t image, int64_t top,
-                           int64_t left) LAMINA_INLINE_LAMBDA {
-    const int64_t corner = ((image * height + top) * width + left) * pitch, line = width * pitch;
-    const int64_t rows = std::min<int64_t>(Step, height - top),
-                  columns = std::min<int64_t>(Step, width - left);
-    const bool plain = rows == Step && columns == Step && !epilogue.addend && !epilogue.gate;
-    for_each_vector<float>(
-        filters.end - filters.begin, [&](int64_t c, auto lanes) LAMINA_INLINE_LAMBDA {
+  for_each_tile(
+      tiles, [&](int64_t tile, int64_t image, int64_t top, int64_t left) LAMINA_INLINE_LAMBDA {
+        const int64_t corner = ((image * height + top) * width + left) * g_.filters;
+        int rows = Step, columns = Step;
+        while (top + (rows - 1) * down >= height) --rows;
+        while (left + (columns - 1) * across >= width) --columns;
+        const bool plain = rows == Step && columns == Step && !epilogue.addend && !epilogue.gate;
+        for_each_vector<float>(filters.end - filters.begin, [&](int64_t c,
+                                                                auto lanes) LAMINA_INLINE_LAMBDA {
           const float* point = from + tile * planes.row + c;
           const int64_t filter = filters.begin + c;
           Floats out[Step][Step];
@@ -140,7 +149,7 @@ void Tiles::combine(const float* from, Planes planes, Range tiles, Range filters
             }
           }
         });
-  });
+      });
 }
 
 void Tiles::write_output(const float* from, Planes planes, Range tiles, Range filters, float* y,

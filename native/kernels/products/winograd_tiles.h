@@ -20,11 +20,8 @@ struct Planes {
   int64_t row = 0, plane = 0;
 };
 
-// Whether the convolution is two-dimensional, with adjacent 3x3 or 5x5 windows and one group.
+// Whether the convolution is two-dimensional, with 3x3 or 5x5 windows, no stride and one group.
 bool applies(const Geometry& g);
-
-// The convolution of dy, with flipped weights, that gives the input gradient.
-Geometry reversed(Geometry g);
 
 class Tiles {
  public:
@@ -59,7 +56,9 @@ class Tiles {
                const Epilogue<float>& epilogue) const;
 
   const Geometry g_;
-  const int64_t step_, down_, across_;
+  const int64_t step_;  // outputs along a tile's side
+  const Offsets tops_, lefts_;
+  const int64_t down_, across_;
   const std::vector<float> zeros_;  // a pixel of padding
 };
 

@@ -4,8 +4,8 @@
   "zeros", with no reduction.
 - With or without a ReLU it is monotonic, so a max pool after it can pick its winners among the raw
   inputs, and only those need normalising. They are all that the gradient's totals depend on, too.
-- Its input is kept for its gradient anyway, so its result need not be: "batch_norm_again" (x, gamma,
-  beta, mean, var) makes that in one pass when the backward phase wants it.
+- Its input is kept for its gradient anyway, so its result need not be: "batch_norm_again" (x,
+  gamma, beta, mean, var) makes that in one pass when the backward phase wants it.
 
 So batch_norm gains a last output and batch_norm_grad a last input: the winners, or None. Where they
 are there, the attribute "window" is the pool's, and y and dy are the pool's result and gradient.

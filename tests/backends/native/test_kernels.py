@@ -144,6 +144,13 @@ def test_pooling(trial):
         trial.check(function, x, gradients=[0])
 
 
+def test_max_pooling_keeps_nan_and_infinities(trial):
+    x = trial.normal(2, 9, 9, 19)
+    for value in np.nan, np.inf, -np.inf:
+        x[trial.random.random(x.shape) < 0.04] = value
+    trial.check(lambda x: [ops.pool(x, "max", each) for each in (square(2, 2), square(3, 1, 1))], x)
+
+
 def test_batch_norm(trial):
     for shape in [(0, 3), (1, 5), (7, 1), (4, 5, 3, 21), (35, 64), (1900, 33)]:
         x, gamma, beta = trial.normal(*shape), trial.normal(shape[-1]), trial.normal(shape[-1])

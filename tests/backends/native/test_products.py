@@ -3,6 +3,8 @@
 The `trial` fixture repeats every test for each instruction set and dtype.
 """
 
+from functools import partial
+
 import numpy as np
 import parity
 import pytest
@@ -37,6 +39,20 @@ CONVOLUTIONS = {
     "winograd 3x3, many tiles": ((3, 40, 41, 32), 32, window((3, 3)), 1),
     "winograd 3x3, few tiles": ((1, 12, 12, 64), 150, window((3, 3), 1, 1), 1),
     "winograd 5x5": ((2, 11, 10, 33), 48, window((5, 5), 1, 2), 1),
+    "winograd, dilated": ((2, 21, 25, 33), 40, window((3, 3), 1, 3, 3), 1),
+    "winograd, one axis dilated": (
+        (2, 14, 16, 48),
+        48,
+        ops.Window((5, 5), (1, 1), ((1, 2), (4, 4)), (1, 2)),
+        1,
+    ),
+    "whole panels of channels, strided": ((2, 7, 6, 128), 5, window((3, 3), 2, 1), 1),
+    "few filters, uneven padding": (
+        (3, 60, 80),
+        2,
+        ops.Window((3,), (1,), ((4, 1),), (1,)),
+        1,
+    ),
     "pointwise": ((4, 9, 9, 40), 70, window((1, 1)), 1),
     "pointwise, skipping pixels": ((4, 9, 9, 40), 70, window((1, 1), 3), 1),
     "more filters than pixels": ((1, 5, 5, 128), 140, window((2, 2), 1, 1), 1),
@@ -93,6 +109,35 @@ def test_matrix_epilogues_apply_once_to_the_whole_sum(trial):
 @pytest.mark.parametrize("name", CONVOLUTIONS)
 def test_convolution_and_its_gradients(trial, name):
     trial.check(*convolution(trial, name), gradients=[0, 1])
+
+
+def test_generated_convolutions(trial):
+    for _ in range(12):
+        rank, groups = trial.pick(1, 2, 2, 3), trial.pick(1, 1, 2, 19)
+        kernel, dilation = trial.shape(rank, 4, 1), trial.shape(rank, 3, 1)
+        stride = trial.pick((1,) * rank, trial.shape(rank, 3, 1))
+        geometry = ops.Window(kernel, stride, tuple(trial.shape(2, 3) for _ in kernel), dilation)
+        sizes = [k * d + trial.size(30 // rank**2) for k, d in zip(kernel, dilation, strict=True)]
+        channels, filters = trial.shape(2, 20 // groups + 1, 1)
+        x = trial.normal(trial.size(3, 1), *sizes, channels * groups)
+        w = trial.normal(filters * groups, channels, *kernel)
+        trial.check(partial(ops.conv, window=geometry, groups=groups), x, w, gradients=[0, 1])
+
+
+@pytest.mark.parametrize(("size", "limit"), [(3, 1.2e-6), (5, 1.2e-6)])
+@pytest.mark.parametrize("instruction_set", native.instruction_sets())
+def test_rounding_error_of_winograds_method(instruction_set, size, limit, rng):
+    """In each pass, the root mean square of the error over that of the float64 result."""
+    x, w = rng.normal(size=(4, 16, 16, 64)), rng.normal(size=(64, 64, size, size))
+    conv = partial(ops.conv, window=window((size, size), 1, size // 2), groups=1)
+    native.set_instruction_set(instruction_set)
+    results = []
+    for dtype, backend in (np.float32, "native"), (np.float64, "numpy"):
+        program, buffers, _ = parity.trace(conv, [x, w], dtype, [0, 1])
+        parity.plan([program], buffers, dtype, backend).run(*buffers.values())
+        results.append([buffers[f"y{i}"] for i in range(3)])
+    for found, exact in zip(*results, strict=True):
+        assert np.linalg.norm(found - exact) < limit * np.linalg.norm(exact)
 
 
 @pytest.mark.parametrize("name", ["winograd 3x3", "groups", "depthwise"])
