@@ -38,11 +38,18 @@ class Conv final : public PackingKernel<T> {
       const Range columns =
           column_share<T>(g_.group_filters(), thread % column_parts_, column_parts_);
       for (int64_t band = bands.begin; band < bands.end; ++band) {
-        const WindowBand<T> x =
-            windows_.load_band(static_cast<const T*>(operands[0]), band, scratch, thread);
+        const T* input = static_cast<const T*>(operands[0]);
+        const WindowBand<T> x = windows_.load_band(input, band, scratch, thread);
         const int64_t offset = x.first_pixel * g_.filters;
-        convolve(x, weights, columns, static_cast<T*>(operands[2]) + offset,
-                 Epilogue<T>::of(operands, relu_).from(offset, 0));
+        T* y = static_cast<T*>(operands[2]) + offset;
+        const Epilogue<T> epilogue = Epilogue<T>::of(operands, relu_).from(offset, 0);
+        if (g_.depthwise()) {
+          Depthwise<T>{depth_, g_.filters}.forward(x, weights, y, epilogue);
+        } else {
+          Lookahead next;
+          if (band + 1 < bands.end) windows_.look_at_band(next, input, band + 1);
+          convolve(x, weights, columns, y, epilogue, next);
+        }
       }
     });
   }
@@ -89,15 +96,26 @@ class Conv final : public PackingKernel<T> {
   }
 
   void convolve(const WindowBand<T>& x, const T* weights, Range columns, T* y,
-                const Epilogue<T>& epilogue) const {
-    if (g_.depthwise()) return Depthwise<T>{depth_, g_.filters}.forward(x, weights, y, epilogue);
-    const int64_t depth = std::ssize(depth_);
+                const Epilogue<T>& epilogue, Lookahead& next) const {
+    const int64_t depth = std::ssize(depth_), width = columns.end - columns.begin;
+    // If the weights are most of what is read, they are read in order, a panel at a time, and it is
+    // they that are fetched ahead.
+    const bool streamed = g_.groups == 1 && x.count < width && depth > kDepthBlock;
+    if (streamed) {
+      const int64_t lead = kDepthBlock * kLanes<T>;
+      next = {};
+      next.add(weights + columns.begin * depth + lead, width * depth - lead);
+    }
+    next.pace(g_.groups * tile_count<T>({x.count, width, depth}));
     for (int64_t group = 0; group < g_.groups; ++group) {
-      const int64_t column = group * g_.group_filters() + columns.begin;
-      multiply<T>({x.data + group * g_.group_channels(), x.starts, depth_.data()},
-                  Right<T>::packed(weights + group * group_size_, depth).from(0, columns.begin),
-                  {y + column, out_rows_.data(), epilogue.from(0, column)},
-                  {x.count, columns.end - columns.begin, depth});
+      for (int64_t column = columns.begin, run; column < columns.end; column += run) {
+        run = next_block<T>(columns.end - column, streamed ? kPanel<T> : width);
+        const int64_t filter = group * g_.group_filters() + column;
+        multiply<T>({x.data + group * g_.group_channels(), x.starts, depth_.data()},
+                    Right<T>::packed(weights + group * group_size_, depth).from(0, column),
+                    {y + filter, out_rows_.data(), epilogue.from(0, filter)}, {x.count, run, depth},
+                    &next);
+      }
     }
   }
 

@@ -12,13 +12,13 @@
 namespace lamina::LAMINA_ISA {
 namespace {
 
-// Bands of dx take half of the second level with their part of dy. Windows that straddle two bands
-// are computed for both, so bands are several halos thick.
+// Bands of dx take a quarter of the second level with their part of dy. Windows that straddle two
+// bands are computed for both, so bands are several halos thick.
 template <class T>
 Bands input_bands(const Geometry& g, int threads) {
   const int64_t spacing = volume(g.each(&Axis::stride));
   const int64_t windows =
-      std::max<int64_t>(l2_holds<T>() / 2 / (g.channels * spacing + g.filters + 4), 192);
+      std::max<int64_t>(l2_holds<T>() / 4 / (g.channels * spacing + g.filters + 4), 192);
   Index least;
   for (int i = 0; i < kAxes; ++i) least[i] = g.axes[i].halo() * (g.axes[0].input < threads ? 2 : 8);
   return {g.each(&Axis::input), windows * spacing, least, threads};
@@ -69,8 +69,12 @@ class ConvInputGrad final : public PackingKernel<T> {
         const Box box = bands_[band];
         std::fill_n(slab, (box[0].end - box[0].begin) * strides_[0] + kLanes<T>, T{});
         const int64_t count = list_windows(box, dy_rows, slab_rows);
-        add_windows(static_cast<const T*>(operands[0]), dy_rows, count, weights, slab, slab_rows);
-        write_band(slab, box, static_cast<T*>(operands[2]), Epilogue<T>::of(operands, relu_));
+        T* dx = static_cast<T*>(operands[2]);
+        const Epilogue<T> epilogue = Epilogue<T>::of(operands, relu_);
+        Lookahead next = look_at_band(box, dx, epilogue);
+        add_windows(static_cast<const T*>(operands[0]), dy_rows, count, weights, slab, slab_rows,
+                    next);
+        write_band(slab, box, dx, epilogue);
       }
     });
   }
@@ -108,8 +112,7 @@ class ConvInputGrad final : public PackingKernel<T> {
 
   // Where pixel 0 of dx would lie in the slab of this band.
   int64_t slab_origin(const Box& box) const {
-    return offset_of(margins_, strides_) -
-           offset_of({box[0].begin, box[1].begin, box[2].begin, box[3].begin}, strides_);
+    return offset_of(margins_, strides_) - offset_of(corner_of(box), strides_);
   }
 
   // Lists the windows that touch the band, and returns their number.
@@ -144,19 +147,32 @@ class ConvInputGrad final : public PackingKernel<T> {
     return count;
   }
 
+  // What `write_band` will write and read.
+  Lookahead look_at_band(const Box& box, const T* dx, const Epilogue<T>& epilogue) const {
+    const int64_t first = offset_of(corner_of(box), strides_of(g_.each(&Axis::input), g_.channels));
+    int64_t count = g_.channels;
+    for (const Range& range : box) count *= range.end - range.begin;
+    const Epilogue<T> part = epilogue.from(first, 0);
+    Lookahead next;
+    next.add(dx + first, count, 1, 0, Lookahead::Use::write);
+    for (const T* operand : {part.addend, part.gate}) next.add(operand, count);
+    return next;
+  }
+
   void add_windows(const T* dy, const int64_t* dy_rows, int64_t count, const T* weights, T* slab,
-                   const int64_t* slab_rows) const {
+                   const int64_t* slab_rows, Lookahead& next) const {
     if (g_.depthwise()) {
       return Depthwise<T>{taps_, g_.filters}.add_input_grad(dy, dy_rows, count, weights, slab,
                                                             slab_rows);
     }
     const int64_t filters = g_.group_filters();
+    next.pace(runs() * tile_count<T>({count, run_, filters}));
     for (int64_t group = 0; group < g_.groups; ++group) {
       for (int64_t tap = 0; tap < g_.taps(); tap += run_taps_, weights += run_size_) {
         T* out = slab + taps_[tap] + group * g_.group_channels();
         multiply<T>({dy + group * filters, dy_rows, depth_.data()},
                     Right<T>::packed(weights, filters), {out, slab_rows, {.addend = out}, true},
-                    {count, run_, filters});
+                    {count, run_, filters}, &next);
       }
     }
   }

@@ -27,6 +27,10 @@ using Box = std::array<Range, kAxes>;
 
 inline int64_t volume(const Index& sizes) { return sizes[0] * sizes[1] * sizes[2] * sizes[3]; }
 
+inline Index corner_of(const Box& box) {
+  return {box[0].begin, box[1].begin, box[2].begin, box[3].begin};
+}
+
 inline int64_t offset_of(const Index& at, const Index& strides) {
   return at[0] * strides[0] + at[1] * strides[1] + at[2] * strides[2] + at[3] * strides[3];
 }

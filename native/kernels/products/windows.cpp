@@ -3,14 +3,15 @@
 namespace lamina::LAMINA_ISA {
 namespace {
 
-// A band's input and output together take half of the second level, but it has enough windows to
-// be worth fetching the weights for. It is at least as thick as the halo that it copies.
+// A band's input and output together take a quarter of the second level, which leaves room for the
+// next band's. But it has enough windows to be worth fetching the weights for, and is at least as
+// thick as the halo that it copies.
 template <class T>
 Bands output_bands(const Geometry& g, int parts) {
   const int64_t per_window = g.channels * volume(g.each(&Axis::stride)) + g.filters + 2;
   Index least;
   for (int i = 0; i < kAxes; ++i) least[i] = g.axes[i].halo() / g.axes[i].stride;
-  return {g.each(&Axis::output), std::max<int64_t>(l2_holds<T>() / 2 / per_window, 192), least,
+  return {g.each(&Axis::output), std::max<int64_t>(l2_holds<T>() / 4 / per_window, 192), least,
           parts};
 }
 
@@ -40,7 +41,7 @@ template <class T>
 WindowBand<T> Windows<T>::load_band(const T* x, int64_t band, std::byte* scratch,
                                     int thread) const {
   const Box box = bands_[band];
-  const Index first{box[0].begin, box[1].begin, box[2].begin, box[3].begin};
+  const Index first = corner_of(box);
   Index steps;
   for (int i = 0; i < kAxes; ++i) steps[i] = strides_[i] * geometry_.axes[i].stride;
   int64_t origin = -offset_of(geometry_.each(&Axis::padding), strides_);
@@ -58,6 +59,22 @@ WindowBand<T> Windows<T>::load_band(const T* x, int64_t band, std::byte* scratch
     count += length;
   });
   return {x, starts, count, offset_of(first, strides_of(geometry_.each(&Axis::output), 1))};
+}
+
+template <class T>
+void Windows<T>::look_at_band(Lookahead& next, const T* x, int64_t band) const {
+  if (!copies_) return;
+  const Box box = bands_[band];
+  Index first, last;
+  for (int i = 0; i < kAxes; ++i) {
+    const Axis& axis = geometry_.axes[i];
+    first[i] = std::max<int64_t>(box[i].begin * axis.stride - axis.padding, 0);
+    last[i] = std::min(axis.span(box[i].end) - axis.padding, axis.input) - 1;
+    if (last[i] < first[i]) return;
+  }
+  const Index strides = strides_of(geometry_.each(&Axis::input), geometry_.channels);
+  next.add(x + offset_of(first, strides),
+           offset_of(last, strides) - offset_of(first, strides) + geometry_.channels);
 }
 
 template <class T>

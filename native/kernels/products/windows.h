@@ -3,6 +3,7 @@
 #pragma once
 
 #include "kernels/products/geometry.h"
+#include "kernels/products/lookahead.h"
 
 namespace lamina::LAMINA_ISA {
 
@@ -27,6 +28,9 @@ class Windows {
   const Offsets& taps() const { return taps_; }
 
   WindowBand<T> load_band(const T* x, int64_t band, std::byte* scratch, int thread) const;
+
+  // Adds the part of x that loading a band will copy.
+  void look_at_band(Lookahead& next, const T* x, int64_t band) const;
 
  private:
   void copy_band(const T* x, const Box& outputs, T* slab) const;

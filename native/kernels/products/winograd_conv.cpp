@@ -50,22 +50,27 @@ class WinogradConv final : public PackingKernel<float> {
       for (int64_t tile = tiles.begin; tile < tiles.end; tile += block_) {
         const Range block{tile, std::min(tile + block_, tiles.end)};
         tiles_.spread_input(static_cast<const float*>(operands[0]), block, inputs, inputs_);
-        Lookahead next;
-        if (column_parts_ == 1) {
-          for (const int operand : {2, 4, 5})
-            tiles_.look_at_output(next, static_cast<const float*>(operands[operand]), block);
-          tiles_.look_at_input(next, static_cast<const float*>(operands[0]),
-                               {block.end, std::min(block.end + block_, tiles.end)});
-          next.pace(kPoints * tile_count<float>({block.end - tile, g_.filters, g_.channels}));
-        }
+        const Range x = tiles_.input_under({block.end, std::min(block.end + block_, tiles.end)});
+        const Range y = tiles_.output_under(block);
         for (int64_t column = columns.begin, width; column < columns.end; column += width) {
           width = next_block<float>(columns.end - column, chunk_);
+          const Extent extent{block.end - tile, whole_vectors<float>(width), g_.channels};
           for (int point = 0; point < kPoints; ++point) {
-            multiply<float>(
-                {inputs + point * inputs_.plane, input_rows_.data(), depth_.data()},
-                Right<float>::packed(weights + point * weights_.plane, g_.channels).from(0, column),
-                {products + point * products_.plane, product_rows_.data()},
-                {block.end - tile, whole_vectors<float>(width), g_.channels}, &next);
+            const float* panels = weights + point * weights_.plane + column * g_.channels;
+            Lookahead next;
+            if (weights_.streamed() && point + 1 < kPoints) {
+              next.add(panels + weights_.plane, extent.columns * extent.depth);
+            }
+            if (width == g_.filters) {
+              look_at_share(next, operands[2], y, point, Lookahead::Use::write);
+              for (const int operand : {4, 5}) look_at_share(next, operands[operand], y, point);
+              look_at_share(next, operands[0], x, point);
+            }
+            next.pace(tile_count<float>(extent));
+            multiply<float>({inputs + point * inputs_.plane, input_rows_.data(), depth_.data()},
+                            Right<float>::packed(panels, g_.channels),
+                            {products + point * products_.plane, product_rows_.data()}, extent,
+                            &next);
           }
           tiles_.write_output(products, products_, block, {column, column + width},
                               static_cast<float*>(operands[2]),

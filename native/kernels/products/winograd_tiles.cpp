@@ -32,9 +32,7 @@ Tiles::Tiles(const Geometry& g)
       across_(std::ssize(lefts_)),
       zeros_(std::max(g.channels, g.filters)) {}
 
-void Tiles::look_at(Lookahead& next, const float* images, int64_t Axis::* size, int64_t shift,
-                    int64_t pitch, Range tiles) const {
-  if (!images || tiles.begin >= tiles.end) return;
+Range Tiles::under(Range tiles, int64_t Axis::* size, int64_t shift, int64_t pitch) const {
   // Each tile stands for an equal part of the lines that its row of tiles is the first to reach.
   const int64_t height = g_.axes[2].*size, line = g_.axes[3].*size * pitch;
   const auto position = [&](int64_t tile) {
@@ -43,16 +41,14 @@ void Tiles::look_at(Lookahead& next, const float* images, int64_t Axis::* size, 
     return (image * height + top) * line +
            tile % across_ * std::min(step_, height - top) * line / across_;
   };
-  next.add(images + position(tiles.begin), position(tiles.end) - position(tiles.begin));
+  return {position(tiles.begin), position(tiles.end)};
 }
 
-void Tiles::look_at_input(Lookahead& next, const float* x, Range tiles) const {
-  look_at(next, x, &Axis::input, g_.axes[2].halo() - g_.axes[2].padding, g_.channels, tiles);
+Range Tiles::input_under(Range tiles) const {
+  return under(tiles, &Axis::input, g_.axes[2].halo() - g_.axes[2].padding, g_.channels);
 }
 
-void Tiles::look_at_output(Lookahead& next, const float* y, Range tiles) const {
-  look_at(next, y, &Axis::output, 0, g_.filters, tiles);
-}
+Range Tiles::output_under(Range tiles) const { return under(tiles, &Axis::output, 0, g_.filters); }
 
 template <class F>
 LAMINA_INLINE void Tiles::for_each_tile(Range tiles, const F& f) const {

@@ -17,11 +17,22 @@ struct Planes {
 
   int64_t size() const { return kPoints * plane; }
 
+  // Whether they are too large to stay in the second level beside a block of tiles.
+  bool streamed() const { return size() > l2_holds<float>() / 2; }
+
   int64_t row = 0, plane = 0;
 };
 
 // Whether the convolution is two-dimensional, with 3x3 or 5x5 windows, no stride and one group.
 bool applies(const Geometry& g);
+
+// Adds one point's share of `elements`, so that all of them arrive during a block's products.
+inline void look_at_share(Lookahead& next, const void* images, Range elements, int point,
+                          Lookahead::Use use = Lookahead::Use::read) {
+  if (!images) return;
+  const auto [begin, end] = share_of(elements.end - elements.begin, point, kPoints);
+  next.add(static_cast<const float*>(images) + elements.begin + begin, end - begin, 1, 0, use);
+}
 
 class Tiles {
  public:
@@ -29,9 +40,9 @@ class Tiles {
 
   int64_t count() const { return g_.axes[0].input * down_ * across_; }
 
-  // Adds about as much of an input or of an output as the tiles cover.
-  void look_at_input(Lookahead& next, const float* x, Range tiles) const;
-  void look_at_output(Lookahead& next, const float* y, Range tiles) const;
+  // About the elements of an input, or of an output, that the tiles cover.
+  Range input_under(Range tiles) const;
+  Range output_under(Range tiles) const;
 
   // Each of these works on the given tiles, which are the rows of the matrices.
   void spread_input(const float* x, Range tiles, float* to, Planes planes) const;
@@ -40,8 +51,7 @@ class Tiles {
                     const Epilogue<float>& epilogue) const;
 
  private:
-  void look_at(Lookahead& next, const float* images, int64_t Axis::* size, int64_t shift,
-               int64_t pitch, Range tiles) const;
+  Range under(Range tiles, int64_t Axis::* size, int64_t shift, int64_t pitch) const;
 
   // Calls f(index from 0, image, top, left), with the position of each tile's first output.
   template <class F>

@@ -41,11 +41,12 @@ class WinogradWeightGrad final : public Kernel {
     parallel(threads_, [&](int thread, int) {
       sum_tiles(static_cast<const float*>(operands[0]), static_cast<const float*>(operands[1]),
                 scratch, thread);
+      const auto method = g_.taps() == 9 ? &WinogradWeightGrad::sums_to_taps<3>
+                                         : &WinogradWeightGrad::sums_to_taps<5>;
+      (this->*method)(sum_buffer_.in(scratch, thread), filters_of(thread));
     });
-    const auto method =
-        g_.taps() == 9 ? &WinogradWeightGrad::write_total<3> : &WinogradWeightGrad::write_total<5>;
     parallel(threads_, [&](int thread, int) {
-      (this->*method)(scratch, thread, static_cast<float*>(operands[2]));
+      write_total(scratch, thread, static_cast<float*>(operands[2]));
     });
   }
 
@@ -67,12 +68,16 @@ class WinogradWeightGrad final : public Kernel {
       const Extent extent{g_.channels, whole_vectors<float>(filters.end - filters.begin),
                           block.end - tile};
       const Range following{block.end, std::min(block.end + block_, tiles.end)};
-      Lookahead next;
-      tiles_.look_at_input(next, x, following);
-      if (tile_parts_ == threads_) tiles_.look_at_output(next, dy, following);
-      next.pace(kPoints * tile_count<float>(extent));
+      const Range next_x = tiles_.input_under(following), next_dy = tiles_.output_under(following);
       for (int point = 0; point < kPoints; ++point) {
         float* sums = sum_buffer_.in(scratch, thread) + point * sums_.plane;
+        Lookahead next;
+        if ((sums_.streamed() || tile == tiles.begin) && point + 1 < kPoints) {
+          next.add(sums + sums_.plane, sums_.plane, 1, 0, Lookahead::Use::write);
+        }
+        look_at_share(next, x, next_x, point);
+        if (tile_parts_ == threads_) look_at_share(next, dy, next_dy, point);
+        next.pace(tile_count<float>(extent));
         multiply<float>(
             {inputs + point * inputs_.plane, input_rows_.data(), depth_.data()},
             Right<float>::in_place(gradients + point * gradients_.plane, gradients_.row),
@@ -82,35 +87,50 @@ class WinogradWeightGrad final : public Kernel {
     }
   }
 
-  // Adds the sums of the threads that share this one's filters, for its part of the channels.
+  // Turns a thread's 36 planes of sums into one for each tap, in place, so that the other threads
+  // have less to fetch from it.
   template <int Size>
+  void sums_to_taps(float* sums, Range filters) const {
+    const int64_t plane = sums_.plane;
+    for (int64_t channel = 0; channel < g_.channels; ++channel) {
+      for (int64_t i = 0; i < filters.end - filters.begin; i += kLanes<float>) {
+        float *const first = sums + channel * sums_.row + i, *point = first;
+        // The points are read in the order in which they lie, which transposes the tile.
+        transform<Combine<Size>>(
+            [&](int column, int row) LAMINA_INLINE_LAMBDA {
+              return load(std::exchange(point, opaque(point + plane))) *
+                     (scale(row) * scale(column));
+            },
+            [&](int column, int row, Floats value)
+                LAMINA_INLINE_LAMBDA { store(first + (row * Size + column) * plane, value); });
+      }
+    }
+  }
+
+  // Adds the taps of the threads that share this one's filters, for its part of the channels.
   void write_total(std::byte* scratch, int thread, float* dw) const {
-    constexpr int kTaps = Size * Size;
     const Range channels = share_of(g_.channels, thread % tile_parts_, tile_parts_),
                 filters = filters_of(thread);
     const int first_thread = thread - thread % tile_parts_;
+    const int64_t taps = g_.taps();
     for (int64_t channel = channels.begin; channel < channels.end; ++channel) {
       for (int64_t filter = filters.begin; filter < filters.end; filter += kLanes<float>) {
-        Floats taps[whole_vectors<float>(kTaps)] = {};
-        for (int part = 0; part < tile_parts_; ++part) {
-          const float* point = sum_buffer_.in(scratch, first_thread + part) + channel * sums_.row +
-                               filter - filters.begin;
-          // The points are read in the order in which they lie, which transposes the tile.
-          transform<Combine<Size>>(
-              [&](int j, int i) LAMINA_INLINE_LAMBDA {
-                return load(std::exchange(point, opaque(point + sums_.plane))) *
-                       (scale(i) * scale(j));
-              },
-              [&](int j, int i, Floats value)
-                  LAMINA_INLINE_LAMBDA { taps[i * Size + j] += value; });
-        }
-        for_each_vector<float>(kTaps, [&](int64_t tap, auto lanes) LAMINA_INLINE_LAMBDA {
-          transpose<float>(taps + tap);
-          for (int64_t i = 0; i < std::min<int64_t>(kLanes<float>, filters.end - filter); ++i) {
-            store_lanes(dw + ((filter + i) * g_.channels + channel) * kTaps + tap, taps[tap + i],
-                        lanes);
+        for (int64_t tap = 0; tap < taps; tap += kLanes<float>) {
+          const int height = static_cast<int>(std::min<int64_t>(kLanes<float>, taps - tap));
+          Floats square[kLanes<float>] = {};
+          for (int part = 0; part < tile_parts_; ++part) {
+            const float* sums = sum_buffer_.in(scratch, first_thread + part) + tap * sums_.plane +
+                                channel * sums_.row + filter - filters.begin;
+            LAMINA_UNROLL for (int i = 0; i < kLanes<float>; ++i) {
+              if (i < height) square[i] += load(sums + i * sums_.plane);
+            }
           }
-        });
+          transpose<float>(square);
+          for (int64_t i = 0; i < std::min<int64_t>(kLanes<float>, filters.end - filter); ++i) {
+            store_lanes(dw + ((filter + i) * g_.channels + channel) * taps + tap, square[i],
+                        height);
+          }
+        }
       }
     }
   }
