@@ -28,11 +28,12 @@ std::unique_ptr<Kernel> make_scatter_add(const Spec& spec);
 
 // "pool": x, y.  "pool_grad": [x], dy, dx, where x is needed for "max" only.
 // The geometry is given as for "conv". Flags: "max"; "gate" zeroes dx where x is not above 0.
+// dx may be x if the windows tile it.
 std::unique_ptr<Kernel> make_pool(const Spec& spec);
 std::unique_ptr<Kernel> make_pool_grad(const Spec& spec);
 
 // "batch_norm": x, gamma, beta, y, mean, var, [winners]. The flag "relu" applies one to y,
-// and given the flag "again", mean and var are inputs.
+// and given the flag "again", mean and var are inputs and y may be x.
 // "batch_norm_grad": x, gamma, mean, var, dy, [beta], [winners], [dx], dgamma, dbeta. Given beta,
 // dy is the gradient after that ReLU. Both take "shape" (rows, channels) and the real "eps". Given
 // the flag "pooled" and the geometry of windows that tile x, y is max-pooled as well, and `winners`

@@ -79,7 +79,7 @@ class PoolGrad final : public Kernel {
     const bool gate = gate_;
     const int64_t channels = windows_.channels;
     const auto window = [=](int64_t origin, int64_t out, auto taps) LAMINA_INLINE_LAMBDA {
-      const auto some_channels = [&](int64_t c, auto lanes) LAMINA_INLINE_LAMBDA {
+      for_vectors<T>(channels, [&](int64_t c, auto lanes) LAMINA_INLINE_LAMBDA {
         Vec<T> remaining = lanes.get(dy + out + c), largest{};
         if constexpr (ToLargest) {
           largest = reduce_window<Max>(x, origin + c, taps, lanes);
@@ -96,12 +96,7 @@ class PoolGrad final : public Kernel {
           if (Tiled) claim_ahead(dx + at);
           lanes.put(dx + at, Tiled ? share : share + lanes.get(dx + at));
         }
-      };
-      if constexpr (Tiled) {
-        cover_with_vectors<T>(channels, some_channels);
-      } else {
-        for_vectors<T>(channels, some_channels);
-      }
+      });
     };
     // Windows may overlap, so threads take whole images.
     parallel(windows_.threads, [&](int thread, int threads) {

@@ -5,13 +5,13 @@
 - With or without a ReLU it is monotonic, so a max pool after it can pick its winners among the raw
   inputs, and only those need normalising. They are all that the gradient's totals depend on, too.
 - Its input is kept for its gradient anyway, so its result need not be: "batch_norm_again" (x,
-  gamma, beta, mean, var) makes that in one pass when the backward phase wants it.
+  gamma, beta, mean, var) makes that in one pass when the backward phase wants it. If that can wait
+  until the gradient has read x, it takes the place of x.
 
 So batch_norm gains a last output and batch_norm_grad a last input: the winners, or None. Where they
 are there, the attribute "window" is the pool's, and y and dy are the pool's result and gradient.
 """
 
-from collections import defaultdict
 from collections.abc import Mapping
 
 from lamina.engine.ir import Scope, Value, emit
@@ -44,7 +44,7 @@ def shorten_batch_norms(listed: list[Operation], results: list[Value]) -> list[O
 
 def _without_cached_results(listed: list[Operation], results: list[Value]) -> list[Operation]:
     reading, written = readers(listed), set(results)
-    before: defaultdict[Operation, list[Operation]] = defaultdict(list)
+    ordered = list(listed)
     for norm in listed:
         if norm.op != "batch_norm" or norm.scope.phase != "forward":
             continue
@@ -56,17 +56,31 @@ def _without_cached_results(listed: list[Operation], results: list[Value]) -> li
         viewed = any(each.op in _VIEWS for each in reading[y])
         # A chain is built from nodes, and so cannot be handed another value.
         swappable = late and not any(each.op in (*ELEMENTWISE, "reduce") for each in late)
-        kept_anyway = any(each.op == "batch_norm_grad" for each in reading[mean])
-        if swappable and kept_anyway and not viewed:
+        gradients = [each for each in reading[mean] if each.op == "batch_norm_grad"]
+        if swappable and gradients and not viewed:
             x, *factors = norm.inputs
             again, scope = emit("again", [], y.shape), Scope(norm.scope.layer, "backward")
-            inputs = [winners or x, *factors, mean, var]
-            before[late[0]].append(
-                Operation("batch_norm_again", inputs, [again], norm.attrs, scope)
-            )
             for each in late:
                 each.inputs = [again if value is y else value for value in each.inputs]
-    return [each for operation in listed for each in (*before[operation], operation)]
+            inputs = [winners or x, *factors, mean, var]
+            first = min(map(ordered.index, late))
+            ordered.insert(first, Operation("batch_norm_again", inputs, [again], norm.attrs, scope))
+            _postpone(ordered, first, ordered.index(gradients[-1]))
+    return ordered
+
+
+def _postpone(ordered: list[Operation], first: int, last: int) -> None:
+    """Move operation `first`, and what needs it, to after `last`, unless that needs it too."""
+    staying: list[Operation] = []
+    moving, made = [ordered[first]], set(ordered[first].outputs)
+    for operation in ordered[first + 1 : last + 1]:
+        if made.isdisjoint(operation.inputs):
+            staying.append(operation)
+        else:
+            moving.append(operation)
+            made.update(filter(None, operation.outputs))
+    if ordered[last] in staying:
+        ordered[first : last + 1] = staying + moving
 
 
 def _sums_channels_of_gradient(reduce: Operation) -> bool:
@@ -86,7 +100,7 @@ def _absorb_pool(
         return []
     pool, *others = reading[y]
     gradients = [each for each in reading[mean] if mean and each.op == "batch_norm_grad"]
-    if pool.op != "pool" or not _tiles(pool, y) or len(others) != len(gradients) or others[1:]:
+    if pool.op != "pool" or not is_tiling(pool, y) or len(others) != len(gradients) or others[1:]:
         return []
     (pooled,) = pool.outputs
     assert pooled
@@ -107,7 +121,7 @@ def _absorb_pool(
     return [pool, *others]
 
 
-def _tiles(pool: Operation, x: Value) -> bool:
+def is_tiling(pool: Operation, x: Value) -> bool:
     """Whether it is a max pool with each element of `x` in exactly one whole window."""
     window = pool.attrs
     sizes = zip(x.shape[1:-1], window["kernel"], strict=True)

@@ -174,6 +174,15 @@ def test_normalised_convolutions_keep_one_tensor_each(rng):
     parity.assert_no_overlap(plan)
     # The five inputs of batch norm. Their results would be five more.
     assert plan.memory()["cache"] // arrays[0].nbytes == 5
+    # Each result is made again over its input, so the gradients are one tensor and the next.
+    assert plan.memory()["gradients"] // arrays[0].nbytes <= 2
+
+
+def test_a_max_pools_gradient_takes_the_place_of_its_input(rng):
+    x, pairs = rng.normal(size=(4, 64, 21)), ops.Window((2,), (2,), ((0, 0),), (1,))
+    plan = parity.assert_agree(lambda x: ops.pool(x * x, "max", pairs), x, gradients=[0])
+    when = parity.kernel_names(plan).index("pool_grad")
+    assert not any(each.first == when and each.size >= 4 * x.size for each in plan.placements())
 
 
 def test_a_warm_plan_allocates_nothing(rng):

@@ -10,6 +10,7 @@ from typing import Any
 
 from lamina.backends.native.builder import Builder
 from lamina.backends.native.views import Ints, View
+from lamina.engine.batch_norms import is_tiling
 from lamina.engine.dims import Shape
 from lamina.engine.operations import Operation
 from lamina.engine.primitives.sources import number
@@ -118,7 +119,8 @@ def batch_norm_again(call: Call, x: View, gamma: View, beta: View, mean: View, v
     x, y = call.builder.contiguous(x), call.result()
     spec = _as_rows(x) | call.flags("relu") | {"again": [1]}
     operands = [x, *call.contiguous(gamma, beta), y, mean, var, None]
-    call.launch("batch_norm", operands, [y], spec, {"eps": [call.attrs["eps"]]}, 3 * x.size)
+    reals = {"eps": [call.attrs["eps"]]}
+    call.launch("batch_norm", operands, [y], spec, reals, 3 * x.size, in_place=[(y, x)])
     return y
 
 
@@ -159,8 +161,11 @@ def pool(call: Call, x: View) -> View:
 
 
 def pool_grad(call: Call, x: View | None, dy: View) -> View:
-    dx = call.result()
-    call.launch("pool_grad", [*call.contiguous(x, dy), dx], [dx], _pooling(call, dx, dy))
+    dx, inputs, pooled = call.result(), call.contiguous(x, dy), call.operation.inputs[0]
+    # With less than a vector of channels, each load would wait for the store beside it.
+    replaces = pooled and is_tiling(call.operation, pooled) and dx.shape[-1] >= 16
+    in_place = [(dx, inputs[0])] if replaces else []
+    call.launch("pool_grad", [*inputs, dx], [dx], _pooling(call, dx, dy), in_place=in_place)
     return dx
 
 
