@@ -100,6 +100,17 @@ def test_a_scan_is_the_loop_and_has_its_gradient(rng):
     check_gradient(scanned, x, w)
 
 
+def test_a_scan_has_the_gradient_of_weights_however_it_uses_them(rng):
+    def scanned(x, once, twice, unheard):
+        def step(state, steps):
+            h = np.tanh(steps[0] + state[0] @ once @ twice @ twice)
+            return [h], [h, h @ unheard]
+
+        return ops.scan(step, [x[:, 0]], [x])[1][0]
+
+    check_gradient(scanned, rng.normal(size=(2, 4, 3)), *rng.normal(size=(3, 3, 3)) / 2)
+
+
 def test_relu_has_no_slope_at_zero():
     x = np.array([[-1.0, 0.0, 1.0]])
     (found,) = traced(lambda x: np.maximum(x, 0), x, gradient=np.ones_like(x))

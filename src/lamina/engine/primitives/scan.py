@@ -7,13 +7,15 @@ reads input i (for a sequence, one step of it) from the buffer `in<i>`, and its 
 """
 
 from collections.abc import Callable, Sequence
+from itertools import chain
 from typing import TypeAlias
 
 from lamina.engine.differentiate import differentiate
 from lamina.engine.ir import Node, Program, Pull, Value, Write, ancestors, gradient_of
 from lamina.engine.primitives.elementwise import add
 from lamina.engine.primitives.markers import stop_gradient
-from lamina.engine.primitives.moves import broadcast, full
+from lamina.engine.primitives.moves import broadcast, full, reshape, transpose
+from lamina.engine.primitives.products import flipped, product_like
 from lamina.engine.primitives.sources import read
 
 Step: TypeAlias = Callable[[list[Value], list[Value]], tuple[Sequence[Value], Sequence[Value]]]
@@ -76,11 +78,17 @@ def replay(body: Program, arguments: Sequence[Value]) -> list[Value]:
 
 @gradient_of("scan")
 def _(pull: Pull) -> list[Value | None]:
-    """A scan the other way, which recomputes each step from its incoming states."""
+    """A scan the other way, which recomputes each step from its incoming states.
+
+    The gradient of a weight matrix is one product after the loop, over the rows of all the steps.
+    """
     node = pull.node
     count, fixed = node.attrs["carries"], node.attrs["carries"] + node.attrs["sequences"]
     moving = [i for i in range(count, fixed) if pull.wanted[i]]
-    summed = [i for i in range(fixed, len(node.inputs)) if pull.wanted[i]]
+    constants = [i for i in range(fixed, len(node.inputs)) if pull.wanted[i]]
+    weights = [i for i in constants if _is_weight(node.attrs["body"], f"in{i}")]
+    summed = [i for i in constants if i not in weights]
+    factors: dict[int, Sequence[Value]] = {}
     seeds = {i: g for i, g in enumerate(pull.gradients) if g and i >= count}
 
     def step(carried: list[Value], steps: list[Value]) -> tuple[list[Value], list[Value]]:
@@ -89,10 +97,15 @@ def _(pull: Pull) -> list[Value | None]:
         results = replay(node.attrs["body"], arguments)
         pairs = zip([*range(count), *seeds], carried[:count] + steps[fixed:], strict=True)
         asked = [arguments[i] for i in [*range(count), *summed, *moving]]
-        found = differentiate([(results[i], g) for i, g in pairs], asked)
-        given = [g or full(x.shape, 0) for g, x in zip(found, asked, strict=True)]
+        found = differentiate(
+            [(results[i], g) for i, g in pairs], asked + [arguments[i] for i in weights]
+        )
+        given = [g or full(x.shape, 0) for g, x in zip(found, asked, strict=False)]
+        for i, g in zip(weights, found[len(asked) :], strict=True):
+            if g:
+                factors[i] = flipped(g.node.inputs[0]), g.node.inputs[1]
         totals = [add(total, g) for total, g in zip(carried[count:], given[count:], strict=False)]
-        return given[:count] + totals, given[len(carried) :]
+        return given[:count] + totals, [*given[len(carried) :], *chain(*factors.values())]
 
     initial = [pull.gradients[i] or full(node.inputs[i].shape, 0) for i in range(count)]
     initial += [full(node.inputs[i].shape, 0) for i in summed]
@@ -100,5 +113,23 @@ def _(pull: Pull) -> list[Value | None]:
     final, stacked = scan(
         step, initial, [*sequences, *seeds.values()], not node.attrs["reverse"], False
     )
-    found = dict(zip([*range(count), *summed, *moving], [*final, *stacked], strict=True))
+    found = dict(zip([*range(count), *summed, *moving], [*final, *stacked], strict=False))
+    rows = [_all_rows(x) for x in stacked[len(moving) :]]
+    for i, x, dy in zip(factors, rows[::2], rows[1::2], strict=True):
+        found[i] = product_like(node.inputs[i], flipped(x), dy)
     return [found.get(i) for i in range(len(node.inputs))]
+
+
+def _is_weight(body: Program, buffer: str) -> bool:
+    """Whether the body's only use of this input is as the right factor of one matrix product."""
+    reads = {n.outputs[0] for n in body.nodes if n.op == "read" and n.attrs["buffer"] == buffer}
+    uses = [
+        (n.op, i, len(x.shape)) for n in body.nodes for i, x in enumerate(n.inputs) if x in reads
+    ]
+    return uses == [("matmul", 1, 2)] and reads.isdisjoint(body.results)
+
+
+def _all_rows(series: Value) -> Value:
+    """Step after step, which is how backends stack them."""
+    batch, time, width = series.shape
+    return reshape(transpose(series, (1, 0, 2)), (time * batch, width))
