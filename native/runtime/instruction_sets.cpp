@@ -1,5 +1,6 @@
 #include "runtime/instruction_sets.h"
 
+#include <atomic>
 #include <chrono>
 #include <stdexcept>
 

@@ -3,6 +3,7 @@
 #include <pthread.h>
 #include <sched.h>
 
+#include <atomic>
 #include <chrono>
 #include <memory>
 #include <mutex>
@@ -159,27 +160,11 @@ thread_local bool holds_pool = false;
 
 }  // namespace
 
-void Barrier::wait() {
-  if (threads_ == 1) return;
-  const unsigned round = round_.load(std::memory_order_acquire);
-  if (arrived_.fetch_add(1, std::memory_order_acq_rel) + 1 < threads_) {
-    return await(round_, [round](unsigned now) { return now != round; });
-  }
-  arrived_.store(0, std::memory_order_relaxed);
-  round_.store(round + 1);
-  round_.notify_all();
-}
-
-void detail::run_shares(int count, Shares shares, void (*call)(const void*, int), const void* job) {
+void detail::run_shares(int count, void (*call)(const void*, int), const void* job) {
   Pool& team = pool();
   const size_t helpers = static_cast<size_t>(count) - 1;
   std::unique_lock lock(team.taken, std::defer_lock);
-  if (shares == Shares::concurrent) {
-    lock.lock();
-    if (!team.grow(helpers)) {
-      throw std::runtime_error("the system refused to start a thread; use lamina.set_threads(1)");
-    }
-  } else if (holds_pool || !lock.try_lock() || !team.grow(helpers)) {
+  if (holds_pool || !lock.try_lock() || !team.grow(helpers)) {
     for (int share = 0; share < count; ++share) call(job, share);
     return;
   }
@@ -187,9 +172,7 @@ void detail::run_shares(int count, Shares shares, void (*call)(const void*, int)
   team.avoid_callers_core();
   for (size_t i = 0; i < helpers; ++i) team.workers[i]->post(call, job);
   call(job, 0);
-  if (shares == Shares::independent) {
-    for (size_t i = 0; i < helpers; ++i) team.workers[i]->run_if_unclaimed();
-  }
+  for (size_t i = 0; i < helpers; ++i) team.workers[i]->run_if_unclaimed();
   for (size_t i = 0; i < helpers; ++i) team.workers[i]->join();
   holds_pool = false;
 }

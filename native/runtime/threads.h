@@ -4,37 +4,13 @@
 #pragma once
 
 #include <algorithm>
-#include <atomic>
 #include <cstdint>
 
 namespace lamina {
 
-// A meeting point for the threads of one `together` job.
-class Barrier {
- public:
-  explicit Barrier(int threads) : threads_(threads) {}
-
-  // Returns when all the threads have called it; their earlier writes are then visible.
-  void wait();
-
- private:
-  const int threads_;
-  alignas(64) std::atomic<int> arrived_{0};
-  alignas(64) std::atomic<unsigned> round_{0};
-};
-
 namespace detail {
 
-enum class Shares { independent, concurrent };
-
-void run_shares(int count, Shares shares, void (*call)(const void* job, int share),
-                const void* job);
-
-template <class F>
-void run_shares(int count, Shares shares, const F& job) {
-  run_shares(
-      count, shares, [](const void* f, int share) { (*static_cast<const F*>(f))(share); }, &job);
-}
+void run_shares(int count, void (*call)(const void* job, int share), const void* job);
 
 }  // namespace detail
 
@@ -44,17 +20,10 @@ void run_shares(int count, Shares shares, const F& job) {
 template <class F>
 void parallel(int threads, const F& f) {
   if (threads <= 1) return f(0, 1);
-  detail::run_shares(threads, detail::Shares::independent, [&](int share) { f(share, threads); });
-}
-
-// Calls f(thread, threads, barrier) on that many threads at the same time. It queues for the pool
-// and stalls when cores are short, so prefer several `parallel` calls. It may not be nested.
-template <class F>
-void together(int threads, const F& f) {
-  Barrier barrier(std::max(threads, 1));
-  if (threads <= 1) return f(0, 1, barrier);
-  detail::run_shares(threads, detail::Shares::concurrent,
-                     [&](int share) { f(share, threads, barrier); });
+  const auto job = [&](int share) { f(share, threads); };
+  detail::run_shares(
+      threads, [](const void* erased, int share) { (*static_cast<decltype(&job)>(erased))(share); },
+      &job);
 }
 
 struct Range {
