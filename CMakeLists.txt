@@ -1,6 +1,10 @@
 cmake_minimum_required(VERSION 3.20)
 project(lamina LANGUAGES CXX)
 
+if(WIN32)
+  message(FATAL_ERROR "Lamina does not build on Windows. Install it under WSL instead.")
+endif()
+
 set(CMAKE_CXX_STANDARD 20)
 set(CMAKE_CXX_STANDARD_REQUIRED ON)
 set(CMAKE_CXX_VISIBILITY_PRESET hidden)
@@ -25,13 +29,23 @@ find_package(nanobind CONFIG REQUIRED)
 if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
   set(all_isas portable avx2 avx512)
 elseif(CMAKE_SYSTEM_PROCESSOR MATCHES "aarch64|arm64")
-  set(all_isas portable neon)
+  set(all_isas neon)  # Every such processor has it.
 else()
   set(all_isas portable)
 endif()
 set(LAMINA_ISAS "${all_isas}" CACHE STRING "Instruction sets to build kernels for, oldest first")
 set(flags_avx2 -mavx2 -mfma -mprfchw)
 set(flags_avx512 ${flags_avx2} -mavx512f -mavx512dq -mavx512bw -mavx512vl)
+
+set(LAMINA_SANITIZE "" CACHE STRING "Sanitizers to build with, as -fsanitize= takes them")
+if(LAMINA_SANITIZE)
+  add_compile_options(-fsanitize=${LAMINA_SANITIZE} -fno-sanitize-recover=all)
+  add_link_options(-fsanitize=${LAMINA_SANITIZE})
+  add_compile_definitions(LAMINA_SANITIZED)
+endif()
+if(LAMINA_SANITIZE MATCHES address)
+  add_compile_definitions(LAMINA_FENCES)
+endif()
 
 file(GLOB runtime_sources CONFIGURE_DEPENDS native/*.cpp native/runtime/*.cpp native/memory/*.cpp)
 file(GLOB_RECURSE kernel_sources CONFIGURE_DEPENDS native/kernels/*.cpp)
@@ -56,7 +70,8 @@ foreach(isa IN LISTS LAMINA_ISAS)
   # The elementwise machine decodes a step with a few branches in half the time of an indirect jump.
   target_compile_options(kernels_${isa} PRIVATE -fno-jump-tables
     -Wall -Wextra -fno-math-errno -ffp-contract=fast ${flags_${isa}})
-  target_compile_definitions(_native PRIVATE LAMINA_HAS_${ISA})
+  set_property(SOURCE native/runtime/instruction_sets.cpp APPEND PROPERTY
+    COMPILE_DEFINITIONS LAMINA_HAS_${ISA})
   target_link_libraries(_native PRIVATE kernels_${isa})
 endforeach()
 

@@ -8,6 +8,7 @@
 #include <nanobind/stl/tuple.h>
 #include <nanobind/stl/vector.h>
 
+#include "memory/fences.h"
 #include "memory/workspace.h"
 #include "runtime/instruction_sets.h"
 #include "runtime/opcodes.h"
@@ -56,12 +57,13 @@ void bind_kernels(nb::module_& module) {
 }
 
 void bind_plans(nb::module_& module) {
-  nb::class_<Routine>(module, "Routine")
-      .def(nb::init<>())
+  nb::class_<Routine> routine(module, "Routine");
+  routine.def(nb::init<>())
       .def("append",
            [](Routine& self, KernelHandle& handle, std::vector<Address> operands, Address scratch) {
              self.append({handle.kernel, std::move(operands), scratch});
            });
+  if constexpr (fences::kOn) routine.def("confine", &Routine::confine);
   nb::class_<Plan>(module, "Plan")
       .def(nb::init<Routine, std::array<size_t, kKinds>, std::vector<Plan::Buffer>>())
       .def("run", [](const Plan& self, nb::args arrays) { return self.run(arrays); })

@@ -9,8 +9,6 @@
 #include "runtime/threads.h"
 #include "simd/simd.h"
 
-#define LAMINA_INLINE_LAMBDA __attribute__((always_inline))
-
 namespace lamina::LAMINA_ISA {
 
 // A second thread pays for itself, and for the data that it must fetch from the first one's cache,

@@ -7,6 +7,8 @@
 #include <cstdio>
 #include <utility>
 
+#include "fences.h"
+
 namespace lamina {
 namespace {
 
@@ -44,7 +46,9 @@ Block& Block::operator=(Block&& other) noexcept {
 }
 
 Block::~Block() {
-  if (data_) munmap(data_, size_);
+  if (!data_) return;
+  fences::allow(data_, size_);
+  munmap(data_, size_);
 }
 
 void discard_pages(std::byte* begin, size_t bytes) {

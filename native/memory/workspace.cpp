@@ -4,6 +4,8 @@
 #include <array>
 #include <vector>
 
+#include "fences.h"
+
 namespace lamina {
 namespace {
 
@@ -24,9 +26,11 @@ Lease::Lease(Kind kind, size_t bytes) {
   Workspace& workspace = workspace_of_kind(kind);
   if (workspace.depth == workspace.blocks.size()) workspace.blocks.emplace_back();
   Block& block = workspace.blocks[workspace.depth];
+  bytes *= fences::kSpread;
   if (bytes > block.size() || !block.data()) {
     block = Block();  // First, so that the old and the new never have to fit together.
     block = Block(std::max<size_t>(bytes, 1));
+    fences::forbid(block.data(), block.size());
   }
   data_ = block.data();
   depth_ = &workspace.depth;
@@ -36,7 +40,7 @@ Lease::Lease(Kind kind, size_t bytes) {
 size_t reserved_bytes(Kind kind) {
   size_t bytes = 0;
   for (const Block& block : workspace_of_kind(kind).blocks) bytes += block.size();
-  return bytes;
+  return bytes / fences::kSpread;
 }
 
 }  // namespace lamina

@@ -6,6 +6,8 @@
 #include <chrono>
 #include <cmath>
 
+#include "memory/fences.h"
+
 namespace lamina {
 namespace {
 
@@ -16,7 +18,7 @@ class Loop final : public Kernel {
         count_(count),
         reverse_(reverse),
         steps_(std::move(steps)),
-        bytes_(scratch_bytes) {}
+        bytes_(scratch_bytes * fences::kSpread) {}
 
   size_t scratch_bytes() const override { return bytes_; }
 
@@ -24,6 +26,7 @@ class Loop final : public Kernel {
     auto* regions = static_cast<uintptr_t*>(alloca((kFirstBuffer + steps_.size()) * sizeof(void*)));
     regions[0] = 0;
     std::fill(regions + kFirstWorkspace, regions + kFirstBuffer, uintptr_t(scratch));
+    fences::forbid(scratch, bytes_);
     for (int64_t pass = 0; pass < count_; ++pass) {
       for (size_t i = 0; i < steps_.size(); ++i) {
         regions[kFirstBuffer + i] =
@@ -48,6 +51,28 @@ struct Guard final : Kernel {
   }
 };
 
+std::byte* locate(const uintptr_t* regions, Address at) {
+  return reinterpret_cast<std::byte*>(regions[at.first] + at.second);
+}
+
+// Opens an instruction's rooms while it lives.
+struct Admission {
+  const Instruction& instruction;
+  const uintptr_t* regions;
+
+  Admission(const Instruction& admitted, const uintptr_t* where)
+      : instruction(admitted), regions(where) {
+    each_room(fences::allow);
+  }
+  ~Admission() { each_room(fences::forbid); }
+
+  void each_room(void (*mark)(const void*, size_t)) const {
+    if constexpr (fences::kOn) {
+      for (const auto& [at, bytes] : instruction.allowed) mark(locate(regions, at), bytes);
+    }
+  }
+};
+
 }  // namespace
 
 void Routine::append(Instruction instruction) {
@@ -55,17 +80,27 @@ void Routine::append(Instruction instruction) {
   instructions_.push_back(std::move(instruction));
 }
 
+void Routine::confine(const std::vector<Room>& rooms) {
+  Instruction& last = instructions_.back();
+  for (size_t i = 0; i < rooms.size(); ++i) {
+    const auto [offset, bytes] = rooms[i];
+    if (bytes == 0) continue;
+    Address& at = i < last.operands.size() ? last.operands[i] : last.scratch;
+    at.second += fences::shift_for(offset);
+    last.allowed.push_back({{at.first, offset + fences::shift_for(offset)}, bytes});
+  }
+}
+
 void Routine::run(const uintptr_t* regions, double* seconds) const {
   using Clock = std::chrono::steady_clock;
-  const auto locate = [regions](Address at) {
-    return reinterpret_cast<std::byte*>(regions[at.first] + at.second);
-  };
   // On the stack, since a run must not allocate.
   auto** operands = static_cast<void**>(alloca((most_operands_ + 1) * sizeof(void*)));
   auto start = seconds ? Clock::now() : Clock::time_point{};
   for (const Instruction& instruction : instructions_) {
-    std::ranges::transform(instruction.operands, operands, locate);
-    instruction.kernel->run(operands, locate(instruction.scratch));
+    const Admission admission(instruction, regions);
+    std::ranges::transform(instruction.operands, operands,
+                           [regions](Address at) { return locate(regions, at); });
+    instruction.kernel->run(operands, locate(regions, instruction.scratch));
     if (seconds) {
       const auto now = Clock::now();
       *seconds++ += std::chrono::duration<double>(now - std::exchange(start, now)).count();

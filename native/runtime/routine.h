@@ -12,15 +12,22 @@ namespace lamina {
 // A region of memory, which is located on each run, and a byte offset from it.
 using Address = std::pair<size_t, int64_t>;
 
+// The offset and the bytes of a tensor or of scratch memory, in its workspace.
+using Room = std::pair<int64_t, size_t>;
+
 struct Instruction {
   std::shared_ptr<Kernel> kernel;
   std::vector<Address> operands;
   Address scratch;
+  std::vector<std::pair<Address, size_t>> allowed = {};  // see memory/fences.h
 };
 
 class Routine {
  public:
   void append(Instruction instruction);
+  // With fences: the last instruction may touch only these rooms, which are each operand's and then
+  // its scratch memory's. That of an operand outside the workspaces is empty.
+  void confine(const std::vector<Room>& rooms);
   size_t size() const { return instructions_.size(); }
 
   // `regions` holds the address of each region. Adds each instruction's time to `seconds` if given.

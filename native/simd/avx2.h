@@ -23,10 +23,11 @@ LAMINA_INLINE bool any(Mask<float> mask) { return _mm256_movemask_ps(__m256(mask
 LAMINA_INLINE bool any(Mask<double> mask) { return _mm256_movemask_pd(__m256d(mask)) != 0; }
 
 LAMINA_INLINE Vec<float> load_first(const float* from, int count) {
-  return _mm256_maskload_ps(from, __m256i(Mask<float>{0, 1, 2, 3, 4, 5, 6, 7} < count));
+  return _mm256_maskload_ps(shown(from, count),
+                            __m256i(Mask<float>{0, 1, 2, 3, 4, 5, 6, 7} < count));
 }
 LAMINA_INLINE Vec<double> load_first(const double* from, int count) {
-  return _mm256_maskload_pd(from, __m256i(Mask<double>{0, 1, 2, 3} < count));
+  return _mm256_maskload_pd(shown(from, count), __m256i(Mask<double>{0, 1, 2, 3} < count));
 }
 
 // In halves and quarters, because AMD processors take tens of cycles over a masked store.

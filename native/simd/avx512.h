@@ -28,16 +28,16 @@ LAMINA_INLINE bool any(Mask<double> mask) {
 }
 
 LAMINA_INLINE Vec<float> load_first(const float* from, int count) {
-  return _mm512_maskz_loadu_ps(__mmask16((1u << count) - 1), from);
+  return _mm512_maskz_loadu_ps(__mmask16((1u << count) - 1), shown(from, count));
 }
 LAMINA_INLINE Vec<double> load_first(const double* from, int count) {
-  return _mm512_maskz_loadu_pd(__mmask8((1u << count) - 1), from);
+  return _mm512_maskz_loadu_pd(__mmask8((1u << count) - 1), shown(from, count));
 }
 LAMINA_INLINE void store_first(float* to, Vec<float> x, int count) {
-  _mm512_mask_storeu_ps(to, __mmask16((1u << count) - 1), x);
+  _mm512_mask_storeu_ps(shown(to, count), __mmask16((1u << count) - 1), x);
 }
 LAMINA_INLINE void store_first(double* to, Vec<double> x, int count) {
-  _mm512_mask_storeu_pd(to, __mmask8((1u << count) - 1), x);
+  _mm512_mask_storeu_pd(shown(to, count), __mmask8((1u << count) - 1), x);
 }
 
 }  // namespace lamina::LAMINA_ISA

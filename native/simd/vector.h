@@ -4,11 +4,18 @@
 
 #include <cstdint>
 
+#if defined(LAMINA_SANITIZED)
+// Instrumenting every inlined and unrolled copy would take the compiler ten times as long.
+#define LAMINA_INLINE inline
+#define LAMINA_INLINE_LAMBDA
+#define LAMINA_UNROLL
+#else
 #define LAMINA_INLINE inline __attribute__((always_inline))
 #define LAMINA_INLINE_LAMBDA __attribute__((always_inline))
 
 // Before a loop of fixed length over an array that must stay in registers.
 #define LAMINA_UNROLL _Pragma("GCC unroll 16")
+#endif
 
 namespace lamina::LAMINA_ISA {
 
@@ -47,5 +54,14 @@ using Words = typename VectorOf<std::uint32_t, kLanes<T>>::Type;
 // What comparing two Vec<T> gives: signed integers as wide as T, all ones where true.
 template <class T>
 using Mask = decltype(Vec<T>{} < Vec<T>{});
+
+// The address sanitizer does not see masked loads and stores, so they show it their two ends.
+template <class T>
+LAMINA_INLINE T* shown(T* first, [[maybe_unused]] int count) {
+#if defined(LAMINA_FENCES)
+  if (count > 0) asm("" : : "x"(first[0]), "x"(first[count - 1]));
+#endif
+  return first;
+}
 
 }  // namespace lamina::LAMINA_ISA

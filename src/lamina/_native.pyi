@@ -43,6 +43,8 @@ class Routine:
     def append(
         self, kernel: Kernel, operands: Sequence[tuple[int, int]], scratch: tuple[int, int], /
     ) -> None: ...
+    def confine(self, rooms: Sequence[tuple[int, int]], /) -> None:
+        """Only in builds for the address sanitizer: see native/runtime/routine.h."""
 
 class Plan:
     """A routine, its workspaces' bytes, and each buffer's name, dtype, size and whether written."""

@@ -54,6 +54,9 @@ def link(
     for instruction, room in zip(instructions, scratch, strict=True):
         operands = [address(x) for x in instruction.operands]
         routine.append(instruction.kernel, operands, (_WORKSPACE_REGIONS[room.kind], room.offset))
+        if hasattr(routine, "confine"):
+            used = [*(homes.get(x.storage) if x else None for x in instruction.operands), room]
+            routine.confine([(each.offset, each.size) if each else (0, 0) for each in used])
     return Linked(routine, {kind: sizes.get(kind, 0) for kind in WORKSPACES}, placements)
 
 
