@@ -6,7 +6,7 @@ NATIVE := $(shell find native -name '*.h' -o -name '*.cpp')
 BUILD_INPUTS := pyproject.toml CMakeLists.txt $(NATIVE)
 NO_CUDA := cannot use the GPU. It needs a driver for CUDA 13: see nvidia-smi.
 
-.PHONY: demo test conformance lint format bench gpu gpu-driver
+.PHONY: demo test conformance lint format bench gpu gpu-driver packages sanitize arm
 
 demo: .venv/demo.stamp
 	$(BIN)/lamina demo
@@ -47,6 +47,16 @@ gpu: gpu-driver .venv-gpu/gpu.stamp
 gpu-driver:
 	@nvidia-smi --list-gpus || { echo "make gpu needs an NVIDIA GPU, and nvidia-smi finds none." >&2; exit 1; }
 
+packages: .venv/platforms.stamp
+	$(BIN)/pytest tests/platforms/check_packages.py $(ARGS)
+
+sanitize: .venv/platforms.stamp
+	tests/platforms/sanitize.sh $(BIN)/python address $(ARGS)
+	tests/platforms/sanitize.sh $(BIN)/python thread $(ARGS)
+
+arm: .venv/platforms.stamp
+	tests/platforms/arm.sh $(BIN)/python $(ARGS)
+
 .PRECIOUS: %/pyvenv.cfg
 %/pyvenv.cfg:
 	$(PYTHON) -m venv $*
@@ -59,6 +69,10 @@ gpu-driver:
 .venv/test.stamp: .venv/pyvenv.cfg $(BUILD_INPUTS)
 	$(BIN)/pip install --quiet --editable ".[$(EXTRAS)]" --group test
 	touch $@ .venv/demo.stamp
+
+.venv/platforms.stamp: .venv/test.stamp
+	$(BIN)/pip install --quiet --group platforms
+	touch $@
 
 .venv-bench/bench.stamp: .venv-bench/pyvenv.cfg $(BUILD_INPUTS)
 	.venv-bench/bin/pip install --quiet --editable . --group bench

@@ -168,6 +168,8 @@ from lamina.training.listener import STOP, Listener
 from lamina.training.report import Report
 from lamina.training.tensorboard import TensorBoard
 
+__version__ = "0.1.0"
+
 __all__ = [
     "GRU",
     "LSTM",
