@@ -88,7 +88,7 @@ struct Sum {
 
 struct Max {
   static constexpr double kStart = -kUnbounded<double>;
-  static LAMINA_INLINE auto join(auto a, auto b) { return (a > b) | (a != a) ? a : b; }
+  static LAMINA_INLINE auto join(auto a, auto b) { return ((a > b) | (a != a)) ? a : b; }
   static LAMINA_INLINE auto join_lanes(auto x) { return max_lanes(x); }
 };
 

@@ -107,13 +107,13 @@ LAMINA_INLINE Vec<float> log(Vec<float> x) {
   const Floats edge = x == 0.f  ? broadcast(-kInfinity)
                       : x < 0.f ? broadcast(__builtin_nanf(""))
                                 : x;
-  return (x > 0.f) & (x < kInfinity) ? y : edge;
+  return ((x > 0.f) & (x < kInfinity)) ? y : edge;
 }
 
 LAMINA_INLINE Vec<float> log1p(Vec<float> x) {
   // The quotient undoes the rounding of 1 + x.
   const Vec<float> sum = 1.f + x;
-  return (sum == 1.f) | (x == series::kInfinity) ? x : log(sum) * (x / (sum - 1.f));
+  return ((sum == 1.f) | (x == series::kInfinity)) ? x : log(sum) * (x / (sum - 1.f));
 }
 
 LAMINA_INLINE Vec<float> tanh(Vec<float> x) {

@@ -69,11 +69,11 @@ LAMINA_INLINE To convert(From x) {
 // NaN if either is, like NumPy's maximum and minimum.
 template <Vector V>
 LAMINA_INLINE V max(V a, V b) {
-  return (a > b) | (a != a) ? a : b;
+  return ((a > b) | (a != a)) ? a : b;
 }
 template <Vector V>
 LAMINA_INLINE V min(V a, V b) {
-  return (a < b) | (a != a) ? a : b;
+  return ((a < b) | (a != a)) ? a : b;
 }
 
 // max(x, 0) in one instruction; NaN stays.
