@@ -64,7 +64,7 @@ def replayed(recorded, tmp_path_factory):
         y = case.labels(net, x)
         inputs = [one * 1.0 for one in (x.values() if isinstance(x, dict) else [x])]
         with suppress(lm.FormatError):
-            declare(f"{name}-layer", net, inputs, inputs if y is None else [y])
+            declare(f"{name}-sandwiched", net, inputs, inputs if y is None else [y])
     judge("replay", root)
     return root
 
@@ -109,7 +109,7 @@ def test_dl4j_runs_and_goes_on_training_a_network_declared_here(replayed, name):
 
 @pytest.mark.parametrize("name", LAYER_CASES)
 def test_each_layer_is_refused_or_means_the_same_in_dl4j(replayed, name):
-    folder = replayed / f"{name}-layer"
+    folder = replayed / f"{name}-sandwiched"
     if (folder / "model.zip").exists():
         assert_agrees_with_its_declaration(folder, not PREDICTED_ONLY.search(name))
     else:

@@ -109,3 +109,18 @@ def test_a_key_that_dl4j_does_not_know_either_is_reported(entries, tmp_path):
     layer_of(entries, 1)["colour"] = "red"
     with pytest.warns(UserWarning, match="DenseLayer has the key 'colour'"):
         lm.load(zipped(tmp_path / "model.zip", entries))
+
+
+@pytest.mark.parametrize(
+    ("stated", "loss"), [("XENT", lm.losses.BinaryCrossEntropy()), ("MSE", lm.losses.MSE())]
+)
+def test_an_autoencoder_pretrains_on_its_stated_loss(tmp_path, stated, loss):
+    fields = {"activationFunction": "sigmoid", "lossFunction": stated, "sparsity": 0.1}
+    with pytest.warns(UserWarning, match="sparsity"):
+        assert lm.load(old_model(tmp_path, "autoEncoder", fields, count=8))[0].layer.loss == loss
+
+
+def test_beta6_names_the_axis_that_time_distributed_runs_along(tmp_path):
+    inner = {"@class": "DenseLayer", "nin": 2, "nout": 2, "activationFn": "identity"}
+    path = old_model(tmp_path, "TimeDistributed", {"underlying": inner, "timeAxis": 1})
+    np.testing.assert_allclose(load_quietly(path).predict(X[None])[0], X @ W + B)

@@ -154,7 +154,7 @@ def doubling(layer):
         (nested, "nests deeper than the limit of 40"),
         (doubling, "more operations than the limit"),
         (lambda layer: {"confs": [{}] * 2001}, "2,001 layers, and the limit is 2,000"),
-        (lambda layer: {"confs": [0] * 10**6}, "values, and the limit is 500,000"),
+        (lambda layer: {"confs": [0] * 10**6}, "values, and the limit is 200,000"),
     ],
     ids=["nested", "doubling", "layers", "values"],
 )

@@ -33,7 +33,7 @@ _MAX_RATIO, _RATIO_ALLOWANCE = 100, 64 << 20
 _MAX_DIRECTORY_BYTES = 1 << 20
 _MAX_NORMALIZER_BYTES = 4 << 20
 # A layer has about 60, and a list of millions would take seconds to refuse.
-_MAX_VALUES = 250 * limits.MAX_LAYERS
+_MAX_VALUES = 100 * limits.MAX_LAYERS
 _HEADER_BYTES = 1024
 # The months of those releases.
 _BETA7, _M1 = (2020, 5), (2021, 6)

@@ -122,7 +122,8 @@ def describe(
     entry, json = _matched(core, inputs)
     json |= entry.shape_keys(core, inputs, first)
     json |= entry.sized(core, inputs, output) if entry.sized else {}
-    if core.input_dropout is not None:
+    # Frozen, it draws nothing, and DL4J would fail to pass a gradient through it.
+    if core.input_dropout is not None and not backprop:
         json["idropout"] = DROPOUTS.write(core.input_dropout)
     if own or entry.is_same_diff or isinstance(core, _TRAINABLE_IN_JAVA):
         json |= write_options(own[: len(keys)], keys, entry.is_same_diff)

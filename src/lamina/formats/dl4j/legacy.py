@@ -218,6 +218,8 @@ def _layer(layer: Json, conf: Json, reading: Reading) -> Json:
         layer[PATCHES_BY_COLUMN] = "format" in layer
     if kind.startswith("Upsampling") and isinstance(layer.get("size"), int):
         layer["size"] = [layer["size"]] * 3
+    if kind == "TimeDistributed" and "timeAxis" in layer:
+        layer["rnnDataFormat"] = {1: "NWC", 2: "NCW"}[layer.pop("timeAxis")]
     if kind == "FrozenLayerWithBackprop" and "layer" in layer:
         layer["underlying"] = layer.get("underlying") or layer["layer"]
         del layer["layer"]

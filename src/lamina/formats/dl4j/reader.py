@@ -42,9 +42,7 @@ def read(path: Path, custom: Mapping[str, Any]) -> Network:
                 steps = read_steps(top)
                 if reading.missing:
                     raise FormatError(request(reading.missing | reading.missing_for_training))
-                inputs = infer_inputs(steps, normalizer)
-                entries = arrange(steps, inputs)
-            blueprint = _blueprint(top, steps, inputs, entries, normalizer)
+                blueprint = _blueprint(top, steps, normalizer)
             counts = _count(top, "iterationCount"), _count(top, "epochCount")
             if model.is_bare:
                 limits.check_limit("it", blueprint.size, MAX_BARE_PARAMETERS, "parameters")
@@ -71,9 +69,9 @@ def _count(top: Source, key: str) -> int:
     return count
 
 
-def _blueprint(
-    top: Source, steps: Steps, inputs: Json, entries: Json, normalizer: Normalizer | None
-) -> Blueprint:
+def _blueprint(top: Source, steps: Steps, normalizer: Normalizer | None) -> Blueprint:
+    inputs = infer_inputs(steps, normalizer)
+    entries = arrange(steps, inputs)
     options = _options(top, steps) | {"normalizer": normalizer}
     if unsupported := _unsupported_training(steps):
         top.reading.warn(f"It predicts, but cannot be trained yet. {unsupported.reason}")
@@ -86,8 +84,7 @@ def _blueprint(
             name: (layer if name.isdigit() else layer.with_fields(name=name), *sources)
             for name, (layer, *sources) in entries.items()
         }
-    with limits.declaring("it"):
-        blueprint = Blueprint(inputs, entries, steps.outputs, Options(**options), steps.chain)
+    blueprint = Blueprint(inputs, entries, steps.outputs, Options(**options), steps.chain)
     if [node.name for node in blueprint.nodes] != list(entries):
         raise FormatError("its stored order puts a vertex before one that it reads.")
     limits.check_limit("it", blueprint.size, limits.MAX_PARAMETERS, "parameters")

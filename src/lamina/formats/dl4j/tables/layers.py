@@ -1,5 +1,6 @@
 """Layers on vectors and series, outputs, attention and wrappers."""
 
+import re
 from collections.abc import Sequence
 from typing import Any
 
@@ -63,6 +64,15 @@ def _mixture(layer: Any, inputs: Sequence[ExampleShape], output: ExampleShape) -
     return {"lossFn": LOSSES.write(layer.loss) | {"labelWidth": layer.loss.label_width(output[-1])}}
 
 
+def _read_reconstruction(source: Source) -> Json:
+    """DL4J's formula for an autoencoder's gradient is that of cross-entropy after a sigmoid."""
+    if source.get("sparsity", 0):
+        source.reading.warn("Its autoencoder has a sparsity, which pretraining here does without.")
+    sigmoid = source.child("activationFn").short == "ActivationSigmoid"
+    entropy = re.search("ENT|KL", str(source.get("lossFunction", "")))
+    return {"loss": "binary_cross_entropy"} if sigmoid and entropy else {}
+
+
 def _read_batch_norm(source: Source) -> Json:
     learned, gamma, beta = not source.get("lockGammaBeta", False), *_constants(source)
     # DL4J applies locked constants only if neither is neutral.
@@ -104,8 +114,7 @@ LAYERS.add(
         AutoEncoder,
         _UNITS,
         key("corruption", "corruptionLevel"),
-        unwritten("loss"),
-        inert(sparsity=0.0),
+        Link(("loss",), _read_reconstruction, lambda layer: {"sparsity": 0.0}),
         _PRETRAINED,
         **_OF_VECTORS,
     ),
@@ -273,7 +282,6 @@ LAYERS.add(
     Entry(
         "layers.recurrent.TimeDistributed",
         TimeDistributed,
-        inert("timeAxis"),
         ranks=SERIES,
         order=_TIME,
         inner="underlying",
