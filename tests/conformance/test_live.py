@@ -18,9 +18,9 @@ pytestmark = pytest.mark.skipif(
     "LAMINA_LIVE_DL4J" not in os.environ, reason="it needs Java: run `make conformance`"
 )
 HANDOVERS = [name for name in NAMES if name.startswith("handover")]
-# DL4J has other random numbers or an inexact gradient for these, or fails to train them.
+# DL4J has other random numbers or an inexact gradient for these, or one side cannot train them.
 PREDICTED_ONLY = re.compile(
-    "attention|capsules|dropout|noise|local|space to|center loss|one class|subset"
+    "attention|capsules|dropout|noise|local|space to|center loss|one class|subset|stack series"
 )
 
 

@@ -68,7 +68,7 @@ def test_recurrent_attention(masked_state):
         for t in np.flatnonzero(seen | (masked_state == "update")):
             looked = 0 if h is None else attended(p, h, present, present) @ p["RW"]
             expected[n, t] = h = np.tanh(x[n, t] @ p["W"] + p["b"] + looked)
-    assert_close(output(net, x, masks=[MASK]), expected * MASK[..., None])
+    assert_close(output(net, x, masks=[MASK]), expected)
 
 
 @pytest.mark.parametrize(

@@ -123,8 +123,9 @@ class ReshapeBatch(Layer):
         return replace(y, mask=present.max(axis=tuple(range(1 + y.shape.series, present.ndim))))
 
     def _makes_free_sizes_one_row(self, given: tuple[dims.Size, ...]) -> bool:
-        """Where the number of rows cannot be worked out, each example must be one."""
-        if self.order != "C" or -1 in self.shape[1:]:
+        """Where free sizes hide the number of rows, each example must be one."""
+        fixed = all(isinstance(size, int) for size in given[1:])
+        if fixed or self.order != "C" or -1 in self.shape[1:]:
             return False
         return dims.divide(dims.product(given), math.prod(self.shape[1:])) is None
 

@@ -125,7 +125,9 @@ class Archive:
             )
         return values
 
-    def vector(self, name: str, count: int, limit: float = math.inf) -> tuple[int, Any]:
+    def vector(
+        self, name: str, count: int, limit: float = math.inf
+    ) -> tuple[int, NDArray[Any] | None]:
         """How many real numbers an entry holds and, only if that is `count`, those numbers."""
         with self._stream(name, limit) as stream:
             layout = take_layout(stream)

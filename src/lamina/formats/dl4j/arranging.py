@@ -130,8 +130,9 @@ def arrange(network: Steps, inputs: Mapping[str, Input]) -> dict[str, tuple[Any,
 def _arranged(step: Step, given: list[_Flow], is_output: bool) -> tuple[Layer, _Flow]:
     flow = _Flow(given[0].shape, given[0].folded)
     only_moves = step.source.short == "PreprocessorVertex"
-    *moves, (layer, need) = [*step.ops, *[Op(ActivationLayer("identity"))] * only_moves]
-    for op in moves:
+    ops = step.ops + [Op(ActivationLayer("identity"))] * only_moves
+    layer, need = ops[-1]
+    for op in ops[:-1]:
         _preprocess(flow, op)
     core = unwrapped(layer)[-1]
     if flow.folded and is_output:

@@ -2,11 +2,13 @@
 
 import inspect
 from collections.abc import Callable
-from typing import Any
+from typing import Any, TypeVar
 
 from lamina.errors import ConfigError
 from lamina.formats.dl4j.source import TAG, Json, Source, is_set, short_name
 from lamina.parts import Part, fields
+
+P = TypeVar("P", bound=Part)
 
 # Lamina's usual names for keys that Java spells quite differently.
 _KEYS = {"size": "nout", "units": "nout", "activation": "activationfn", "loss": "lossfn"}
@@ -24,7 +26,7 @@ def _supplied(source: Source) -> Any:
     return custom.get(source.java) or custom.get(source.short) or next(by_short_name, None)
 
 
-def build(source: Source, family: type[Part], read_nested: Callable[[str, Source], Any]) -> Part:
+def build(source: Source, family: type[P], read_nested: Callable[[str, Source], Any]) -> P:
     """The user's part for an object: as given, from a class, or from a function of the object."""
     part = _supplied(source)
     if isinstance(part, type) and issubclass(part, Part):

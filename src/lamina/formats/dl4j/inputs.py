@@ -4,6 +4,7 @@ What a layer needs is carried back to the inputs through the layers before it. A
 follow for certain is left free, so that the network takes whatever DL4J took.
 """
 
+from collections.abc import Callable
 from dataclasses import fields, replace
 
 from lamina.data.normalizers import Normalizer
@@ -164,5 +165,5 @@ def _input(need: Need) -> Input:
         return Vector(width or need.total)
     if len(extent) == 1:
         return Series(Vector(width), extent[0], channels_first=first, keeps_masked=True)
-    kind = Image if len(extent) == 2 else Volume
+    kind: Callable[..., Input] = Image if len(extent) == 2 else Volume
     return kind(*extent, width, channels_first=first, accepts_flat=need.flat)

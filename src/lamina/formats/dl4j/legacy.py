@@ -328,7 +328,7 @@ def _by_iteration(start: float, values: Json) -> Json:
     return {TAG: "MapSchedule", "scheduleType": "ITERATION", "values": {"0": start} | values}
 
 
-def _policy(start: float, values: Json | None, conf: Json, reading: Reading) -> Json | None:
+def _policy(start: Any, values: Json | None, conf: Json, reading: Reading) -> Json | None:
     policy = conf.get("learningRatePolicy") or "None"
     if policy == "Schedule" and values:
         return _by_iteration(start, values)

@@ -47,7 +47,7 @@ class Missing(Part, abstract=True):
             raise Inexpressible("what Lamina left out when it read the model")
         return dict(json.loads(self.json))
 
-    def refuse(self, *args: Any) -> NoReturn:
+    def refuse(self, *args: Any, **named: Any) -> NoReturn:
         """Take the place of whichever method training calls."""
         raise FormatError(f"This model predicts, but cannot be trained as it is. {self.reason}")
 

@@ -72,7 +72,7 @@ def _count(top: Source, key: str) -> int:
 def _blueprint(top: Source, steps: Steps, normalizer: Normalizer | None) -> Blueprint:
     inputs = infer_inputs(steps, normalizer)
     entries = arrange(steps, inputs)
-    options = _options(top, steps) | {"normalizer": normalizer}
+    options: Json = _options(top, steps) | {"normalizer": normalizer}
     if unsupported := _unsupported_training(steps):
         top.reading.warn(f"It predicts, but cannot be trained yet. {unsupported.reason}")
         entries = {

@@ -184,12 +184,13 @@ def _wrapped(entry: LayerEntry, source: Source, need: Need) -> Op:
         inner = _heeding_masks(inner)
     if entry.part is TimeDistributed:
         inner_need = Need.of((None,), inner_need.channels, need.first)
-    if entry.part is Bidirectional and inner.constraints:
+    constraints: Any = inner.constraints
+    if entry.part is Bidirectional and constraints:
         both_ways = [
             one.with_fields(on=tuple(way + key for way in "fb" for key in one.on))
             if isinstance(one.on, tuple)
             else one
-            for one in inner.constraints
+            for one in constraints
         ]
         inner = inner.with_fields(constraints=both_ways)
     return Op(LAYERS.read(source, inner=inner), inner_need)
