@@ -55,6 +55,7 @@ class Listing:
 
 # Without these, glibc gives each large tensor's pages back, and the next step faults them in again.
 _KEEP_PAGES = {"MALLOC_TRIM_THRESHOLD_": str(1 << 32), "MALLOC_MMAP_THRESHOLD_": str(1 << 30)}
+_IN_JAVA = {"environment": _KEEP_PAGES, "build": jvm.build, "version": jvm.VERSION}
 
 ENGINES = {
     "lamina": Listing("benchmarks.engines.lamina_engine:Lamina", ("lamina", "numpy")),
@@ -63,13 +64,8 @@ ENGINES = {
         "benchmarks.engines.torch_engine:Compiled", ("torch",), environment=_KEEP_PAGES
     ),
     "jax": Listing("benchmarks.engines.jax_engine:Jax", ("jax", "optax")),
-    "dl4j": Listing(
-        "benchmarks.engines.dl4j_engine:DL4J",
-        (),
-        environment=_KEEP_PAGES,
-        build=jvm.build,
-        version=jvm.VERSION,
-    ),
+    "dl4j": Listing("benchmarks.engines.dl4j_engine:DL4J", (), **_IN_JAVA),
+    "dl4j-serial": Listing("benchmarks.engines.dl4j_engine:Serial", (), **_IN_JAVA),
     "lamina-jax": Listing(
         "benchmarks.engines.lamina_jax_engine:LaminaOnJax", ("lamina", "jax"), trains=False
     ),

@@ -19,6 +19,8 @@ from benchmarks.networks import Workload
 
 # Its OpenBLAS is too old to know recent processors, and would use its oldest kernels on them.
 _BLAS_KERNELS = {"avx512": "SkylakeX", "avx2": "Haswell"}
+# ND4J and OpenBLAS each have a pool of threads, and one that spins keeps the other from the cores.
+_NO_SPINNING = {"OMP_WAIT_POLICY": "passive", "OPENBLAS_THREAD_TIMEOUT": "4"}
 
 
 def channels_first(workload: Workload) -> lm.Sequential:
@@ -41,7 +43,7 @@ def channels_first(workload: Workload) -> lm.Sequential:
 class DL4J(Engine):
     def __init__(self, threads):
         super().__init__(threads)
-        tuning = {"OMP_NUM_THREADS": str(threads)}
+        tuning = _NO_SPINNING | {"OMP_NUM_THREADS": str(threads)}
         if jvm.vectors():
             tuning["OPENBLAS_CORETYPE"] = _BLAS_KERNELS[jvm.vectors()]
         # It ends when this process does, which closes its input.
@@ -70,3 +72,10 @@ class DL4J(Engine):
         if not (answer := self._java.stdout.readline()):
             raise RuntimeError(f"Java ended with the status {self._java.wait()}")
         return answer
+
+
+class Serial(DL4J):
+    """On one thread, which is the faster choice where a step is many small operations."""
+
+    def __init__(self, threads):
+        super().__init__(1)

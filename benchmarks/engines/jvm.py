@@ -4,6 +4,7 @@ import os
 import platform
 import shutil
 import subprocess
+from functools import cache
 from pathlib import Path
 
 VERSION = "1.0.0-M2.1"
@@ -20,6 +21,7 @@ def vectors() -> str:
     return "avx512" if "avx512vl" in flags else "avx2" if "avx2" in flags else ""
 
 
+@cache
 def build() -> str | None:
     """Builds the program. Returns the reason, if that cannot be done."""
     if not (shutil.which("java") and (maven := shutil.which("mvn"))):

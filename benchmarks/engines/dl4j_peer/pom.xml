@@ -35,5 +35,10 @@
       <version>0.3.19-1.5.7</version>
       <classifier>${platform}</classifier>
     </dependency>
+    <dependency>
+      <groupId>org.slf4j</groupId>
+      <artifactId>slf4j-nop</artifactId>
+      <version>1.7.36</version>
+    </dependency>
   </dependencies>
 </project>
