@@ -83,6 +83,7 @@ def test_a_dataset_that_dl4j_saved(shared):
 
 def test_a_dataset_whose_labels_are_its_features(tmp_path):
     arrays = [stored([1, 2], [2, 1], "FLOAT", np.array(v, ">f4")) for v in ([3, 4], [1, 0])]
-    (tmp_path / "data.bin").write_bytes(bytes([1 | 4 | 16]) + b"".join(arrays))
-    batch = lm.dl4j.read_dataset(tmp_path / "data.bin")
+    (tmp_path / "data.bin").write_bytes(bytes([1 | 4 | 16 | 32]) + b"".join(arrays) + b"\xac\xed")
+    with pytest.warns(UserWarning, match="metadata is a Java object"):
+        batch = lm.dl4j.read_dataset(tmp_path / "data.bin")
     assert (batch.y.tolist(), batch.mask, batch.label_mask.tolist()) == ([[3, 4]], None, [[1, 0]])

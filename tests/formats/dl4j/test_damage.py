@@ -1,13 +1,14 @@
 """Whatever is done to a file, reading it gives a result or a `FormatError`, and nothing else."""
 
 import json
+import warnings
 from contextlib import suppress
 from random import Random
 
 import pytest
 from conformance.cases import NAMES
 from formats.dl4j.damage import ROUNDS, damaged_bytes, damaged_json
-from formats.dl4j.models import CONFIGURATION, entries_of, load_quietly, zipped
+from formats.dl4j.models import CONFIGURATION, entries_of, zipped
 
 import lamina as lm
 
@@ -17,7 +18,10 @@ def refusals(read, paths):
     verdicts = []
     for path in paths:
         verdicts.append(True)
-        with suppress(lm.FormatError):
+        with (
+            suppress(lm.FormatError),
+            warnings.catch_warnings(action="ignore", category=UserWarning),
+        ):
             read(path)
             verdicts[-1] = False
     return sum(verdicts) / len(verdicts)
@@ -42,18 +46,18 @@ def damaged_configurations(models, count, folder):
 
 def test_a_damaged_configuration(recorded, tmp_path):
     models = [recorded / name / "model.zip" for name in NAMES]
-    assert refusals(load_quietly, damaged_configurations(models, 300, tmp_path)) > 0.2
+    assert refusals(lm.load, damaged_configurations(models, 300, tmp_path)) > 0.2
 
 
 def test_a_damaged_configuration_of_an_old_release(shared, tmp_path):
     models = [path for path in sorted(shared.glob("dl4j/**/*.zip")) if path.stat().st_size < 9e4]
-    assert refusals(load_quietly, damaged_configurations(models, 150, tmp_path)) > 0.1
+    assert refusals(lm.load, damaged_configurations(models, 150, tmp_path)) > 0.1
 
 
 def test_a_damaged_zip(entries, tmp_path):
     data, random = zipped(tmp_path / "model.zip", entries).read_bytes(), Random(0)
     copies = (damaged_bytes(data, random) for _ in range(300 * ROUNDS))
-    assert refusals(load_quietly, (written(tmp_path / "model.zip", one) for one in copies)) > 0.7
+    assert refusals(lm.load, (written(tmp_path / "model.zip", one) for one in copies)) > 0.7
 
 
 @pytest.mark.parametrize("entry", ["coefficients.bin", "updaterState.bin", "normalizer.bin"])
@@ -67,7 +71,7 @@ def test_a_damaged_entry(recorded, tmp_path, entry):
         zipped(tmp_path / "model.zip", one | {entry: damaged_bytes(one[entry], random)})
         for one in random.choices(models, k=100 * ROUNDS)
     )
-    assert refusals(load_quietly, copies) > 0.3
+    assert refusals(lm.load, copies) > 0.3
 
 
 @pytest.mark.parametrize(

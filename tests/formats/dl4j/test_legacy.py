@@ -124,3 +124,10 @@ def test_beta6_names_the_axis_that_time_distributed_runs_along(tmp_path):
     inner = {"@class": "DenseLayer", "nin": 2, "nout": 2, "activationFn": "identity"}
     path = old_model(tmp_path, "TimeDistributed", {"underlying": inner, "timeAxis": 1})
     np.testing.assert_allclose(load_quietly(path).predict(X[None])[0], X @ W + B)
+
+
+def test_an_old_max_pool_ignores_its_padding(tmp_path):
+    window = {"poolingType": "MAX", "kernelSize": [2, 2], "stride": [2, 2], "padding": [1, 1]}
+    (tmp_path / "old.json").write_text(json.dumps({"confs": [{"layer": {"subsampling": window}}]}))
+    x = -np.arange(1.0, 5).reshape(1, 1, 2, 2)
+    np.testing.assert_array_equal(lm.load(tmp_path / "old.json").predict(x), x)

@@ -88,3 +88,15 @@ def test_each_fixture_predicts_or_says_what_it_lacks(shared):
         free = 8 if "3d" in str(path) else 28
         x = np.full([2, *(size or free for size in shape)], 1e-3)
         assert np.isfinite(net.predict(x)).all(), path
+
+
+def test_a_users_model_is_fine_tuned_and_handed_back(shared, tmp_path):
+    x = lm.data.read_idx(shared / "mnist/t10k-images-idx3-ubyte.gz")[:300].reshape(300, -1) / 255
+    odd = lm.data.read_idx(shared / "mnist/t10k-labels-idx1-ubyte.gz")[:300] % 2
+    original = lm.load(shared / "dl4j/wild/braeunlich__anagnostes__mnist.zip")
+    net = original.freeze(range(5)).replace(5, lm.Output(2, updater=lm.Adam(0.01)))
+    net.fit(x[:200], odd[:200], epochs=3)
+    net.export(tmp_path / "odd.zip")
+    again = lm.load(tmp_path / "odd.zip")
+    np.testing.assert_array_equal(again[4].params, original[4].params)
+    assert again.evaluate(x[200:], odd[200:]).accuracy > 0.9

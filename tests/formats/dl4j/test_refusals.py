@@ -161,3 +161,9 @@ def doubling(layer):
 def test_a_configuration_past_the_limits(entries, tmp_path, configuration, message):
     (tmp_path / "bare.json").write_text(json.dumps(configuration(layer_of(entries, 0))))
     assert_refused(tmp_path / "bare.json", message)
+
+
+def test_a_normalizer_whose_scale_overflows(entries, tmp_path):
+    header = entries["normalizer.bin"][:16] + b"\0\x0dIMAGE_MIN_MAX"
+    entries["normalizer.bin"] = header + np.array([0, 1e300, 1e-300], ">f8").tobytes()
+    assert_refused(zipped(tmp_path / "model.zip", entries), "overflow")

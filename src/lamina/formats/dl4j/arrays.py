@@ -3,6 +3,7 @@
 import math
 import os
 import struct
+import warnings
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -61,6 +62,9 @@ def _dataset(stream: Stream, flags: int) -> Batch:
     x, y, mask, label_mask = (take_array(stream) if flags & bit else None for bit in (1, 2, 8, 16))
     if x is None:
         raise FormatError(f"{stream.place} is not a DataSet with features.")
+    if flags & 32:
+        note = "its examples' metadata is a Java object, which is never interpreted. It is left out"
+        warnings.warn(f"{stream.place}: {note}.", stacklevel=3)
     return Batch(x, x if flags & 4 else y, mask, label_mask)
 
 

@@ -36,7 +36,7 @@ def read(path: Path, custom: Mapping[str, Any]) -> Network:
         document, reading = model.configuration(), Reading(custom, model.release())
         top = Source(document, reading)
         normalizer = _normalizer(model, reading)
-        with blaming(str(path)):
+        with blaming(str(path)), np.errstate(over="raise"):
             legacy.upgrade(top.json, reading)
             with limits.declaring("it"):
                 steps = read_steps(top)
@@ -46,8 +46,7 @@ def read(path: Path, custom: Mapping[str, Any]) -> Network:
             counts = _count(top, "iterationCount"), _count(top, "epochCount")
             if model.is_bare:
                 limits.check_limit("it", blueprint.size, MAX_BARE_PARAMETERS, "parameters")
-                with np.errstate(over="raise"):
-                    network = Network(blueprint)
+                network = Network(blueprint)
         if not model.is_bare:
             network = _with_weights(model, blueprint, steps)
         network.progress.iteration, network.progress.epoch = counts
