@@ -8,7 +8,7 @@ from typing import Any, Self
 import numpy as np
 
 from lamina import formats
-from lamina.data.batch import Batch
+from lamina.data.batch import Batch, Steps
 from lamina.data.normalizers import Normalizer
 from lamina.data.schema import Schema
 from lamina.distributed.cluster import Ray, job_on
@@ -16,7 +16,7 @@ from lamina.errors import ConfigError
 from lamina.formats import native
 from lamina.formats.encoding import Encoder
 from lamina.layers.base import Layer
-from lamina.network import editing, footprint, inference, profiling, scoring
+from lamina.network import editing, footprint, inference, nesting, profiling, rates, scoring
 from lamina.network.blueprint import Blueprint
 from lamina.network.feed import Field, by_name, feed_of, prepared
 from lamina.network.inference import Predictor, bare, named, whole
@@ -61,7 +61,8 @@ class Graph:
     ) -> None:
         if not isinstance(inputs, Mapping) or not isinstance(nodes, Mapping):
             raise ConfigError("A graph's inputs and nodes are dicts by name.")
-        outputs = [outputs] if isinstance(outputs, str) else outputs
+        names = validate(str | tuple[str, ...], outputs, "outputs")
+        outputs = [names] if isinstance(names, str) else names
         blueprint = Blueprint(inputs, nodes, outputs, _options(options, params))
         self._network = Network(blueprint, params)
 
@@ -171,6 +172,8 @@ class Graph:
         trainer = trainer_of(network, Gradients("epsilon"))
         feed = trainer.feed(Batch(x, mask=mask))
         for name, array in by_name(epsilon, network.blueprint.outputs, "epsilon", "output").items():
+            if isinstance(array, Steps | list):
+                array = whole(network, Batch(array), labels=False).x
             feed[Field("epsilon", name)] = prepared(array, network.dtype, "epsilon")
         return _shaped_as(x, bare(named(trainer.gradients(feed)[1], "x:")))
 
@@ -180,7 +183,7 @@ class Graph:
 
     def set_learning_rate(self, rate_or_schedule: Any, *which: Any) -> None:
         """Change the rate of these layers, or of all. The updater keeps its state."""
-        editing.set_learning_rate(self._network, rate_or_schedule, which)
+        rates.set_learning_rate(self._network, rate_or_schedule, which)
 
     # Using
 
@@ -320,7 +323,7 @@ class Graph:
 
     @metadata.setter
     def metadata(self, metadata: Mapping[str, Any]) -> None:
-        self._network.metadata = dict(metadata)
+        self._network.metadata = dict(validate(Mapping[Any, Any], metadata, "metadata"))
 
     @property
     def inputs(self) -> dict[str, Input]:
@@ -414,7 +417,7 @@ class Graph:
         return copy.deepcopy(self)
 
     def _as_layer(self) -> Layer:
-        return editing.as_layer(self._network)
+        return nesting.as_layer(self._network)
 
     # Files
 
@@ -441,7 +444,7 @@ class Sequential(Graph):
     def __init__(
         self, layers: Iterable[Any], input: int | Input, *, params: Any = None, **options: Any
     ) -> None:
-        if isinstance(layers, Layer):
+        if isinstance(layers, Graph) or not isinstance(layers, Iterable):
             layers = [layers]
         self._network = Network(
             Blueprint.of_chain(layers, input, _options(options, params)), params

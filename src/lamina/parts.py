@@ -10,7 +10,7 @@ import re
 import typing
 from collections.abc import Mapping
 from dataclasses import KW_ONLY, MISSING
-from typing import Any, ClassVar, NamedTuple, Self, dataclass_transform
+from typing import Any, ClassVar, NamedTuple, Self, TypeVar, dataclass_transform
 
 import numpy as np
 
@@ -26,6 +26,8 @@ class Field(NamedTuple):
     default: Any
     positional: bool
 
+
+Kind = TypeVar("Kind", bound="Part")
 
 families: dict[str, type["Part"]] = {}
 """The base class of each family, by its name."""
@@ -86,6 +88,12 @@ class Part:
         elif cls.built_in and not abstract:
             cls.members.update(dict.fromkeys((cls.saved_as, *aliases), cls))
 
+    def __new__(cls, *args: Any, **given: Any) -> Self:
+        part = super().__new__(cls)
+        if cls.__init__ is not Part.__init__:
+            vars(part)["_arguments"] = args, given
+        return part
+
     def __init__(self, *args: Any, **given: Any) -> None:
         spend()
         title, declared = type(self).__name__, fields(type(self))
@@ -141,25 +149,22 @@ class Part:
     @classmethod
     def adapt(cls, value: Any) -> Self:
         """Turn a shorthand that the family allows, such as a number or function, into a member."""
-        raise ConfigError(f"{value!r} is no {cls.family}. Give a name or a {cls.__name__} object.")
+        raise ConfigError(f"{value!r} is no {cls.family}. Give a name, or an lm.{cls.__name__}.")
 
     def with_fields(self, **changes: Any) -> Self:
         """A copy with some fields changed."""
-        return type(self)(**(self.given() | changes))
+        return build(type(self), self.given() | changes)
 
     def given(self) -> dict[str, Any]:
         """The constructor's arguments that differ from their defaults."""
-        cls = type(self)
-        if cls.__init__ is not Part.__init__:
-            own = list(inspect.signature(cls.__init__).parameters)[1:]
-            values = {name: getattr(self, name) for name in own if hasattr(self, name)}
-        else:
-            values = {}
+        cls, values = type(self), {}
         for name, field in fields(cls).items():
-            value = getattr(self, name)
-            if field.default is MISSING or not _same(value, _default(cls, name)):
+            value = getattr(self, name, MISSING)
+            if value is not MISSING and (
+                field.default is MISSING or not _same(value, _default(cls, name))
+            ):
                 values[name] = value
-        return values
+        return values if cls.__init__ is Part.__init__ else values | _own_arguments(self)
 
     def __setattr__(self, name: str, value: Any) -> None:
         if name in fields(type(self)) and name in vars(self):
@@ -184,6 +189,35 @@ class Part:
     @classmethod
     def __get_pydantic_core_schema__(cls, source: Any, handler: Any) -> Any:
         return Coerce(cls.of).__get_pydantic_core_schema__(source, handler)
+
+
+def build(cls: type[Kind], values: Mapping[str, Any]) -> Kind:
+    """The part whose `given` is `values`. Fields that a constructor does not take are set after."""
+    if cls.__init__ is Part.__init__:
+        return cls(**values)
+    taken, declared = inspect.signature(cls.__init__).parameters, fields(cls)
+    takes_all = any(one.kind is one.VAR_KEYWORD for one in taken.values())
+    later = [name for name in values if name in declared and name not in taken and not takes_all]
+    part = cls(**{name: value for name, value in values.items() if name not in later})
+    for name in later:
+        vars(part)[name] = validate(declared[name].annotation, values[name], name)
+    return part
+
+
+def _own_arguments(part: Part) -> dict[str, Any]:
+    """What a constructor of users' own was called with, whatever it made of it."""
+    args, named = vars(part)["_arguments"]
+    signature = inspect.signature(type(part).__init__)
+    bound = signature.bind(part, *args, **named)
+    bound.apply_defaults()
+    found = {}
+    for name, value in list(bound.arguments.items())[1:]:
+        kind = signature.parameters[name].kind
+        if kind is inspect.Parameter.VAR_KEYWORD:
+            found |= {key: one for key, one in value.items() if key not in fields(type(part))}
+        elif kind is not inspect.Parameter.VAR_POSITIONAL:
+            found[name] = value
+    return found
 
 
 def fields(cls: type[Part]) -> dict[str, Field]:

@@ -155,3 +155,38 @@ def test_what_has_no_probability_says_so(x):
         vae(distribution=lm.LossDistribution("mse"))[0].reconstruction_log_probability(x)
     with pytest.raises(lm.ConfigError, match=r"layer 1 \(Output\) is no autoencoder"):
         vae(lm.Output(2))[1].encode(x)
+
+
+SMALL = lm.VAE(2, (3,), (3,), "tanh", distribution=lm.Gaussian())
+
+
+@pytest.mark.parametrize(
+    "layer",
+    [
+        lm.LastTimeStep(SMALL),
+        lm.MaskZero(SMALL),
+        lm.TimeDistributed([lm.Flatten(), SMALL]),
+        lm.Sequential([SMALL], lm.Series(4), dtype="float64"),
+    ],
+    ids=["last", "mask_zero", "list", "network"],
+)
+def test_wrappers_leave_an_autoencoder_what_it_is(layer, rng):
+    net = lm.Sequential([layer], lm.Series(4), seed=0, dtype="float64")
+    bare = lm.Sequential([SMALL], lm.Series(4), seed=0, params=net.params.copy())
+    mask = np.array([[1, 1, 0], [1, 1, 1]])
+    x = rng.normal(size=(2, 3, 4)) * mask[..., None]
+    given = None if isinstance(layer, lm.MaskZero) else mask
+    assert net[0].step(x, mask=given) == pytest.approx(bare[0].step(x, mask=mask))
+    np.testing.assert_allclose(net.params, bare.params)
+    for method in ("encode", "reconstruction_error", "reconstruction_log_probability"):
+        expected = getattr(bare[0], method)(x, mask=mask)
+        np.testing.assert_allclose(getattr(net[0], method)(x, mask=given), expected)
+    np.testing.assert_allclose(net[0].generate(x[0, :, :2]), bare[0].generate(x[0, :, :2]))
+
+
+def test_a_layer_in_a_list_with_an_autoencoder_is_not_trained_to_make_its_task_easy(rng):
+    net = lm.Sequential([[lm.Dense(3), SMALL]], 4)
+    with pytest.raises(lm.ConfigError, match="No layer can be pretrained"):
+        net.pretrain(rng.normal(size=(5, 4)))
+    with pytest.raises(lm.ConfigError, match="a layer of its own"):
+        net[0].encode(rng.normal(size=(5, 4)))

@@ -194,3 +194,66 @@ def test_a_network_lives_in_part_of_anothers_parameters(data):
     )
     with pytest.raises(lm.ConfigError, match="contiguous"):
         lm.Sequential(critic, 4, params=np.zeros(86, np.float32)[::2])
+
+
+def test_a_shared_batch_norm_moves_to_the_mean_of_its_uses(rng):
+    nodes = {
+        "left": (lm.BatchNorm(0), "a"),
+        "right": (lm.Shared("left"), "b"),
+        "out": (lm.LossLayer("mse"), "right"),
+    }
+    net = lm.Graph({"a": 2, "b": 2}, nodes, "out", dtype="float64")
+    a, b = rng.normal(0, 0.1, size=(2, 8, 2))
+    net.step({"a": a, "b": b}, a)
+    np.testing.assert_allclose(net.param_table["left_var"], (a.var(0) + b.var(0)) / 2)
+
+
+def test_a_frozen_use_of_shared_weights_has_none_of_their_noise(data):
+    noisy = lm.Dense(3, weight_noise=lm.DropConnect(0.5))
+    nodes = {"a": (noisy, "x"), "b": (lm.Frozen(lm.Shared("a")), "x")}
+    net = lm.Graph({"x": 4}, nodes, ["a", "b"], dtype="float64", seed=0)
+    found, clean = net.predict(data[0], training=True), data[0] @ net.param_table["a_W"]
+    np.testing.assert_allclose(found["b"], clean)
+    assert not np.allclose(found["a"], clean)
+
+
+def test_cut_keeps_the_layer_whose_weights_are_shared(data):
+    nodes = {"a": (lm.Dense(3), "x"), "b": (lm.Shared("a"), "x"), "c": (lm.Add(), "a", "b")}
+    net = lm.Graph({"x": 4}, nodes, "c", dtype="float64")
+    np.testing.assert_allclose(net.cut("b").predict(data[0]), data[0] @ net.param_table["a_W"])
+
+
+@pytest.mark.parametrize("by_name", [False, True])
+def test_edits_leave_each_input_and_output_its_own_scaling(by_name, rng):
+    def scaled(**means):
+        members = {name: lm.Standardize(mean=(m,), std=(m,)) for name, m in means.items()}
+        return members if by_name else list(members.values())
+
+    nodes = {"p": (lm.Output(1, loss="mse"), "a"), "q": (lm.Output(1, loss="mse"), "b")}
+    normalizer = lm.MultiNormalizer(scaled(a=2, b=3), scaled(p=5, q=7))
+    net = lm.Graph({"a": 1, "b": 1}, nodes, ["p", "q"], normalizer=normalizer, dtype="float64")
+    x = {"a": rng.normal(size=(3, 1)), "b": rng.normal(size=(3, 1))}
+    expected = (x["b"] - 3) / 3 * net.param_table["q_W"] * 7 + 7
+    np.testing.assert_allclose(net.cut("q").predict(x["b"]), expected)
+    wider = net.replace("p", lm.Output(2, loss="mse"))
+    found = wider.predict(x)
+    np.testing.assert_allclose(found["q"], expected)
+    np.testing.assert_allclose(found["p"], (x["a"] - 2) / 2 @ wider.param_table["p_W"])
+
+
+def test_layers_are_chosen_by_slices_of_names_and_not_by_booleans():
+    frozen = chain().freeze(slice("middle", None))
+    assert [isinstance(view.layer, lm.Frozen) for view in frozen] == [False, True, True, True]
+    with pytest.raises(lm.ConfigError, match="not by False"):
+        chain().freeze(1, False)
+
+
+def test_a_table_writes_into_the_parameters_or_refuses():
+    net = chain()
+    net.param_table.update({"0_W": np.full((4, 5), 2), "0_b": 3})
+    assert net[0].params.tolist() == [2] * 20 + [3] * 5
+    for wrong in (np.ones((5, 4)), np.ones(5)):
+        with pytest.raises(lm.ShapeError, match=r"'0_W' has shape \(4, 5\)"):
+            net.param_table["0_W"] = wrong
+    with pytest.raises(lm.DataError, match="real numbers"):
+        net.params = net.params * 1j

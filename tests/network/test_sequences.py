@@ -183,3 +183,56 @@ def test_one_step_of_bare_numbers_is_a_vector_to_the_next_layer():
     net = lm.Graph({"tokens": lm.Tokens(), "pairs": lm.Series(1)}, nodes, "sum")
     found = net.predict({"tokens": np.array([[1, 2], [3, 4]]), "pairs": np.ones((2, 3, 1))})
     np.testing.assert_array_equal(found[..., 0], [[3] * 3, [5] * 3])
+
+
+def test_a_series_of_fixed_length_is_truncated_as_a_free_one_is(x, rng):
+    y, layers = rng.integers(2, size=(3, 6)), (lm.LSTM(4), lm.Output(2))
+    free, fixed = (build(*layers, given=lm.Series(2, n), truncate=4) for n in (None, 6))
+    assert fixed.step(x, y) == free.step(x, y)
+    np.testing.assert_array_equal(fixed.params, free.params)
+    with pytest.raises(lm.ShapeError, match=r"takes \(batch, 6, 2\)"):
+        fixed.step(x[:, :4], y[:, :4])
+
+
+def test_a_constraint_on_a_key_reaches_both_directions(x):
+    cell = lm.SimpleRNN(4, constraints=lm.UnitNorm(on=("RW",)))
+    net = build(lm.Bidirectional(cell), lm.Output(2))
+    net.step(x, np.zeros((3, 6)))
+    norms = {key: np.linalg.norm(w, axis=0) for key, w in net[0].param_table.items()}
+    assert [key for key, norm in norms.items() if np.allclose(norm, 1)] == ["fRW", "bRW"]
+
+
+@pytest.mark.parametrize("layer", [lm.Dense, lm.SimpleRNN, lm.LSTM])
+def test_an_activation_that_is_nan_at_zero_does_not_meet_the_padding(layer, x):
+    def unit(z):
+        return z / np.linalg.norm(z, axis=-1, keepdims=True)
+
+    net = lm.Sequential([layer(3, unit), lm.Output(2)], lm.Series(2), dtype="float64", seed=0)
+    net.compute_gradients(x[:, 2:5], np.ones((3, 3)))
+    expected = net.gradients.copy()
+    net.compute_gradients(x, np.ones((3, 6)), mask=np.tile([0, 0, 1, 1, 1, 0], (3, 1)))
+    np.testing.assert_allclose(net.gradients, expected, equal_nan=False, atol=1e-12)
+
+
+def test_epsilon_comes_in_the_forms_that_x_does(x):
+    net = build(lm.GRU(2))
+    steps = lm.Steps(list(x.transpose(1, 0, 2)))
+    np.testing.assert_array_equal(net.backprop(steps, steps), net.backprop(x, x))
+    uneven = [x[0], x[1, :2]]
+    expected = net.backprop(x[1:2, :2], x[1:2, :2])[0]
+    np.testing.assert_allclose(net.backprop(uneven, uneven)[1, :2], expected)
+
+
+def test_a_stream_takes_uneven_chunks_and_masks_by_name(x):
+    net = build(lm.GRU(3))
+    stream, expected = net.stream(), net.predict(x)
+    stream([x[0, :3], x[1, :1], x[2, :2]])
+    step = np.stack([x[0, 3], x[1, 1], np.full(2, np.nan)])
+    found = stream({"input": step}, mask={"input": [1, 1, 0]})
+    np.testing.assert_allclose(found, [expected[0, 3], expected[1, 1], np.zeros(3)])
+    np.testing.assert_allclose(stream(lm.Batch(x[:, 2]))[2], expected[2, 2])
+    with pytest.raises(lm.DataError, match="holds 3 series"):
+        stream.reset(rows=[3])
+    stream.state = {"gru": stream.state["0"]}
+    with pytest.raises(lm.ConfigError, match="'gru', which is no recurrent layer"):
+        stream(x)

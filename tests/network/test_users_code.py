@@ -163,6 +163,21 @@ def test_an_untraceable_activation_trains_with_a_backward(x):
     assert_gradients_are_right(net, x, [0, 1, 0, 1])
 
 
+class Cubed(lm.Activation):
+    def forward(self, x):
+        return x**3 / 9
+
+    def backward(self, x, epsilon):
+        return epsilon * x * x / 3
+
+
+@pytest.mark.parametrize("activation", ["softplus", "mish", Cubed(), Erf()], ids=str)
+def test_a_stated_gradient_is_right_inside_a_loop(activation, x):
+    layers = [lm.GRU(2, activation), lm.Output(2)]
+    net = lm.Sequential(layers, lm.Series(2), dtype="float64", seed=0)
+    assert_gradients_are_right(net, x.reshape(4, 4, 2), np.eye(4))
+
+
 def test_untraced_code_sees_only_real_data_in_the_working_workspace(x):
     seen = []
 
@@ -216,6 +231,8 @@ def test_context_random_draws_anew_at_each_step():
         lambda x: x / np.sqrt(x.shape[0]),
         lambda x: x if x.shape[0] == 1 else -x,
         lambda x: x if x.shape[0] > 100 else -x,
+        lambda x: x if len(x) == 1 else -x,
+        lambda x: x / max(int(x.shape[0]), 50),
         lambda x: sum(x[i] for i in range(x.shape[0])) + x,
         lambda x: x - x.mean(axis=0),
     ],
@@ -311,3 +328,65 @@ def test_a_lambda_cannot_be_saved_but_a_named_function_can(x, tmp_path):
     net.save(path)
     loaded = lm.load(path, {"changes_its_input": changes_its_input})
     np.testing.assert_array_equal(loaded.predict(x), net.predict(x))
+
+
+class Leak(lm.Activation):
+    def __init__(self, percent=1):
+        self.slope = percent / 100
+
+    def forward(self, x):
+        return np.maximum(x, self.slope * x)
+
+
+class Weigh(lm.Layer):
+    def __init__(self, halves):
+        self.halves = halves / 2
+
+    def parameters(self, shape):
+        return {"g": lm.Param(shape, init="ones")}
+
+    def forward(self, p, x, context):
+        return x * p["g"] * self.halves
+
+
+def test_a_constructors_arguments_survive_edits_and_files(x, tmp_path):
+    net = lm.Sequential([lm.ActivationLayer(Leak(30)), lm.Flatten(name="last")], 8)
+    net = net.replace("last", Weigh(6))
+    net.set_learning_rate(0.5, "last")
+    net.save(tmp_path / "net.lamina")
+    loaded = lm.load(tmp_path / "net.lamina", {"Leak": Leak, "Weigh": Weigh})
+    np.testing.assert_allclose(loaded.predict(x), 3 * np.maximum(x, 0.3 * x), rtol=1e-6)
+    assert loaded["last"].layer.updater == lm.Adam(0.5)
+
+
+def test_a_subclass_of_a_layer_calls_its_forward_or_is_refused(x):
+    class OfSquares(lm.Dense):
+        def forward(self, p, x, context):
+            return super().forward(p, x * x, context)
+
+    class Ignored(lm.Output):
+        forward = OfSquares.forward
+
+    net = lm.Sequential([OfSquares(2)], 8, dtype="float64")
+    np.testing.assert_allclose(net.predict(x), x * x @ net.param_table["0_W"])
+    with pytest.raises(lm.ConfigError, match="never calls forward"):
+        lm.Sequential([Ignored(2)], 8)
+
+
+def test_an_untraced_layer_that_changes_the_shape_must_say_so(x):
+    class Total(lm.Layer):
+        def forward(self, p, x, context):
+            return scipy.special.logsumexp(x, axis=1, keepdims=True)
+
+    with pytest.raises(lm.ShapeError, match="output_shape"):
+        lm.Sequential([Total()], 8).predict(x)
+
+
+@pytest.mark.parametrize("returned", [lambda e: e, lambda e: ({"G": e.sum(axis=0)}, e)])
+def test_a_layers_backward_must_fit_its_parameters(returned, x):
+    class Wrong(Scale):
+        def backward(self, p, x, epsilon):
+            return returned(epsilon)
+
+    with pytest.raises(lm.ConfigError, match="backward of Wrong must return"):
+        lm.Sequential([Wrong(), lm.Output(2)], 8).step(x, [0, 1, 0, 1])

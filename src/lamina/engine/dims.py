@@ -98,6 +98,8 @@ class Dim:
         return False
 
     def __index__(self) -> int:
+        """For NumPy, to make an array of this size. `int` and `len` get no stand-in, since the
+        code may decide by it."""
         probe = _probe.get()
         if probe is None:
             raise SizeDependent
@@ -106,7 +108,7 @@ class Dim:
     def _needs_value(self, *_: Any) -> Any:
         raise SizeDependent
 
-    __lt__ = __le__ = __gt__ = __ge__ = __float__ = _needs_value
+    __lt__ = __le__ = __gt__ = __ge__ = __int__ = __float__ = _needs_value
     __pow__ = __rpow__ = __rtruediv__ = __rfloordiv__ = __rmod__ = sqrt = log = _needs_value
 
     def __truediv__(self, other: Any) -> Any:

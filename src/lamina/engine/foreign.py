@@ -1,7 +1,7 @@
 """Users' code: traced if it can be and is pure, and otherwise called while the program runs."""
 
 import dataclasses
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -39,7 +39,7 @@ def call(
         backward: Users' gradient. It takes `args` less the context, then the result's gradient,
             and returns the gradient of the last of those arguments.
         traceable: False skips the attempt to trace.
-        exact: False lets a traced result have any shape.
+        exact: False lets a traced result have any shape, and broadcasts no other.
         wrt: If more than 1, `backward` returns the gradients of that many last arguments.
     """
     args = _replace(args, (x.copy() for x in _leaves(args)))
@@ -49,18 +49,18 @@ def call(
     if backward is None:
         return Tensor(result)
     arrays = [x for x in args if not isinstance(x, Context)]
-    wanted = arrays[-wrt:]
+    shapes = [x.shape for x in _leaves(arrays[-wrt:])]
 
     def gradients(*given: Any) -> list[Any]:
         found = backward(*given)
-        return list(_aligned(wanted, found if wrt > 1 else [found]))
+        return list(_aligned(arrays[-wrt:], found if wrt > 1 else [found], label))
 
-    def rule(epsilon: Value) -> Sequence[Value]:
-        shapes = [x.shape for x in _leaves(wanted)]
-        given = [*arrays, Tensor(epsilon)]
-        return _run(gradients, given, shapes, f"the backward of {label}", traceable, exact=True)
+    def rule(epsilon: Value, *values: Value) -> Sequence[Value | None]:
+        given = [*_replace(arrays, map(Tensor, values)), Tensor(epsilon)]
+        found = _run(gradients, given, shapes, f"the backward of {label}", traceable, exact=True)
+        return [*[None] * (len(values) - len(found)), *found]
 
-    return Tensor(markers.custom_gradient(result, [x.value for x in _leaves(wanted)], rule))
+    return Tensor(markers.custom_gradient(result, [x.value for x in _leaves(arrays)], rule))
 
 
 def _run(
@@ -77,6 +77,8 @@ def _run(
             results = _traced(function, args, label)
         except LaminaError:
             raise
+        except dims.SizeDependent as cause:
+            raise dims.SizeDependent(f"{label} depends on the size of its input.") from cause
         except Exception as error:
             # A real fault in the code shows again, with real data, when it is called.
             reason = str(error) if isinstance(error, Untraceable) else f"tracing raised {error!r}"
@@ -84,7 +86,7 @@ def _run(
             if not exact:
                 return results
             return [_fitted(y, shape, label) for y, shape in zip(results, shapes, strict=True)]
-    return _on_host(function, args, shapes, label, reason)
+    return _on_host(function, args, shapes, label, reason, exact)
 
 
 def _traced(function: Callable[..., list[Any]], args: Sequence[Any], label: str) -> list[Value]:
@@ -108,7 +110,7 @@ def _traced(function: Callable[..., list[Any]], args: Sequence[Any], label: str)
             "only once. Draw random numbers from `context.random`, or set `traceable = False`."
         )
     if probe.given and not all(map(same, first, once(dims.Probe(free[1::2])))):
-        raise dims.SizeDependent(f"{label} depends on the size of its input.")
+        raise dims.SizeDependent
     return first
 
 
@@ -137,6 +139,7 @@ def _on_host(
     shapes: Sequence[dims.Shape],
     label: str,
     reason: str,
+    exact: bool,
 ) -> Sequence[Value]:
     leaves = _leaves(args)
     seeds = [x.random.uniform((2,)) for x in args if isinstance(x, Context)]
@@ -147,11 +150,11 @@ def _on_host(
         given = _replace(skeleton, iter(arrays[:count]))
         for i, x in enumerate(given):
             if isinstance(x, Context):
-                given[i] = dataclasses.replace(x, random=_HostRandom(arrays[count]))
+                given[i] = Context(x.training, x.mask, _HostRandom(arrays[count]), x.scheduled)
         with workspace("working"):
             results = [np.asarray(_returned(y, label)) for y in function(*given)]
         sizes = arrays[len(arrays) - len(shapes) :]
-        return [_checked(y, shape, label) for y, shape in zip(results, sizes, strict=True)]
+        return [_checked(y, shape, label, exact) for y, shape in zip(results, sizes, strict=True)]
 
     return markers.host_call(on_arrays, inputs, shapes, label, reason)
 
@@ -161,10 +164,15 @@ def _sizes(shape: dims.Shape) -> Value:
     return moves.concat([tensor(size).reshape(1).value for size in (0, *shape)], 0)
 
 
-def _checked(result: Any, sizes: Any, label: str) -> Any:
+def _checked(result: Any, sizes: Any, label: str, exact: bool) -> Any:
     shape = tuple(int(size) for size in sizes[1:])
     if result.dtype.kind not in "biuf":
         raise ConfigError(f"{label} returned values of type {result.dtype}, not real numbers.")
+    if not exact and result.shape != shape:
+        raise ShapeError(
+            f"{_wrong_shape(label, result.shape, shape)} It is not traced, so it must say how it "
+            "changes the shape, in a method output_shape(self, shape)."
+        )
     try:
         return np.broadcast_to(result[..., 0] if result.shape == (*shape, 1) else result, shape)
     except ValueError:
@@ -202,7 +210,7 @@ def _replace(args: Iterable[Any], leaves: Iterator[Any]) -> list[Any]:
         if isinstance(tree, Tensor) or tree is _SLOT:
             return next(leaves)
         if isinstance(tree, Context):
-            return Context(tree.training, replaced(tree.mask), tree.random, tree.scheduled)
+            return dataclasses.replace(tree, mask=replaced(tree.mask))
         if isinstance(tree, dict):
             return {key: replaced(item) for key, item in tree.items()}
         return type(tree)(map(replaced, tree)) if type(tree) in (tuple, list) else tree
@@ -210,12 +218,22 @@ def _replace(args: Iterable[Any], leaves: Iterator[Any]) -> list[Any]:
     return [replaced(x) for x in args]
 
 
-def _aligned(wanted: Any, found: Any) -> Iterator[Any]:
+def _aligned(wanted: Any, found: Any, label: str) -> Iterator[Any]:
     """The entries of `found` that stand where `wanted` has tensors. A missing key is zero."""
     if isinstance(wanted, dict):
+        if not (isinstance(found, Mapping) and found.keys() <= wanted.keys()):
+            raise ConfigError(
+                f"The backward of {label} must return a dict of the gradients of {list(wanted)}, "
+                "and the gradient of x."
+            )
         yield from (found.get(key, 0.0) for key in wanted)
     elif isinstance(wanted, tuple | list):
+        if not isinstance(found, tuple | list) or len(found) != len(wanted):
+            raise ConfigError(
+                f"The backward of {label} must return ({{key: gradient}}, gradient of x), with a "
+                "tuple of gradients if x is a tuple."
+            )
         for part, given in zip(wanted, found, strict=True):
-            yield from _aligned(part, given)
+            yield from _aligned(part, given, label)
     else:
         yield found

@@ -70,7 +70,8 @@ def _squeeze(x: Tensor, axis: Any = None) -> Array:
 
 def _concatenate(arrays: Sequence[Any], axis: int = 0) -> Tensor:
     values = [value_of(x) for x in arrays]
-    return Tensor(moves.concat(values, normalize_axis_index(axis, len(values[0].shape))))
+    joined = moves.concat(values, normalize_axis_index(axis, len(values[0].shape)))
+    return Tensor(joined, all(tensor(x).boolean for x in arrays))
 
 
 def _along(x: Tensor, axis: int, entry: slice) -> Array:
@@ -141,7 +142,7 @@ def _take(x: Any, indices: Any, axis: int | None = None) -> Array:
         indices = np.arange(x.shape[axis])[np.asarray(indices)]
     picks = tensor(indices)
     picks = np.where(picks < 0, picks + x.shape[axis], picks) if picks is indices else picks
-    rows = Tensor(moves.gather(_moveaxis(x, axis, 0).value, picks.value))
+    rows = Tensor(moves.gather(_moveaxis(x, axis, 0).value, picks.value), x.boolean)
     return _moveaxis(rows, range(picks.ndim), range(axis, axis + picks.ndim))
 
 

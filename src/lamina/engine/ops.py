@@ -40,13 +40,13 @@ def stop_gradient(x: Array) -> Array:
     return Tensor(markers.stop_gradient(x.value), x.boolean) if isinstance(x, Tensor) else x
 
 
-def custom_gradient(y: Array, x: Array, rule: Callable[[Array], Array]) -> Array:
-    """`y`, whose gradient g reaches `x` as `rule(g)`, and reaches nothing else."""
+def custom_gradient(y: Array, x: Array, rule: Callable[[Array, Array], Array]) -> Array:
+    """`y`, whose gradient g reaches `x` as `rule(g, x)`, and reaches nothing else."""
     if not isinstance(x, Tensor):
         return y
 
-    def pull(g: Value) -> list[Value]:
-        return [moves.broadcast(value_of(rule(Tensor(g))), x.shape)]
+    def pull(g: Value, x: Value) -> list[Value]:
+        return [moves.broadcast(value_of(rule(Tensor(g), Tensor(x))), x.shape)]
 
     return Tensor(markers.custom_gradient(value_of(y), [x.value], pull))
 

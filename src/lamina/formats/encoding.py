@@ -8,7 +8,7 @@ import numpy as np
 
 import lamina.layers.prepared  # noqa: F401  (a file may name these layers, which are not exported)
 from lamina.errors import ConfigError, FormatError
-from lamina.parts import Part, families
+from lamina.parts import Part, build, families
 
 TAG = "@"
 
@@ -98,7 +98,9 @@ def decode(tree: Any, arrays: Mapping[str, Any], custom: Mapping[str, Any]) -> A
         if kind == "custom":
             code = custom[value["name"]]
             if "fields" in value and not isinstance(code, Part):
-                return code(**decoded(value["fields"]))
+                given = decoded(value["fields"])
+                is_part = isinstance(code, type) and issubclass(code, Part)
+                return build(code, given) if is_part else code(**given)
             return code
         members = families[kind].members if kind in families else {}
         if value["type"] not in members:

@@ -11,7 +11,7 @@ from lamina.errors import ConfigError
 from lamina.layers.base import Inputs, Layer, LayerContext, Parameters
 from lamina.layers.dense import affine, vector_width
 from lamina.layers.parameters import Param, affine_parameters
-from lamina.layers.signal import ExampleShape, Signal, as_rows
+from lamina.layers.signal import ExampleShape, Signal, as_rows, select
 from lamina.nn.activations import ActivationLike, activate
 from lamina.nn.distributions import Distribution, DistributionLike
 from lamina.nn.losses import LossLike, row_losses
@@ -34,9 +34,9 @@ class Reconstructing(Layer, abstract=True):
         raise NotImplementedError
 
     def apply(self, p: Parameters, inputs: Inputs, context: LayerContext) -> Signal:
-        x = inputs[0].flattened()
+        x, mask = inputs[0].flattened(), inputs[0].mask
         code = inputs[0].carrying(self.encode(p, x, context))
-        return replace(code, unsupervised=lambda: self.pretraining_losses(p, x, context))
+        return replace(code, autoencoder=lambda ask: select(mask, ask(self, p, x, context)))
 
 
 class AutoEncoder(Reconstructing, aliases=("autoencoder",)):

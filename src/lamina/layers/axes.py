@@ -36,6 +36,9 @@ def presence(signal: Signal) -> Array:
 def length_of(x: Array, axes: tuple[int, ...], eps: float) -> Array:
     """The Euclidean norm over `axes`, which stay. Its gradient is `x / max(norm, eps)`, or 0."""
     squares = (x * x).sum(axis=axes, keepdims=True)
-    norm = np.sqrt(squares)
-    divisor = 2 * np.maximum(norm, eps)
-    return ops.custom_gradient(norm, squares, lambda g: np.where(divisor > 0, g / divisor, 0))
+
+    def rule(g: Array, squares: Array) -> Array:
+        divisor = 2 * np.maximum(np.sqrt(squares), eps)
+        return np.where(divisor > 0, g / divisor, 0)
+
+    return ops.custom_gradient(np.sqrt(squares), squares, rule)

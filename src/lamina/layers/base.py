@@ -13,7 +13,7 @@ from lamina.effort import spend
 from lamina.engine import Array, Context, foreign, ops
 from lamina.engine.sizes import LARGEST
 from lamina.errors import ConfigError, ShapeError
-from lamina.layers.parameters import Param, ParameterOptions
+from lamina.layers.parameters import Declared, Param, ParameterOptions
 from lamina.layers.signal import ExampleShape, Signal, select
 from lamina.nn.noise import Noise, NoiseLike
 from lamina.parts import fields
@@ -39,6 +39,7 @@ class LayerContext(Context):
         inputs: The layer's inputs, with what is known about them.
         frozen: Whether the layer is inside `Frozen`.
         update: `update(p[key], new)` sets a statistic when the step is committed.
+        stored: `stored(p[key])` is the parameter without weight noise.
         require: `require(valid, values, expected)` makes the call fail with a `DataError`, and
             change nothing, unless `valid`, which is shaped like `values`, is true throughout.
         memory: Set while streaming, and in truncated backpropagation.
@@ -47,6 +48,7 @@ class LayerContext(Context):
     inputs: Inputs = ()
     frozen: bool = False
     update: Callable[[Array, Array], None] = lambda statistic, new: None
+    stored: Callable[[Array], Array] = lambda parameter: parameter
     require: Callable[[Array, Array, str], None] = lambda valid, values, expected: None
     memory: Memory | None = None
 
@@ -79,7 +81,7 @@ class Layer(ParameterOptions, family="layer"):
     name: str | None = None
     input_dropout: NoiseLike | None = None
 
-    def parameters(self, shape: Any) -> dict[str, Param]:
+    def parameters(self, shape: Any) -> Mapping[str, Param]:
         """The parameters by key, in storage order, given the shape of one example of the input."""
         return {}
 
@@ -94,7 +96,7 @@ class Layer(ParameterOptions, family="layer"):
     def apply(self, p: Parameters, inputs: Inputs, context: LayerContext) -> Signal:
         """`forward`, with masks passed on. Layers that change a mask, or add a loss, replace it."""
         x = one_or_all([signal.value for signal in inputs])
-        if type(self).forward.__module__.startswith("lamina."):
+        if not _is_users(type(self).forward):
             return leading(inputs).carrying(self.forward(p, x, context))
         batch, *example = inputs[0].value.shape
         y = foreign.call(
@@ -148,6 +150,16 @@ def one_or_all(items: Sequence[Any]) -> Any:
     return items[0] if len(items) == 1 else tuple(items)
 
 
+def within(layer: Layer) -> list[Layer]:
+    """The layer, and all that lie inside it at any depth."""
+    return [layer, *(one for child in layer.children() for one in within(child))]
+
+
+def throughout(layer: Layer, change: Callable[[Layer], Layer]) -> Layer:
+    """A copy with `change` applied to each layer `within` it, from the inside out."""
+    return change(layer.with_children(lambda child: throughout(child, change)))
+
+
 def leading(inputs: Inputs) -> Signal:
     """The input that the output follows: the first series, masked where all masked ones are."""
     first = next((signal for signal in inputs if signal.shape.series), inputs[0])
@@ -156,9 +168,12 @@ def leading(inputs: Inputs) -> Signal:
     return replace(first, mask=functools.reduce(np.maximum, masks) if masks else None)
 
 
-def declare(layer: Layer, shapes: Sequence[ExampleShape]) -> dict[str, Param]:
+def declare(layer: Layer, shapes: Sequence[ExampleShape]) -> dict[str, Declared]:
     """The layer's parameters, checked, with their roles and the layer's options filled in."""
     _check_arity(layer, len(shapes))
+    kind = type(layer)
+    if _is_users(kind.forward) and kind.apply is not Layer.apply and not _is_users(kind.apply):
+        raise ConfigError("the class that it extends never calls forward. Extend lm.Layer instead.")
     for name in fields(type(layer)) if layer.built_in else ():
         if _is_vast(value := getattr(layer, name)):
             raise ConfigError(f"{name} cannot be {value!r:.60}: sizes must be below 2**31.")
@@ -182,13 +197,16 @@ def declare(layer: Layer, shapes: Sequence[ExampleShape]) -> dict[str, Param]:
             )
         if math.prod(sizes) > LARGEST:
             raise ShapeError(f"its parameter {key!r}, of shape {tuple(sizes)}, fits in no memory.")
-        found[key] = replace(
-            param,
-            shape=tuple(map(operator.index, sizes)),
-            role=param.role or ("bias" if key in ("b", "bias") else "weight"),
-            options={**options, **param.options},
-        )
+        stated = {"key": key, "options": {}, **vars(param)}
+        stated["shape"] = tuple(map(operator.index, sizes))
+        stated["role"] = param.role or ("bias" if key in ("b", "bias") else "weight")
+        stated["options"] = {**options, **stated["options"]}
+        found[key] = Declared(**stated)
     return found
+
+
+def _is_users(method: Callable[..., Any]) -> bool:
+    return not method.__module__.startswith("lamina.")
 
 
 def _is_vast(value: Any) -> bool:

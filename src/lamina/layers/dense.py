@@ -1,6 +1,6 @@
 """Fully connected layers, and activations as layers."""
 
-from dataclasses import KW_ONLY
+from dataclasses import KW_ONLY, replace
 
 import numpy as np
 
@@ -53,7 +53,7 @@ class Dense(Layer):
         return affine_parameters(vector_width(shape), self.units, self.bias) | gain
 
     def forward(self, p: Parameters, x: Array, context: LayerContext) -> Array:
-        x = context.inputs[0].flattened()
+        x = replace(context.inputs[0], value=x).flattened()
         z = standardized(x @ p["W"]) * p["g"] + p.get("b", 0) if self.layer_norm else affine(p, x)
         return activate(self.activation, z, context)
 

@@ -70,9 +70,6 @@ class Param:
         fans: (fan in, fan out), for initialisers. By default the last axis is the outputs.
         axes: The axes that feed one output unit, for constraints. By default all but the last.
         pretrain_only: Whether supervised training leaves it alone.
-        frozen: Set by `Frozen`.
-        options: The options of the layers that it belongs to, the innermost winning.
-        fallback: The options of a network that was used as a layer, which yield to all others.
     """
 
     shape: tuple[int, ...]
@@ -83,12 +80,28 @@ class Param:
     fans: tuple[float, float] | None = None
     axes: tuple[int, ...] | None = None
     pretrain_only: bool = False
-    frozen: bool = False
-    options: Mapping[str, Any] = field(default_factory=dict)
-    fallback: Mapping[str, Any] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         spend()
+
+
+@dataclass(frozen=True, kw_only=True)
+class Declared(Param):
+    """A parameter, with what the layers around it have added.
+
+    Attributes:
+        key: Its key in the layer that stated it, without the prefixes that wrappers add.
+        owner: Where that layer lies among nested networks and lists, as their prefix.
+        frozen: Whether it is inside `Frozen`.
+        options: The options of the layers that it belongs to, the innermost winning.
+        fallback: The options of a network that was used as a layer, which yield to all others.
+    """
+
+    key: str
+    owner: str = ""
+    frozen: bool = False
+    options: Mapping[str, Any] = field(default_factory=dict)
+    fallback: Mapping[str, Any] = field(default_factory=dict)
 
 
 def affine_parameters(

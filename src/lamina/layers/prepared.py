@@ -6,7 +6,7 @@ from typing import Any
 from lamina.engine import ops
 from lamina.errors import ShapeError
 from lamina.layers.base import Inputs, Layer, LayerContext, Parameters, declare, run
-from lamina.layers.parameters import Param
+from lamina.layers.parameters import Declared
 from lamina.layers.signal import ExampleShape, Signal
 from lamina.layers.topology import Node, infer
 from lamina.layers.wrappers import LayerLike, Wrapper, each
@@ -21,7 +21,7 @@ class Prepared(Wrapper):
 
     before: LayerLike
 
-    def parameters(self, shape: Any) -> dict[str, Param]:
+    def parameters(self, shape: Any) -> dict[str, Declared]:
         first, *others = each(shape)
         return declare(self.inner, [shape_after(self.before, [first]), *others])
 

@@ -54,7 +54,8 @@ class Recurrent(Layer, abstract=True):
         """The outputs, and the final state."""
 
         def step(old: State, steps: Sequence[Array]) -> tuple[State, State]:
-            new, present = self.cell(p, steps[0], old, context), steps[1] if steps[1:] else None
+            present = steps[1] if steps[1:] else None
+            new = self.cell(p, steps[0], old, replace(context, mask=present))
             kept = old if self.masked_state == "carry" else [0] * len(old)
             return [select(present, a, b) for a, b in zip(new, kept, strict=True)], new[:1]
 
@@ -69,7 +70,7 @@ class Recurrent(Layer, abstract=True):
         z = self.project(p, x.flattened())
         ignored = self.masked_state == "ignore"
         mask = None if ignored else x.step_mask()
-        y, state = self.recur(p, z, mask, start, replace(context, mask=None))
+        y, state = self.recur(p, z, mask, start, context)
         if keep is not None:
             keep(state)
         return replace(x.carrying(y), state=tuple(state), filled=ignored)

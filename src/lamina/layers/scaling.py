@@ -1,5 +1,7 @@
 """Layers that multiply or shift each value on its own."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from lamina.engine import Array
@@ -39,7 +41,8 @@ class ElementwiseMultiplication(Layer):
         return {"W": Param((width,), fans=(width, width)), "b": Param((width,))}
 
     def forward(self, p: Parameters, x: Array, context: LayerContext) -> Array:
-        return activate(self.activation, context.inputs[0].flattened() * p["W"] + p["b"], context)
+        x = replace(context.inputs[0], value=x).flattened()
+        return activate(self.activation, x * p["W"] + p["b"], context)
 
 
 class PReLU(Layer, named="prelu"):

@@ -106,7 +106,8 @@ class Signal:
         filled: Whether masked steps hold values, as behind some of DL4J's layers, and not zeros.
         state: A recurrent layer's final state.
         objective: An output layer's loss.
-        unsupervised: Computes the losses, per example or step, of a layer that can be pretrained.
+        autoencoder: Behind one, answers `question(layer, p, x, context)` on the input that reached
+            it. The answer has a row per example or step, and is 0 where that input is masked.
     """
 
     value: Array
@@ -115,7 +116,7 @@ class Signal:
     channels_first: bool = False
     state: tuple[Array, ...] = ()
     objective: Objective | None = None
-    unsupervised: Callable[[], Array] | None = None
+    autoencoder: Callable[[Callable[..., Array]], Array] | None = None
     filled: bool = False
 
     @property

@@ -12,7 +12,7 @@ from lamina.engine.primitives import sources
 from lamina.engine.tensor import Tensor
 from lamina.errors import ConfigError, ShapeError, suggest
 from lamina.layers.base import Inputs, Layer, LayerContext, Parameters, declare, run
-from lamina.layers.parameters import Param
+from lamina.layers.parameters import Declared
 from lamina.layers.signal import ExampleShape, Signal
 from lamina.layers.wrappers import name_of
 
@@ -80,6 +80,8 @@ def _node(name: Any, index: int, entry: Any, inputs: set[str], entries: Mapping[
             raise ConfigError(f"its name must be text, no input's, and not end in {STATE!r}.")
         if not isinstance(entry, tuple | list) or len(entry) < 2:
             raise ConfigError("it must be (layer, source, ...), such as (lm.Dense(8), 'x').")
+        if any(isinstance(source, tuple | list) for source in entry[1:]):
+            raise ConfigError("its sources follow the layer one by one: (layer, 'a', 'b').")
         node = Node(name, index, Layer.of(entry[0]), tuple(map(str, entry[1:])))
         for feeder in node.feeders:
             if feeder not in inputs and feeder not in entries:
@@ -153,7 +155,7 @@ def _source(signals: Mapping[str, Signal], source: str) -> Signal:
     if not source.endswith(STATE):
         # A copy is free, and keeps views from chaining through the whole depth of a network.
         value = signal.value.copy() if signal.value.ndim > 1 else signal.value[:, None]
-        return replace(signal, value=value, state=(), objective=None, unsupervised=None)
+        return replace(signal, value=value, state=(), objective=None, autoencoder=None)
     if not signal.state:
         raise ConfigError(f"it reads {source!r}, but only recurrent layers have a state.")
     return Signal(signal.state[0], channels_first=signal.channels_first, state=signal.state)
@@ -165,7 +167,7 @@ class Inferred:
 
     signals: dict[str, Signal]
     shapes: dict[str, ExampleShape]
-    params: dict[str, dict[str, Param]]
+    params: dict[str, dict[str, Declared]]
 
 
 # For layers that cannot be traced with symbolic sizes. Real layers seldom have a prime width.
@@ -199,7 +201,7 @@ def _inferred(
     batch: dims.Size,
     free: Callable[[str, int], dims.Size],
 ) -> Inferred:
-    params: dict[str, dict[str, Param]] = {}
+    params: dict[str, dict[str, Declared]] = {}
     stood_in = batch == _SOME_BATCH and any(None in shape for shape in shapes.values())
     stand_ins = {_SOME_SIZE << halvings for halvings in range(7)}
 
@@ -238,7 +240,7 @@ class Shared(Layer):
     def apply(self, p: Parameters, inputs: Inputs, context: LayerContext) -> Signal:
         layer, p, source = applied(self.target)
         if context.frozen:
-            p = {key: ops.stop_gradient(value) for key, value in p.items()}
+            p = {key: ops.stop_gradient(context.stored(value)) for key, value in p.items()}
         if self.transpose:
             return layer.transposed(p, inputs[0], source, context)
         return run(layer, p, inputs, context)

@@ -8,7 +8,7 @@ import numpy as np
 from lamina.engine import Array, ops
 from lamina.errors import ConfigError, ShapeError
 from lamina.layers.base import Inputs, Layer, LayerContext, Parameters, declare, require_series, run
-from lamina.layers.parameters import Param
+from lamina.layers.parameters import Declared
 from lamina.layers.signal import ExampleShape, Signal, select
 from lamina.validation import Coerce
 
@@ -28,7 +28,7 @@ class Wrapper(Layer, abstract=True):
 
     inner: LayerLike
 
-    def parameters(self, shape: Any) -> dict[str, Param]:
+    def parameters(self, shape: Any) -> dict[str, Declared]:
         return declare(self.inner, each(shape))
 
     def transposed(self, p: Parameters, x: Signal, source: ExampleShape, context: Any) -> Signal:
@@ -57,7 +57,7 @@ class Frozen(Wrapper):
 
     backprop: bool = True
 
-    def parameters(self, shape: Any) -> dict[str, Param]:
+    def parameters(self, shape: Any) -> dict[str, Declared]:
         return {key: replace(p, frozen=True) for key, p in super().parameters(shape).items()}
 
     def apply(self, p: Parameters, inputs: Inputs, context: LayerContext) -> Signal:
@@ -74,7 +74,7 @@ def _cut_off(signal: Signal) -> Signal:
 class TimeDistributed(Wrapper):
     """Applies a layer, or a list of layers, to every step of a series, as one large batch."""
 
-    def parameters(self, shape: Any) -> dict[str, Param]:
+    def parameters(self, shape: Any) -> dict[str, Declared]:
         for one in each(shape):
             require_series(one)
         steps = [one.step or ExampleShape((1,)) for one in each(shape)]
@@ -102,8 +102,8 @@ class TimeDistributed(Wrapper):
                 labels=inner.labels and (batch, time, *inner.labels[1:]),
             )
             result = replace(result, objective=objective)
-        if unsupervised := y.unsupervised:
-            result = replace(result, unsupervised=lambda: unfold(unsupervised()))
+        if autoencoder := y.autoencoder:
+            result = replace(result, autoencoder=lambda question: unfold(autoencoder(question)))
         return result
 
 
@@ -118,7 +118,7 @@ class Bidirectional(Wrapper):
 
     mode: Literal["concat", "add", "mul", "average"] = "concat"
 
-    def parameters(self, shape: Any) -> dict[str, Param]:
+    def parameters(self, shape: Any) -> dict[str, Declared]:
         require_series(each(shape)[0])
         inner = super().parameters(shape)
         return {way + key: param for way in "fb" for key, param in inner.items()}
@@ -166,7 +166,7 @@ class LastTimeStep(Wrapper):
         y = run(self.inner, p, inputs, context)
         if not y.shape.series or y.objective:
             raise ShapeError(f"it must wrap a hidden layer that gives a series, not {y.shape}.")
-        return replace(last_step(y), state=y.state)
+        return replace(last_step(y), state=y.state, autoencoder=y.autoencoder)
 
 
 def last_step(series: Signal) -> Signal:

@@ -9,8 +9,10 @@ from typing import Any, NamedTuple
 from lamina.effort import metered
 from lamina.engine.tensor import tracing
 from lamina.errors import ConfigError, suggest
+from lamina.layers.base import Layer, throughout
 from lamina.layers.signal import ExampleShape
 from lamina.layers.topology import CHAIN_INPUT, Node, blaming, chained, infer, ordered
+from lamina.layers.wrappers import Frozen, unwrapped
 from lamina.network.inputs import Input
 from lamina.network.options import Options
 from lamina.network.slots import Slot
@@ -50,6 +52,8 @@ class Blueprint:
         self.inputs = {}
         for name, given in inputs.items():
             with blaming(f"input {name!r}"):
+                if not isinstance(name, str):
+                    raise ConfigError("its name must be text.")
                 self.inputs[name] = Input.of(given)
         self.chain, self.nodes = chain, ordered(inputs, entries)
         self.by_name = {node.name: node for node in self.nodes}
@@ -65,7 +69,7 @@ class Blueprint:
         with tracing(options.dtype), metered() as meter:
             inferred = infer(self.nodes, {name: given.shape for name, given in self.inputs.items()})
         self.shapes, self.effort = inferred.shapes, meter.spent
-        self.pretrainable = [name for name, out in inferred.signals.items() if out.unsupervised]
+        self.pretrainable = [name for name, out in inferred.signals.items() if out.autoencoder]
         self.heads = {
             name: Head(self._like(name, objective.labels), objective.kind)
             for name in self.outputs
@@ -106,6 +110,20 @@ class Blueprint:
     def entries(self) -> dict[str, tuple[Any, ...]]:
         return {node.name: (node.layer, *node.sources) for node in self.nodes}
 
+    def entries_with(self, layers: Mapping[str, Layer]) -> dict[str, tuple[Any, ...]]:
+        """`entries`, with these layers in the place of the nodes' own.
+
+        Nested networks among the others forget the values that they started from, which an edit
+        may leave without a place.
+        """
+        return {
+            node.name: (
+                layers.get(node.name) or throughout(node.layer, lambda layer: layer),
+                *node.sources,
+            )
+            for node in self.nodes
+        }
+
     def changed(self, **changes: Any) -> "Blueprint":
         """A blueprint with some of the constructor's arguments replaced."""
         return Blueprint(**(self._arguments() | changes))
@@ -120,6 +138,12 @@ class Blueprint:
     def slots_of(self, node: Node) -> list[Slot]:
         return self._slots_of[node.name]
 
+    def is_frozen(self, node: Node) -> bool:
+        """Whether it is in `Frozen`, or each layer in it that has parameters is."""
+        if slots := self.slots_of(node):
+            return all(slot.param.frozen for slot in slots)
+        return any(isinstance(layer, Frozen) for layer in unwrapped(node.layer))
+
     def span_of(self, node: Node) -> slice:
         slots = self.slots_of(node)
         return slice(slots[0].offset, slots[-1].span.stop) if slots else slice(0, 0)
@@ -130,7 +154,7 @@ class Blueprint:
             if which not in self.by_name:
                 raise _NoSuchName(f"There is no layer {which!r}. {suggest(which, self.by_name)}")
             return self.by_name[which]
-        if not isinstance(which, Integral):
+        if not isinstance(which, Integral) or isinstance(which, bool):
             raise ConfigError(f"A layer is chosen by its index or name, not by {which!r:.60}.")
         if not -len(self.nodes) <= int(which) < len(self.nodes):
             raise _NoSuchIndex(f"There is no layer {which}: the last is {len(self.nodes) - 1}.")
@@ -141,7 +165,10 @@ class Blueprint:
 
         def found(one: Any) -> list[Node]:
             if isinstance(one, slice):
-                return list(self.nodes[one])
+                ends = (
+                    self.find(e).index if isinstance(e, str) else e for e in (one.start, one.stop)
+                )
+                return list(self.nodes[slice(*ends, one.step)])
             if isinstance(one, list | tuple | range):
                 return [node for item in one for node in found(item)]
             return [self.find(one)]

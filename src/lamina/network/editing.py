@@ -2,33 +2,23 @@
 
 import copy
 import warnings
-from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping
 from typing import Any
 
 import numpy as np
 
 from lamina.errors import ConfigError
-from lamina.layers.base import Layer
+from lamina.layers.base import Layer, throughout, within
 from lamina.layers.parameters import ParameterOptions
-from lamina.layers.subgraph import Rescale, Subgraph
-from lamina.layers.topology import STATE, Node, blaming, upstream
+from lamina.layers.subgraph import Subgraph
+from lamina.layers.topology import STATE, Shared, blaming
 from lamina.layers.wrappers import Frozen, name_of, unwrapped
 from lamina.network.blueprint import Blueprint
-from lamina.network.inputs import Tokens
 from lamina.network.network import Network
 from lamina.network.progress import Progress
-from lamina.network.slots import Slot, table
-from lamina.network.update import bind_rates, extents, runs_of
-from lamina.nn.schedules import Schedule
+from lamina.network.scaling import inherited
+from lamina.network.slots import Slot
 from lamina.parts import fields
-
-
-def _with_layers(blueprint: Blueprint, layers: Mapping[str, Layer]) -> dict[str, tuple[Any, ...]]:
-    return {n.name: (layers.get(n.name, n.layer), *n.sources) for n in blueprint.nodes}
-
-
-def _throughout(layer: Layer, change: Callable[[Layer], Layer]) -> Layer:
-    return change(layer.with_children(lambda child: _throughout(child, change)))
 
 
 def freeze(network: Network, which: Iterable[Any], backprop: bool) -> Network:
@@ -38,7 +28,7 @@ def freeze(network: Network, which: Iterable[Any], backprop: bool) -> Network:
         return Frozen(layer, backprop)
 
     layers = {node.name: frozen(node.layer) for node in network.blueprint.find_all(which)}
-    return _successor(network, entries=_with_layers(network.blueprint, layers))
+    return _successor(network, entries=network.blueprint.entries_with(layers))
 
 
 def unfreeze(network: Network, which: Iterable[Any]) -> Network:
@@ -54,8 +44,8 @@ def unfreeze(network: Network, which: Iterable[Any]) -> Network:
         }
         return inner.with_fields(**own) if own else inner
 
-    layers = {n.name: _throughout(n.layer, thawed) for n in network.blueprint.find_all(which)}
-    return _successor(network, entries=_with_layers(network.blueprint, layers))
+    layers = {n.name: throughout(n.layer, thawed) for n in network.blueprint.find_all(which)}
+    return _successor(network, entries=network.blueprint.entries_with(layers))
 
 
 def replace(network: Network, which: Any, given: Any) -> Network:
@@ -78,7 +68,7 @@ def replace(network: Network, which: Any, given: Any) -> Network:
 
     entries = {
         renamed(key): (one, *map(renamed, sources))
-        for key, (one, *sources) in _with_layers(blueprint, {node.name: layer}).items()
+        for key, (one, *sources) in blueprint.entries_with({node.name: layer}).items()
     }
     old, new = unwrapped(node.layer)[-1], unwrapped(layer)[-1]
     alike = (
@@ -91,7 +81,11 @@ def replace(network: Network, which: Any, given: Any) -> Network:
 def cut(network: Network, after: Any) -> Network:
     blueprint = network.blueprint
     last = blueprint.find(after).name
-    kept = upstream(blueprint.nodes, [last])
+    kept = {last}
+    for node in reversed(blueprint.nodes):
+        if node.name in kept:
+            kept.update(node.feeders)
+            kept.update(one.target for one in within(node.layer) if isinstance(one, Shared))
     return _successor(
         network,
         inputs={name: given for name, given in blueprint.inputs.items() if name in kept},
@@ -127,9 +121,9 @@ def with_options(network: Network, options: Mapping[str, Any]) -> Network:
     def without(layer: Layer) -> Layer:
         return layer.with_fields(**cleared) if cleared.keys() & layer.given().keys() else layer
 
-    layers = {node.name: _throughout(node.layer, without) for node in blueprint.nodes}
+    layers = {node.name: throughout(node.layer, without) for node in blueprint.nodes}
     changed = blueprint.options.with_fields(**{**cleared, **options})
-    new = _successor(network, entries=_with_layers(blueprint, layers), options=changed)
+    new = _successor(network, entries=blueprint.entries_with(layers), options=changed)
     if options.keys() <= {"backend", "precision", "cache", "workspace"}:
         new.run = network.run  # These change how the run goes on, and not where it stands.
     return new
@@ -139,19 +133,13 @@ def _successor(old: Network, origins: Mapping[str, str] | None = None, **changes
     """The network of the changed blueprint. `origins` names the node that a new one replaces."""
     before, origins = old.blueprint, origins or {}
     blueprint = before.changed(**changes)
-    same_outputs = [before.shapes[name] for name in before.outputs] == [
-        blueprint.shapes[name] for name in blueprint.outputs
-    ] and len(before.heads) == len(blueprint.heads)
-    normalizer = blueprint.options.normalizer
-    if not same_outputs and normalizer is not None:
-        kept = {
-            k: v for k, v in normalizer.given().items() if not k.startswith(("label", "outputs"))
-        }
-        options = blueprint.options.with_fields(normalizer=type(normalizer)(**kept))
-        blueprint = blueprint.changed(options=options)
+    heirs = _heirs(before, blueprint)
+    normalizer = inherited(before, blueprint, heirs)
+    if normalizer != blueprint.options.normalizer:
+        blueprint = blueprint.changed(options=blueprint.options.with_fields(normalizer=normalizer))
     new = Network(blueprint)
     new.metadata, new.schema = copy.deepcopy(old.metadata), old.schema
-    if old.schema is not None and not same_outputs:
+    if old.schema is not None and not len(heirs) == len(before.outputs) == len(blueprint.outputs):
         new.schema = old.schema.with_fields(classes=None, targets=None)
 
     earlier = {(slot.node.name, slot.key): slot for slot in before.slots}
@@ -176,6 +164,19 @@ def _successor(old: Network, origins: Mapping[str, str] | None = None, **changes
     return new
 
 
+def _heirs(before: Blueprint, after: Blueprint) -> dict[str, str]:
+    """The old output whose labels each new one takes, where there is one."""
+    lone = len(before.outputs) == len(after.outputs) == 1
+    pairs = {name: before.outputs[0] if lone else name for name in after.outputs}
+    return {
+        new: old
+        for new, old in pairs.items()
+        if old in before.outputs
+        and before.shapes[old] == after.shapes[new]
+        and (old in before.heads) == (new in after.heads)
+    }
+
+
 def _carry(old: Progress, new: Progress, sources: Mapping[Slot, Slot]) -> None:
     """State is kept where the kind of updater is. If it is nowhere, training starts afresh."""
     for slot, source in sources.items():
@@ -183,78 +184,3 @@ def _carry(old: Progress, new: Progress, sources: Mapping[Slot, Slot]) -> None:
             if old.iteration or np.any(old.of(source)):
                 new.of(slot)[...] = old.of(source)
             new.iteration, new.epoch = old.iteration, old.epoch
-
-
-def set_learning_rate(network: Network, rate: Any, which: Sequence[Any]) -> None:
-    """In place. Plans are kept, unless the change splits or joins the passes of the update."""
-    before = network.blueprint
-    with blaming("learning rate"):
-        schedule = Schedule.of(rate)
-
-    def retimed(options: Any) -> Any:
-        updaters = {name: getattr(options, name) for name in ("updater", "bias_updater")}
-        changes = {name: _at_rate(one, schedule) for name, one in updaters.items() if one}
-        return options.with_fields(**changes) if changes else options
-
-    def retimed_node(node: Node) -> Layer:
-        inherited = {
-            (
-                "bias_updater"
-                if slot.param.role == "bias" and "bias_updater" in slot.options
-                else "updater"
-            ): slot.updater
-            for slot in before.slots_of(node)
-            if not slot.is_statistic
-            and "updater" not in slot.param.options
-            and (which or "updater" in slot.param.fallback)
-        }
-        return _throughout(
-            node.layer.with_fields(**inherited) if inherited else node.layer, retimed
-        )
-
-    nodes = before.find_all(which)
-    updaters = [slot.updater for node in nodes for slot in before.slots_of(node)]
-    if not any("learning_rate" in updater.schedules() for updater in updaters):
-        raise ConfigError(f"There is no learning rate to set: the updaters are {updaters[:1]}.")
-    options = before.options
-    if not which:
-        options = retimed(options.with_fields(updater=options.updater or "adam"))
-    layers = {node.name: retimed_node(node) for node in nodes}
-    blueprint = before.changed(entries=_with_layers(before, layers), options=options)
-    with network.lock:
-        runs = {task: runs_of(task.slots(blueprint)) for task in network.trainers}
-        if any(extents(runs[t]) != extents(one.runs) for t, one in network.trainers.items()):
-            network.adopt(blueprint)
-            return
-        network.blueprint = blueprint
-        for task in runs:
-            bind_rates(runs[task], network.compiler.scalars)
-
-
-def _at_rate(updater: Any, schedule: Schedule) -> Any:
-    timed = "learning_rate" in updater.schedules()
-    return updater.with_fields(learning_rate=schedule) if timed else updater
-
-
-def as_layer(network: Network) -> Layer:
-    """The network as one layer, starting from a copy of its parameters."""
-    blueprint = network.blueprint
-    if len(blueprint.outputs) > 1:
-        raise ConfigError(
-            f"a network with the outputs {list(blueprint.outputs)} is no layer. Cut it."
-        )
-    entries, (output,), inputs = blueprint.entries, blueprint.outputs, list(blueprint.inputs)
-    normalizer = blueprint.options.normalizer
-    for i, (name, given) in enumerate(blueprint.inputs.items() if normalizer else ()):
-        assert normalizer is not None
-        if not isinstance(given, Tokens) and (scaling := normalizer.input_scaling(name, i)):
-            inputs[i] = f"{name} before scaling"
-            entries[name] = (Rescale(*(tuple(a) for a in vars(scaling).values())), inputs[i])
-    if normalizer and (scaling := normalizer.label_scaling(output, 0)):
-        undo = Rescale(tuple(scaling.add), tuple(1 / scaling.multiply), tuple(scaling.subtract))
-        entries[f"{output} scaled back"] = (undo, output)
-        output = f"{output} scaled back"
-    layer = Subgraph(
-        tuple(inputs), entries, output, defaults=blueprint.options.parameter_options() or None
-    )
-    return layer.starting_from(table(blueprint.slots, network.params.copy()))

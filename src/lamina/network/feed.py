@@ -45,8 +45,13 @@ def prepared(array: Any, dtype: Any, title: str) -> Any:
     return np.require(cast(np.asarray(to_numbers(array, title)), dtype), requirements=["C", "A"])
 
 
-def feed_of(blueprint: Blueprint, batch: Batch, labelled: bool = False) -> Feed:
-    """The batch's inputs, masks and weights and, if `labelled`, its labels."""
+def feed_of(
+    blueprint: Blueprint, batch: Batch, labelled: bool = False, piece: bool = False
+) -> Feed:
+    """The batch's inputs, masks and weights and, if `labelled`, its labels.
+
+    A `piece` of a series may have any length.
+    """
     feed: Feed = {}
 
     def put(field: Field, array: Any) -> Any:
@@ -54,7 +59,7 @@ def feed_of(blueprint: Blueprint, batch: Batch, labelled: bool = False) -> Feed:
         return feed[field]
 
     for name, array in by_name(batch.x, blueprint.inputs, "x", "input").items():
-        feed[Field("x", name)] = _shaped_input(blueprint, name, put(Field("x", name), array))
+        feed[Field("x", name)] = _shaped_input(blueprint, name, put(Field("x", name), array), piece)
     if batch.mask is not None:
         for name, array in _masks(blueprint, batch.mask).items():
             put(Field("mask", name), array)
@@ -94,13 +99,16 @@ def _check_known(given: Mapping[str, Any], names: Collection[str], title: str, k
 
 
 def sizes_of(blueprint: Blueprint, feed: Feed) -> dict[str, int]:
-    """The batch size, and each free size as `<input>.<channels-last axis>`."""
+    """The batch size, and each free size as `<input>.<channels-last axis>`.
+
+    The length of a piece of a series, streamed or truncated, is free even if the series' is not.
+    """
     sizes = {"batch": rows_of(feed)}
     for (role, name, _), array in feed.items():
         if role == "x":
             shape = blueprint.shapes[name]
             inside = shape.to_inside(array).shape[1:]
-            sizes |= {f"{name}.{i}": inside[i] for i, size in enumerate(shape) if size is None}
+            sizes |= {f"{name}.{i}": size for i, size in enumerate(inside) if size != shape[i]}
     return sizes
 
 
@@ -115,8 +123,10 @@ def _fits(sizes: tuple[int, ...], wanted: tuple[Any, ...]) -> bool:
     )
 
 
-def _shaped_input(blueprint: Blueprint, name: str, x: Any) -> Any:
+def _shaped_input(blueprint: Blueprint, name: str, x: Any, piece: bool) -> Any:
     declared, shape = blueprint.inputs[name], blueprint.shapes[name]
+    if piece and shape.series:
+        shape = ExampleShape((None, *shape[1:]), True, shape.channels_first)
     title, wanted = Field("x", name).title(blueprint), shape.outside
     if _fits(x.shape[1:], wanted):
         if 0 in x.shape[1:]:

@@ -105,13 +105,6 @@ class Network:
         cuts = [cut for slot in leading(blueprint.slots) for cut in (slot.offset, slot.place)]
         return self.backend.keep(zeros(blueprint.extent, self.dtype), cuts)
 
-    def twin(self, blueprint: Blueprint) -> "Network":
-        """A network that runs another blueprint on these live parameters, wherever they are."""
-        twin = Network(blueprint, self.params, shared=False)
-        twin.backend, twin.kept_params = self.backend, self.kept_params
-        twin.adopt(blueprint)
-        return twin
-
     def adopt(self, blueprint: Blueprint) -> None:
         """Take a blueprint that has the same parameters, and forget every trace and plan."""
         self.blueprint = blueprint

@@ -5,13 +5,14 @@ import math
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
+from lamina.data.conversion import to_numbers
 from lamina.engine import Array
-from lamina.errors import ConfigError
-from lamina.layers.parameters import Param
+from lamina.errors import ConfigError, ShapeError
+from lamina.layers.parameters import Declared
 from lamina.layers.topology import Node, blaming
 from lamina.nn.constraints import Constraint
 from lamina.nn.initializers import Initializer
@@ -36,7 +37,7 @@ class Slot:
     key: str
     offset: int
     place: int
-    param: Param
+    param: Declared
     options: Mapping[str, Any]
 
     @property
@@ -96,7 +97,7 @@ class Slot:
             constraint
             for constraint in self.options.get("constraints", ())
             if (
-                self.key in constraint.on
+                not {self.key, self.param.key}.isdisjoint(constraint.on)
                 if isinstance(constraint.on, tuple)
                 else constraint.on in kinds
             )
@@ -154,7 +155,18 @@ class _Table(dict[str, Any]):
     """Assigning to a key writes into its view, where a plain dict would quietly lose the values."""
 
     def __setitem__(self, key: str, values: Any) -> None:
-        self[key][...] = values
+        view, values = self[key], to_numbers(values, key)
+        if values.ndim and np.squeeze(values).shape != np.squeeze(view).shape:
+            raise ShapeError(f"{key!r} has shape {view.shape}, so it cannot take {values.shape}.")
+        view[...] = values.reshape(view.shape) if values.ndim else values
+
+    def update(self, *given: Any, **named: Any) -> None:
+        for key, values in dict(*given, **named).items():
+            self[key] = values
+
+    def __ior__(self, given: Any) -> Self:  # type: ignore[misc, override]
+        self.update(given)
+        return self
 
     def __missing__(self, key: str) -> Any:
         raise KeyError(f"There is no parameter {key!r}. The keys are: {', '.join(self)}.")

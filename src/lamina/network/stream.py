@@ -7,10 +7,10 @@ import numpy as np
 
 from lamina.data.batch import Batch, Steps
 from lamina.data.conversion import to_numbers
-from lamina.errors import ConfigError, ShapeError
-from lamina.network.feed import Field, by_name, feed_of, prepared, rows_of
+from lamina.errors import ConfigError, DataError, ShapeError, suggest
+from lamina.layers.signal import ExampleShape
+from lamina.network.feed import Feed, Field, by_name, feed_of, prepared, rows_of
 from lamina.network.inference import bare, named, whole
-from lamina.network.inputs import Series, Tokens
 from lamina.network.network import Network
 from lamina.network.tasks import Predict
 
@@ -33,56 +33,86 @@ class Stream:
         self._series = [name for name in blueprint.inputs if blueprint.shapes[name].series]
         if not self._series:
             raise ConfigError("stream needs a network whose input is an lm.Series or lm.Tokens.")
-        free = {
-            name: given.with_fields(length=None) if isinstance(given, Series | Tokens) else given
-            for name, given in blueprint.inputs.items()
-        }
         self._network = network
-        if free != blueprint.inputs:
-            self._network = network.twin(blueprint.changed(inputs=free))
         self.state: dict[str, tuple[Any, ...]] = {}
         self._fresh: Any = None
 
     def __call__(self, x: Any, mask: Any = None) -> Any:
-        network, blueprint = self._network, self._network.blueprint
-        inputs = by_name(x, blueprint.inputs, "x", "input")
-        first = inputs[self._series[0]]
-        shape = blueprint.shapes[self._series[0]]
-        single = not isinstance(first, Steps) and to_numbers(first, "x").ndim == len(shape)
-        if single:
-            for name in self._series:
-                inputs[name] = np.expand_dims(inputs[name], blueprint.shapes[name].time_axis)
-            if mask is not None and not isinstance(mask, Mapping):
-                mask = np.reshape(mask, (-1, 1))
-        feed = feed_of(blueprint, whole(network, Batch(bare(inputs), mask=mask)))
+        network, shapes = self._network, self._network.blueprint.shapes
+        if isinstance(x, Batch):
+            x, mask = x.x, x.mask if mask is None else mask
+        inputs = by_name(x, network.blueprint.inputs, "x", "input")
+        single = [name for name in self._series if _is_one_step(inputs[name], shapes[name])]
+        for name in single:
+            inputs[name] = np.expand_dims(to_numbers(inputs[name], "x"), shapes[name].time_axis)
+        if isinstance(mask, Mapping):
+            mask = {
+                name: _of_one_step(one) if name in single else one for name, one in mask.items()
+            }
+        elif single:
+            mask = _of_one_step(mask)
+        feed = feed_of(
+            network.blueprint, whole(network, Batch(bare(inputs), mask=mask)), piece=True
+        )
+        outputs = network.compute(_TASK, feed | self._carried(rows_of(feed)))
+        self._keep(named(outputs, "carry:"))
+        results = named(outputs)
+        for name, y in results.items():
+            if single and shapes[name].series and y.shape[shapes[name].time_axis] == 1:
+                results[name] = y.squeeze(shapes[name].time_axis)
+        return bare(results)
+
+    def _carried(self, rows: int) -> Feed:
+        feed = {} if self._fresh is None else {Field("fresh"): self._fresh}
         for name, parts in self.state.items():
             for i, part in enumerate(parts):
-                if len(part) != rows_of(feed):
+                if len(part) != rows:
                     raise ShapeError(
-                        f"The stream holds the state of {len(part)} series, but x has "
-                        f"{rows_of(feed)}. Call reset() to start others."
+                        f"The stream holds the state of {len(part)} series, but x has {rows}. "
+                        "Call reset() to start others."
                     )
-                feed[Field("carry", f"{i}:{name}")] = prepared(part, network.dtype, "state")
-        if self._fresh is not None:
-            feed[Field("fresh")] = self._fresh
-        outputs = network.compute(_TASK, feed)
-        self.state, self._fresh = {}, None
-        for key, part in named(outputs, "carry:").items():
+                feed[Field("carry", f"{i}:{name}")] = prepared(part, self._network.dtype, "state")
+        return feed
+
+    def _keep(self, carried: Mapping[str, Any]) -> None:
+        state: dict[str, tuple[Any, ...]] = {}
+        for key, part in carried.items():
             name = key.partition(":")[2]
-            self.state[name] = (*self.state.get(name, ()), part)
-        results = named(outputs)
-        for name in results if single else ():
-            if blueprint.shapes[name].series:
-                results[name] = results[name].squeeze(blueprint.shapes[name].time_axis)
-        return bare(results)
+            state[name] = (*state.get(name, ()), part)
+        for name in self.state.keys() - state.keys():
+            raise ConfigError(
+                f"The stream's state has {name!r}, which is no recurrent layer. "
+                + suggest(name, state)
+            )
+        self.state, self._fresh = state, None
 
     def reset(self, rows: Any = None) -> None:
         """Start new series: in these rows (indices, or a boolean per row), or else in all."""
         if rows is None or not self.state:
             self.state, self._fresh = {}, None
             return
-        if self._fresh is None:
-            self._fresh = np.zeros(len(next(iter(self.state.values()))[0]), self._network.dtype)
-        self._fresh[rows] = 1
-        fresh = self._fresh[:, None] > 0
-        self.state = {n: tuple(np.where(fresh, 0, p) for p in ps) for n, ps in self.state.items()}
+        count = len(next(iter(self.state.values()))[0])
+        fresh = np.zeros(count, self._network.dtype) if self._fresh is None else self._fresh
+        try:
+            fresh[list(rows) if isinstance(rows, tuple | set) else rows] = 1
+        except IndexError:
+            raise DataError(
+                f"rows cannot be {rows!r:.60}: the stream holds {count} series. Give their "
+                "indices, or a boolean for each."
+            ) from None
+        self._fresh = fresh
+        self.state = {
+            name: tuple(np.where(fresh[:, None] > 0, 0, part) for part in parts)
+            for name, parts in self.state.items()
+        }
+
+
+def _is_one_step(x: Any, shape: ExampleShape) -> bool:
+    """Whether it lacks the time axis. A list goes by its first example: series may be uneven."""
+    if isinstance(x, list | tuple) and x:
+        return to_numbers(x[0], "x").ndim < len(shape)
+    return not isinstance(x, Steps) and to_numbers(x, "x").ndim == len(shape)
+
+
+def _of_one_step(mask: Any) -> Any:
+    return None if mask is None else np.reshape(mask, (-1, 1))

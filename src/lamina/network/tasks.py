@@ -9,6 +9,7 @@ from lamina.layers.signal import select
 from lamina.layers.topology import blaming
 from lamina.network.blueprint import Blueprint
 from lamina.network.feed import Field
+from lamina.network.objectives import summed, supervised_loss
 from lamina.network.scalars import DIVISOR
 from lamina.network.slots import Slot
 from lamina.network.trace import Trace
@@ -49,7 +50,7 @@ class Score(Task):
 
     def build(self, trace: Trace) -> None:
         signals = trace.forward(self.training)
-        losses, labels = trace.supervised_loss(signals)
+        losses, labels = supervised_loss(trace, signals)
         trace.output("loss", trace.mean(sum(losses.values()), ops.scalar(trace.batch)))
         for name in losses if self.detailed else ():
             trace.output(f"loss:{name}", trace.mean(losses[name], ops.scalar(trace.batch)))
@@ -68,7 +69,7 @@ class Inspect(Task):
     def build(self, trace: Trace) -> None:
         signals = trace.forward(False)
         if self.labelled:
-            trace.supervised_loss(signals)
+            supervised_loss(trace, signals)
 
 
 @dataclass(frozen=True)
@@ -76,7 +77,7 @@ class InputGradient(Task):
     """The gradient of the inference-mode loss with respect to each input."""
 
     def build(self, trace: Trace) -> None:
-        losses, _ = trace.supervised_loss(trace.forward(False))
+        losses, _ = supervised_loss(trace, trace.forward(False))
         loss = trace.mean(sum(losses.values()), ops.scalar(trace.batch))
         trace.write_gradients([(loss, 1.0)], [], inputs=True)
 
@@ -125,7 +126,7 @@ class Gradients(Task):
                 total = _unsupervised_loss(trace, self.only, training=True)
             else:
                 signals = trace.forward(True, remember=self.truncated)
-                total = sum(trace.supervised_loss(signals)[0].values())
+                total = sum(supervised_loss(trace, signals)[0].values())
             with ir.scope(blueprint.by_name[self.only or blueprint.outputs[-1]].label):
                 loss = trace.mean(total, trace.scalars.read(DIVISOR))
             seeds = [(loss, 1.0)]
@@ -149,6 +150,7 @@ def _unsupervised_loss(trace: Trace, name: str, training: bool) -> Array:
     """The layers before it run as they do at inference."""
     signal = trace.forward([name] if training else [], [name])[name]
     label = trace.blueprint.by_name[name].label
-    assert signal.unsupervised is not None
+    assert signal.autoencoder is not None
     with blaming(label), ir.scope(label):
-        return trace.summed(signal.unsupervised(), signal.mask)
+        rows = signal.autoencoder(lambda layer, *given: layer.pretraining_losses(*given))
+        return summed(trace, rows, None)

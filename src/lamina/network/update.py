@@ -115,7 +115,8 @@ def _normalized(runs: Sequence[Run], gradients: list[Array]) -> list[Array]:
     groups: dict[tuple[Any, Hashable], list[int]] = {}
     for i, (slot, *_) in enumerate(runs):
         if rule := slot.options.get("gradient_normalization"):
-            owner = {"parameter": slot, "layer": slot.node.name, "network": None}[rule.per]
+            layer = slot.node.name, slot.param.owner
+            owner = {"parameter": slot, "layer": layer, "network": None}[rule.per]
             groups.setdefault((rule, owner), []).append(i)
     for (rule, _), members in groups.items():
         for i, g in zip(members, rule.apply([gradients[i] for i in members]), strict=True):

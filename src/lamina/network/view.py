@@ -1,32 +1,26 @@
 """A layer in its network: `net[i]` or `net["name"]`."""
 
-from dataclasses import dataclass
 from typing import Any, Literal
 
-import numpy as np
-
 from lamina.data.batch import Batch
-from lamina.engine import ir
-from lamina.errors import ConfigError, DataError, ShapeError
-from lamina.layers.autoencoders import VAE, Reconstructing
+from lamina.data.conversion import to_numbers
+from lamina.errors import DataError, ShapeError
 from lamina.layers.base import Layer
-from lamina.layers.signal import select
-from lamina.layers.topology import Node, blaming
-from lamina.layers.wrappers import Bidirectional, unwrapped
+from lamina.layers.topology import Node
 from lamina.network.feed import Field, prepared
 from lamina.network.inference import computed, is_numeric
 from lamina.network.network import Network, check_length
-from lamina.network.notices import is_frozen
+from lamina.network.reconstruction import Generate, LogProbability, Reconstruct
 from lamina.network.scoring import mean_loss
 from lamina.network.slots import Slot, table
-from lamina.network.tasks import Gradients, Score, Task, UnsupervisedScore
-from lamina.network.trace import Trace
+from lamina.network.tasks import Gradients, Score, UnsupervisedScore
 from lamina.network.trainer import trainer_of
-from lamina.validation import Count, validate
+from lamina.validation import Count, Natural, validate
 
 
 def assign(target: Any, values: Any, title: str) -> None:
     """Copy a flat vector in, so that views of `target` stay live."""
+    values = to_numbers(values, title)
     check_length(values, len(target), title)
     target[:] = values
 
@@ -109,7 +103,7 @@ class LayerView:
         unsupervised = y is None and not (isinstance(x, Batch) and x.y is not None)
         if unsupervised and node.name not in network.blueprint.pretrainable:
             raise DataError(f"{node.label} has no loss of its own, so it needs labels to train.")
-        if is_frozen(node.layer):
+        if network.blueprint.is_frozen(node):
             network.notices.trained_directly(node)
             return mean_loss(
                 network, UnsupervisedScore(node.name) if unsupervised else Score(), batch
@@ -123,12 +117,11 @@ class LayerView:
 
     def encode(self, x: Any, *, mask: Any = None) -> Any:
         """An autoencoder's code for each example; for a VAE, its mean."""
-        return computed(self._network, _Reconstruct(self._name, "encode"), Batch(x, mask=mask))["y"]
+        return self._answer(Reconstruct(self._name, "encode"), x, mask)
 
     def reconstruction_error(self, x: Any, *, mask: Any = None) -> Any:
         """Per example, how far the decoded code is from the layer's input."""
-        task = _Reconstruct(self._name, "reconstruction_error")
-        return computed(self._network, task, Batch(x, mask=mask))["y"]
+        return self._answer(Reconstruct(self._name, "reconstruction_error"), x, mask)
 
     def reconstruction_log_probability(
         self,
@@ -145,7 +138,10 @@ class LayerView:
         that library's figure, the mean of log p(x | z), which leaves out the prior.
         """
         method = validate(Literal["importance", "dl4j"], method, "method")
-        task = _Reconstruct(self._name, method, validate(Count, samples, "samples"), seed)
+        samples, seed = validate(Count, samples, "samples"), validate(Natural, seed, "seed")
+        return self._answer(LogProbability(self._name, method, samples, seed), x, mask)
+
+    def _answer(self, task: Reconstruct, x: Any, mask: Any) -> Any:
         return computed(self._network, task, Batch(x, mask=mask))["y"]
 
     def generate(self, z: Any, sample: bool = False, *, seed: int | None = None) -> Any:
@@ -159,63 +155,12 @@ class LayerView:
             raise ShapeError(
                 f"z has shape {code.shape}, but {self._node.label} needs (batch, {width})."
             )
+        seed = validate(int | None, seed, "seed")
         network.samples_drawn += sample and seed is None
         key = network.key(-network.samples_drawn if seed is None else 0, seed=seed)
         feed = {Field("z"): code.reshape(-1, width)}
-        y = network.compute(_Generate(self._name, sample), feed, key)["y"]
+        y = network.compute(Generate(self._name, sample), feed, key)["y"]
         return y.reshape(*code.shape[:-1], y.shape[-1])
 
     def __repr__(self) -> str:
         return f"<{self._node.label}, {len(self.params):,} parameters>"
-
-
-def _autoencoder(node: Node) -> Reconstructing:
-    *wrappers, layer = unwrapped(node.layer)
-    if not isinstance(layer, Reconstructing) or any(isinstance(w, Bidirectional) for w in wrappers):
-        raise ConfigError(f"{node.label} is no autoencoder. Use lm.VAE or lm.AutoEncoder.")
-    return layer
-
-
-@dataclass(frozen=True)
-class _Reconstruct(Task):
-    layer: str
-    method: str
-    samples: int = 0
-    seed: int = 0
-
-    def build(self, trace: Trace) -> None:
-        node = trace.blueprint.by_name[self.layer]
-        layer = _autoencoder(node)
-        trace.forward(False, [self.layer])
-        p, (source, *_), context = trace.calls[self.layer]
-        with blaming(node.label), ir.scope(node.label):
-            if not self.samples:
-                y = getattr(layer, self.method)(p, source.flattened(), context)
-            elif isinstance(layer, VAE):
-                noise = np.random.default_rng(self.seed).standard_normal(
-                    (self.samples, layer.latent)
-                )
-                weighted = self.method == "importance"
-                y = layer.log_probability(p, source.flattened(), noise, weighted, context)
-            else:
-                raise ConfigError("only a VAE gives probabilities. Use reconstruction_error.")
-            y = select(source.mask, y)
-            trace.output(
-                "y", source.carrying(y).shape.to_outside(y) if self.method == "encode" else y
-            )
-
-
-@dataclass(frozen=True)
-class _Generate(Task):
-    layer: str
-    sample: bool
-
-    def build(self, trace: Trace) -> None:
-        node = trace.blueprint.by_name[self.layer]
-        layer, context = _autoencoder(node), trace.context(node, training=False)
-        code = trace.read(Field("z"), (trace.batch, trace.blueprint.shapes[self.layer][-1]))
-        trace.require_finite(code, Field("z"))
-        with blaming(node.label), ir.scope(node.label):
-            trace.output(
-                "y", layer.generate(trace.parameters(node, context), code, self.sample, context)
-            )

@@ -63,7 +63,9 @@ class Activation(Part, family="activation"):
 
     @classmethod
     def adapt(cls, value: Any) -> Any:
-        """A function of x is an activation."""
+        """A function of x is an activation, and None is the identity."""
+        if value is None:
+            return Identity()
         return FunctionActivation(value) if callable(value) else super().adapt(value)
 
 
@@ -88,14 +90,28 @@ def activate(activation: ActivationLike, x: Array, context: Context) -> Array:
         function, label = part.function, getattr(part.function, "__name__", repr(part.function))
     elif part.built_in:
         return function(x, context) if _takes_context(function) else function(x)
-    return foreign.call(
-        function,
-        (x, context) if _takes_context(function) else (x,),
-        label=f"activation {label}",
-        like=x,
-        backward=getattr(part, "backward", None),
-        traceable=part.traceable,
-    )
+
+    def own(x: Array) -> Array:
+        return foreign.call(
+            function,
+            (x, context) if _takes_context(function) else (x,),
+            label=f"activation {label}",
+            like=x,
+            backward=getattr(part, "backward", None),
+            traceable=part.traceable,
+        )
+
+    mask = context.mask
+    if mask is None or mask.shape != x.shape[: mask.ndim]:
+        return own(x)
+    # Masked steps are zeros, where users' code may give NaN. That must reach no gradient.
+    present = mask.reshape(*mask.shape, *[1] * (x.ndim - mask.ndim))
+    y = own(np.where(present, x, ops.custom_gradient(x, x, lambda g, _: _finite(g))))
+    return np.where(present, y, _finite(y))
+
+
+def _finite(x: Array) -> Array:
+    return np.where(np.isfinite(x), x, 0)
 
 
 def _takes_context(function: Callable[..., Any]) -> bool:
@@ -111,7 +127,7 @@ def softplus(x: Array) -> Array:
     """ln(1 + exp(x)), without overflow."""
     y = np.maximum(x, 0) + np.log1p(np.exp(-np.abs(x)))
     # The kinks of the two terms cancel, but their derived slopes at 0 would not add up to 1/2.
-    return ops.custom_gradient(y, x, lambda g: g * ops.sigmoid(x))
+    return ops.custom_gradient(y, x, lambda g, x: g * ops.sigmoid(x))
 
 
 class Identity(Activation, aliases=("linear",)):

@@ -16,7 +16,6 @@ from lamina.network import scoring
 from lamina.network.feed import Feed, Field, prepared
 from lamina.network.inference import dataset_of
 from lamina.network.network import Network
-from lamina.network.notices import is_frozen
 from lamina.network.tasks import Gradients, UnsupervisedScore
 from lamina.network.trainer import trainer_of
 from lamina.parts import Part
@@ -103,7 +102,7 @@ def pretrain(net: Any, network: Network, batch: Batch, options: Fit, saved: Any)
     history, options = History(), options.with_fields(listeners=options.given_listeners())
     for name in names:
         node = network.blueprint.by_name[name]
-        if is_frozen(node.layer):
+        if network.blueprint.is_frozen(node):
             network.notices.trained_directly(node)
             continue
 

@@ -16,15 +16,19 @@ def stop_gradient(x: Value) -> Value:
 
 
 def custom_gradient(
-    y: Value, inputs: Sequence[Value], rule: Callable[[Value], Sequence[Value | None]]
+    y: Value, inputs: Sequence[Value], rule: Callable[..., Sequence[Value | None]]
 ) -> Value:
-    """`y`, whose gradient reaches `inputs` through `rule` and by no other way."""
+    """`y`, whose gradient g reaches `inputs` as `rule(g, *inputs)` and by no other way.
+
+    A loop's body is traced again for its gradient, so a rule that may be used in one must take its
+    values from its arguments.
+    """
     return emit("custom_gradient", [stop_gradient(y), *inputs], y.shape, rule=rule)
 
 
 @gradient_of("custom_gradient")
 def _(pull: Pull) -> list[Value | None]:
-    return [None, *pull.node.attrs["rule"](pull.gradient)]
+    return [None, *pull.node.attrs["rule"](pull.gradient, *pull.node.inputs[1:])]
 
 
 def host_call(

@@ -170,6 +170,11 @@ class Emitter:
             for node in ordered(layer.inputs, layer.nodes):
                 inner = name if node.name == layer.output else f"{name}_{node.name}"
                 held[node.name] = self._add(inner, node.layer, _sources(held, node.sources), within)
+            orders = tuple(one.shape.channels_first for one in given)
+            if layer.channels_first not in (None, orders) and any(
+                len(one.shape) > 1 for one in held.values()
+            ):
+                raise Inexpressible("a nested network with another axis order")
             return held[layer.output]
         if isinstance(layer, _MOVES):
             return _moved(layer, given[0], within.stepwise)

@@ -87,7 +87,7 @@ def _traced(blueprint: Blueprint, fields: list[Field]) -> tuple[Trace, ir.Progra
                 return trace, simplify(lower(simplify(ir.Program(writes))))
         except dims.SizeDependent as error:
             detail = f" ({str(error).rstrip('.')})" if error.args else ""
-    node = blueprint.by_name[next(reversed(trace.calls))]
+    node = blueprint.by_name[trace.entered[-1]]
     free = any(None in given.shape for given in blueprint.inputs.values())
     raise FormatError(
         f"{node.label}: it needs to know the size of its input{detail}, which ONNX leaves free. "

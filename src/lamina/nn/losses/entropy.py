@@ -80,7 +80,7 @@ class KLDivergence(LogLoss, aliases=("kld",)):
             return y * (floored_log(y) - log_a)
         clipped = np.clip(y, self.clip, 1)
         terms = clipped * (np.log(clipped) - np.clip(log_a, math.log(self.clip), 0))
-        return ops.custom_gradient(terms, log_a, lambda g: -g * y)
+        return ops.custom_gradient(terms, log_a, lambda g, _: -g * y)
 
     def softmax_terms(self, y: Array, log_a: Array) -> Array:
         return self.log_terms(y, log_a)
@@ -113,7 +113,7 @@ class BinaryCrossEntropy(SeparableLoss, aliases=("binary_crossentropy", "bce", "
 
 def _after_sigmoid(y: Array, z: Array) -> Array:
     terms = np.maximum(z, 0) - y * z + np.log1p(np.exp(-np.abs(z)))
-    return ops.custom_gradient(terms, z, lambda g: g * (ops.sigmoid(z) - y))
+    return ops.custom_gradient(terms, z, lambda g, z: g * (ops.sigmoid(z) - y))
 
 
 def _after_softmax(y: Array, z: Array) -> Array:
@@ -127,4 +127,4 @@ def _after_softmax(y: Array, z: Array) -> Array:
 
 def _clip_value(x: Array, lowest: float, highest: float) -> Array:
     """Clips the value and lets the gradient through, or a confident mistake would never mend."""
-    return ops.custom_gradient(np.clip(x, lowest, highest), x, lambda g: g)
+    return ops.custom_gradient(np.clip(x, lowest, highest), x, lambda g, _: g)
