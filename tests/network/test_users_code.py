@@ -390,3 +390,72 @@ def test_a_layers_backward_must_fit_its_parameters(returned, x):
 
     with pytest.raises(lm.ConfigError, match="backward of Wrong must return"):
         lm.Sequential([Wrong(), lm.Output(2)], 8).step(x, [0, 1, 0, 1])
+
+
+def test_a_loss_gets_each_step_as_a_row(rng):
+    output = lm.Output(2, loss=lambda y, out: ((y - out) ** 2).sum(axis=1))
+    net = lm.Sequential([output], lm.Series(2), dtype="float64")
+    x, y = rng.normal(size=(2, 3, 2, 2))
+    mask = np.array([[1, 0], [1, 1], [0, 1]])
+    expected = ((y - net.predict(x)) ** 2)[mask > 0].sum() / 3
+    assert net.loss(x, y, label_mask=mask) == pytest.approx(expected)
+
+
+def test_a_parameter_may_be_a_scalar_or_start_from_a_list(x):
+    class Tilt(lm.Layer):
+        def parameters(self, shape):
+            return {"s": lm.Param((), 3.0), "b": lm.Param(shape, list(range(8)))}
+
+        def forward(self, p, x, context):
+            return x * p["s"] + p["b"]
+
+    net = lm.Sequential([Tilt(constraints=lm.UnitNorm()), lm.LossLayer("mse")], 8)
+    np.testing.assert_allclose(net.predict(x), 3 * x + np.arange(8), atol=1e-5)
+    net.step(x, x)
+    assert net.param_table["0_s"] == pytest.approx(1)
+
+
+class Jitter(lm.Noise):
+    def perturb(self, x, context):
+        return x + np.random.rand(*x.shape)
+
+
+class WeightJitter(lm.WeightNoise):
+    perturb = Jitter.perturb
+
+
+class Langevin(lm.Updater):
+    def update(self, g, w, state, t, rates):
+        return g + np.random.rand(*g.shape), ()
+
+
+class Sorted(lm.Constraint):
+    def apply(self, w, axes):
+        return np.sort(w)
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"input_dropout": Jitter()}, "different each time"),
+        ({"weight_noise": WeightJitter()}, "different each time"),
+        ({"updater": Langevin()}, "different each time"),
+        ({"constraints": Sorted()}, r"Sorted\.apply cannot be traced \(it calls sort"),
+    ],
+)
+def test_other_parts_of_users_own_must_be_pure_and_traceable(options, message, x):
+    with pytest.raises(lm.ConfigError, match=message):
+        lm.Sequential([lm.Output(2, **options)], 8).step(x, [0, 1, 0, 1])
+
+
+def test_users_own_noise_draws_as_ours_does(x):
+    class Own(lm.Noise):
+        def perturb(self, x, context):
+            x += context.random.normal(x.shape)
+            return x
+
+    own, ours = (
+        lm.Sequential([lm.Dense(2, input_dropout=noise)], 8, seed=0).predict(x, training=True)
+        for noise in (Own(), lm.noise.Additive(1))
+    )
+    np.testing.assert_allclose(own, ours, rtol=1e-6)

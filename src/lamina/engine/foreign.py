@@ -63,6 +63,48 @@ def call(
     return Tensor(markers.custom_gradient(result, [x.value for x in _leaves(arrays)], rule))
 
 
+def pure(method: Callable[..., Any], *args: Any) -> Any:
+    """`method(*args)`, for a part that must be traced, such as an updater or a kind of noise.
+
+    Users' own run twice, so that what NumPy draws at random is not taken for a constant.
+    """
+    if is_ours(method):
+        return method(*args)
+    label, again = method.__qualname__, _repeatable(args)
+    try:
+        first, second = method(*again()), method(*again())
+    except Untraceable as reason:
+        raise ConfigError(f"{label} cannot be traced ({reason}). Use plain NumPy.") from reason
+    if not all(
+        same(a.value, b.value) for a, b in zip(_leaves(first), _leaves(second), strict=True)
+    ):
+        raise _impure(label, ", where it gets a context")
+    return _returned(first, label)
+
+
+def is_ours(method: Callable[..., Any]) -> bool:
+    return method.__module__.startswith("lamina.")
+
+
+def _repeatable(args: Sequence[Any]) -> Callable[[], list[Any]]:
+    """Gives copies of the arguments each time, with the random draws wound back."""
+    randoms = [(x.random, x.random.site) for x in args if isinstance(x, Context)]
+
+    def again() -> list[Any]:
+        for random, site in randoms:
+            random.site = site
+        return _replace(args, (x.copy() for x in _leaves(args)))
+
+    return again
+
+
+def _impure(label: str, advice: str) -> ConfigError:
+    return ConfigError(
+        f"{label} computes something different each time that it runs, and traced code runs "
+        f"only once. Draw random numbers from `context.random`{advice}."
+    )
+
+
 def _run(
     function: Callable[..., list[Any]],
     args: Sequence[Any],
@@ -91,24 +133,17 @@ def _run(
 
 def _traced(function: Callable[..., list[Any]], args: Sequence[Any], label: str) -> list[Value]:
     """Trace twice, to catch impure code, and at other sizes too if the code asked for one."""
-    leaves = _leaves(args)
-    taken = {size for x in leaves for size in x.shape}
+    taken = {size for x in _leaves(args) for size in x.shape}
     free = [prime for prime in _PRIMES if prime not in taken]
-    randoms = [(x.random, x.random.site) for x in args if isinstance(x, Context)]
+    again = _repeatable(args)
 
     def once(probe: dims.Probe) -> list[Value]:
-        for random, site in randoms:
-            random.site = site
         with dims.probing(probe):
-            results = function(*_replace(args, (x.copy() for x in leaves)))
-            return [tensor(_returned(y, label)).value for y in results]
+            return [tensor(_returned(y, label)).value for y in function(*again())]
 
     first = once(probe := dims.Probe(free[::2]))
     if not all(map(same, first, once(dims.Probe(free[::2])))):
-        raise ConfigError(
-            f"{label} computes something different each time that it runs, and traced code runs "
-            "only once. Draw random numbers from `context.random`, or set `traceable = False`."
-        )
+        raise _impure(label, ", or set `traceable = False`")
     if probe.given and not all(map(same, first, once(dims.Probe(free[1::2])))):
         raise dims.SizeDependent
     return first

@@ -6,7 +6,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from lamina.engine import Array, ops
+from lamina.engine import Array, foreign, ops
 from lamina.errors import ConfigError
 from lamina.layers.base import Inputs, Layer, LayerContext, Parameters
 from lamina.layers.dense import affine, vector_width
@@ -139,7 +139,7 @@ class VAE(Reconstructing):
 
     def generate(self, p: Parameters, code: Array, sample: bool, context: LayerContext) -> Array:
         distribution, z = Distribution.of(self.distribution), self.decode(p, code, context)
-        return distribution.sample(z, context) if sample else distribution.mean(z, context)
+        return foreign.pure(distribution.sample if sample else distribution.mean, z, context)
 
     def reconstruction_error(self, p: Parameters, x: Array, context: LayerContext) -> Array:
         """At the mean code: the distribution's loss if it is one, else the mean squared error."""

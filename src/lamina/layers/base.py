@@ -11,6 +11,7 @@ import numpy as np
 
 from lamina.effort import spend
 from lamina.engine import Array, Context, foreign, ops
+from lamina.engine.foreign import is_ours
 from lamina.engine.sizes import LARGEST
 from lamina.errors import ConfigError, ShapeError
 from lamina.layers.parameters import Declared, Param, ParameterOptions
@@ -96,7 +97,7 @@ class Layer(ParameterOptions, family="layer"):
     def apply(self, p: Parameters, inputs: Inputs, context: LayerContext) -> Signal:
         """`forward`, with masks passed on. Layers that change a mask, or add a loss, replace it."""
         x = one_or_all([signal.value for signal in inputs])
-        if not _is_users(type(self).forward):
+        if is_ours(self.forward):
             return leading(inputs).carrying(self.forward(p, x, context))
         batch, *example = inputs[0].value.shape
         y = foreign.call(
@@ -172,7 +173,7 @@ def declare(layer: Layer, shapes: Sequence[ExampleShape]) -> dict[str, Declared]
     """The layer's parameters, checked, with their roles and the layer's options filled in."""
     _check_arity(layer, len(shapes))
     kind = type(layer)
-    if _is_users(kind.forward) and kind.apply is not Layer.apply and not _is_users(kind.apply):
+    if kind.apply is not Layer.apply and is_ours(kind.apply) and not is_ours(kind.forward):
         raise ConfigError("the class that it extends never calls forward. Extend lm.Layer instead.")
     for name in fields(type(layer)) if layer.built_in else ():
         if _is_vast(value := getattr(layer, name)):
@@ -203,10 +204,6 @@ def declare(layer: Layer, shapes: Sequence[ExampleShape]) -> dict[str, Declared]
         stated["options"] = {**options, **stated["options"]}
         found[key] = Declared(**stated)
     return found
-
-
-def _is_users(method: Callable[..., Any]) -> bool:
-    return not method.__module__.startswith("lamina.")
 
 
 def _is_vast(value: Any) -> bool:

@@ -11,8 +11,8 @@ from lamina.layers.wrappers import Wrapper
 class MaskLayer(Layer, named="mask"):
     """Multiplies by the mask.
 
-    Every layer's output is 0 at masked steps already, so this matters only where a mask holds
-    other values than 0 and 1.
+    Masked steps are 0 already, so this matters only behind the variants for DL4J's models that
+    leave values there.
     """
 
     def forward(self, p: Parameters, x: Array, context: LayerContext) -> Array:

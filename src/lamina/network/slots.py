@@ -107,7 +107,7 @@ class Slot:
     def axes(self) -> tuple[int, ...]:
         """The axes that feed one output unit."""
         rank = len(self.param.shape)
-        return tuple(range(max(rank - 1, 1))) if self.param.axes is None else self.param.axes
+        return tuple(range(rank - (rank > 1))) if self.param.axes is None else self.param.axes
 
     def first_values(self, seed: int) -> Array:
         """They depend on the seed and the parameter's place, and not on the other layers."""
@@ -115,7 +115,7 @@ class Slot:
         if start is None:
             start = self._by_role("init") or _FIRST_VALUES[self.param.role or "weight"]
         with blaming(f"{self.node.label}, parameter {self.key!r}"):
-            if not isinstance(start, np.ndarray):
+            if not isinstance(start, np.ndarray | list | tuple):
                 fans = self.param.fans or (math.prod(shape[:-1] or shape), math.prod(shape[-1:]))
                 rng = np.random.default_rng([seed % 2**64, self.node.index, *self.key.encode()])
                 start = Initializer.of(start).sample(shape, fans[0], fans[1], rng)

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from lamina.engine import Array, ir
+from lamina.engine import Array, foreign, ir
 from lamina.engine.primitives import sources
 from lamina.engine.simplify import simplify
 from lamina.engine.tensor import Tensor, tracing, value_of
@@ -22,9 +22,8 @@ def runs_of(slots: Sequence[Slot]) -> list[Run]:
     """The trained slots, with neighbours that are treated alike joined into one pass."""
 
     def treatment(slot: Slot) -> Any:
-        decayed = slot.updater.decoupled_decay() and slot.param.role == "weight"
         alone = slot if slot.options.get("gradient_normalization") else None
-        return slot.updater, slot.l1, slot.l2, slot.weight_decay, decayed, alone
+        return slot.updater, slot.l1, slot.l2, slot.weight_decay, _decoupled_decay(slot), alone
 
     runs: list[Run] = []
     for slot in slots:
@@ -119,7 +118,9 @@ def _normalized(runs: Sequence[Run], gradients: list[Array]) -> list[Array]:
             owner = {"parameter": slot, "layer": layer, "network": None}[rule.per]
             groups.setdefault((rule, owner), []).append(i)
     for (rule, _), members in groups.items():
-        for i, g in zip(members, rule.apply([gradients[i] for i in members]), strict=True):
+        for i, g in zip(
+            members, foreign.pure(rule.apply, [gradients[i] for i in members]), strict=True
+        ):
             gradients[i] = g
     return gradients
 
@@ -131,18 +132,18 @@ def _step(
         g = g + scalars.scheduled(slot.l1) * np.sign(w)
     if slot.l2:
         g = g + scalars.scheduled(slot.l2) * w
-    step, state = slot.updater.update(g, w, state, scalars.read(COUNT), rates)
+    step, state = foreign.pure(slot.updater.update, g, w, state, scalars.read(COUNT), rates)
     rate = rates.get("learning_rate", 1.0)
-    decay = (
-        slot.updater.decoupled_decay() * rate
-        if slot.param.role == "weight" and slot.updater.decoupled_decay()
-        else None
-    )
+    decay = _decoupled_decay(slot) * rate if _decoupled_decay(slot) else None
     if slot.weight_decay:
         own = scalars.scheduled(slot.weight_decay.coefficient)
         own = own * rate if slot.weight_decay.scaled else own
         decay = own if decay is None else decay + own
     return step if decay is None else step + decay * w, state
+
+
+def _decoupled_decay(slot: Slot) -> float:
+    return slot.updater.decoupled_decay() if slot.param.role == "weight" else 0.0
 
 
 def _constraints(slots: Sequence[Slot]) -> Iterator[ir.Write]:
@@ -151,5 +152,5 @@ def _constraints(slots: Sequence[Slot]) -> Iterator[ir.Write]:
             w = slot.shaped(_read("params", slot.offset, slot.size))
             with blaming(f"{slot.node.label}, parameter {slot.key!r}"):
                 for constraint in slot.constraints:
-                    w = constraint.apply(w, slot.axes)
+                    w = foreign.pure(constraint.apply, w, slot.axes)
             yield ir.Write("params", slot.offset, value_of(slot.flattened(w)))

@@ -1,7 +1,7 @@
 """Constraints: projections that parameters go through after every update."""
 
 from dataclasses import KW_ONLY
-from typing import Annotated, Literal
+from typing import Literal
 
 import numpy as np
 
@@ -9,7 +9,7 @@ from lamina import validation
 from lamina.engine import Array
 from lamina.errors import ConfigError
 from lamina.parts import Part
-from lamina.validation import Coerce, Positive, Share
+from lamina.validation import Positive, Share
 
 
 class Constraint(Part, family="constraint"):
@@ -21,9 +21,6 @@ class Constraint(Part, family="constraint"):
     def apply(self, w: Array, axes: tuple[int, ...]) -> Array:
         """The constrained parameter. `axes` are those of `w` that feed one output unit."""
         raise ConfigError(f"{type(self).__name__} needs a method apply(self, w, axes).")
-
-
-ConstraintLike = Annotated[str | Constraint, Coerce(Constraint.of)]
 
 
 class NonNegative(Constraint, aliases=("non_neg",)):

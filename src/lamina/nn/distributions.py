@@ -9,7 +9,7 @@ from typing import Annotated
 
 import numpy as np
 
-from lamina.engine import Array, Context
+from lamina.engine import Array, Context, foreign
 from lamina.errors import ConfigError
 from lamina.nn.activations import ActivationLike, activate
 from lamina.nn.losses import BinaryCrossEntropy, Loss, LossLike, row_losses
@@ -178,7 +178,10 @@ class Composite(Distribution):
         return np.concatenate(means, axis=-1)
 
     def sample(self, preactivation: Array, context: Context) -> Array:
-        samples = [part.sample(preactivation[..., at], context) for part, _, at in self._spans()]
+        samples = [
+            foreign.pure(part.sample, preactivation[..., at], context)
+            for part, _, at in self._spans()
+        ]
         return np.concatenate(samples, axis=-1)
 
     def _spans(self) -> Iterator[tuple[Distribution, slice, slice]]:

@@ -10,7 +10,7 @@ from typing import Annotated, Any
 
 import numpy as np
 
-from lamina.engine import Array, Context
+from lamina.engine import Array, Context, foreign
 from lamina.errors import ConfigError
 from lamina.nn.activations import SELU_ALPHA, SELU_SCALE
 from lamina.nn.schedules import Fixed, Schedule, ScheduleLike
@@ -25,7 +25,7 @@ class Noise(Part, family="noise"):
 
     def forward(self, x: Array, context: Context) -> Array:
         """`x` with noise in training, and as it is otherwise."""
-        return self.perturb(x, context) if context.training else x
+        return foreign.pure(self.perturb, x, context) if context.training else x
 
     def perturb(self, x: Array, context: Context) -> Array:
         """`x` with noise drawn from `context.random`."""

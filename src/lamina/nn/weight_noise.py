@@ -6,7 +6,7 @@ from typing import Annotated, Any
 
 import numpy as np
 
-from lamina.engine import Array, Context
+from lamina.engine import Array, Context, foreign
 from lamina.errors import ConfigError
 from lamina.nn.initializers import Elementwise, Initializer, RandomNormal
 from lamina.nn.noise import RateLike, current
@@ -28,7 +28,7 @@ class WeightNoise(Part, family="weight noise"):
     def forward(self, w: Array, context: Context, bias: bool = False) -> Array:
         """The parameter as this pass uses it. `bias` says whether it is one."""
         active = context.training or (bias and self.biases_at_inference)
-        return self.perturb(w, context) if active else w
+        return foreign.pure(self.perturb, w, context) if active else w
 
     def perturb(self, w: Array, context: Context) -> Array:
         """`w` with noise drawn from `context.random`."""

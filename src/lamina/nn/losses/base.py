@@ -5,7 +5,7 @@ from typing import Annotated, Any, ClassVar
 
 import numpy as np
 
-from lamina.engine import Array, Context, foreign
+from lamina.engine import Array, Context, dims, foreign
 from lamina.errors import ConfigError
 from lamina.nn.activations import Activation, ActivationLike, activate
 from lamina.parts import Part
@@ -88,8 +88,10 @@ def _foreign_rows(loss: Loss, y: Array, output: Array, present: Array | None) ->
     if present is not None:
         y, output = np.where(present, y, 0), np.where(present, output, 0)
     named = loss.function if isinstance(loss, FunctionLoss) else type(loss)
-    own = getattr(loss, "backward", None)
-    return foreign.call(
+    own, shape = getattr(loss, "backward", None), y.shape[:-1]
+    # Each step or pixel is a row, so that code written for vectors serves series and images too.
+    y, output = (x.reshape(dims.product(shape), x.shape[-1]) for x in (y, output))
+    rows = foreign.call(
         loss.forward,
         (y, output),
         label=f"loss {getattr(named, '__name__', repr(named))}",
@@ -97,3 +99,4 @@ def _foreign_rows(loss: Loss, y: Array, output: Array, present: Array | None) ->
         backward=own and (lambda y, output, epsilon: own(y, output) * epsilon[..., None]),
         traceable=loss.traceable,
     )
+    return np.reshape(rows, shape)
