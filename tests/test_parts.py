@@ -37,6 +37,7 @@ def test_parts_are_immutable_values():
     assert layer == lm.Dense(units=3, activation=lm.activations.ReLU(), l2=1.0)
     assert layer == pickle.loads(pickle.dumps(layer)) != layer.with_fields(units=4)
     assert repr(layer) == "Dense(l2=1.0, units=3, activation=ReLU())"
+    assert lm.Dense(3, None) == lm.Dense(3, "identity")
     with pytest.raises(AttributeError, match="with_fields"):
         layer.units = 4
 

@@ -189,6 +189,7 @@ def test_a_series_of_fixed_length_is_truncated_as_a_free_one_is(x, rng):
     y, layers = rng.integers(2, size=(3, 6)), (lm.LSTM(4), lm.Output(2))
     free, fixed = (build(*layers, given=lm.Series(2, n), truncate=4) for n in (None, 6))
     assert fixed.step(x, y) == free.step(x, y)
+    assert fixed.fit(x, y)["loss"] == free.fit(x, y)["loss"]
     np.testing.assert_array_equal(fixed.params, free.params)
     with pytest.raises(lm.ShapeError, match=r"takes \(batch, 6, 2\)"):
         fixed.step(x[:, :4], y[:, :4])

@@ -91,6 +91,11 @@ def changes_its_input(x):
     return x
 
 
+def clears_by_joined_booleans(x):
+    x[np.concatenate([x[:, 4:] > 0, (x < 0)[:, [3, 2, 1, 0]]], axis=1)] = 0
+    return x
+
+
 KEPT = {}
 
 
@@ -112,6 +117,7 @@ RETURNS = {
     "a scalar": lambda x: 2.5,
     "a constant": lambda x: np.full(x.shape, 3),
     "booleans": lambda x: x > 0,
+    "its input, less what joined booleans pick": clears_by_joined_booleans,
     "integers": lambda x: (3 * x).astype(np.int8),
     "an array that it keeps": keeps_its_result,
     "a buffer that it reuses": reuses_a_buffer,

@@ -50,7 +50,7 @@ CASES = [
     (nn.RectifiedTanh(), lambda x: max(math.tanh(x), 0), 0),
     (nn.Cube(), lambda x: x**3, 0),
 ]
-ALL = [case[0] for case in CASES] + [nn.Softmax()]
+ALL = [case[0] for case in CASES] + [nn.Softmax(), nn.PositionSoftmax()]
 POINTS = np.array(
     [[-1e6, -1000, -30, -3, -1, -0.2, -1e-3, 0], [1e-3, 0.5, 1, 2.2, 7, 30, 1000, 1e6]]
 )
@@ -66,7 +66,7 @@ def test_every_activation_has_a_case_and_is_public():
     assert {kind.__name__ for kind in kinds} <= set(nn.__all__)
 
 
-@pytest.mark.parametrize(("activation", "formula", "slope"), CASES, ids=map(repr, ALL[:-1]))
+@pytest.mark.parametrize(("activation", "formula", "slope"), CASES, ids=map(repr, ALL[: len(CASES)]))
 def test_values_and_the_slope_at_zero(activation, formula, slope):
     expected = np.vectorize(formula, otypes=[float])(POINTS)
     function = applying(activation)
@@ -92,6 +92,7 @@ def test_nan_is_not_hidden(activation):
 def test_softmax_is_over_the_features_of_each_step(rng):
     x = 1000 + rng.normal(size=(2, 3, 4))
     np.testing.assert_allclose(traced(applying("softmax"), x), special.softmax(x, axis=-1))
+    np.testing.assert_allclose(traced(applying("position_softmax"), x), special.softmax(x, axis=1))
 
 
 @pytest.mark.parametrize(("form", "bound"), [("sigmoid", 0.021), ("tanh", 0.0005)])
