@@ -66,7 +66,9 @@ def test_every_activation_has_a_case_and_is_public():
     assert {kind.__name__ for kind in kinds} <= set(nn.__all__)
 
 
-@pytest.mark.parametrize(("activation", "formula", "slope"), CASES, ids=map(repr, ALL[: len(CASES)]))
+@pytest.mark.parametrize(
+    ("activation", "formula", "slope"), CASES, ids=map(repr, ALL[: len(CASES)])
+)
 def test_values_and_the_slope_at_zero(activation, formula, slope):
     expected = np.vectorize(formula, otypes=[float])(POINTS)
     function = applying(activation)

@@ -7,7 +7,7 @@ from typing import Annotated, Any, ClassVar, Self
 
 import numpy as np
 
-from lamina.engine import Array
+from lamina.engine import Array, dims
 from lamina.errors import ConfigError
 from lamina.layers.base import Inputs, Layer, LayerContext, Parameters
 from lamina.layers.parameters import Declared, ParameterOptions
@@ -138,7 +138,7 @@ class Rescale(Layer):
 
     def forward(self, p: Parameters, x: Array, context: LayerContext) -> Array:
         subtract, multiply, add = (
-            np.reshape(values, -1 if len(values) in (1, x.shape[-1]) else x.shape[1:])
+            np.reshape(values, x.shape[1:] if len(values) == dims.product(x.shape[1:]) else -1)
             for values in (self.subtract, self.multiply, self.add)
         )
         return (x - subtract) * multiply + add
