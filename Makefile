@@ -50,12 +50,17 @@ gpu-driver:
 packages: .venv/platforms.stamp
 	$(BIN)/pytest tests/platforms/check_packages.py $(ARGS)
 
+# The tests that reach the most native code, and those that use it from several threads.
+ENGINE_TESTS := tests/backends/native tests/memory tests/layers tests/network tests/nn
+THREAD_TESTS := tests/backends/native tests/memory/test_leases.py tests/memory/test_threads.py \
+	tests/network/test_concurrency.py
+
 sanitize: .venv/platforms.stamp
-	tests/platforms/sanitize.sh $(BIN)/python address $(ARGS)
-	tests/platforms/sanitize.sh $(BIN)/python thread $(ARGS)
+	tests/platforms/sanitize.sh $(BIN)/python address $(ENGINE_TESTS) $(ARGS)
+	tests/platforms/sanitize.sh $(BIN)/python thread $(THREAD_TESTS) $(ARGS)
 
 arm: .venv/platforms.stamp
-	tests/platforms/arm.sh $(BIN)/python $(ARGS)
+	tests/platforms/arm.sh $(BIN)/python tests/backends/native tests/memory $(ARGS)
 
 .PRECIOUS: %/pyvenv.cfg
 %/pyvenv.cfg:

@@ -34,9 +34,7 @@ class Outside:
 
     def __init__(self, folder):
         self.folder = folder
-        # With every build under one base, ccache compiles the kernels only once.
-        self.variables = os.environ | {"TMPDIR": str(folder), "CCACHE_BASEDIR": str(folder)}
-        self.variables.pop("PYTHONPATH", None)
+        self.variables = {name: text for name, text in os.environ.items() if name != "PYTHONPATH"}
 
     def run(self, *command, status=0):
         done = subprocess.run(
