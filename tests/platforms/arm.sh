@@ -44,4 +44,6 @@ tests/platforms/stage.sh "$folder" "$folder/python" \
   -DCMAKE_SYSTEM_NAME=Linux -DCMAKE_SYSTEM_PROCESSOR=aarch64 \
   -DCMAKE_CXX_COMPILER=aarch64-linux-gnu-g++ -DCMAKE_CXX_FLAGS="-idirafter $root/usr/include" \
   -DCMAKE_CROSSCOMPILING_EMULATOR=env -DPython_INCLUDE_DIR="$root/usr/include/python$version"
-OPENBLAS_NUM_THREADS=1 "$folder/python" -m pytest "$@"
+# qemu 7.2 fails an assertion of its own when the child of a fork starts a thread.
+OPENBLAS_NUM_THREADS=1 "$folder/python" -m pytest "$@" \
+  --deselect tests/backends/native/test_processor.py::test_the_pool_survives_a_fork

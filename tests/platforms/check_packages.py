@@ -124,7 +124,7 @@ def test_the_oldest_dependencies_allowed_are_enough(outside, wheel):
     outside.run(sys.executable, "-m", "uv", "pip", "install", *oldest, *PROJECT["dependencies"])
     outside.install(python, "--no-deps", wheel)
     outside.run(python, "-W", "error", FIRST_USE)
-    assert "Dense" in outside.run(python.with_name("lamina"), "schema")
+    assert "layer_options" in outside.run(python.with_name("lamina"), "schema")
 
 
 def test_the_package_and_its_metadata_give_one_version(outside, python, wheel):
