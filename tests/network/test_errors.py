@@ -150,3 +150,11 @@ def test_divergence_names_the_layer_and_commits_nothing(activation, fault, backe
 def test_sizes_that_cannot_be_built(layer, given, message):
     with pytest.raises(lm.LaminaError, match=message):
         lm.Sequential([layer], given)
+
+
+def test_a_stand_in_for_a_free_size_reaches_no_shape():
+    """`Unstack` needs the batch's size, so these shapes are inferred with numbers."""
+    layers, given = [lm.Unstack(0, 2), lm.Upsampling2D(3)], lm.Image(None, None, 2)
+    assert "Upsampling2D  (batch, any, any, 2)" in str(lm.Sequential(layers, given).summary())
+    with pytest.raises(lm.ShapeError, match=r"layer 2.*free size"):
+        lm.Sequential([*layers, lm.Dense(4)], given)

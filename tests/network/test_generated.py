@@ -108,6 +108,13 @@ def some_data(inputs, rng):
     return x, masks or None
 
 
+def built(graph, options):
+    """No parameter is 0: batch norm would turn a constant into zeros, where many layers jump."""
+    net = lm.Graph(*graph, **options)
+    net.params += 0.05 + 0.02 * np.sin(np.arange(len(net.params)))
+    return net
+
+
 def named(result, net):
     return result if isinstance(result, dict) else dict.fromkeys(net.outputs, result)
 
@@ -133,7 +140,7 @@ def stepped(graph, x, mask, loss, options):
     """The loss and the parameters after whole steps, with an output layer on the last node."""
     inputs, nodes, (last, *_) = graph
     head = {"head": (lm.Output(3, loss=loss), last)}
-    net = lm.Graph(inputs, nodes | head, "head", **(options | {"updater": lm.Nesterovs(1e-3)}))
+    net = built((inputs, nodes | head, "head"), options | {"updater": lm.Nesterovs(1e-3)})
     y = net.predict(x, mask=mask)
     y = 0.3 + 0.2 * np.cos(np.arange(y.size)).reshape(y.shape)
     return [np.array([net.step(x, y, mask=mask) for _ in range(2)]), net.params]
@@ -148,14 +155,13 @@ def compare(seed):
         "dtype": "float64",
         "updater": choose.choice(UPDATERS)(),
         "l2": choose.choice([None, 0.1]),
-        "bias_init": lm.initializers.RandomNormal(std=0.3),
     }
     loss = choose.choice([None, "cross_entropy", "binary_cross_entropy", "mse"])
 
     def outcome(**more):
         if loss and seed % 2:
             return stepped(graph, x, mask, loss, options | more)
-        return results(lm.Graph(*graph, **options, **more), x, mask)
+        return results(built(graph, options | more), x, mask)
 
     try:
         expected = outcome(backend="numpy")

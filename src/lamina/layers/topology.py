@@ -1,7 +1,7 @@
 """Layers joined by name: putting them in order, running them, and inferring their shapes."""
 
 import heapq
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Container, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, replace
@@ -170,8 +170,9 @@ class Inferred:
     params: dict[str, dict[str, Declared]]
 
 
-# For layers that cannot be traced with symbolic sizes. Real layers seldom have a prime width.
-_SOME_BATCH, _SOME_SIZE = 12, 61
+# For layers that cannot be traced with symbolic sizes. Real layers seldom have a prime width, and
+# these two leave the same remainder under every usual stride.
+_SOME_BATCH, _SOME_SIZES = 12, (61, 181)
 
 
 def infer(nodes: Sequence[Node], shapes: Mapping[str, ExampleShape]) -> Inferred:
@@ -188,11 +189,35 @@ def infer(nodes: Sequence[Node], shapes: Mapping[str, ExampleShape]) -> Inferred
         return _inferred(nodes, shapes, batch, lambda name, axis: dims.symbol(f"size.{axis}"))
     except dims.SizeDependent:
         pass
+    first = _at_size(nodes, shapes, _SOME_SIZES[0])
+    if not any(None in shape for shape in shapes.values()):
+        return first
+    return _common(nodes, first, _at_size(nodes, shapes, _SOME_SIZES[1]))
+
+
+def _at_size(nodes: Sequence[Node], shapes: Mapping[str, ExampleShape], size: int) -> Inferred:
+    free = any(None in shape for shape in shapes.values())
+    stand_ins = {size << halvings for halvings in range(7) if free}
     try:
-        return _inferred(nodes, shapes, _SOME_BATCH, lambda name, axis: _SOME_SIZE)
+        return _inferred(nodes, shapes, _SOME_BATCH, lambda name, axis: size, stand_ins)
     except ShapeError:
         # Branches that are halved, enlarged and joined, as in a U-Net, need a size that halves.
-        return _inferred(nodes, shapes, _SOME_BATCH, lambda name, axis: _SOME_SIZE * 64)
+        return _inferred(nodes, shapes, _SOME_BATCH, lambda name, axis: size * 64, stand_ins)
+
+
+def _common(nodes: Sequence[Node], first: Inferred, second: Inferred) -> Inferred:
+    """What holds at both stand-in sizes. A size that differs between them is free."""
+    for node in nodes:
+        one, other = ([p.shape for p in at.params[node.name].values()] for at in (first, second))
+        if one != other:
+            raise ShapeError(
+                f"{node.label}: its parameters depend on a free size. Fix the input's sizes, or "
+                "put a global pool before it."
+            )
+    for name, shape in first.shapes.items():
+        sizes = [a if a == b else None for a, b in zip(shape, second.shapes[name], strict=True)]
+        first.shapes[name] = ExampleShape(sizes, shape.series, shape.channels_first)
+    return first
 
 
 def _inferred(
@@ -200,13 +225,12 @@ def _inferred(
     shapes: Mapping[str, ExampleShape],
     batch: dims.Size,
     free: Callable[[str, int], dims.Size],
+    stand_ins: Container[dims.Size] = (),
 ) -> Inferred:
     params: dict[str, dict[str, Declared]] = {}
-    stood_in = batch == _SOME_BATCH and any(None in shape for shape in shapes.values())
-    stand_ins = {_SOME_SIZE << halvings for halvings in range(7)}
 
     def shape_of(signal: Signal) -> ExampleShape:
-        sizes = [None if stood_in and size in stand_ins else size for size in signal.shape]
+        sizes = [None if size in stand_ins else size for size in signal.shape]
         return ExampleShape(sizes, signal.series, signal.channels_first)
 
     def prepare(node: Node, inputs: Inputs) -> tuple[Parameters, LayerContext]:
