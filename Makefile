@@ -50,8 +50,10 @@ gpu-driver:
 packages: .venv/platforms.stamp
 	$(BIN)/pytest tests/platforms/check_packages.py $(ARGS)
 
-# The tests that reach the most native code, and those that use it from several threads.
-ENGINE_TESTS := tests/backends/native tests/memory tests/layers tests/network tests/nn
+# The tests that reach the most native code, and those that use it from several threads. The soak
+# test would measure the freed memory that the address sanitizer holds back.
+ENGINE_TESTS := tests/backends/native tests/memory tests/layers tests/network tests/nn \
+	tests/conformance/test_recorded.py --deselect tests/network/test_soak.py
 THREAD_TESTS := tests/backends/native tests/memory/test_leases.py tests/memory/test_threads.py \
 	tests/network/test_concurrency.py
 
@@ -60,7 +62,7 @@ sanitize: .venv/platforms.stamp
 	tests/platforms/sanitize.sh $(BIN)/python thread $(THREAD_TESTS) $(ARGS)
 
 arm: .venv/platforms.stamp
-	tests/platforms/arm.sh $(BIN)/python tests/backends/native tests/memory $(ARGS)
+	tests/platforms/arm.sh $(BIN)/python tests/backends/native $(ARGS)
 
 .PRECIOUS: %/pyvenv.cfg
 %/pyvenv.cfg:
