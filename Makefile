@@ -4,6 +4,9 @@ BIN := .venv/bin
 EXTRAS := data,hub,jax,onnx,ray,report,sklearn,tensorboard
 NATIVE := $(shell find native -name '*.h' -o -name '*.cpp')
 BUILD_INPUTS := pyproject.toml CMakeLists.txt $(NATIVE)
+# Compiling only the modules that get imported, and keeping the result, saves minutes.
+INSTALL := pip install --quiet --no-compile
+unexport PYTHONDONTWRITEBYTECODE
 NO_CUDA := cannot use the GPU. It needs a driver for CUDA 13: see nvidia-smi.
 
 .PHONY: demo test conformance lint format bench gpu gpu-driver packages sanitize arm
@@ -12,7 +15,6 @@ demo: .venv/demo.stamp
 	$(BIN)/lamina demo
 
 test: lint
-	$(BIN)/python -m compileall -q src
 	$(BIN)/pytest -n auto
 
 # DL4J itself restores and trains what Lamina writes. It needs a JDK 17 and Maven.
@@ -70,15 +72,15 @@ arm: .venv/platforms.stamp
 	$*/bin/pip install --quiet "pip>=25.1"
 
 .venv/demo.stamp: .venv/pyvenv.cfg $(BUILD_INPUTS)
-	$(BIN)/pip install --quiet --editable ".[sklearn]"
+	$(BIN)/$(INSTALL) --editable ".[sklearn]"
 	touch $@
 
 .venv/test.stamp: .venv/pyvenv.cfg $(BUILD_INPUTS)
-	$(BIN)/pip install --quiet --editable ".[$(EXTRAS)]" --group test
+	$(BIN)/$(INSTALL) --editable ".[$(EXTRAS)]" --group test
 	touch $@ .venv/demo.stamp
 
 .venv/platforms.stamp: .venv/test.stamp
-	$(BIN)/pip install --quiet --group platforms
+	$(BIN)/$(INSTALL) --group platforms
 	touch $@
 
 .venv-bench/bench.stamp: .venv-bench/pyvenv.cfg $(BUILD_INPUTS)
