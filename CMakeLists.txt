@@ -71,6 +71,10 @@ foreach(isa IN LISTS LAMINA_ISAS)
   # The elementwise machine decodes a step with a few branches in half the time of an indirect jump.
   target_compile_options(kernels_${isa} PRIVATE -fno-jump-tables
     -Wall -Wextra -fno-math-errno -ffp-contract=fast ${flags_${isa}})
+  if(NOT CCACHE)  # Parsing these in every file is two fifths of a build, but ccache skips far more.
+    target_precompile_headers(kernels_${isa} PRIVATE
+      <algorithm> <cmath> <numeric> <optional> <span> native/runtime/kernel.h native/simd/simd.h)
+  endif()
   set_property(SOURCE native/runtime/instruction_sets.cpp APPEND PROPERTY
     COMPILE_DEFINITIONS LAMINA_HAS_${ISA})
   target_link_libraries(_native PRIVATE kernels_${isa})

@@ -210,7 +210,7 @@ def _own_arguments(part: Part) -> dict[str, Any]:
     signature = inspect.signature(type(part).__init__)
     bound = signature.bind(part, *args, **named)
     bound.apply_defaults()
-    found = {}
+    found: dict[str, Any] = {}
     for name, value in list(bound.arguments.items())[1:]:
         kind = signature.parameters[name].kind
         if kind is inspect.Parameter.VAR_KEYWORD:

@@ -165,10 +165,10 @@ class Blueprint:
 
         def found(one: Any) -> list[Node]:
             if isinstance(one, slice):
-                ends = (
+                start, stop = (
                     self.find(e).index if isinstance(e, str) else e for e in (one.start, one.stop)
                 )
-                return list(self.nodes[slice(*ends, one.step)])
+                return list(self.nodes[slice(start, stop, one.step)])
             if isinstance(one, list | tuple | range):
                 return [node for item in one for node in found(item)]
             return [self.find(one)]
