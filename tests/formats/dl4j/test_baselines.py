@@ -211,8 +211,9 @@ class ToldItsNoise(lm.VAE):
 
 
 def test_pretraining_a_vae(shared, integration, mnist):
+    """In float64, since Adam magnifies our own rounding of a tiny gradient as it did DL4J's."""
     folder = integration / "VAEMnistAnomaly"
-    net = lm.load(folder / UNTRAINED)
+    net = lm.load(folder / UNTRAINED, dtype="float64")
     for k, rows in enumerate([1, 10]):
         expected = read(folder / f"predictions/output_{k}_0.bin")
         assert_within(net.predict(mnist.x[:rows]), expected, 7e-6)
