@@ -1,10 +1,11 @@
 """Checking data that is in memory before the first update, so that a fault changes nothing."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any, TypeGuard
 
 import numpy as np
 
+from lamina.data.batch import Batch
 from lamina.data.dataset import Dataset
 from lamina.data.examples import Examples
 from lamina.data.ragged import Ragged
@@ -27,7 +28,7 @@ def check_data(network: Network, data: Dataset, labelled: bool, prefix: str = ""
     try:
         first = feed_of(network.blueprint, next(iter(data.batches(1))), labelled)
         size = max(32, _ELEMENTS_AT_ONCE // sum(array.size for array in first.values()))
-        for batch in data.batches(size):
+        for batch in _in_order(data, size):
             feed = feed_of(network.blueprint, batch, labelled)
             network.compute(task, feed)
             done += rows_of(feed)
@@ -39,12 +40,27 @@ def check_data(network: Network, data: Dataset, labelled: bool, prefix: str = ""
         raise _of_the_whole(network, data, labelled, error, prefix) from None
 
 
+def _in_order(data: Examples, size: int) -> Iterator[Batch]:
+    """Views where they will do: copying the data costs a fast network a twentieth of an epoch."""
+    if data.rows is not None or not _is_arrays(data):
+        return data.batches(size)
+    stores = vars(data.whole).values()
+    return (
+        Batch(*(None if one is None else one[start : start + size] for one in stores))
+        for start in range(0, len(data), size)
+    )
+
+
+def _is_arrays(data: Examples) -> bool:
+    return all(one is None or isinstance(one, np.ndarray) for one in vars(data.whole).values())
+
+
 def _of_the_whole(
     network: Network, data: Examples, labelled: bool, error: ShapeError, prefix: str
 ) -> ShapeError:
     """The same fault, with the shapes that users gave rather than those of a batch."""
     try:
-        if all(one is None or isinstance(one, np.ndarray) for one in vars(data.whole).values()):
+        if _is_arrays(data):
             feed_of(network.blueprint, data.whole, labelled)
     except ShapeError as whole:
         error = whole
