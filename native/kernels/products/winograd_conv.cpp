@@ -1,5 +1,8 @@
 // Convolution, and its input gradient, by Winograd's method. A thread takes a block of tiles from
 // x, through the 36 products, to y, so the transformed tiles never leave its cache.
+#include <atomic>
+#include <new>
+
 #include "kernels/products/factories.h"
 #include "kernels/products/packing_kernel.h"
 #include "kernels/products/tile.h"
@@ -37,50 +40,63 @@ class WinogradConv final : public PackingKernel<float> {
     depth_ = evenly_spaced(g_.channels, 1);
     input_buffer_ = scratch_.add<float>(inputs_.size(), threads_);
     product_buffer_ = scratch_.add<float>(products_.size(), threads_);
+    claim_buffer_ = scratch_.add<Counter>(1, threads_);
     packed_count_ = weights_.size();
   }
 
   void run(void* const* operands, std::byte* scratch) const override {
     const float* weights = packed_weights(operands, scratch, threads_);
+    for (int share = 0; share < threads_; ++share) new (claim_buffer_.in(scratch, share)) Counter;
+    // Cores seldom run equally fast, so a thread that is done helps its neighbour. The blocks are
+    // the same whoever takes them, and so are the results.
     parallel(threads_, [&](int thread, int threads) {
-      float *inputs = input_buffer_.in(scratch, thread),
-            *products = product_buffer_.in(scratch, thread);
-      const Range tiles = share_of(tiles_.count(), thread / column_parts_, threads / column_parts_);
-      const Range columns = column_share<float>(g_.filters, thread % column_parts_, column_parts_);
-      for (int64_t tile = tiles.begin; tile < tiles.end; tile += block_) {
-        const Range block{tile, std::min(tile + block_, tiles.end)};
-        tiles_.spread_input(static_cast<const float*>(operands[0]), block, inputs, inputs_);
-        const Range x = tiles_.input_under({block.end, std::min(block.end + block_, tiles.end)});
-        const Range y = tiles_.output_under(block);
-        for (int64_t column = columns.begin, width; column < columns.end; column += width) {
-          width = next_block<float>(columns.end - column, chunk_);
-          const Extent extent{block.end - tile, whole_vectors<float>(width), g_.channels};
-          for (int point = 0; point < kPoints; ++point) {
-            const float* panels = weights + point * weights_.plane + column * g_.channels;
-            Lookahead next;
-            if (weights_.streamed() && point + 1 < kPoints) {
-              next.add(panels + weights_.plane, extent.columns * extent.depth);
-            }
-            if (width == g_.filters) {
-              look_at_share(next, operands[2], y, point, Lookahead::Use::write);
-              for (const int operand : {4, 5}) look_at_share(next, operands[operand], y, point);
-              look_at_share(next, operands[0], x, point);
-            }
-            next.pace(tile_count<float>(extent));
-            multiply<float>({inputs + point * inputs_.plane, input_rows_.data(), depth_.data()},
-                            Right<float>::packed(panels, g_.channels),
-                            {products + point * products_.plane, product_rows_.data()}, extent,
-                            &next);
-          }
-          tiles_.write_output(products, products_, block, {column, column + width},
-                              static_cast<float*>(operands[2]),
-                              Epilogue<float>::of(operands, relu_));
-        }
-      }
+      convolve(operands, weights, scratch, thread, thread);
+      convolve(operands, weights, scratch, thread, (thread + 1) % threads);
     });
   }
 
  private:
+  using Counter = std::atomic<int64_t>;
+
+  // Takes blocks of a share, in this thread's buffers, until none is left.
+  void convolve(void* const* operands, const float* weights, std::byte* scratch, int thread,
+                int share) const {
+    float *inputs = input_buffer_.in(scratch, thread),
+          *products = product_buffer_.in(scratch, thread);
+    const Range tiles = share_of(tiles_.count(), share / column_parts_, threads_ / column_parts_);
+    const Range columns = column_share<float>(g_.filters, share % column_parts_, column_parts_);
+    Counter& claimed = *std::launder(claim_buffer_.in(scratch, share));
+    for (int64_t tile; (tile = tiles.begin + claimed.fetch_add(block_)) < tiles.end;) {
+      const Range block{tile, std::min(tile + block_, tiles.end)};
+      tiles_.spread_input(static_cast<const float*>(operands[0]), block, inputs, inputs_);
+      const Range x = tiles_.input_under({block.end, std::min(block.end + block_, tiles.end)});
+      const Range y = tiles_.output_under(block);
+      for (int64_t column = columns.begin, width; column < columns.end; column += width) {
+        width = next_block<float>(columns.end - column, chunk_);
+        const Extent extent{block.end - tile, whole_vectors<float>(width), g_.channels};
+        for (int point = 0; point < kPoints; ++point) {
+          const float* panels = weights + point * weights_.plane + column * g_.channels;
+          Lookahead next;
+          if (weights_.streamed() && point + 1 < kPoints) {
+            next.add(panels + weights_.plane, extent.columns * extent.depth);
+          }
+          if (width == g_.filters) {
+            look_at_share(next, operands[2], y, point, Lookahead::Use::write);
+            for (const int operand : {4, 5}) look_at_share(next, operands[operand], y, point);
+            look_at_share(next, operands[0], x, point);
+          }
+          next.pace(tile_count<float>(extent));
+          multiply<float>({inputs + point * inputs_.plane, input_rows_.data(), depth_.data()},
+                          Right<float>::packed(panels, g_.channels),
+                          {products + point * products_.plane, product_rows_.data()}, extent,
+                          &next);
+        }
+        tiles_.write_output(products, products_, block, {column, column + width},
+                            static_cast<float*>(operands[2]), Epilogue<float>::of(operands, relu_));
+      }
+    }
+  }
+
   void pack_weights(const float* w, float* packed, int thread, int threads) const override {
     const Range columns = column_share<float>(g_.filters, thread, threads);
     const auto method =
@@ -127,6 +143,7 @@ class WinogradConv final : public PackingKernel<float> {
   Planes inputs_, products_;
   Offsets input_rows_, product_rows_, depth_;
   Buffer<float> input_buffer_, product_buffer_;
+  Buffer<Counter> claim_buffer_;
 };
 
 }  // namespace
