@@ -42,13 +42,13 @@ def is_numeric(value: Any) -> bool:
     return type(value) is np.ndarray and value.dtype.kind in "biuf"
 
 
-def _is_arrays(batch: Batch) -> bool:
+def is_arrays(batch: Batch) -> bool:
     return all(value is None or is_numeric(value) for value in vars(batch).values())
 
 
 def whole(network: Network, batch: Batch, labels: bool = True) -> Batch:
     """Data that must be taken as one batch, as arrays."""
-    if _is_arrays(batch):
+    if is_arrays(batch):
         return batch
     dataset = dataset_of(network, batch, labels)
     if not isinstance(dataset, Examples):
@@ -60,7 +60,7 @@ def batches(
     network: Network, batch: Batch, labels: bool, size: int | None = None
 ) -> Iterator[Batch]:
     """Batches of `size`; by default, what is in memory as one, and what may be large as several."""
-    if size is None and _is_arrays(batch):
+    if size is None and is_arrays(batch):
         return iter([batch])
     dataset, x = dataset_of(network, batch, labels), batch.x
     large = isinstance(x, Dataset | np.memmap) or is_path(x) or is_frame(x)

@@ -11,6 +11,7 @@ from lamina.data.examples import Examples
 from lamina.data.ragged import Ragged
 from lamina.errors import DataError, ShapeError
 from lamina.network.feed import feed_of, rows_of
+from lamina.network.inference import is_arrays
 from lamina.network.network import Flaw, Network
 from lamina.network.tasks import Inspect
 
@@ -42,7 +43,7 @@ def check_data(network: Network, data: Dataset, labelled: bool, prefix: str = ""
 
 def _in_order(data: Examples, size: int) -> Iterator[Batch]:
     """Views where they will do: copying the data costs a fast network a twentieth of an epoch."""
-    if data.rows is not None or not _is_arrays(data):
+    if data.rows is not None or not is_arrays(data.whole):
         return data.batches(size)
     stores = vars(data.whole).values()
     return (
@@ -51,16 +52,12 @@ def _in_order(data: Examples, size: int) -> Iterator[Batch]:
     )
 
 
-def _is_arrays(data: Examples) -> bool:
-    return all(one is None or isinstance(one, np.ndarray) for one in vars(data.whole).values())
-
-
 def _of_the_whole(
     network: Network, data: Examples, labelled: bool, error: ShapeError, prefix: str
 ) -> ShapeError:
     """The same fault, with the shapes that users gave rather than those of a batch."""
     try:
-        if _is_arrays(data):
+        if is_arrays(data.whole):
             feed_of(network.blueprint, data.whole, labelled)
     except ShapeError as whole:
         error = whole
