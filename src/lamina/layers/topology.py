@@ -189,15 +189,14 @@ def infer(nodes: Sequence[Node], shapes: Mapping[str, ExampleShape]) -> Inferred
         return _inferred(nodes, shapes, batch, lambda name, axis: dims.symbol(f"size.{axis}"))
     except dims.SizeDependent:
         pass
-    first = _at_size(nodes, shapes, _SOME_SIZES[0])
     if not any(None in shape for shape in shapes.values()):
-        return first
-    return _common(nodes, first, _at_size(nodes, shapes, _SOME_SIZES[1]))
+        return _inferred(nodes, shapes, _SOME_BATCH, lambda name, axis: _SOME_SIZES[0])
+    first, second = (_at_size(nodes, shapes, size) for size in _SOME_SIZES)
+    return _common(nodes, first, second)
 
 
 def _at_size(nodes: Sequence[Node], shapes: Mapping[str, ExampleShape], size: int) -> Inferred:
-    free = any(None in shape for shape in shapes.values())
-    stand_ins = {size << halvings for halvings in range(7) if free}
+    stand_ins = {size << halvings for halvings in range(7)}
     try:
         return _inferred(nodes, shapes, _SOME_BATCH, lambda name, axis: size, stand_ins)
     except ShapeError:
