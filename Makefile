@@ -54,10 +54,10 @@ packages: .venv/platforms.stamp
 
 # The tests that reach the most native code, and those that use it from several threads. The soak
 # test would measure the freed memory that the address sanitizer holds back.
-ENGINE_TESTS := tests/backends/native tests/memory tests/layers tests/network tests/nn \
-	tests/conformance/test_recorded.py --deselect tests/network/test_soak.py
+ENGINE_TESTS := tests/backends/native tests/memory tests/layers tests/network tests/execution tests/inspection tests/nn \
+	tests/conformance/test_recorded.py --deselect tests/execution/test_soak.py
 THREAD_TESTS := tests/backends/native tests/memory/test_leases.py tests/memory/test_threads.py \
-	tests/network/test_concurrency.py
+	tests/execution/test_concurrency.py
 
 sanitize: .venv/platforms.stamp
 	tests/platforms/sanitize.sh $(BIN)/python address $(ENGINE_TESTS) $(ARGS)

@@ -1,6 +1,6 @@
 // Batch normalisation in training mode. Each direction reads its inputs twice: once for the totals
 // of each channel, and once to apply them. With a max pool attached, one of those two passes is
-// over the windows' winners alone (see src/lamina/engine/batch_norms.py).
+// over the windows' winners alone (see src/lamina/backends/native/passes/batch_norms.py).
 #include <cmath>
 #include <optional>
 

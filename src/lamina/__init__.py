@@ -162,11 +162,11 @@ from lamina.nn.weight_noise import (
     MultiplicativeWeightNoise,
     WeightNoise,
 )
-from lamina.training.checkpoint import Checkpoint
-from lamina.training.early_stopping import EarlyStopping
-from lamina.training.listener import STOP, Listener
+from lamina.training.listeners.base import STOP, Listener
+from lamina.training.listeners.checkpoint import Checkpoint
+from lamina.training.listeners.early_stopping import EarlyStopping
+from lamina.training.listeners.tensorboard import TensorBoard
 from lamina.training.report import Report
-from lamina.training.tensorboard import TensorBoard
 
 __version__ = "0.1.0"
 

@@ -13,25 +13,27 @@ from lamina.data.normalizers import Normalizer
 from lamina.data.schema import Schema
 from lamina.distributed.cluster import Ray, job_on
 from lamina.errors import ConfigError
+from lamina.execution import inference, scoring
+from lamina.execution.feed import Field, by_name, feed_of, prepared
+from lamina.execution.inference import Predictor, bare, named, whole
+from lamina.execution.stream import Stream
+from lamina.execution.tasks import Gradients, InputGradient, Predict, Score
+from lamina.execution.updates import rates
+from lamina.execution.updates.trainer import trainer_of
 from lamina.formats import native
 from lamina.formats.encoding import Encoder
+from lamina.inspection import editing, footprint, nesting, profiling
+from lamina.inspection.summary import Summary, summary
+from lamina.inspection.view import LayerView, assign
 from lamina.layers.base import Layer
-from lamina.network import editing, footprint, inference, nesting, profiling, rates, scoring
 from lamina.network.blueprint import Blueprint
-from lamina.network.feed import Field, by_name, feed_of, prepared
-from lamina.network.inference import Predictor, bare, named, whole
 from lamina.network.inputs import Image, Input
 from lamina.network.network import Network
 from lamina.network.options import Options
 from lamina.network.slots import table
-from lamina.network.stream import Stream
-from lamina.network.summary import Summary, summary
-from lamina.network.tasks import Gradients, InputGradient, Predict, Score
-from lamina.network.trainer import trainer_of
-from lamina.network.view import LayerView, assign
 from lamina.training import fitting
 from lamina.training.history import History
-from lamina.training.listener import Listener
+from lamina.training.listeners.base import Listener
 from lamina.validation import Count, validate
 
 Path = str | os.PathLike[str]

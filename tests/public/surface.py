@@ -13,7 +13,9 @@ from pathlib import Path
 import typer
 
 from lamina.cli.app import COMMANDS
-from lamina.network import footprint, inference, options, profiling, stream, summary, view
+from lamina.execution import inference, stream
+from lamina.inspection import footprint, profiling, summary, view
+from lamina.network import options
 from lamina.parts import Part, families
 from lamina.training import history
 

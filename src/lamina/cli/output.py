@@ -7,7 +7,7 @@ from typing import Any
 
 from lamina.errors import ConfigError
 from lamina.evaluation.display import printable
-from lamina.training.listener import check_destination
+from lamina.training.listeners.base import check_destination
 
 
 def tell(message: str) -> None:

@@ -7,7 +7,7 @@ from typer import Option
 import lamina as lm
 from lamina.cli import options
 from lamina.cli.output import show
-from lamina.network.profiling import profile_made_up
+from lamina.inspection.profiling import profile_made_up
 
 
 def profile(

@@ -16,7 +16,7 @@ from lamina.cli.output import check_output, show, tell
 from lamina.data import Examples, augment, read
 from lamina.data.sources import reader_for
 from lamina.layers.topology import blaming
-from lamina.training.listener import Logs
+from lamina.training.listeners.base import Logs
 
 INTERRUPTED = 130
 

@@ -11,8 +11,8 @@ from lamina.data.batch import Batch
 from lamina.distributed.blocks import Blocks, Rows
 from lamina.distributed.job import Job
 from lamina.distributed.worker import Replica
-from lamina.network.feed import Feed, feed_of, rows_of
-from lamina.network.trainer import trainer_of
+from lamina.execution.feed import Feed, feed_of, rows_of
+from lamina.execution.updates.trainer import trainer_of
 from lamina.training.loop import Loop
 from lamina.training.preflight import check_data, is_in_memory
 

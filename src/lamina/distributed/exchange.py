@@ -7,10 +7,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from lamina.network.feed import Feed, rows_of
+from lamina.execution.feed import Feed, rows_of
+from lamina.execution.updates.trainer import trainer_of
+from lamina.execution.updates.update import joined
 from lamina.network.network import Network, counting_from
-from lamina.network.trainer import trainer_of
-from lamina.network.update import joined
 
 # Each object costs Ray more time than moving this many bytes does.
 _SMALLEST_SHARD = 1 << 18

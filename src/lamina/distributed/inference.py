@@ -10,11 +10,11 @@ from lamina.distributed.blocks import Blocks, Rows, with_blocks
 from lamina.distributed.job import Job
 from lamina.distributed.worker import Replica
 from lamina.errors import DataError
-from lamina.network import scoring
-from lamina.network.feed import Feed, feed_of, rows_of
-from lamina.network.inference import PREDICT, bare, batches, chunks, end_to_end, named
+from lamina.execution import scoring
+from lamina.execution.feed import Feed, feed_of, rows_of
+from lamina.execution.inference import PREDICT, bare, batches, chunks, end_to_end, named
+from lamina.execution.tasks import Predict, Score, Task
 from lamina.network.network import Network, counting_from
-from lamina.network.tasks import Predict, Score, Task
 
 Outputs = list[tuple[int, dict[str, Any]]]
 """For each chunk, its number of rows and the task's outputs."""

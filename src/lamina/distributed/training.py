@@ -31,7 +31,7 @@ from lamina.distributed.exchange import (
 from lamina.distributed.job import Job
 from lamina.distributed.worker import Replica
 from lamina.errors import ConfigError
-from lamina.network.feed import Feed
+from lamina.execution.feed import Feed
 from lamina.training import fitting
 from lamina.training.history import History
 from lamina.training.loop import Loop, Workers

@@ -16,17 +16,17 @@ from lamina.data.schema import Schema
 from lamina.engine import dims, ir
 from lamina.engine.simplify import simplify
 from lamina.errors import ConfigError, DataError, ShapeError
+from lamina.execution.compiler import PERSISTENT, Call, Compiler
+from lamina.execution.feed import Feed
+from lamina.execution.tasks import Gradients, Task
+from lamina.execution.updates.notices import Notices
 from lamina.layers.topology import Node
 from lamina.network.blueprint import Blueprint
-from lamina.network.compiler import PERSISTENT, Call, Compiler
-from lamina.network.feed import Feed
-from lamina.network.notices import Notices
 from lamina.network.progress import Progress, zeros
 from lamina.network.slots import Slot, leading
-from lamina.network.tasks import Gradients, Task
 
 if TYPE_CHECKING:
-    from lamina.network.trainer import Trainer
+    from lamina.execution.updates.trainer import Trainer
 
 
 class Flaw(DataError):

@@ -12,18 +12,18 @@ from lamina.data.batch import Batch
 from lamina.data.dataset import Dataset
 from lamina.data.examples import Examples
 from lamina.errors import ConfigError, DataError, suggest
-from lamina.network import scoring
-from lamina.network.feed import Feed, Field, prepared
-from lamina.network.inference import dataset_of
+from lamina.execution import scoring
+from lamina.execution.feed import Feed, Field, prepared
+from lamina.execution.inference import dataset_of
+from lamina.execution.tasks import Gradients, UnsupervisedScore
+from lamina.execution.updates.trainer import trainer_of
 from lamina.network.network import Network
-from lamina.network.tasks import Gradients, UnsupervisedScore
-from lamina.network.trainer import trainer_of
 from lamina.parts import Part
 from lamina.training.history import History
-from lamina.training.listener import Listener, Logs
+from lamina.training.listeners.base import Listener, Logs
+from lamina.training.listeners.progress_bar import ProgressBar
 from lamina.training.loop import Loop, Position, Workers
 from lamina.training.preflight import check_data
-from lamina.training.progress_bar import ProgressBar
 from lamina.validation import Count, Natural
 
 

@@ -10,16 +10,16 @@ from typing import Any
 from lamina.data.batch import Batch
 from lamina.data.dataset import Dataset
 from lamina.errors import ConfigError, DataError
-from lamina.network.feed import Feed, rows_of
-from lamina.network.inference import is_numeric
+from lamina.execution.feed import Feed, rows_of
+from lamina.execution.inference import is_numeric
+from lamina.execution.updates.pipeline import overlapped
+from lamina.execution.updates.trainer import Trainer, trainer_of
 from lamina.network.network import Flaw
-from lamina.network.pipeline import overlapped
-from lamina.network.trainer import Trainer, trainer_of
-from lamina.training.checkpoint import Checkpoint
-from lamina.training.early_stopping import EarlyStopping
 from lamina.training.history import History
 from lamina.training.interrupts import Interrupts
-from lamina.training.listener import STOP, Listener, Logs
+from lamina.training.listeners.base import STOP, Listener, Logs
+from lamina.training.listeners.checkpoint import Checkpoint
+from lamina.training.listeners.early_stopping import EarlyStopping
 
 
 @dataclass

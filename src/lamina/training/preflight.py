@@ -10,10 +10,10 @@ from lamina.data.dataset import Dataset
 from lamina.data.examples import Examples
 from lamina.data.ragged import Ragged
 from lamina.errors import DataError, ShapeError
-from lamina.network.feed import feed_of, rows_of
-from lamina.network.inference import is_arrays
+from lamina.execution.feed import feed_of, rows_of
+from lamina.execution.inference import is_arrays
+from lamina.execution.tasks import Inspect
 from lamina.network.network import Flaw, Network
-from lamina.network.tasks import Inspect
 
 # Enough that the calls cost little beside the reading, and few enough to stay in cache.
 _ELEMENTS_AT_ONCE = 1 << 18

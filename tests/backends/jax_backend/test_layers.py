@@ -7,10 +7,10 @@ import pytest
 from layers.harness import all_cases, has_loss
 
 from lamina.data.batch import Batch
-from lamina.network.feed import Field
+from lamina.execution.feed import Field
+from lamina.execution.tasks import Gradients, Predict
+from lamina.execution.updates.trainer import trainer_of
 from lamina.network.inputs import Input
-from lamina.network.tasks import Gradients, Predict
-from lamina.network.trainer import trainer_of
 
 pytestmark = pytest.mark.usefixtures("quick_compiler")
 

@@ -10,9 +10,9 @@ from lamina.backends.base import Backend, Settings, Timing
 from lamina.backends.native.builder import Builder, Instruction, Target
 from lamina.backends.native.linking import link
 from lamina.backends.native.lowering import Lowering
+from lamina.backends.native.planner import Placement
 from lamina.backends.native.processor import get_instruction_set, get_threads
 from lamina.engine.ir import KEY, Program, Scope
-from lamina.engine.planner import Placement
 
 
 class NativePlan(_native.Plan):

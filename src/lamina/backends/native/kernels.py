@@ -9,10 +9,10 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from lamina.backends.native.builder import Builder
+from lamina.backends.native.passes.batch_norms import is_tiling
+from lamina.backends.native.passes.operations import Operation
 from lamina.backends.native.views import Ints, View
-from lamina.engine.batch_norms import is_tiling
 from lamina.engine.dims import Shape
-from lamina.engine.operations import Operation
 from lamina.engine.primitives.sources import number
 from lamina.errors import ShapeError
 

@@ -6,8 +6,8 @@ from typing import NamedTuple
 from lamina import _native
 from lamina.backends.base import WORKSPACES
 from lamina.backends.native.builder import Instruction, constant_address
+from lamina.backends.native.planner import Placement, place, place_and_lend
 from lamina.backends.native.views import Storage, View
-from lamina.engine.planner import Placement, place, place_and_lend
 
 # The regions of native/runtime/routine.h: absolute addresses, the workspaces, then the buffers.
 _WORKSPACE_REGIONS = {kind: region for region, kind in enumerate(WORKSPACES, 1)}

@@ -12,12 +12,12 @@ from lamina.backends.native.assembler import Code, assemble
 from lamina.backends.native.builder import Builder
 from lamina.backends.native.kernels import Call
 from lamina.backends.native.linking import link
+from lamina.backends.native.passes.fusion import fuse
+from lamina.backends.native.passes.operations import Operation
 from lamina.backends.native.stores import Store, store_all
 from lamina.backends.native.views import Ints, Storage, View, dense
 from lamina.engine.dims import Dim, Shape, bind, bind_shape
-from lamina.engine.fusion import fuse
 from lamina.engine.ir import KEY, Program, Value, Write
-from lamina.engine.operations import Operation
 
 
 class _Prepared(NamedTuple):

@@ -11,16 +11,16 @@ from lamina.engine import dims, ir
 from lamina.engine.simplify import simplify
 from lamina.engine.tensor import tracing
 from lamina.errors import ConfigError, FormatError
+from lamina.execution.feed import Field
+from lamina.execution.scalars import Scalars
+from lamina.execution.tasks import Predict
+from lamina.execution.trace import Trace
 from lamina.formats.encoding import Encoder
 from lamina.formats.onnx.graph import Graph, onnx
 from lamina.formats.onnx.lowering import lower
 from lamina.formats.onnx.operators import Held, Translator
 from lamina.network.blueprint import Blueprint
-from lamina.network.feed import Field
 from lamina.network.network import Network
-from lamina.network.scalars import Scalars
-from lamina.network.tasks import Predict
-from lamina.network.trace import Trace
 
 # Pinned, since the onnx package's own defaults run ahead of what ONNX Runtime accepts.
 OPSET, IR_VERSION = 19, 9

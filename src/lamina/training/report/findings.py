@@ -10,8 +10,9 @@ from lamina.data.dataset import Dataset
 from lamina.data.examples import Examples
 from lamina.errors import LaminaError
 from lamina.evaluation import Evaluation
-from lamina.network import footprint, scoring
-from lamina.network.feed import feed_of, sizes_of
+from lamina.execution import scoring
+from lamina.execution.feed import feed_of, sizes_of
+from lamina.inspection import footprint
 from lamina.network.network import Network
 from lamina.training.history import History
 from lamina.training.report.recorder import Recorder

@@ -14,7 +14,7 @@ from lamina.data.examples import Examples
 from lamina.errors import LaminaError
 from lamina.extras import require
 from lamina.training.history import History
-from lamina.training.listener import Listener, Logs, check_destination
+from lamina.training.listeners.base import Listener, Logs, check_destination
 from lamina.training.report.findings import Findings
 from lamina.training.report.page import render
 from lamina.training.report.recorder import Recorder

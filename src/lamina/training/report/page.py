@@ -12,10 +12,10 @@ import numpy as np
 
 from lamina.evaluation import Classification
 from lamina.evaluation.display import printable
+from lamina.execution.feed import described
 from lamina.extras import require
 from lamina.layers.topology import Node
 from lamina.layers.wrappers import Frozen, unwrapped
-from lamina.network.feed import described
 from lamina.training.report import charts
 from lamina.training.report.findings import Findings
 from lamina.training.report.recorder import weights_of

@@ -1,0 +1,1 @@
+"""The passes over a program that only the native backend uses."""

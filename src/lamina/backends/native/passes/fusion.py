@@ -1,0 +1,130 @@
+"""Fuse elementwise operations into chains, each of which is one pass over memory."""
+
+from dataclasses import dataclass, field
+
+from lamina.backends.native.passes.batch_norms import shorten_batch_norms
+from lamina.backends.native.passes.epilogues import attach_epilogues
+from lamina.backends.native.passes.operations import Operation, operations, pruned, readers
+from lamina.backends.native.passes.scales import fold_scales
+from lamina.engine.dims import Shape
+from lamina.engine.ir import Node, Program, Value
+from lamina.engine.primitives.elementwise import ELEMENTWISE
+
+
+def fuse(program: Program) -> tuple[list[Operation], Program]:
+    """The operations that compute a program, and the program whose values they are.
+
+    A "chain" has the attributes "nodes" and "shape". Its nodes are elementwise, all of that shape,
+    or sums of all the elements of one that is. Its scalar constants and random draws are among
+    its nodes, and not among its inputs.
+    """
+    program = fold_scales(program)
+    listed = pruned(attach_epilogues(operations(program), program.results), program.results)
+    listed = pruned(shorten_batch_norms(listed, program.results), program.results)
+    chains = _Chains(listed)
+    for operation in listed:
+        chains.add(operation)
+    return pruned(chains.done, program.results), program
+
+
+@dataclass(eq=False)
+class _Chain:
+    shape: Shape
+    nodes: list[Node] = field(default_factory=list)
+    unread: int = 0  # reads of its values that are still to come
+
+
+class _Chains:
+    """A chain stays open, and may grow, until something outside it needs one of its values.
+
+    Since nothing depends on an open chain, any two may merge without making a cycle.
+    """
+
+    def __init__(self, listed: list[Operation]) -> None:
+        self.readers = readers(listed)
+        self.open: dict[Value | None, _Chain] = {}
+        self.scalars: Value | None = None  # the newest scalar, whose chain all scalars join
+        self.done: list[Operation] = []
+
+    def add(self, operation: Operation) -> None:
+        y, inputs = next(iter(operation.outputs), None), operation.inputs
+        if y and (operation.op == "random" or (operation.op == "mul" and _is_remade(y))):
+            self._finish(_Chain(_trimmed(y.shape), [y.node]))
+        elif y and operation.op in ELEMENTWISE:
+            self._extend(y.node, _trimmed(y.shape))
+        elif y and operation.op == "reduce" and _is_total(y.node) and self._at_hand(inputs[0]):
+            self._extend(y.node, _trimmed(y.node.inputs[0].shape))
+        else:
+            for x in inputs:
+                self._close(x)
+            self.done.append(operation)
+
+    def _at_hand(self, x: Value | None) -> bool:
+        return x in self.open or bool(x and _is_remade(x))
+
+    def _extend(self, node: Node, shape: Shape) -> None:
+        for x in node.inputs:
+            if x in self.open and (self.open[x].shape != shape or _is_total(x.node)):
+                self._close(x)
+        chain = _Chain(shape)
+        for member in (*node.inputs, None if shape else self.scalars):
+            if member in self.open:
+                chain = self._merged(chain, self.open[member])
+        (y,) = node.outputs
+        chain.nodes.append(node)
+        chain.unread += len(self.readers[y]) - sum(x in self.open for x in node.inputs)
+        self.open[y] = chain
+        if not shape:
+            self.scalars = y
+        if not chain.unread:
+            self._close(y)
+
+    def _merged(self, a: _Chain, b: _Chain) -> _Chain:
+        small, large = sorted((a, b), key=lambda chain: len(chain.nodes))
+        if small is not large:
+            large.nodes += small.nodes
+            large.unread += small.unread
+            self.open.update((node.outputs[0], large) for node in small.nodes)
+        return large
+
+    def _close(self, value: Value | None) -> None:
+        if chain := self.open.get(value):
+            for node in chain.nodes:
+                del self.open[node.outputs[0]]
+            self._finish(chain)
+
+    def _finish(self, chain: _Chain) -> None:
+        outputs = [node.outputs[0] for node in chain.nodes]
+        own, nodes = set(outputs), set(chain.nodes)
+        inputs: dict[Value | None, None] = {}
+        for x in (x for node in chain.nodes for x in node.inputs if x not in own):
+            if x.node.op == "constant" or (_is_remade(x) and _trimmed(x.shape) == chain.shape):
+                nodes.add(x.node)
+                inputs |= dict.fromkeys(x.node.inputs)
+            else:
+                inputs[x] = None
+        ordered = sorted(nodes, key=lambda node: node.serial)
+        attrs = {"nodes": ordered, "shape": chain.shape}
+        self.done.append(Operation("chain", [*inputs], [*outputs], attrs, ordered[-1].scope))
+
+
+def _is_remade(x: Value) -> bool:
+    """Whether each chain that reads `x` should compute it again, which beats storing it.
+
+    That goes for a random draw, and for the square of a buffer: a guard and an update share one.
+    """
+    node = x.node
+    if node.op == "mul":
+        return node.inputs[0] is node.inputs[1] and node.inputs[0].node.op == "read"
+    return node.op == "random"
+
+
+def _trimmed(shape: Shape) -> Shape:
+    """Leading axes of size 1 make no difference to a chain."""
+    return _trimmed(shape[1:]) if shape[:1] == (1,) else shape
+
+
+def _is_total(node: Node) -> bool:
+    return (
+        node.op == "reduce" and node.attrs["kind"] == "sum" and not _trimmed(node.outputs[0].shape)
+    )

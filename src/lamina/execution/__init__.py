@@ -1,0 +1,1 @@
+"""Running a network: feeds, tasks, the compiler, prediction and streams."""

@@ -1,0 +1,128 @@
+"""From a task and a batch's shapes to a plan: traced once, planned once per shape."""
+
+import threading
+from collections.abc import Hashable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from lamina.backends.base import Backend, Plan, PlanCache
+from lamina.backends.folding import fold_constants
+from lamina.engine import dims, ir
+from lamina.engine.recompute import recompute
+from lamina.engine.simplify import simplify
+from lamina.engine.sizes import check_sizes
+from lamina.engine.tensor import tracing
+from lamina.errors import ShapeError
+from lamina.execution.feed import Feed, Field, sizes_of
+from lamina.execution.scalars import Scalars
+from lamina.execution.tasks import Gradients, Task
+from lamina.execution.trace import Check, Trace
+from lamina.network.blueprint import Blueprint
+
+PERSISTENT = ("params", "gradients", "state", "scalars", ir.KEY, "loss")
+"""The buffers that every plan takes, before its batch's fields and its outputs."""
+
+
+@dataclass(frozen=True)
+class Traced:
+    """A task's program, and the symbolic shapes of what it reads and gives."""
+
+    program: ir.Program
+    fields: Mapping[Field, dims.Shape]
+    outputs: Mapping[str, dims.Shape]
+    checks: Sequence[Check]
+
+
+@dataclass(frozen=True)
+class Call:
+    """A traced task, bound to sizes."""
+
+    traced: Traced
+    sizes: Mapping[str, int]
+    plan: Plan
+    outputs: Mapping[str, tuple[int, ...]]
+
+
+class Compiler:
+    """Traces and plans one blueprint, for any number of threads.
+
+    Args:
+        fixed: Parameters that will never change, to be folded into the programs.
+    """
+
+    def __init__(self, blueprint: Blueprint, backend: Backend, fixed: Any = None) -> None:
+        self.blueprint, self.backend, self.fixed = blueprint, backend, fixed
+        self.scalars = Scalars(blueprint.options.dtype)
+        self._traces: PlanCache[Traced | dims.SizeDependent] = PlanCache()
+        self._calls: PlanCache[Call] = PlanCache()
+        self._lock = threading.RLock()
+
+    def call(self, task: Task, feed: Feed, then: Sequence[ir.Program] = ()) -> Call:
+        """The plan that runs `task` on this feed, and `then` the other stages."""
+        key = (task, *then, *((field, array.shape) for field, array in feed.items()))
+        if found := self._calls.get(key):
+            return found
+        with self._lock:
+            traced, sizes = self.traced_for(task, feed)
+            check_sizes(traced.program, sizes)
+            outputs = {name: dims.bind_shape(s, sizes) for name, s in traced.outputs.items()}
+            buffers = [*PERSISTENT, *(f.buffer for f in feed), *(f"out:{name}" for name in outputs)]
+            plan = self.backend.plan([traced.program, *then], buffers, sizes)
+            return self._calls.put(key, Call(traced, sizes, plan, outputs))
+
+    def traced_for(self, task: Task, feed: Feed) -> tuple[Traced, dict[str, int]]:
+        """The task's program for this feed, whose shapes it checks, and the feed's sizes."""
+        sizes = sizes_of(self.blueprint, feed)
+        with self._lock:
+            traced = self._most_general(task, tuple(feed), sizes)
+        self._check_fields(traced, feed, sizes)
+        return traced, sizes
+
+    def _most_general(self, task: Task, fields: tuple[Field, ...], sizes: dict[str, int]) -> Traced:
+        """With every size symbolic; else with equal sizes tied; else for these sizes alone."""
+        first: dict[int, str] = {}
+        tied = {n: n if n == "batch" else first.setdefault(v, n) for n, v in sizes.items()}
+        for names in ({name: name for name in sizes}, tied):
+            try:
+                return self.traced(task, fields, {n: dims.symbol(s) for n, s in names.items()})
+            except dims.SizeDependent:
+                pass
+        return self.traced(task, fields, sizes)
+
+    def traced(
+        self, task: Task, fields: tuple[Field, ...], sizes: Mapping[str, dims.Size]
+    ) -> Traced:
+        """Raises `SizeDependent` if the task cannot be traced with symbols for `sizes`."""
+        key: Hashable = (task, fields, *sizes.items())
+        found = self._traces.get(key)
+        if found is None:
+            try:
+                found = self._trace(task, Trace(self.blueprint, fields, sizes, self.scalars))
+            except dims.SizeDependent as reason:
+                found = reason
+            self._traces.put(key, found)
+        if isinstance(found, dims.SizeDependent):
+            raise dims.SizeDependent(*found.args)
+        return found
+
+    def _trace(self, task: Task, trace: Trace) -> Traced:
+        options = self.blueprint.options
+        with tracing(options.dtype):
+            task.build(trace)
+            program = simplify(trace.program())
+        if options.cache == "none" and isinstance(task, Gradients):
+            program = recompute(program)
+        if self.fixed is not None:
+            program = fold_constants(program, {"params": self.fixed}, options.dtype)
+        outputs = {name: value.shape for name, value in trace.outputs.items()}
+        return Traced(program, trace.shapes, outputs, trace.checks)
+
+    def _check_fields(self, traced: Traced, feed: Feed, sizes: Mapping[str, int]) -> None:
+        for field, shape in traced.fields.items():
+            given, wanted = feed[field].shape, dims.bind_shape(shape, sizes)
+            if given != wanted:
+                counted = f"x has {sizes['batch']} examples, so " if given[:1] != wanted[:1] else ""
+                raise ShapeError(
+                    f"{field.title(self.blueprint)} has shape {given}, but {counted}it must have "
+                    f"shape {wanted}."
+                )

@@ -1,0 +1,88 @@
+"""Losses and metrics over any amount of data, a batch at a time."""
+
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+import numpy as np
+
+from lamina.data.batch import Batch
+from lamina.errors import DataError
+from lamina.evaluation import Classification, Evaluation, MultiLabel, Regression
+from lamina.execution.feed import Feed, feed_of, rows_of
+from lamina.execution.inference import PREDICT, bare, batches, chunks
+from lamina.execution.tasks import Score, Task
+from lamina.network.network import Network, counting_from
+
+
+def scores(
+    network: Network, task: Task, batch: Batch, batch_size: int | None = None
+) -> Iterator[tuple[int, dict[str, Any]]]:
+    """Each chunk's number of examples, and the task's outputs on it."""
+    done, labelled = 0, isinstance(task, Score)
+    for one in batches(network, batch, labelled, batch_size):
+        for feed in _parts(network, task, feed_of(network.blueprint, one, labelled)):
+            if rows := rows_of(feed):
+                with counting_from(done):
+                    outputs = network.compute(task, feed)
+                yield rows, outputs
+                done += rows
+    if not done:
+        raise DataError("The data holds no examples.")
+
+
+def _parts(network: Network, task: Task, feed: Feed) -> Iterator[Feed]:
+    """For metrics, as `predict` would cut it. A bare loss may be one of the whole batch."""
+    if not getattr(task, "detailed", False):
+        return iter([feed])
+    network.compiler.traced_for(task, feed)
+    return chunks(network, PREDICT, feed)
+
+
+def mean_loss(network: Network, task: Task, batch: Batch) -> float:
+    rows, losses = zip(*((n, out["loss"]) for n, out in scores(network, task, batch)), strict=True)
+    return _combined(network, rows, losses)
+
+
+def _combined(network: Network, rows: Any, losses: Any) -> float:
+    if network.blueprint.options.reduction == "sum":
+        return float(np.sum(losses, dtype=np.float64))
+    return float(np.average(np.asarray(losses, np.float64), weights=rows))
+
+
+def evaluate(network: Network, batch: Batch, batch_size: int | None = None) -> Any:
+    """An evaluation of each output that has a loss."""
+    return evaluations(network, scores(network, Score(detailed=True), batch, batch_size))
+
+
+def evaluations(network: Network, scored: Iterable[tuple[int, dict[str, Any]]]) -> Any:
+    """The same, from the detailed `scores`, wherever they were computed."""
+    heads = network.blueprint.heads
+    found = {name: _evaluation(network, name) for name in heads}
+    rows, losses = [], {name: list[float]() for name in heads}
+    for count, outputs in scored:
+        rows.append(count)
+        for name, evaluation in found.items():
+            losses[name].append(outputs[f"loss:{name}"])
+            labels, y = outputs.get(f"labels:{name}"), outputs[f"y:{name}"]
+            # Some losses, such as a mixture's, have labels that cannot be compared with the output.
+            if labels is not None and labels.shape == y.shape:
+                evaluation.add(labels, y, _spread(outputs.get(f"present:{name}"), y))
+    for name, evaluation in found.items():
+        evaluation.loss = _combined(network, rows, losses[name])
+    return bare(found)
+
+
+def _spread(present: Any, y: Any) -> Any:
+    if present is None or present.ndim == y.ndim:
+        return present
+    return np.broadcast_to(present.T, y.shape[:-1][::-1]).T
+
+
+def _evaluation(network: Network, name: str) -> Evaluation:
+    blueprint = network.blueprint
+    schema = network.schema if len(blueprint.heads) == 1 else None
+    kind, width = blueprint.heads[name].kind, blueprint.shapes[name][-1]
+    if kind == "values":
+        return Regression(getattr(schema, "targets", None))
+    classes = schema.classes if schema else None
+    return MultiLabel(classes) if kind == "flags" and width > 1 else Classification(classes)

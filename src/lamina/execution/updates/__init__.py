@@ -1,0 +1,1 @@
+"""Changing a network's parameters: gradients, their check, and the update."""

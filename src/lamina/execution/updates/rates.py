@@ -1,0 +1,69 @@
+"""Changing learning rates in place."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from lamina.errors import ConfigError
+from lamina.execution.updates.update import bind_rates, extents, runs_of
+from lamina.layers.base import Layer, throughout
+from lamina.layers.parameters import ParameterOptions
+from lamina.layers.subgraph import Subgraph
+from lamina.layers.topology import Node, blaming
+from lamina.network.blueprint import Blueprint
+from lamina.network.network import Network
+from lamina.nn.schedules import Schedule
+
+_UPDATERS = ("updater", "bias_updater")
+
+
+def set_learning_rate(network: Network, rate: Any, which: Sequence[Any]) -> None:
+    """Plans are kept, unless the change splits or joins the passes of the update."""
+    before = network.blueprint
+    with blaming("learning rate"):
+        schedule = Schedule.of(rate)
+    nodes = [node for node in before.find_all(which) if before.slots_of(node)]
+    updaters = [slot.updater for node in nodes for slot in before.slots_of(node)]
+    if not any("learning_rate" in updater.schedules() for updater in updaters):
+        raise ConfigError(f"There is no learning rate to set: the updaters are {updaters[:1]}.")
+
+    def retimed(options: Any) -> Any:
+        changes = {
+            name: updater.with_fields(learning_rate=schedule)
+            for name in _UPDATERS
+            if (updater := getattr(options, name)) and "learning_rate" in updater.schedules()
+        }
+        return options.with_fields(**changes) if changes else options
+
+    shared = before.options.with_fields(updater=before.options.updater or "adam")
+    layers = {
+        node.name: throughout(_with_own_updaters(before, node, shared if which else None), retimed)
+        for node in nodes
+    }
+    options = before.options if which else retimed(shared)
+    blueprint = before.changed(entries=before.entries_with(layers), options=options)
+    with network.lock:
+        runs = {task: runs_of(task.slots(blueprint)) for task in network.trainers}
+        if any(extents(runs[t]) != extents(one.runs) for t, one in network.trainers.items()):
+            network.adopt(blueprint)
+            return
+        network.blueprint = blueprint
+        for task in runs:
+            bind_rates(runs[task], network.compiler.scalars)
+
+
+def _with_own_updaters(blueprint: Blueprint, node: Node, shared: ParameterOptions | None) -> Layer:
+    """The node's layer, stating the updaters that it takes from nested networks or `shared`."""
+    slots = blueprint.slots_of(node)
+    unstated = [name for name in _UPDATERS if any(name not in s.param.options for s in slots)]
+
+    def stating(layer: Layer, updaters: dict[str, Any]) -> Layer:
+        new = {name: one for name, one in updaters.items() if one and not getattr(layer, name)}
+        return layer.with_fields(**new) if new else layer
+
+    def nested(layer: Layer) -> Layer:
+        defaults = (layer.defaults or {}) if isinstance(layer, Subgraph) else {}
+        open_ = [name for name in unstated if not getattr(blueprint.options, name)]
+        return stating(layer, {name: defaults.get(name) for name in open_})
+
+    layer = throughout(node.layer, nested)
+    return stating(layer, {name: getattr(shared, name, None) for name in unstated})

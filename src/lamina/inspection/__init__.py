@@ -1,0 +1,1 @@
+"""Looking into a network, and making new ones from it."""
