@@ -61,13 +61,15 @@ class Part:
     `class Activation(Part, family="activation")` starts a family. Lamina's own members of it are
     then known by their snake-case class name, or by `named=`, and by any `aliases=`. A class that
     only shares code between members passes `abstract=True`. Fields after `_: KW_ONLY` are
-    keyword-only.
+    keyword-only. Where a default has changed since format version 1, or a new field's default is
+    new behaviour, `version_1=` gives the values that parts stored by that release stand for.
     """
 
     family: ClassVar[str]
     members: ClassVar[dict[str, type[Any]]]
     saved_as: ClassVar[str]
     built_in: ClassVar[bool]
+    version_1_defaults: ClassVar[dict[str, Any]] = {}
     _fields: ClassVar[dict[str, Field]]
     _defaults: ClassVar[dict[str, Any]]
     __signature__ = _Signature()
@@ -78,8 +80,11 @@ class Part:
         named: str | None = None,
         aliases: tuple[str, ...] = (),
         abstract: bool = False,
+        version_1: Mapping[str, Any] | None = None,
     ) -> None:
         cls._defaults = {}
+        if version_1:
+            cls.version_1_defaults = {**cls.version_1_defaults, **version_1}
         cls.built_in = cls.__module__.startswith("lamina.")
         if "saved_as" not in vars(cls):
             cls.saved_as = named or (_snake_case(cls.__name__) if cls.built_in else cls.__name__)
@@ -165,6 +170,15 @@ class Part:
             ):
                 values[name] = value
         return values if cls.__init__ is Part.__init__ else values | _own_arguments(self)
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        """A pickle holds every field of its release, so the ones that it lacks came later."""
+        cls = type(self)
+        for name, field in fields(cls).items():
+            default = cls.version_1_defaults.get(name, field.default)
+            if name not in state and default is not MISSING:
+                vars(self)[name] = validate(field.annotation, default, name)
+        vars(self).update(state)
 
     def __setattr__(self, name: str, value: Any) -> None:
         if name in fields(type(self)) and name in vars(self):

@@ -66,8 +66,8 @@ def test_no_damage_goes_unnoticed(net, path):
 
 
 def test_a_newer_file_is_refused(path):
-    path.write_bytes(path.read_bytes().replace(b'version\\":1', b'version\\":2'))
-    with pytest.raises(lm.FormatError, match=r"version 2.*Upgrade"):
+    path.write_bytes(path.read_bytes().replace(b'version\\":2', b'version\\":3'))
+    with pytest.raises(lm.FormatError, match=r"version 3.*Upgrade"):
         lm.load(path)
 
 

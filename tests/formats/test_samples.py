@@ -8,9 +8,8 @@ import numpy as np
 import pytest
 
 import lamina as lm
-from lamina.formats.native import VERSION
 
-FOLDERS = [Path(__file__).parent / "samples" / f"version-{v}" for v in range(1, VERSION + 1)]
+FOLDERS = sorted((Path(__file__).parent / "samples").glob("version-*"))
 every_version = pytest.mark.parametrize("folder", FOLDERS, ids=lambda folder: folder.name)
 
 

@@ -77,7 +77,12 @@ def tagged(tree: Any) -> list[dict[str, Any]]:
     return [one for one in containers if type(one) is dict and TAG in one]
 
 
-def decode(tree: Any, arrays: Mapping[str, Any], custom: Mapping[str, Any]) -> Any:
+def with_stored_defaults(cls: type[Part], given: dict[str, Any], version: int) -> dict[str, Any]:
+    """A stored part's fields, with the defaults of its format version where they have changed."""
+    return cls.version_1_defaults | given if version == 1 else given
+
+
+def decode(tree: Any, arrays: Mapping[str, Any], custom: Mapping[str, Any], version: int) -> Any:
     """The value that `Encoder.encode` was given, but with lists for tuples."""
     unused = dict(arrays)  # Each serves once, or a small file could have one copied endlessly.
 
@@ -99,12 +104,14 @@ def decode(tree: Any, arrays: Mapping[str, Any], custom: Mapping[str, Any]) -> A
             code = custom[value["name"]]
             if "fields" in value and not isinstance(code, Part):
                 given = decoded(value["fields"])
-                is_part = isinstance(code, type) and issubclass(code, Part)
-                return build(code, given) if is_part else code(**given)
+                if isinstance(code, type) and issubclass(code, Part):
+                    return build(code, with_stored_defaults(code, given, version))
+                return code(**given)
             return code
         members = families[kind].members if kind in families else {}
         if value["type"] not in members:
             raise ConfigError(f"there is no {kind} {value['type']!r}. A newer Lamina may have it.")
-        return members[value["type"]](**decoded(value["fields"]))
+        cls = members[value["type"]]
+        return cls(**with_stored_defaults(cls, decoded(value["fields"]), version))
 
     return decoded(tree)

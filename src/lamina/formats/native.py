@@ -15,14 +15,14 @@ import safetensors.numpy
 from lamina.atomic import replacing
 from lamina.errors import FormatError, LaminaError
 from lamina.formats import limits
-from lamina.formats.encoding import TAG, Encoder, decode, tagged
+from lamina.formats.encoding import TAG, Encoder, decode, tagged, with_stored_defaults
 from lamina.network.blueprint import Blueprint
 from lamina.network.network import Network
 from lamina.network.options import Options
 from lamina.network.progress import Progress, zeros
 
 SUFFIX = ".lamina"
-VERSION = 1
+VERSION = 2
 
 # How a network is run is the choice of whoever loads it.
 _NOT_SAVED = ("backend", "precision")
@@ -183,14 +183,15 @@ def read(path: str | os.PathLike[str], custom: Mapping[str, Any]) -> Network:
                 f"{path} uses code of its author's own: {', '.join(map(repr, missing))}. "
                 f"Supply it with lm.load(path, custom={{{call}}})."
             )
-        document = decode(document, arrays, custom)
+        version = document["version"]
+        document = decode(document, arrays, custom, version)
         declared = document["network"]
         with limits.declaring(str(path)):
             blueprint = Blueprint(
                 dict(declared["inputs"]),
                 {node["name"]: (node["layer"], *node["sources"]) for node in declared["nodes"]},
                 declared["outputs"],
-                Options(**declared["options"]),
+                Options(**with_stored_defaults(Options, declared["options"], version)),
                 bool(declared["chain"]),
             )
         _check_fit(path, "parameters", arrays["params"].shape, (blueprint.size,))
@@ -208,11 +209,10 @@ def resume(network: Network, path: str | os.PathLike[str]) -> dict[str, Any] | N
         if saved != list(network.blueprint.by_name):
             raise FormatError(f"{path} has the layers {saved}, which are not this network's.")
         _check_fit(path, "parameters", arrays["params"].shape, network.params.shape)
-        options = document["network"]["options"]
-        learnt = {k: decode(options.get(k), arrays, {}) for k in ("seed", "normalizer")}
-        sections = {
-            k: decode(document[k], arrays, {}) for k in ("progress", "pretraining", "schema", "run")
-        }
+        options, version = document["network"]["options"], document["version"]
+        learnt = {k: decode(options.get(k), arrays, {}, version) for k in ("seed", "normalizer")}
+        names = ("progress", "pretraining", "schema", "run")
+        sections = {name: decode(document[name], arrays, {}, version) for name in names}
         blueprint = network.blueprint.changed(
             options=network.blueprint.options.with_fields(**learnt)
         )
