@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 
 from lamina.data import Schema, augment, pad_series
-from lamina.data.arrays import as_dataset
 from lamina.data.batch import Batch, Steps
+from lamina.data.loading import as_dataset
 from lamina.errors import DataError, ShapeError
 
 

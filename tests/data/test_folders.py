@@ -4,8 +4,9 @@ import numpy as np
 import pytest
 from PIL import ExifTags, Image
 
-from lamina.data import images, read, read_idx, series, spool
+from lamina.data import images, read, read_idx, series
 from lamina.data.pictures import ImageSchema
+from lamina.data.tables import spool
 from lamina.errors import ConfigError, DataError
 
 

@@ -304,7 +304,7 @@ def test_a_ray_dataset_trains_on_batches_made_from_each_shard(cluster):
     expected = alone.fit(batches, validation=(X, Y), **options)
 
     held = []
-    shards = lambda worker: [one.shard.whole.x for one in worker._replicas.values()]  # noqa: E731
+    shards = lambda worker: [one.shard.stores.x for one in worker._replicas.values()]  # noqa: E731
     history = net.fit(
         dataset(x=X, y=Y, weight=weight),
         validation=dataset(x=X, y=Y),

@@ -12,7 +12,7 @@ import lamina as lm
 from lamina.cli.options import given
 from lamina.cli.output import tell
 from lamina.data import Dataset, Examples, Sheet
-from lamina.data.sources import read_as_given
+from lamina.data.readers.sources import read_as_given
 from lamina.data.tables.reader import TableSchema
 from lamina.network.inputs import Input
 
@@ -45,7 +45,7 @@ def examples_for(
         if schema is not None:
             examples = examples.encoded_by(schema, labels is not None)
     assert isinstance(examples, Examples)
-    if labels is not None and examples.whole.y is None:
+    if labels is not None and examples.stores.y is None:
         wanted = " and ".join(map(repr, (schema and schema.targets) or ()))
         raise lm.DataError(
             f"{data} has no labels{f' in a column {wanted}' if wanted else ''}. "

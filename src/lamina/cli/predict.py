@@ -17,7 +17,7 @@ from lamina.cli import options
 from lamina.cli.feeding import batches_for, examples_for
 from lamina.cli.output import check_output
 from lamina.data import Examples, Sheet
-from lamina.data.listing import Listing
+from lamina.data.readers.listing import Listing
 from lamina.data.recordings import Recordings
 from lamina.data.tables.reader import TableSchema
 from lamina.data.tables.spelling import is_number

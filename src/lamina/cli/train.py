@@ -14,7 +14,7 @@ from lamina.cli.defaults import Problem
 from lamina.cli.feeding import examples_for
 from lamina.cli.output import check_output, show, tell
 from lamina.data import Examples, augment, read
-from lamina.data.sources import reader_for
+from lamina.data.readers.sources import reader_for
 from lamina.layers.topology import blaming
 from lamina.training.listeners.base import Logs
 
@@ -142,7 +142,7 @@ def _labelled(
         names = lm.data.Sheet(data, **sheet).open().listed_names
         raise lm.ConfigError(f"Name the column to predict with --label: {names}.")
     examples = read(data, label, **sheet, **roles)
-    if examples.whole.y is None:
+    if examples.stores.y is None:
         raise lm.DataError(
             f"{data} has no labels. Sort its files into a subfolder for each class, or use --label."
         )

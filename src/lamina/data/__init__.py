@@ -2,14 +2,14 @@
 
 from lamina.data.arrays import from_arrays
 from lamina.data.augmentation import augment
-from lamina.data.binary import read_idx
 from lamina.data.dataset import Dataset
 from lamina.data.examples import Examples
 from lamina.data.pictures import images
 from lamina.data.ragged import pad_series
+from lamina.data.readers.binary import read_idx
+from lamina.data.readers.sources import read
 from lamina.data.recordings import series
 from lamina.data.schema import Schema
-from lamina.data.sources import read
 from lamina.data.tables.reader import table
 from lamina.data.tables.sheet import Sheet
 

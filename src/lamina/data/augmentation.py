@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from lamina.data.arrays import as_dataset
 from lamina.data.batch import Batch
 from lamina.data.dataset import Dataset
+from lamina.data.loading import as_dataset
 from lamina.data.schema import Schema
 from lamina.errors import ShapeError
 from lamina.validation import Natural, validate

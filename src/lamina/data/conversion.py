@@ -1,6 +1,8 @@
 """Recognising what users pass as data, and turning it into NumPy arrays."""
 
 import os
+import re
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -10,10 +12,17 @@ from lamina.errors import DataError
 
 Array = NDArray[Any]
 
+IDX_NAME = re.compile(r".*[-.]idx\d?(-\w+)?(\.gz)?", re.I)
+
 
 def is_path(value: Any) -> bool:
     """Whether `value` names a file or folder."""
     return isinstance(value, str | os.PathLike)
+
+
+def is_array_file(path: Path) -> bool:
+    """Whether the name is that of an IDX or NumPy file."""
+    return path.suffix.lower() in (".npy", ".npz") or bool(IDX_NAME.fullmatch(path.name))
 
 
 def is_frame(value: Any) -> bool:

@@ -36,25 +36,25 @@ class Examples(Dataset):
     """What `lm.data`'s readers return.
 
     Attributes:
-        whole: All the examples. Each field is an array, `Stored` or `Ragged`, or a dict of them.
+        stores: All the examples. Each field is an array, `Stored` or `Ragged`, or a dict of them.
         schema: How they were made from raw data.
-        rows: The rows of `whole` that belong to this dataset; `None` for all.
+        rows: The rows of `stores` that belong to this dataset; `None` for all.
         source: The raw data, to be read again under another model's schema.
     """
 
-    whole: Batch
+    stores: Batch
     schema: Schema | None = None
     rows: Array | None = None
     source: Any = None
 
     def __post_init__(self) -> None:
-        sizes = {name: len(store) for name, store in self._stores().items()}
+        sizes = {name: len(store) for name, store in self._named_stores().items()}
         if len(set(sizes.values())) > 1:
             counts = ", ".join(f"{name} has {size}" for name, size in sizes.items())
             raise ShapeError(f"Every array needs one row per example, but {counts}.")
 
     def __len__(self) -> int:
-        return len(next(iter(self._stores().values())) if self.rows is None else self.rows)
+        return len(next(iter(self._named_stores().values())) if self.rows is None else self.rows)
 
     def __repr__(self) -> str:
         classes = self.schema.classes if self.schema else None
@@ -63,7 +63,7 @@ class Examples(Dataset):
     @property
     def labels(self) -> Array | None:
         """The labels, if there is one array of them."""
-        y = self.whole.y
+        y = self.stores.y
         return np.asarray(y[self._rows()]) if isinstance(y, np.ndarray | Stored) else None
 
     def batch_count(self, batch_size: int) -> int:
@@ -88,7 +88,7 @@ class Examples(Dataset):
                 order = order[np.lexsort((ragged[0].lengths[order], window))]
                 random.shuffle(starts)
         requests = (order[start : start + batch_size] for start in map(int, starts[skip:]))
-        stored = any(isinstance(store, Stored) for store in self._stores().values())
+        stored = any(isinstance(store, Stored) for store in self._named_stores().values())
         return prefetched(self._fetcher(), requests) if stored else map(self._fetcher(), requests)
 
     def arrays(self) -> Batch:
@@ -133,36 +133,36 @@ class Examples(Dataset):
     def encoded_by(self, schema: Schema, labels: bool = True) -> "Examples":
         if self.schema is None or self.schema == schema:
             return self
-        whole = self.whole if labels else replace(self.whole, y=None)
+        stores = self.stores if labels else replace(self.stores, y=None)
         if self.source is not None and not isinstance(schema, ClassNames):
-            labelled = whole.y is not None and bool(self.schema.targets and schema.targets)
+            labelled = stores.y is not None and bool(self.schema.targets and schema.targets)
             again = schema.load(self.source, labelled)
-            if not isinstance(again, Examples) or len(again) != len(whole.x):
+            if not isinstance(again, Examples) or len(again) != len(stores.x):
                 raise DataError(
                     "Other rows of this dataset are dropped under the model's columns. "
                     "Give the model the path instead."
                 )
-            whole = replace(whole, x=again.whole.x)
-            if again.whole.y is not None:
-                return replace(self, whole=replace(whole, y=again.whole.y), schema=schema)
-        return replace(self, whole=whole)._relabelled(schema)
+            stores = replace(stores, x=again.stores.x)
+            if again.stores.y is not None:
+                return replace(self, stores=replace(stores, y=again.stores.y), schema=schema)
+        return replace(self, stores=stores)._relabelled(schema)
 
     def _relabelled(self, schema: Schema) -> "Examples":
         names = self.schema.classes if self.schema else None
         if self.schema and not schema.knows_labels:
             schema = schema.with_fields(classes=names, targets=self.schema.targets)
-        if names is None or schema.classes is None or not isinstance(self.whole.y, np.ndarray):
+        if names is None or schema.classes is None or not isinstance(self.stores.y, np.ndarray):
             return replace(self, schema=schema)
-        rows, y = self._rows(), np.zeros_like(self.whole.y)
-        y[rows] = schema.encode_labels(np.array(names)[self.whole.y[rows]])
-        return replace(self, whole=replace(self.whole, y=y), schema=schema)
+        rows, y = self._rows(), np.zeros_like(self.stores.y)
+        y[rows] = schema.encode_labels(np.array(names)[self.stores.y[rows]])
+        return replace(self, stores=replace(self.stores, y=y), schema=schema)
 
     def _rows(self) -> Array:
         return np.arange(len(self)) if self.rows is None else self.rows
 
-    def _stores(self) -> dict[str, Any]:
+    def _named_stores(self) -> dict[str, Any]:
         stores: dict[str, Any] = {}
-        for field, value in vars(self.whole).items():
+        for field, value in vars(self.stores).items():
             if isinstance(value, dict):
                 stores |= {f"{field}[{name!r}]": store for name, store in value.items()}
             else:
@@ -170,7 +170,7 @@ class Examples(Dataset):
         return {name: store for name, store in stores.items() if store is not None}
 
     def _ragged(self) -> list[Ragged]:
-        return [store for store in self._stores().values() if isinstance(store, Ragged)]
+        return [store for store in self._named_stores().values() if isinstance(store, Ragged)]
 
     def _classes(self) -> Array | None:
         """Each example's class, where the labels are indices or one-hot rows."""
@@ -189,7 +189,7 @@ class Examples(Dataset):
         """The function from rows to their batch, with every choice made ahead of the loop."""
         if self._ragged():
             return self._fetch_padded
-        x, y, mask, label_mask, weight = map(_taker, vars(self.whole).values())
+        x, y, mask, label_mask, weight = map(_taker, vars(self.stores).values())
         return lambda rows: Batch(
             x and x(rows),
             y and y(rows),
@@ -199,10 +199,10 @@ class Examples(Dataset):
         )
 
     def _fetch_padded(self, rows: Array) -> Batch:
-        whole = self.whole
-        x, mask = self._padded(whole.x, whole.mask, rows)
-        y, label_mask = self._padded(whole.y, whole.label_mask, rows)
-        return Batch(x, y, mask, label_mask, self._padded(whole.weight, None, rows)[0])
+        stores = self.stores
+        x, mask = self._padded(stores.x, stores.mask, rows)
+        y, label_mask = self._padded(stores.y, stores.label_mask, rows)
+        return Batch(x, y, mask, label_mask, self._padded(stores.weight, None, rows)[0])
 
     def _padded(self, store: Any, mask: Any, rows: Array) -> tuple[Any, Any]:
         """One field's rows, and its mask with any padding marked absent."""
@@ -228,7 +228,7 @@ class Examples(Dataset):
     @functools.cached_property
     def _fixed_lengths(self) -> set[int]:
         """Sizes that may be the time axis of an array padded by the user, which series must fit."""
-        arrays = [store for store in self._stores().values() if isinstance(store, np.ndarray)]
+        arrays = [store for store in self._named_stores().values() if isinstance(store, np.ndarray)]
         return {size for array in arrays for size in array.shape[1:]}
 
 

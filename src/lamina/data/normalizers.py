@@ -6,8 +6,8 @@ from typing import Any, Self
 
 import numpy as np
 
-from lamina.data.arrays import as_dataset
 from lamina.data.conversion import Array
+from lamina.data.loading import as_dataset
 from lamina.data.moments import Moments
 from lamina.errors import ConfigError, DataError, suggest
 from lamina.parts import Part

@@ -11,7 +11,7 @@ import numpy as np
 from lamina.data.batch import Batch
 from lamina.data.conversion import Array, is_path
 from lamina.data.examples import Examples, Stored
-from lamina.data.listing import Listing
+from lamina.data.readers.listing import Listing
 from lamina.data.schema import Schema
 from lamina.data.tables.reader import Names, Task, as_names
 from lamina.errors import DataError

@@ -12,13 +12,13 @@ import numpy as np
 from lamina.data.batch import Batch
 from lamina.data.conversion import Array, is_frame, is_path
 from lamina.data.examples import Examples
-from lamina.data.listing import Listing
 from lamina.data.ragged import Ragged
-from lamina.data.spool import Spool
+from lamina.data.readers.listing import Listing
 from lamina.data.tables.grid import Grid
 from lamina.data.tables.reader import Names, Roles, TableSchema, Task, as_names
 from lamina.data.tables.sheet import Sheet
 from lamina.data.tables.spelling import name_key
+from lamina.data.tables.spool import Spool
 from lamina.errors import DataError
 
 SUFFIXES = frozenset({".csv", ".parquet", ".tsv"})
@@ -133,8 +133,8 @@ def series(
     if not inside:
         return learnt.with_fields(**listing.learn_labels(names, task)).load(recordings)
     examples = learnt.with_fields(per_step=True).load(recordings)
-    labels = examples.whole.y.series
+    labels = examples.stores.y.series
     if any((steps != steps[0]).any() for steps in labels):
         return examples
-    whole = replace(examples.whole, y=np.stack([steps[0] for steps in labels]))
-    return replace(examples, whole=whole, schema=learnt)
+    whole = replace(examples.stores, y=np.stack([steps[0] for steps in labels]))
+    return replace(examples, stores=whole, schema=learnt)

@@ -1,5 +1,6 @@
 """Schemas: what a model remembers about its data, so that it can take raw data later."""
 
+import functools
 import re
 from collections.abc import Iterable, Sequence
 from dataclasses import KW_ONLY
@@ -8,8 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from lamina.data.binary import is_array_file
-from lamina.data.conversion import Array, is_frame, is_path, is_text, to_array
+from lamina.data.conversion import Array, is_array_file, is_frame, is_path, is_text, to_array
 from lamina.data.dataset import Dataset
 from lamina.errors import DataError, suggest
 from lamina.parts import Part
@@ -45,13 +45,11 @@ class Schema(Part, family="schema"):
 
     def read(self, x: Any, y: Any = None) -> Dataset:
         """The raw data `x`, encoded as the training data was. `y` gives labels that `x` lacks."""
-        from lamina.data.arrays import as_dataset
-
-        return as_dataset(x, y, schema=self)
+        return read_by_schema(self, x, y)
 
     def load(self, source: Any, labels: bool = True) -> Dataset:
         """The examples in a file, folder or frame, with `labels` if wanted and it holds them."""
-        raise NotImplementedError
+        return load_by_schema(self, source, labels)
 
     def encode_labels(self, y: Any) -> Array:
         """Text labels as class indices. Numbers are returned as they are."""
@@ -75,6 +73,22 @@ class ClassNames(Schema):
 
     def accepts(self, x: Any) -> bool:
         return isinstance(x, Dataset)
+
+
+# Schemas lie below the readers, which register with these two functions as `lamina.data` is
+# imported. So a schema reaches its reader without importing it.
+
+
+@functools.singledispatch
+def load_by_schema(schema: Schema, source: Any, labels: bool) -> Dataset:
+    """`Schema.load`. The reader of each kind of data registers for its class of schema."""
+    raise DataError(f"{type(schema).__name__} does not describe how to read {source}.")
+
+
+@functools.singledispatch
+def read_by_schema(schema: Schema, x: Any, y: Any) -> Dataset:
+    """`Schema.read`, which `lamina.data.loading` registers for every schema."""
+    raise NotImplementedError
 
 
 def sorted_names(names: Iterable[str]) -> tuple[str, ...]:

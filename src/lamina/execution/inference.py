@@ -5,11 +5,11 @@ from typing import Any
 
 import numpy as np
 
-from lamina.data.arrays import as_dataset
 from lamina.data.batch import Batch
 from lamina.data.conversion import is_frame, is_path
 from lamina.data.dataset import Dataset
 from lamina.data.examples import Examples
+from lamina.data.loading import as_dataset
 from lamina.engine.rows import widest_row
 from lamina.errors import DataError
 from lamina.execution.feed import Feed, feed_of, rows_of

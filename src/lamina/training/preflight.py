@@ -43,9 +43,9 @@ def check_data(network: Network, data: Dataset, labelled: bool, prefix: str = ""
 
 def _in_order(data: Examples, size: int) -> Iterator[Batch]:
     """Views where they will do: copying the data costs a fast network a twentieth of an epoch."""
-    if data.rows is not None or not is_arrays(data.whole):
+    if data.rows is not None or not is_arrays(data.stores):
         return data.batches(size)
-    stores = vars(data.whole).values()
+    stores = vars(data.stores).values()
     return (
         Batch(*(None if one is None else one[start : start + size] for one in stores))
         for start in range(0, len(data), size)
@@ -57,15 +57,15 @@ def _of_the_whole(
 ) -> ShapeError:
     """The same fault, with the shapes that users gave rather than those of a batch."""
     try:
-        if is_arrays(data.whole):
-            feed_of(network.blueprint, data.whole, labelled)
+        if is_arrays(data.stores):
+            feed_of(network.blueprint, data.stores, labelled)
     except ShapeError as whole:
         error = whole
     return ShapeError(f"{prefix}{error}")
 
 
 def is_in_memory(data: Dataset) -> TypeGuard[Examples]:
-    return isinstance(data, Examples) and all(map(_in_memory, vars(data.whole).values()))
+    return isinstance(data, Examples) and all(map(_in_memory, vars(data.stores).values()))
 
 
 def _in_memory(store: Any) -> bool:

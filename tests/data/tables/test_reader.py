@@ -5,9 +5,9 @@ import pandas as pd
 import polars as pl
 import pytest
 
-from lamina.data import Sheet, spool, table
-from lamina.data.arrays import as_dataset
-from lamina.data.tables import delimited, grid
+from lamina.data import Sheet, table
+from lamina.data.loading import as_dataset
+from lamina.data.tables import delimited, grid, spool
 from lamina.errors import DataError
 
 HEADER = ["size", "price", "region", "code", "kind"]

@@ -13,11 +13,11 @@ from lamina.data.batch import Batch
 from lamina.data.conversion import Array
 from lamina.data.examples import Examples
 from lamina.data.schema import Schema
-from lamina.data.spool import Spool
 from lamina.data.tables.cells import Cells
 from lamina.data.tables.columns import Column, Encoded, Number, encode_classes, missing_fault
 from lamina.data.tables.grid import Grid
 from lamina.data.tables.sheet import Missing, Sheet
+from lamina.data.tables.spool import Spool
 from lamina.data.tables.survey import MOST_CLASSES, Survey
 from lamina.errors import DataError
 from lamina.validation import validate

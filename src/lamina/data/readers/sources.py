@@ -7,10 +7,10 @@ from typing import Any
 
 from lamina.data import pictures, recordings
 from lamina.data.arrays import from_arrays
-from lamina.data.binary import is_array_file, read_arrays
-from lamina.data.conversion import is_frame, is_path
+from lamina.data.conversion import is_array_file, is_frame, is_path
 from lamina.data.examples import Examples
-from lamina.data.listing import walk
+from lamina.data.readers.binary import read_arrays
+from lamina.data.readers.listing import walk
 from lamina.data.schema import are_numerals
 from lamina.data.tables.reader import Names, as_names, table
 from lamina.data.tables.sheet import Sheet

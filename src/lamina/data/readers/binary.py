@@ -1,7 +1,6 @@
 """Arrays in files: IDX, as MNIST comes in, and NumPy's own formats."""
 
 import math
-import re
 from os import PathLike
 from pathlib import Path
 from typing import Any
@@ -9,11 +8,10 @@ from typing import Any
 import numpy as np
 
 from lamina.data.batch import Batch
-from lamina.data.conversion import Array
+from lamina.data.conversion import IDX_NAME, Array
 from lamina.errors import DataError
 
 IDX_TYPES = {8: "u1", 9: "i1", 11: ">i2", 12: ">i4", 13: ">f4", 14: ">f8"}
-IDX_NAME = re.compile(r".*[-.]idx\d?(-\w+)?(\.gz)?", re.I)
 KEY_PAIRS = (("x", "y"), ("X", "y"), ("features", "labels"), ("images", "labels"))
 
 
@@ -28,17 +26,12 @@ def read_idx(path: str | PathLike[str]) -> Array:
     except (OSError, EOFError, zlib.error) as error:
         raise DataError(f"{path} cannot be read: {error}") from error
     if len(data) < 4 or data[:2] != b"\0\0" or data[2] not in IDX_TYPES:
-        raise DataError(f"{path} is no IDX file.")
+        raise DataError(f"{path} is not an IDX file.")
     dtype, start = np.dtype(IDX_TYPES[data[2]]), 4 + 4 * data[3]
     shape = [int.from_bytes(data[at : at + 4]) for at in range(4, start, 4)]
     if len(data) != (size := start + math.prod(shape) * dtype.itemsize):
         raise DataError(f"{path} has {len(data):,} bytes, but its header calls for {size:,}.")
     return np.frombuffer(data, dtype, offset=start).reshape(shape).astype(dtype.newbyteorder("="))
-
-
-def is_array_file(path: Path) -> bool:
-    """Whether the name is that of an IDX or NumPy file."""
-    return path.suffix.lower() in (".npy", ".npz") or bool(IDX_NAME.fullmatch(path.name))
 
 
 def read_arrays(path: Path, label: str | None = None) -> Batch:

@@ -1,0 +1,170 @@
+"""Making a dataset of whatever `fit`, `evaluate` and `predict` are given."""
+
+import itertools
+from collections.abc import Iterable, Iterator, Mapping, Sequence, Sized
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from lamina.data.arrays import Converter
+from lamina.data.batch import Batch
+from lamina.data.conversion import (
+    Array,
+    is_frame,
+    is_path,
+    is_ray_dataset,
+    to_array,
+)
+from lamina.data.dataset import Dataset
+from lamina.data.examples import Examples
+from lamina.data.readers.sources import read_as_given
+from lamina.data.schema import Schema, are_numerals, read_by_schema
+from lamina.errors import DataError
+
+
+def as_dataset(
+    x: Any,
+    y: Any = None,
+    mask: Any = None,
+    label_mask: Any = None,
+    weight: Any = None,
+    dtype: DTypeLike | None = None,
+    *,
+    schema: Schema | None = None,
+    labels: bool = True,
+    channels_first: bool = False,
+    shape: Sequence[int | None] = (),
+) -> Dataset:
+    """The dataset of `x` and what goes with it.
+
+    Args:
+        x: An array, a list of examples (series may differ in length), `Steps`, or a dict of those
+            by name; a `Batch`, an iterable of batches or a `Dataset`; a frame or a path.
+        y: The labels, as numbers or text. For a table, the name of their column will do.
+        mask: `(examples, time)`, 1 where an input step is present.
+        label_mask: 1 where a label counts.
+        weight: Each example's weight in the loss.
+        dtype: What to convert arrays to, other than integer labels. `None` leaves them.
+        schema: The model's schema, which then reads raw data and encodes text labels.
+        labels: `False` where labels are not needed, so that those in raw data cannot be a fault.
+        channels_first: Whether a series is `(features, time)`.
+        shape: That of the network's input, which pictures are read to fit if there is no schema.
+    """
+    if is_ray_dataset(x):
+        raise DataError("A Ray Dataset is read by workers: add cluster=lm.Ray(workers=...).")
+    if is_path(x) or is_frame(x) or isinstance(x, Dataset) or (schema and schema.accepts(x)):
+        x, y = _read(x, y, schema, labels, shape)
+    given = Batch(x, y, mask, label_mask, weight)
+    extras = {name: one for name, one in vars(given).items() if one is not None and name != "x"}
+    if isinstance(x, Examples):
+        return _joined(x, extras, Converter(dtype, schema or x.schema, channels_first))
+    converter = Converter(dtype, schema, channels_first)
+    if isinstance(x, Batch):
+        return converter.examples(replace(x, **extras))
+    if isinstance(x, Dataset) or _is_stream(x):
+        if extras:
+            raise DataError(
+                f"Batches carry their own labels, masks and weights, so {', '.join(extras)} "
+                "cannot be given beside them. Put them in each lm.Batch."
+            )
+        return x if isinstance(x, Dataset) else _BatchStream(x, converter)
+    return converter.examples(given)
+
+
+@read_by_schema.register
+def _read_by_schema(schema: Schema, x: Any, y: Any) -> Dataset:
+    return as_dataset(x, y, schema=schema)
+
+
+def _read(
+    x: Any, y: Any, schema: Schema | None, labels: bool, shape: Sequence[int | None]
+) -> tuple[Any, Any]:
+    """Raw data as a dataset, and the labels that are still to be joined to it."""
+    label, y = (y, None) if isinstance(y, str) else (None, y)
+    if isinstance(x, Dataset):
+        return (x if schema is None else x.encoded_by(schema, labels and y is None)), y
+    if schema is not None and schema.accepts(x) and (label is None or schema.knows_labels):
+        schema = schema if label is None else schema.with_fields(targets=(label,))
+        if y is not None and schema.targets and schema.classes:
+            y = _as_names(to_array(y, "y"), schema.classes)
+        return schema.load(x, labels and y is None), y
+    dataset = read_as_given(x, label, shape)
+    return (dataset if schema is None else dataset.encoded_by(schema, labels)), y
+
+
+def _as_names(y: Array, classes: tuple[str, ...]) -> Array:
+    """Beside a table whose classes were numerals, such as 3 to 8, numbers are those names."""
+    return y.astype(str) if are_numerals(classes) and y.dtype.kind in "iu" and y.ndim == 1 else y
+
+
+def _is_stream(x: Any) -> bool:
+    if isinstance(x, list | tuple):
+        return bool(x) and isinstance(x[0], Batch)
+    array_like = hasattr(x, "__array__") or hasattr(x, "__dlpack__")
+    return isinstance(x, Iterable) and not array_like and not isinstance(x, Mapping | range)
+
+
+def _joined(examples: Examples, extras: dict[str, Any], converter: Converter) -> Examples:
+    """`examples` in the right dtype, with the labels, masks or weights given beside them."""
+    if isinstance(examples.stores.x, np.ndarray):
+        examples = replace(examples, stores=converter.examples(examples.stores).stores)
+    if not extras:
+        return examples
+    more = converter.examples(Batch(np.arange(len(examples)), **extras))
+    stores = examples.stores if examples.rows is None else examples.arrays()
+    stores = replace(stores, **{name: getattr(more.stores, name) for name in extras})
+    schema = examples.schema
+    if schema is not None and more.schema is not None:
+        schema = schema.with_fields(classes=more.schema.classes)
+    return Examples(stores, schema or more.schema)
+
+
+class _BatchStream(Dataset):
+    """Users' own batches, which keep their size and order."""
+
+    def __init__(self, source: Iterable[Any], converter: Converter) -> None:
+        self._source = source
+        self._converter = converter
+        self._used = False
+
+    def batch_count(self, batch_size: int) -> int | None:
+        return len(self._source) if isinstance(self._source, Sized) else None
+
+    def batches(
+        self,
+        batch_size: int = 32,
+        shuffle: bool = False,
+        seed: int = 0,
+        epoch: int = 0,
+        skip: int = 0,
+    ) -> Iterator[Batch]:
+        if self._used and isinstance(self._source, Iterator):
+            raise DataError(
+                "These batches come from a generator, which can be read only once, and another "
+                "pass is needed. Give a list, or an object whose __iter__ starts again."
+            )
+        self._used = True
+        return map(self._as_batch, itertools.islice(self._source, skip, None))
+
+    def _as_batch(self, item: Any) -> Batch:
+        if isinstance(item, tuple | list) and len(item) == 2:
+            item = Batch(*item)
+        if not isinstance(item, Batch):
+            raise DataError(
+                f"An iterable of data must yield lm.Batch objects, not {type(item).__name__}."
+            )
+        if all(one is None or _is_numeric_array(one) for one in vars(item).values()):
+            return item
+        examples = self._converter.examples(item)
+        if examples.schema is not self._converter.schema:
+            raise DataError(
+                "A stream of batches cannot have text labels, as one batch may lack a class. "
+                "Give class indices."
+            )
+        return examples.arrays()
+
+
+def _is_numeric_array(value: Any) -> bool:
+    return type(value) is np.ndarray and value.dtype.kind in "biuf"
