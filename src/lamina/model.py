@@ -14,8 +14,11 @@ from lamina.data.schema import Schema
 from lamina.distributed.cluster import Ray, job_on
 from lamina.errors import ConfigError
 from lamina.execution import inference, scoring
+from lamina.execution.batching import single_batch
 from lamina.execution.feed import Field, by_name, feed_of, prepared
-from lamina.execution.inference import Predictor, bare, named, whole
+from lamina.execution.inference import Predictor
+from lamina.execution.outputs import named, unwrap_single
+from lamina.execution.running import compute
 from lamina.execution.stream import Stream
 from lamina.execution.tasks import Gradients, InputGradient, Predict, Score
 from lamina.execution.updates import rates
@@ -175,9 +178,9 @@ class Graph:
         feed = trainer.feed(Batch(x, mask=mask))
         for name, array in by_name(epsilon, network.blueprint.outputs, "epsilon", "output").items():
             if isinstance(array, Steps | list):
-                array = whole(network, Batch(array), labels=False).x
+                array = single_batch(network, Batch(array), labels=False).x
             feed[Field("epsilon", name)] = prepared(array, network.dtype, "epsilon")
-        return _shaped_as(x, bare(named(trainer.gradients(feed)[1], "x:")))
+        return _shaped_as(x, unwrap_single(named(trainer.gradients(feed)[1], "x:")))
 
     def apply_gradients(self) -> None:
         """The rest of `step`: normalise, add penalties, update, constrain, commit statistics."""
@@ -247,8 +250,10 @@ class Graph:
     ) -> Any:
         """The gradient of `loss` with respect to the input."""
         network = self._network
-        feed = feed_of(network.blueprint, whole(network, Batch(x, y, mask, label_mask)), True)
-        return _shaped_as(x, bare(named(network.compute(InputGradient(), feed), "x:")))
+        feed = feed_of(
+            network.blueprint, single_batch(network, Batch(x, y, mask, label_mask)), True
+        )
+        return _shaped_as(x, unwrap_single(named(compute(network, InputGradient(), feed), "x:")))
 
     def evaluate(
         self,

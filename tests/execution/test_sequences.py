@@ -3,6 +3,7 @@ import pytest
 from scipy.special import expit
 
 import lamina as lm
+from lamina.execution.compiler import compiler_of
 
 CELLS = {
     "rnn": lm.SimpleRNN(4),
@@ -82,7 +83,7 @@ def test_time_distributed_dense(rng):
         x = rng.normal(size=(32, length, 100))
         np.testing.assert_allclose(net.predict(x), x @ net.param_table["0_W"], atol=1e-5)
     np.testing.assert_array_equal(net.predict(lm.Steps(list(x.transpose(1, 0, 2)))), net.predict(x))
-    (traced,) = net._network.compiler._traces._entries.values()
+    (traced,) = compiler_of(net._network)._traces._entries.values()
     assert [node.op for node in traced.program.nodes].count("matmul") == 1
 
 

@@ -6,6 +6,7 @@ import scipy.special
 from tracing import finite_differences
 
 import lamina as lm
+from lamina.execution.compiler import compiler_of
 from lamina.execution.feed import feed_of
 from lamina.execution.tasks import Predict
 
@@ -38,7 +39,9 @@ class Scale(lm.Layer):
 
 def ops_of(net, x):
     feed = feed_of(net._network.blueprint, lm.Batch(x))
-    return {node.op for node in net._network.compiler.call(Predict(), feed).traced.program.nodes}
+    return {
+        node.op for node in compiler_of(net._network).call(Predict(), feed).traced.program.nodes
+    }
 
 
 def assert_gradients_are_right(net, x, y):

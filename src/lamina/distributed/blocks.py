@@ -14,7 +14,7 @@ from lamina.data.dataset import Dataset
 from lamina.data.examples import Examples
 from lamina.distributed.job import Job
 from lamina.errors import DataError
-from lamina.execution.inference import dataset_of
+from lamina.execution.batching import dataset_of
 from lamina.network.network import Network
 
 

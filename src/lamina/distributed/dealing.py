@@ -11,6 +11,7 @@ from lamina.data.batch import Batch
 from lamina.distributed.blocks import Blocks, Rows
 from lamina.distributed.job import Job
 from lamina.distributed.worker import Replica
+from lamina.execution.compiler import compiler_of
 from lamina.execution.feed import Feed, feed_of, rows_of
 from lamina.execution.updates.trainer import trainer_of
 from lamina.training.loop import Loop
@@ -67,7 +68,7 @@ def _cut(job: Job, batches: Iterator[Batch]) -> Iterator[list[Hand]]:
     for batch in batches:
         trainer = trainer_of(job.network)
         feed = trainer.feed(batch)
-        job.network.compiler.traced_for(trainer.task, feed)
+        compiler_of(job.network).traced_for(trainer.task, feed)
         # Copies, since a reader may reuse its arrays before the round is sent.
         yield [
             Hand(stop - start, {field: array[start:stop].copy() for field, array in feed.items()})

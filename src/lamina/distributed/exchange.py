@@ -7,10 +7,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from lamina.execution.checks import counting_from
 from lamina.execution.feed import Feed, rows_of
 from lamina.execution.updates.trainer import trainer_of
 from lamina.execution.updates.update import joined
-from lamina.network.network import Network, counting_from
+from lamina.network.network import Network
 
 # Each object costs Ray more time than moving this many bytes does.
 _SMALLEST_SHARD = 1 << 18

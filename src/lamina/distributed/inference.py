@@ -11,10 +11,15 @@ from lamina.distributed.job import Job
 from lamina.distributed.worker import Replica
 from lamina.errors import DataError
 from lamina.execution import scoring
+from lamina.execution.batching import batches
+from lamina.execution.checks import counting_from
+from lamina.execution.compiler import compiler_of
 from lamina.execution.feed import Feed, feed_of, rows_of
-from lamina.execution.inference import PREDICT, bare, batches, chunks, end_to_end, named
+from lamina.execution.inference import PREDICT, chunks
+from lamina.execution.outputs import concatenated, named, unwrap_single
+from lamina.execution.running import compute
 from lamina.execution.tasks import Predict, Score, Task
-from lamina.network.network import Network, counting_from
+from lamina.network.network import Network
 
 Outputs = list[tuple[int, dict[str, Any]]]
 """For each chunk, its number of rows and the task's outputs."""
@@ -24,7 +29,9 @@ _AT_ONCE = 4
 
 
 def predict(job: Job, task: Predict, batch: Batch) -> Any:
-    return bare(named(end_to_end([outputs for _, outputs in _outputs(job, task, batch, None)])))
+    return unwrap_single(
+        named(concatenated([outputs for _, outputs in _outputs(job, task, batch, None)]))
+    )
 
 
 def evaluate(job: Job, batch: Batch, batch_size: int | None = None) -> Any:
@@ -67,7 +74,7 @@ def _feeds(
         feed = feed_of(
             network.blueprint, one if labelled else Batch(one.x, mask=one.mask), labelled
         )
-        network.compiler.traced_for(task, feed)
+        compiler_of(network).traced_for(task, feed)
         if rows_of(feed) or not labelled:
             yield from chunks(network, PREDICT if labelled else task, feed, workers)
 
@@ -88,6 +95,6 @@ def _compute(
         feeds = iter([piece])
     for feed in feeds:
         with counting_from(done):
-            outputs.append((rows_of(feed), network.compute(task, feed)))
+            outputs.append((rows_of(feed), compute(network, task, feed)))
         done += rows_of(feed)
     return outputs

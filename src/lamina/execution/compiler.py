@@ -5,7 +5,9 @@ from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from lamina.backends.base import Backend, Plan, PlanCache
+import numpy as np
+
+from lamina.backends.base import Plan, PlanCache
 from lamina.backends.folding import fold_constants
 from lamina.engine import dims, ir
 from lamina.engine.recompute import recompute
@@ -17,7 +19,7 @@ from lamina.execution.feed import Feed, Field, sizes_of
 from lamina.execution.scalars import Scalars
 from lamina.execution.tasks import Gradients, Task
 from lamina.execution.trace import Check, Trace
-from lamina.network.blueprint import Blueprint
+from lamina.network.network import Network
 
 PERSISTENT = ("params", "gradients", "state", "scalars", ir.KEY, "loss")
 """The buffers that every plan takes, before its batch's fields and its outputs."""
@@ -34,41 +36,57 @@ class Traced:
 
 
 @dataclass(frozen=True)
-class Call:
+class BoundCall:
     """A traced task, bound to sizes."""
 
     traced: Traced
     sizes: Mapping[str, int]
     plan: Plan
     outputs: Mapping[str, tuple[int, ...]]
+    dtype: np.dtype[Any]
+
+    def new_outputs(self) -> dict[str, np.ndarray]:
+        """Arrays for the plan to fill, in its order."""
+        return {name: np.empty(shape, self.dtype) for name, shape in self.outputs.items()}
 
 
 class Compiler:
     """Traces and plans one blueprint, for any number of threads.
 
-    Args:
-        fixed: Parameters that will never change, to be folded into the programs.
+    Attributes:
+        calls: Every bound call. One that was made with an `alias` is found by `calls.get(alias)`,
+            which lets a caller that has met some arrays' shapes skip building a feed.
+        buffers: The arrays of `PERSISTENT`, for a program that draws nothing and has no schedule.
     """
 
-    def __init__(self, blueprint: Blueprint, backend: Backend, fixed: Any = None) -> None:
-        self.blueprint, self.backend, self.fixed = blueprint, backend, fixed
-        self.scalars = Scalars(blueprint.options.dtype)
+    def __init__(self, network: Network) -> None:
+        self.blueprint, self.backend, self.dtype = network.blueprint, network.backend, network.dtype
+        self.fixed = network.params if network.fixed and self.backend.packs else None
+        self.scalars = Scalars(self.dtype)
+        kept = network.kept_params, network.kept_work, network.progress.kept_state
+        self.buffers = *kept, self.scalars.array, network.key(0), network.loss
         self._traces: PlanCache[Traced | dims.SizeDependent] = PlanCache()
-        self._calls: PlanCache[Call] = PlanCache()
+        self.calls: PlanCache[BoundCall] = PlanCache(128)
         self._lock = threading.RLock()
 
-    def call(self, task: Task, feed: Feed, then: Sequence[ir.Program] = ()) -> Call:
+    def call(
+        self, task: Task, feed: Feed, then: Sequence[ir.Program] = (), alias: Hashable = None
+    ) -> BoundCall:
         """The plan that runs `task` on this feed, and `then` the other stages."""
         key = (task, *then, *((field, array.shape) for field, array in feed.items()))
-        if found := self._calls.get(key):
-            return found
+        call = self.calls.get(key) or self._bind(key, task, feed, then)
+        if alias is not None:
+            self.calls.put(alias, call)
+        return call
+
+    def _bind(self, key: Hashable, task: Task, feed: Feed, then: Sequence[ir.Program]) -> BoundCall:
         with self._lock:
             traced, sizes = self.traced_for(task, feed)
             check_sizes(traced.program, sizes)
             outputs = {name: dims.bind_shape(s, sizes) for name, s in traced.outputs.items()}
             buffers = [*PERSISTENT, *(f.buffer for f in feed), *(f"out:{name}" for name in outputs)]
             plan = self.backend.plan([traced.program, *then], buffers, sizes)
-            return self._calls.put(key, Call(traced, sizes, plan, outputs))
+            return self.calls.put(key, BoundCall(traced, sizes, plan, outputs, self.dtype))
 
     def traced_for(self, task: Task, feed: Feed) -> tuple[Traced, dict[str, int]]:
         """The task's program for this feed, whose shapes it checks, and the feed's sizes."""
@@ -126,3 +144,10 @@ class Compiler:
                     f"{field.title(self.blueprint)} has shape {given}, but {counted}it must have "
                     f"shape {wanted}."
                 )
+
+
+def compiler_of(network: Network) -> Compiler:
+    """The compiler of the network's present blueprint."""
+    derived = network.derived
+    found: Compiler = derived.get(Compiler) or derived.setdefault(Compiler, Compiler(network))
+    return found

@@ -8,10 +8,15 @@ import numpy as np
 from lamina.data.batch import Batch
 from lamina.errors import DataError
 from lamina.evaluation import Classification, Evaluation, MultiLabel, Regression
+from lamina.execution.batching import batches
+from lamina.execution.checks import counting_from
+from lamina.execution.compiler import compiler_of
 from lamina.execution.feed import Feed, feed_of, rows_of
-from lamina.execution.inference import PREDICT, bare, batches, chunks
+from lamina.execution.inference import PREDICT, chunks
+from lamina.execution.outputs import unwrap_single
+from lamina.execution.running import compute
 from lamina.execution.tasks import Score, Task
-from lamina.network.network import Network, counting_from
+from lamina.network.network import Network
 
 
 def scores(
@@ -23,7 +28,7 @@ def scores(
         for feed in _parts(network, task, feed_of(network.blueprint, one, labelled)):
             if rows := rows_of(feed):
                 with counting_from(done):
-                    outputs = network.compute(task, feed)
+                    outputs = compute(network, task, feed)
                 yield rows, outputs
                 done += rows
     if not done:
@@ -34,7 +39,7 @@ def _parts(network: Network, task: Task, feed: Feed) -> Iterator[Feed]:
     """For metrics, as `predict` would cut it. A bare loss may be one of the whole batch."""
     if not getattr(task, "detailed", False):
         return iter([feed])
-    network.compiler.traced_for(task, feed)
+    compiler_of(network).traced_for(task, feed)
     return chunks(network, PREDICT, feed)
 
 
@@ -69,7 +74,7 @@ def evaluations(network: Network, scored: Iterable[tuple[int, dict[str, Any]]]) 
                 evaluation.add(labels, y, _spread(outputs.get(f"present:{name}"), y))
     for name, evaluation in found.items():
         evaluation.loss = _combined(network, rows, losses[name])
-    return bare(found)
+    return unwrap_single(found)
 
 
 def _spread(present: Any, y: Any) -> Any:

@@ -8,8 +8,10 @@ import numpy as np
 from lamina.data.batch import Batch, Steps
 from lamina.data.conversion import to_numbers
 from lamina.errors import ConfigError, DataError, ShapeError, suggest
+from lamina.execution.batching import single_batch
 from lamina.execution.feed import Feed, Field, by_name, feed_of, prepared, rows_of
-from lamina.execution.inference import bare, named, whole
+from lamina.execution.outputs import named, unwrap_single
+from lamina.execution.running import compute
 from lamina.execution.tasks import Predict
 from lamina.layers.signal import ExampleShape
 from lamina.network.network import Network
@@ -52,15 +54,17 @@ class Stream:
         elif single:
             mask = _of_one_step(mask)
         feed = feed_of(
-            network.blueprint, whole(network, Batch(bare(inputs), mask=mask)), piece=True
+            network.blueprint,
+            single_batch(network, Batch(unwrap_single(inputs), mask=mask)),
+            piece=True,
         )
-        outputs = network.compute(_TASK, feed | self._carried(rows_of(feed)))
+        outputs = compute(network, _TASK, feed | self._carried(rows_of(feed)))
         self._keep(named(outputs, "carry:"))
         results = named(outputs)
         for name, y in results.items():
             if single and shapes[name].series and y.shape[shapes[name].time_axis] == 1:
                 results[name] = y.squeeze(shapes[name].time_axis)
-        return bare(results)
+        return unwrap_single(results)
 
     def _carried(self, rows: int) -> Feed:
         feed = {} if self._fresh is None else {Field("fresh"): self._fresh}

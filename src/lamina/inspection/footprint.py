@@ -9,6 +9,7 @@ import numpy as np
 from lamina.backends.base import WORKSPACES
 from lamina.errors import ConfigError
 from lamina.evaluation.display import Table
+from lamina.execution.compiler import compiler_of
 from lamina.execution.feed import Feed, Field, described
 from lamina.execution.tasks import Gradients, Predict
 from lamina.execution.updates.trainer import trainer_of
@@ -58,11 +59,11 @@ def memory(network: Network, batch_size: int, length: int | None, training: bool
     feed = blank_inputs(
         network, batch_size, min(length, truncate) if training and length and truncate else length
     )
-    call, held = network.compiler.call(Predict(), feed), [network.params]
+    call, held = compiler_of(network).call(Predict(), feed), [network.params]
     if training:
         task, targets = blank_targets(network, call.outputs)
         trainer, feed = trainer_of(network, task), feed | targets
-        call = network.compiler.call(task, feed, trainer.stages)
+        call = compiler_of(network).call(task, feed, trainer.stages)
         held += [network.work, trainer.progress.state]
     planned = dict.fromkeys(WORKSPACES, 0) | call.plan.memory()  # type: ignore[attr-defined]
     shapes = [*(array.shape for array in feed.values()), *call.outputs.values()]

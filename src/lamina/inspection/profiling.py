@@ -15,9 +15,11 @@ from lamina.data.batch import Batch
 from lamina.engine.ir import Scope
 from lamina.errors import DataError
 from lamina.evaluation.display import Table
-from lamina.execution.compiler import Call
+from lamina.execution.batching import single_batch
+from lamina.execution.compiler import BoundCall, compiler_of
 from lamina.execution.feed import Feed, feed_of, rows_of
-from lamina.execution.inference import PREDICT, chunks, whole
+from lamina.execution.inference import PREDICT, chunks
+from lamina.execution.running import compute
 from lamina.execution.tasks import Gradients
 from lamina.execution.updates.trainer import trainer_of
 from lamina.execution.updates.truncation import pieces
@@ -106,7 +108,7 @@ class Profile:
 def profile(network: Network, batch: Batch) -> Profile:
     """Of a training step if the batch has labels, and otherwise of a prediction."""
     labelled = batch.y is not None or (isinstance(batch.x, Batch) and batch.x.y is not None)
-    feed = feed_of(network.blueprint, whole(network, batch, labelled), labelled)
+    feed = feed_of(network.blueprint, single_batch(network, batch, labelled), labelled)
     if not rows_of(feed):
         raise DataError("The batch is empty.")
     return _measured(_stand_in(network), Gradients() if labelled else None, feed)
@@ -123,7 +125,7 @@ def profile_made_up(
         for field, blank in blank_inputs(network, batch_size, length).items()
     }
     if training:
-        task, targets = blank_targets(network, network.compiler.call(PREDICT, feed).outputs)
+        task, targets = blank_targets(network, compiler_of(network).call(PREDICT, feed).outputs)
         for field, blank in targets.items():
             feed[field] = np.full(blank.shape, field.role != "classes", network.dtype)
     return _measured(network, task, feed)
@@ -178,10 +180,10 @@ def _in_order(network: Network, scopes: Sequence[Scope]) -> list[Scope]:
 
 
 def _prediction(network: Network, feed: Feed) -> list[Callable[[], list[Timing]]]:
-    buffers, parts = network.buffers(network.key(0), network.progress), []
+    buffers, parts = compiler_of(network).buffers, []
     for part in chunks(network, PREDICT, feed):
-        network.compute(PREDICT, part)  # It warms up, and refuses bad data as `predict` does.
-        parts.append(_timer(network, network.compiler.call(PREDICT, part), buffers, part))
+        compute(network, PREDICT, part)  # It warms up, and refuses bad data as `predict` does.
+        parts.append(_timer(compiler_of(network).call(PREDICT, part), buffers, part))
     return parts
 
 
@@ -189,12 +191,10 @@ def _step(network: Network, task: Gradients, feed: Feed) -> list[Callable[[], li
     trainer = trainer_of(network, task)
     trainer.step(feed)  # It warms up, and refuses bad data as `step` does.
     parts = pieces(network.blueprint, feed) if trainer.labelled else [feed]
-    return [_timer(network, *trainer.call(part), part) for part in parts]
+    return [_timer(*trainer.call(part), part) for part in parts]
 
 
-def _timer(
-    network: Network, call: Call, buffers: tuple[Any, ...], feed: Feed
-) -> Callable[[], list[Timing]]:
-    outputs = [np.empty(shape, network.dtype) for shape in call.outputs.values()]
+def _timer(call: BoundCall, buffers: tuple[Any, ...], feed: Feed) -> Callable[[], list[Timing]]:
+    outputs = call.new_outputs().values()
     plan: Any = call.plan
     return lambda: plan.profile(*buffers, *feed.values(), *outputs)

@@ -5,11 +5,14 @@ from typing import Any, Literal
 from lamina.data.batch import Batch
 from lamina.data.conversion import to_numbers
 from lamina.errors import DataError, ShapeError
+from lamina.execution.batching import is_numeric
 from lamina.execution.feed import Field, prepared
-from lamina.execution.inference import computed, is_numeric
+from lamina.execution.inference import computed
 from lamina.execution.reconstruction import Generate, LogProbability, Reconstruct
+from lamina.execution.running import compute
 from lamina.execution.scoring import mean_loss
 from lamina.execution.tasks import Gradients, Score, UnsupervisedScore
+from lamina.execution.updates.notices import Notices
 from lamina.execution.updates.trainer import trainer_of
 from lamina.layers.base import Layer
 from lamina.layers.topology import Node
@@ -104,7 +107,7 @@ class LayerView:
         if unsupervised and node.name not in network.blueprint.pretrainable:
             raise DataError(f"{node.label} has no loss of its own, so it needs labels to train.")
         if network.blueprint.is_frozen(node):
-            network.notices.trained_directly(node)
+            Notices(network).trained_directly(node)
             return mean_loss(
                 network, UnsupervisedScore(node.name) if unsupervised else Score(), batch
             )
@@ -159,7 +162,7 @@ class LayerView:
         network.samples_drawn += sample and seed is None
         key = network.key(-network.samples_drawn if seed is None else 0, seed=seed)
         feed = {Field("z"): code.reshape(-1, width)}
-        y = network.compute(Generate(self._name, sample), feed, key)["y"]
+        y = compute(network, Generate(self._name, sample), feed, key)["y"]
         return y.reshape(*code.shape[:-1], y.shape[-1])
 
     def __repr__(self) -> str:

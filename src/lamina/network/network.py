@@ -1,54 +1,24 @@
-"""A blueprint with numbers: the flat vectors, and running a task on them."""
+"""A blueprint with its numbers: parameters, gradients and the updater's state."""
 
 import math
 import threading
-from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
-from typing import TYPE_CHECKING, Any, NoReturn
+from collections.abc import Callable, Hashable, Iterable
+from typing import Any
 
 import numpy as np
 
 from lamina import backends
-from lamina.backends.base import PlanCache
-from lamina.backends.numpy_backend import NumpyBackend
 from lamina.backends.resident import share
 from lamina.data.schema import Schema
-from lamina.engine import dims, ir
-from lamina.engine.simplify import simplify
-from lamina.errors import ConfigError, DataError, ShapeError
-from lamina.execution.compiler import PERSISTENT, Call, Compiler
-from lamina.execution.feed import Feed
-from lamina.execution.tasks import Gradients, Task
-from lamina.execution.updates.notices import Notices
+from lamina.errors import ConfigError, ShapeError
 from lamina.layers.topology import Node
 from lamina.network.blueprint import Blueprint
 from lamina.network.progress import Progress, zeros
 from lamina.network.slots import Slot, leading
 
-if TYPE_CHECKING:
-    from lamina.execution.updates.trainer import Trainer
-
-
-class Flaw(DataError):
-    """A value that a check refused: what it is, its index, and what is needed there."""
-
-    def __str__(self) -> str:
-        found, place, expected = self.args
-        return f"{found} at {place}, where it needs {expected}. Mend or remove that example."
-
-
-@contextmanager
-def counting_from(row: int) -> Iterator[None]:
-    """Have a flaw in a part of the data give its place in the whole."""
-    try:
-        yield
-    except Flaw as flaw:
-        flaw.args[1][0] += row
-        raise
-
 
 class Network:
-    """What the public `Graph` is a face of.
+    """The state behind a public `Graph`. It runs nothing: `lamina.execution` does.
 
     Args:
         params: A flat vector to live in, as it is. By default, a new one is initialised.
@@ -61,6 +31,9 @@ class Network:
         run: Gives what `fit` needs to resume its latest run, to be saved with the model.
         lock: Held while training.
         filled_by: The trainer whose gradients `work` holds; it is zero elsewhere.
+        notified: What the user has been told about frozen layers, as (subject, layer's name).
+        derived: What has been built from the blueprint to run it: its compiler and trainers.
+            Nothing in it may refer strongly to the network, which must be freed once dropped.
     """
 
     def __init__(
@@ -73,7 +46,7 @@ class Network:
             for slot in slots:
                 slot.view(params)[...] = slot.first_values(blueprint.seed)
         offsets = [slot.offset for slot in leading(slots)]
-        self.kept_params = self.backend.keep(_lodging(params, blueprint), offsets)
+        self.kept_params = self.backend.keep(_checked_vector(params, blueprint), offsets)
         if shared:
             share(params, self.kept_params, self)
         self.kept_work, self.loss = self.new_work(blueprint), zeros(1, self.dtype)
@@ -82,8 +55,9 @@ class Network:
         self.schema: Schema | None = None
         self.metadata: dict[str, Any] = {}
         self.run: Callable[[], dict[str, Any]] | None = None
-        self.lock, self.notices, self.fixed = threading.RLock(), Notices(), fixed
-        self.filled_by: Trainer | None = None
+        self.lock, self.fixed = threading.RLock(), fixed
+        self.notified: set[tuple[str, str]] = set()
+        self.filled_by: object = None
         self.samples_drawn = 0
         self.adopt(blueprint)
 
@@ -108,10 +82,7 @@ class Network:
     def adopt(self, blueprint: Blueprint) -> None:
         """Take a blueprint that has the same parameters, and forget every trace and plan."""
         self.blueprint = blueprint
-        folded = self.params if self.fixed and self.backend.packs else None
-        self.compiler = Compiler(blueprint, self.backend, folded)
-        self.trainers: dict[Gradients, Trainer] = {}
-        self.shortcuts: PlanCache[Any] = PlanCache()
+        self.derived: dict[Hashable, Any] = {}
 
     def set_normalizer(self, normalizer: Any) -> None:
         options = self.blueprint.options.with_fields(normalizer=normalizer)
@@ -132,43 +103,6 @@ class Network:
         """The buffer that decides the random draws."""
         seed = self.blueprint.seed if seed is None else seed
         return np.array([word % 2**32 for word in (seed, seed >> 32, step, first_row)], np.uint32)
-
-    def buffers(self, key: Any, progress: Progress) -> tuple[Any, ...]:
-        """The arrays of `PERSISTENT`."""
-        scalars = self.compiler.scalars.array
-        return self.kept_params, self.kept_work, progress.kept_state, scalars, key, self.loss
-
-    def compute(self, task: Task, feed: Feed, key: Any = None) -> dict[str, Any]:
-        """Run a task that changes nothing, by default with the draws of the next gradient pass."""
-        call, progress = self.compiler.call(task, feed), self.progress
-        if getattr(task, "training", False):
-            self.compiler.scalars.advance(progress.iteration, progress.epoch)
-        buffers = self.buffers(self.key(progress.iteration) if key is None else key, progress)
-        outputs = {name: np.empty(shape, self.dtype) for name, shape in call.outputs.items()}
-        if not call.plan.run(*buffers, *feed.values(), *outputs.values()):
-            self.blame_data(call, feed, buffers)
-        return outputs
-
-    def find_flaw(self, call: Call, feed: Feed, buffers: tuple[Any, ...]) -> DataError | None:
-        """After a guard has failed: the first of the call's checks on data that does not hold."""
-        names = [*PERSISTENT, *(field.buffer for field in feed), "flaws", "values"]
-        backend = NumpyBackend(self.blueprint.options.settings())
-        for check in call.traced.checks:
-            flaws, values = (
-                np.empty(dims.bind_shape(v.shape, call.sizes), self.dtype) for v in check[:2]
-            )
-            writes = [ir.Write("flaws", 0, check.flaws), ir.Write("values", 0, check.values)]
-            plan = backend.plan([simplify(ir.Program(writes))], names, call.sizes)
-            plan.run(*map(np.asarray, buffers), *feed.values(), flaws, values)
-            if len(bad := np.argwhere(np.isnan(flaws))):
-                value = values[tuple(bad[0])]
-                found = "NaN" if np.isnan(value) else f"{value:g}"
-                more = f" ({len(bad) - 1} more places are wrong too)" if len(bad) > 1 else ""
-                return Flaw(f"{check.subject} has {found}", bad[0].tolist(), check.expected + more)
-        return None
-
-    def blame_data(self, call: Call, feed: Feed, buffers: tuple[Any, ...]) -> NoReturn:
-        raise self.find_flaw(call, feed, buffers) or DataError("The data changed while in use.")
 
     def __getstate__(self) -> dict[str, Any]:
         names = ("blueprint", "params", "work", "progress", "pretraining", "schema", "metadata")
@@ -192,7 +126,7 @@ def check_length(vector: Any, size: int, title: str) -> None:
         raise ShapeError(f"{title} must be a flat vector of {size} values, but this has {found}.")
 
 
-def _lodging(params: Any, blueprint: Blueprint) -> Any:
+def _checked_vector(params: Any, blueprint: Blueprint) -> Any:
     check_length(params, blueprint.size, "params")
     dtype = blueprint.options.dtype
     if not (isinstance(params, np.ndarray) and params.dtype == dtype and params.flags.carray):

@@ -10,11 +10,11 @@ from typing import Any
 from lamina.data.batch import Batch
 from lamina.data.dataset import Dataset
 from lamina.errors import ConfigError, DataError
+from lamina.execution.batching import is_numeric
+from lamina.execution.checks import InvalidValueError
 from lamina.execution.feed import Feed, rows_of
-from lamina.execution.inference import is_numeric
 from lamina.execution.updates.pipeline import overlapped
 from lamina.execution.updates.trainer import Trainer, trainer_of
-from lamina.network.network import Flaw
 from lamina.training.history import History
 from lamina.training.interrupts import Interrupts
 from lamina.training.listeners.base import STOP, Listener, Logs
@@ -236,7 +236,7 @@ class Loop:
                 return
             for batch in batches:
                 # A listener may have changed the network, and so retired its trainer.
-                trainer = network.trainers.get(task) or trainer_of(network, task)
+                trainer = trainer_of(network, task)
                 if self.accumulate == 1 and not self.extra and _is_plain(batch, trainer.labelled):
                     x = batch.x
                     yield trainer.step_arrays(x, batch.y if trainer.labelled else x), len(x), 1
@@ -245,9 +245,9 @@ class Loop:
                 feeds = [trainer.feed(one) | self.extra for one in group]
                 loss = trainer.step(feeds[0]) if self.accumulate == 1 else trainer.accumulate(feeds)
                 yield loss, sum(map(rows_of, feeds)), len(feeds)
-        except Flaw as flaw:
+        except InvalidValueError as error:
             raise DataError(
-                f"In batch {self.at.batches + 1} of epoch {self.at.epoch + 1}: {flaw}"
+                f"In batch {self.at.batches + 1} of epoch {self.at.epoch + 1}: {error}"
             ) from None
 
     def _saves_at(self, iteration: int) -> bool:

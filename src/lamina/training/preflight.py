@@ -10,10 +10,12 @@ from lamina.data.dataset import Dataset
 from lamina.data.examples import Examples
 from lamina.data.ragged import Ragged
 from lamina.errors import DataError, ShapeError
+from lamina.execution.batching import is_arrays
+from lamina.execution.checks import InvalidValueError
 from lamina.execution.feed import feed_of, rows_of
-from lamina.execution.inference import is_arrays
+from lamina.execution.running import compute
 from lamina.execution.tasks import Inspect
-from lamina.network.network import Flaw, Network
+from lamina.network.network import Network
 
 # Enough that the calls cost little beside the reading, and few enough to stay in cache.
 _ELEMENTS_AT_ONCE = 1 << 18
@@ -31,12 +33,12 @@ def check_data(network: Network, data: Dataset, labelled: bool, prefix: str = ""
         size = max(32, _ELEMENTS_AT_ONCE // sum(array.size for array in first.values()))
         for batch in _in_order(data, size):
             feed = feed_of(network.blueprint, batch, labelled)
-            network.compute(task, feed)
+            compute(network, task, feed)
             done += rows_of(feed)
-    except Flaw as flaw:
-        row = flaw.args[1][0] + done
-        flaw.args[1][0] = row if data.rows is None else int(data.rows[row])
-        raise DataError(f"{prefix}{flaw}") from None
+    except InvalidValueError as error:
+        row = error.index[0] + done
+        error.index[0] = row if data.rows is None else int(data.rows[row])
+        raise DataError(f"{prefix}{error}") from None
     except ShapeError as error:
         raise _of_the_whole(network, data, labelled, error, prefix) from None
 

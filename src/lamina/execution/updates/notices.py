@@ -9,13 +9,14 @@ from lamina.layers.subgraph import Subgraph
 from lamina.layers.topology import Node, upstream
 from lamina.layers.wrappers import Frozen, unwrapped
 from lamina.network.blueprint import Blueprint
+from lamina.network.network import Network
 
 logger = logging.getLogger("lamina")
 
 
 class Notices:
-    def __init__(self) -> None:
-        self._given: set[tuple[str, str]] = set()
+    def __init__(self, network: Network) -> None:
+        self._given = network.notified
 
     def _first(self, subject: str, node: Node) -> bool:
         new = (subject, node.name) not in self._given

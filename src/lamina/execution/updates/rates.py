@@ -4,6 +4,8 @@ from collections.abc import Sequence
 from typing import Any
 
 from lamina.errors import ConfigError
+from lamina.execution.compiler import compiler_of
+from lamina.execution.tasks import Gradients
 from lamina.execution.updates.update import bind_rates, extents, runs_of
 from lamina.layers.base import Layer, throughout
 from lamina.layers.parameters import ParameterOptions
@@ -42,13 +44,14 @@ def set_learning_rate(network: Network, rate: Any, which: Sequence[Any]) -> None
     options = before.options if which else retimed(shared)
     blueprint = before.changed(entries=before.entries_with(layers), options=options)
     with network.lock:
-        runs = {task: runs_of(task.slots(blueprint)) for task in network.trainers}
-        if any(extents(runs[t]) != extents(one.runs) for t, one in network.trainers.items()):
+        trainers = {k: one for k, one in network.derived.items() if isinstance(k, Gradients)}
+        runs = {task: runs_of(task.slots(blueprint)) for task in trainers}
+        if any(extents(runs[t]) != extents(one.runs) for t, one in trainers.items()):
             network.adopt(blueprint)
             return
         network.blueprint = blueprint
         for task in runs:
-            bind_rates(runs[task], network.compiler.scalars)
+            bind_rates(runs[task], compiler_of(network).scalars)
 
 
 def _with_own_updaters(blueprint: Blueprint, node: Node, shared: ParameterOptions | None) -> Layer:

@@ -1,6 +1,7 @@
 """Training a network, or one layer of it: gradients, check, commit."""
 
 import math
+import weakref
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import Any, NoReturn
@@ -10,12 +11,15 @@ import numpy as np
 from lamina.backends.base import PlanCache
 from lamina.data.batch import Batch
 from lamina.errors import ConfigError, DataError, DivergedError
-from lamina.execution.compiler import PERSISTENT, Call
+from lamina.execution.batching import is_numeric, single_batch
+from lamina.execution.checks import check_values
+from lamina.execution.compiler import PERSISTENT, BoundCall, compiler_of
 from lamina.execution.feed import Feed, Field, feed_of, rows_of
-from lamina.execution.inference import is_numeric, whole
+from lamina.execution.running import compute
 from lamina.execution.scalars import COUNT, DIVISOR
 from lamina.execution.tasks import Gradients, Inspect, Predict
 from lamina.execution.updates.accumulation import Accumulator
+from lamina.execution.updates.notices import Notices
 from lamina.execution.updates.truncation import pieces
 from lamina.execution.updates.update import runs_of, update_stages
 from lamina.network.network import Network
@@ -24,9 +28,9 @@ WHOLE = Gradients()
 
 
 def trainer_of(network: Network, task: Gradients = WHOLE) -> "Trainer":
-    if (found := network.trainers.get(task)) is None:
+    if (found := network.derived.get(task)) is None:
         with network.lock:
-            found = network.trainers[task] = Trainer(network, task)
+            found = network.derived[task] = Trainer(network, task)
     return found
 
 
@@ -35,23 +39,31 @@ class Trainer:
 
     def __init__(self, network: Network, task: Gradients) -> None:
         blueprint = network.blueprint
-        self.network, self.task, self.labelled = network, task, task.source == "labels"
+        self._network, self.compiler = weakref.ref(network), compiler_of(network)
+        self.task, self.labelled = task, task.source == "labels"
         self.progress = network.progress
         if task.source == "unsupervised" and task.only is not None:
             self.progress = network.pretraining_of(blueprint.by_name[task.only])
-        self.slots, self.scalars = task.slots(blueprint), network.compiler.scalars
+        self.slots, self.scalars = task.slots(blueprint), self.compiler.scalars
         self.runs = runs_of(self.slots)
         self.stages = update_stages(blueprint, self.slots, self.progress, self.scalars)
         self.key = network.key(0)
-        self._shortcuts: PlanCache[Any] = PlanCache()
+        self._id = object()
         self._commit: PlanCache[Any] = PlanCache()
         self._total: PlanCache[Accumulator] = PlanCache()
         if task.only is None:
-            network.notices.training(blueprint)
+            Notices(network).training(blueprint)
+
+    @property
+    def network(self) -> Network:
+        """It owns the trainer, so whoever uses the trainer must hold the network too."""
+        network = self._network()
+        assert network is not None
+        return network
 
     def feed(self, batch: Batch) -> Feed:
         feed = feed_of(
-            self.network.blueprint, whole(self.network, batch, self.labelled), self.labelled
+            self.network.blueprint, single_batch(self.network, batch, self.labelled), self.labelled
         )
         if rows_of(feed) == 0:
             raise DataError("The batch is empty.")
@@ -59,9 +71,9 @@ class Trainer:
 
     def step_arrays(self, x: Any, y: Any) -> float:
         """`step` on two bare arrays. For shapes that it has met, it does little but one call."""
-        network, shapes = self.network, (x.shape, x.dtype, y.shape, y.dtype)
-        run = self._shortcuts.get(shapes)
-        if run is None or not (x.flags.aligned and y.flags.aligned):
+        network, shapes = self.network, (self._id, x.shape, x.dtype, y.shape, y.dtype)
+        call = self.compiler.calls.get(shapes)
+        if call is None or not (x.flags.aligned and y.flags.aligned):
             feed = self.feed(Batch(x, y))
             loss = self.step(feed)
             if (
@@ -70,16 +82,14 @@ class Trainer:
                 and len(feed) == 1 + self.labelled
                 and not network.blueprint.options.truncate
             ):
-                self._shortcuts.put(
-                    shapes, network.compiler.call(self.task, feed, self.stages).plan.run
-                )
+                self.compiler.call(self.task, feed, self.stages, alias=shapes)
             return loss
         dtype = network.dtype
         arrays = [np.ascontiguousarray(x, dtype)]
         if self.labelled:
             arrays.append(np.ascontiguousarray(y, dtype))
         with network.lock:
-            if run(*self._buffers(len(x)), *arrays):
+            if call.plan.run(*self._buffers(len(x)), *arrays):
                 self.progress.iteration += 1
                 return network.loss.item()  # type: ignore[no-any-return]
             return self.step(self.feed(Batch(x, y)))
@@ -95,7 +105,7 @@ class Trainer:
         parts = pieces(network.blueprint, feed) if self.labelled else [feed]
         if len(parts) > 1:
             task = replace(task, truncated=True)
-            network.compute(Inspect(), feed)  # Bad data in a late piece must stop the early ones.
+            compute(network, Inspect(), feed)  # Bad data in a late piece must stop the early ones.
         carried: Feed = {}
         for part in parts:
             outputs = self._run(task, part | carried, rows_of(feed), first_row, commit=True)
@@ -136,7 +146,7 @@ class Trainer:
         network = self.network
         with network.lock:
             plan = self._commit.get(()) or self._commit.put(
-                (), network.compiler.backend.plan(self.stages, PERSISTENT, {})
+                (), self.compiler.backend.plan(self.stages, PERSISTENT, {})
             )
             network.filled_by = self
             committed = plan.run(*self._buffers(1))
@@ -158,24 +168,23 @@ class Trainer:
         loss = network.loss
         return network.kept_params, network.kept_work, progress.kept_state, numbers, key, loss
 
-    def call(self, feed: Feed, ahead: int = 0) -> tuple[Call, tuple[Any, ...]]:
+    def call(self, feed: Feed, ahead: int = 0) -> tuple[BoundCall, tuple[Any, ...]]:
         """The plan of a whole step, and the buffers that come before the feed's.
 
         `ahead` counts the steps that are under way, and so not yet in the progress.
         """
-        call = self.network.compiler.call(self.task, feed, self.stages)
+        call = self.compiler.call(self.task, feed, self.stages)
         return call, self._buffers(rows_of(feed), 0, ahead)
 
     def _run(
         self, task: Gradients, feed: Feed, divisor: int, first_row: int, commit: bool
     ) -> dict[str, Any]:
         network = self.network
-        call = network.compiler.call(task, feed, self.stages if commit else ())
+        call = self.compiler.call(task, feed, self.stages if commit else ())
         buffers = self._buffers(divisor, first_row)
-        outputs = {name: np.empty(shape, network.dtype) for name, shape in call.outputs.items()}
+        outputs = call.new_outputs()
         if not call.plan.run(*buffers, *feed.values(), *outputs.values()):
-            if flaw := network.find_flaw(call, feed, buffers):
-                raise flaw
+            check_values(network, call, feed, buffers)
             self._diverged(feed)
         self.progress.iteration += commit
         return outputs
@@ -195,7 +204,7 @@ class Trainer:
         network, blueprint = self.network, self.network.blueprint
         if feed is not None:
             inputs = {field: array for field, array in feed.items() if field.role in ("x", "mask")}
-            outputs = network.compute(Predict(training=True, everything=True), inputs, self.key)
+            outputs = compute(network, Predict(training=True, everything=True), inputs, self.key)
             for node in blueprint.nodes:
                 if not np.isfinite(outputs[f"y:{node.name}"]).all():
                     return f"the output of {node.label}"
