@@ -63,7 +63,7 @@ def test_bad_data(call, x, y, error, message):
             lambda: lm.Sequential([lm.Dense(3)], 4, workspace={"cach": False}),
             "Did you mean 'cache'",
         ),
-        (lambda: lm.Sequential([lm.Dense(3), 7], 4), "layer 1: 7 is no layer"),
+        (lambda: lm.Sequential([lm.Dense(3), 7], 4), "layer 1: Expected a layer, got 7"),
         (lambda: lm.Sequential([lm.Dense(3, name="a")] * 2, 4), "Two layers are called 'a'"),
         (
             lambda: lm.Sequential([lm.Flatten(l2=0.1)], 4),
@@ -85,7 +85,7 @@ def test_bad_data(call, x, y, error, message):
         (lambda: lm.Graph({"x": 4}, {"a": (lm.Add(), ["x", "x"])}, "a"), "one by one"),
         (lambda: lm.Graph({"x": 4}, {"a": (lm.Dense(3), "x")}, None), "outputs cannot be None"),
         (lambda: lm.Graph({1: 4}, {"a": (lm.Dense(3), 1)}, "a"), "input 1: its name must be text"),
-        (lambda: lm.Sequential(None, 4), "None is no layer"),
+        (lambda: lm.Sequential(None, 4), "Expected a layer, got None"),
         (lambda: lm.Graph({"x": 4}, {"a": (lm.Dense(3), "x", "x")}, ["a"]), "lm.Merge"),
         (lambda: lm.Graph({"x": 4}, {"out": (lm.Dense(3), "x")}, ["outt"]), "Did you mean 'out'"),
     ],

@@ -137,13 +137,11 @@ class Layer(ParameterOptions, family="layer"):
     @classmethod
     def adapt(cls, value: Any) -> Any:
         """A list is a chain of layers, and a network is copied in."""
-        from lamina.layers.subgraph import Subgraph
-
         if isinstance(value, list | tuple):
-            return Subgraph.chain(value)
+            return cls.members["subgraph"].chain(value)
         if hasattr(value, "_as_layer"):
             return value._as_layer()
-        raise ConfigError(f"{value!r:.80} is no layer.")
+        raise ConfigError(f"Expected a layer, got {value!r:.80}.")
 
 
 def one_or_all(items: Sequence[Any]) -> Any:
