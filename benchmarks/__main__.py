@@ -15,9 +15,10 @@ from benchmarks.engines import ENGINES
 from benchmarks.results import Results
 from benchmarks.session import Session
 from benchmarks.suites import SUITES
-from benchmarks.workloads import OTHER_SHAPES, RESNET, STANDARD
+from benchmarks.workloads import ALL
 
 ROOT = Path(__file__).parent.parent
+RACES = ["modern", "latency", "training", "shapes", "sparse"]
 PAGE = ROOT / "docs" / "performance.md"
 
 
@@ -28,8 +29,8 @@ def parse(arguments: list[str] | None) -> argparse.Namespace:
         text = f"any of {', '.join(choices)} (default: {default})"
         parser.add_argument(flag, nargs="+", choices=choices, metavar="NAME", help=text)
 
-    choose("--suites", list(SUITES), "all; with --only, training and shapes")
-    choose("--only", [*(each.name for each in (*STANDARD, *OTHER_SHAPES, RESNET)), "chain"], "all")
+    choose("--suites", list(SUITES), "all; with --only, the races against peers")
+    choose("--only", [*(each.name for each in ALL), "chain"], "all")
     choose("--engines", list(ENGINES), "all")
     cores = machine.usable_cores()
     add = parser.add_argument
@@ -52,7 +53,7 @@ def measure(options: argparse.Namespace, folder: Path) -> Results:
     engines = [name for name in ENGINES if name in chosen and _can_run(name)]
     if not engines:
         sys.exit("None of these engines can run here.")
-    suites = options.suites or (["training", "shapes"] if options.only else list(SUITES))
+    suites = options.suites or (RACES if options.only else list(SUITES))
     rounds, seconds = (3, 0.1) if options.quick else (7, 0.12)
     with closing(Session(engines, options.only, options.threads, rounds, seconds, folder)) as run:
         results = Results(machine.describe(run), machine.peak_flops(run), failures=run.failures)

@@ -8,7 +8,11 @@ from matplotlib.figure import Figure
 from benchmarks.results import Results
 from benchmarks.suites import SUITES
 
-_PANELS = {"training": "Training step", "shapes": "Other shapes", "inference": "Prediction"}
+_PANELS = {
+    "modern": "Training step",
+    "latency": "One prediction",
+    "training": "Training classic networks",
+}
 
 
 def draw(results: Results, path: Path) -> None:

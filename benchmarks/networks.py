@@ -1,6 +1,7 @@
 """Networks as plain data, which each engine builds for itself.
 
-Shapes are those of one example, channels-last. Weights have Lamina's names and axes.
+Shapes are those of one example, channels-last. Matrices are (inputs, outputs), and kernels
+(filters, channels, ...).
 """
 
 import math
@@ -60,13 +61,43 @@ class Conv(Layer):
     padding: int = 0
     relu: bool = True
     depthwise: bool = False
+    bias: bool = True
 
     def output(self, shape):
         return (*_positions(shape, self.kernel, self.stride, self.padding), self.filters)
 
     def parameters(self, shape):
         channels = 1 if self.depthwise else shape[-1]
-        return {"W": (self.filters, channels, self.kernel, self.kernel), "b": (self.filters,)}
+        bias = {"b": (self.filters,)} if self.bias else {}
+        return {"W": (self.filters, channels, self.kernel, self.kernel)} | bias
+
+
+@dataclass(frozen=True)
+class CausalConv(Layer):
+    """Over time, followed by ReLU."""
+
+    filters: int
+    kernel: int
+    dilation: int = 1
+
+    def output(self, shape):
+        return (shape[0], self.filters)
+
+    def parameters(self, shape):
+        return {"W": (self.filters, shape[-1], self.kernel), "b": (self.filters,)}
+
+
+@dataclass(frozen=True)
+class Upsample(Layer):
+    """Repeats each pixel twice in each direction."""
+
+    def output(self, shape):
+        return (2 * shape[0], 2 * shape[1], shape[2])
+
+
+@dataclass(frozen=True)
+class PixelClasses(Layer):
+    """Softmax over the channels, with cross-entropy summed over the pixels."""
 
 
 @dataclass(frozen=True)
@@ -96,6 +127,69 @@ class Relu(Layer):
     pass
 
 
+@dataclass(frozen=True)
+class Relu6(Layer):
+    pass
+
+
+@dataclass(frozen=True)
+class LayerNorm(Layer):
+    def parameters(self, shape):
+        return {"gamma": shape[-1:], "beta": shape[-1:]}
+
+
+@dataclass(frozen=True)
+class Embedding(Layer):
+    """With `sparse`, the updater touches only the rows that were used."""
+
+    vocabulary: int
+    width: int
+    sparse: bool = False
+
+    def output(self, shape):
+        return (*shape, self.width)
+
+    def parameters(self, shape):
+        return {"W": (self.vocabulary, self.width)}
+
+    def products(self, shape):
+        return {}
+
+
+@dataclass(frozen=True)
+class Positions(Layer):
+    """Adds a learned vector to each step."""
+
+    def parameters(self, shape):
+        return {"W": shape}
+
+    def products(self, shape):
+        return {}
+
+
+@dataclass(frozen=True)
+class Transformer(Layer):
+    """A block with biases and the exact GELU: GPT's (causal, pre-norm), or else BERT's."""
+
+    heads: int
+    inner: int
+    causal: bool
+
+    def parameters(self, shape):
+        width = shape[-1]
+        matrices = {"qkv": (width, 3 * width), "out": (width, width)}
+        matrices |= {"up": (width, self.inner), "down": (self.inner, width)}
+        return (
+            {f"{name}_W": size for name, size in matrices.items()}
+            | {f"{name}_b": size[1:] for name, size in matrices.items()}
+            | {f"norm{index}_{key}": (width,) for index in (1, 2) for key in ("gamma", "beta")}
+        )
+
+    def products(self, shape):
+        steps, width = shape
+        return super().products(shape) | {"attention": (2 - self.causal) * steps * steps * width}
+
+
 def _walk(layers: Iterable[Layer], shape: Shape) -> Iterator[tuple[Layer, Shape]]:
     for layer in layers:
         yield layer, shape
@@ -103,8 +197,8 @@ def _walk(layers: Iterable[Layer], shape: Shape) -> Iterator[tuple[Layer, Shape]
 
 
 @dataclass(frozen=True)
-class Residual(Layer):
-    """The ReLU of the sum of two paths. Its keys are `main0_W`, `shortcut1_gamma`, and so on."""
+class Branches(Layer):
+    """Two paths from one input. Its keys are `main0_W`, `shortcut1_gamma`, and so on."""
 
     main: tuple[Layer, ...]
     shortcut: tuple[Layer, ...] = ()
@@ -133,8 +227,23 @@ class Residual(Layer):
         }
 
 
+@dataclass(frozen=True)
+class Residual(Branches):
+    """The sum of the paths."""
+
+    relu: bool = True
+
+
+@dataclass(frozen=True)
+class Skip(Branches):
+    """The channels of the main path, then those of the input."""
+
+    def output(self, shape):
+        return (*shape[:-1], super().output(shape)[-1] + shape[-1])
+
+
 def weights_of(name: str, weights: dict) -> dict:
-    """The weights of one layer of a `Residual`, by its own keys."""
+    """The weights of one layer of `Branches`, by its own keys."""
     return {k.removeprefix(f"{name}_"): w for k, w in weights.items() if k.startswith(f"{name}_")}
 
 
@@ -150,6 +259,39 @@ class Lstm(Layer):
     def parameters(self, shape):
         gates = 4 * self.units
         return {"W": (shape[-1], gates), "RW": (self.units, gates), "b": (gates,)}
+
+
+@dataclass(frozen=True)
+class BidirectionalLstm(Layer):
+    """Two `Lstm`s side by side. The keys of the one that reads backwards start with `b`."""
+
+    units: int
+
+    def output(self, shape):
+        return (shape[0], 2 * self.units)
+
+    def parameters(self, shape):
+        one = Lstm(self.units).parameters(shape)
+        return {way + key: size for way in "fb" for key, size in one.items()}
+
+
+@dataclass(frozen=True)
+class Gru(Layer):
+    """In PyTorch's form. `rb` is the candidate's recurrent bias."""
+
+    units: int
+
+    def output(self, shape):
+        return (shape[0], self.units)
+
+    def parameters(self, shape):
+        gates = 3 * self.units
+        return {
+            "W": (shape[-1], gates),
+            "RW": (self.units, gates),
+            "b": (gates,),
+            "rb": (self.units,),
+        }
 
 
 @dataclass(frozen=True)
@@ -183,7 +325,7 @@ class Workload:
 
     @property
     def supervised(self) -> bool:
-        return isinstance(self.layers[-1], Classes)
+        return isinstance(self.layers[-1], Classes | PixelClasses)
 
     def walk(self) -> Iterator[tuple[Layer, Shape]]:
         """Each layer, with the shape of its input."""
@@ -197,12 +339,16 @@ class Workload:
         """The arithmetic of a step's products, done directly: each runs forward, for its weights'
         gradient and, but for the first, for its input's."""
         products = [n for layer, shape in self.walk() for n in layer.products(shape).values()]
-        return 2 * self.batch * (3 * sum(products) - products[0])
+        spared = 0 if isinstance(self.layers[0], Embedding) else products[0]
+        return 2 * self.batch * (3 * sum(products) - spared)
 
     def data(self, batches: int = 1) -> tuple[np.ndarray, np.ndarray | None]:
-        """Inputs between 0 and 1, and class indices if it is supervised."""
+        """Tokens or inputs between 0 and 1, and class indices if it is supervised."""
         random, rows = np.random.default_rng(0), batches * self.batch
-        x = random.random((rows, *self.input), np.float32)
+        if isinstance(first := self.layers[0], Embedding):
+            x = random.integers(first.vocabulary, size=(rows, *self.input))
+        else:
+            x = random.random((rows, *self.input), np.float32)
         if not self.supervised:
             return x, None
         *_, (last, shape) = self.walk()
@@ -212,12 +358,14 @@ class Workload:
     def weights(self) -> list[Weights]:
         random = np.random.default_rng(1)
 
-        def draw(key: str, size: Shape) -> np.ndarray:
-            inputs = {1: 100, 2: size[0], 4: math.prod(size[1:])}[len(size)]
+        def draw(layer: Layer, key: str, size: Shape) -> np.ndarray:
+            inputs = {1: 100, 2: size[0]}.get(len(size), math.prod(size[1:]))
+            if isinstance(layer, Embedding | Positions):
+                inputs = size[1]
             values = random.standard_normal(size, np.float32) / math.sqrt(inputs)
             return values + 1 if key.endswith("gamma") else values
 
         return [
-            {key: draw(key, size) for key, size in layer.parameters(shape).items()}
+            {key: draw(layer, key, size) for key, size in layer.parameters(shape).items()}
             for layer, shape in self.walk()
         ]

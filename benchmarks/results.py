@@ -50,12 +50,12 @@ def speed_against_peers(name: str, timings: Mapping[str, Timing], at_least: floa
     return time_ratio(name, timings, fastest, "lamina", at_least=at_least, loses=loses)
 
 
-def summary(
-    name: str, rows: Iterable[Row], count: int, at_least: float, of=statistics.geometric_mean
-) -> list[Row]:
-    """A row over `count` others; none if some are missing, as the target is for them all."""
+def summary(name: str, rows: Iterable[Row], count: int, at_least: float) -> list[Row]:
+    """The geometric mean of `count` rows, or nothing if some are missing."""
     values = [row.value for row in rows if row.value is not None]
-    return [Row(name, of(values), at_least=at_least)] if len(values) == count else []
+    if len(values) < count:
+        return []
+    return [Row(name, statistics.geometric_mean(values), at_least=at_least)]
 
 
 @dataclass

@@ -6,6 +6,8 @@ import pytest
 
 # Read when JAX starts, so that tests can share a batch between devices with no GPU.
 os.environ.setdefault("JAX_NUM_CPU_DEVICES", "3")
+# Or importing ONNX Runtime would report to its makers.
+os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
 
 
 @pytest.fixture(scope="session")

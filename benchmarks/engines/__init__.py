@@ -16,6 +16,7 @@ from benchmarks.networks import Workload
 
 LEARNING_RATE = 1e-3
 DEVICE = os.environ.get("BENCHMARK_DEVICE", "cpu")  # Or "cuda", for the suite "jax" alone.
+os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")  # Or ONNX Runtime would report to its makers.
 
 
 class Trainer(NamedTuple):
@@ -72,7 +73,14 @@ ENGINES = {
     "onnxruntime": Listing(
         "benchmarks.engines.onnxruntime_engine:OnnxRuntime", ("onnxruntime",), trains=False
     ),
+    "openvino": Listing("benchmarks.engines.openvino_engine:OpenVino", ("openvino",), trains=False),
 }
+
+
+def onnx_input(workload: Workload) -> np.ndarray:
+    """The workload's data as PyTorch's exports take it: images have their channels first."""
+    x, _ = workload.data()
+    return np.ascontiguousarray(x.transpose(0, 3, 1, 2)) if x.ndim == 4 else x
 
 
 def onnx_path(workload: Workload, folder: Path) -> Path:

@@ -17,7 +17,7 @@ from benchmarks.engines import DEVICE, LEARNING_RATE, Engine, Trainer
 FLAT_BELOW = 10_000
 
 
-def _lstm(p, x):
+def _lstm(p, x, reverse=False):
     def cell(state, z):
         h, c = state
         candidate, forget, output, input_ = jnp.split(z + h @ p["RW"], 4, axis=-1)
@@ -26,7 +26,34 @@ def _lstm(p, x):
         return (h, c), h
 
     zeros = jnp.zeros((len(x), len(p["RW"])))
-    return lax.scan(cell, (zeros, zeros), x.swapaxes(0, 1) @ p["W"] + p["b"])[1].swapaxes(0, 1)
+    z = x.swapaxes(0, 1) @ p["W"] + p["b"]
+    return lax.scan(cell, (zeros, zeros), z, reverse=reverse)[1].swapaxes(0, 1)
+
+
+def _gru(p, x):
+    def cell(h, z):
+        (xr, xu, xn), (hr, hu, hn) = jnp.split(z, 3, -1), jnp.split(h @ p["RW"], 3, -1)
+        candidate = jnp.tanh(xn + jax.nn.sigmoid(xr + hr) * (hn + p["rb"]))
+        h = candidate + jax.nn.sigmoid(xu + hu) * (h - candidate)
+        return h, h
+
+    zeros = jnp.zeros((len(x), len(p["RW"])))
+    return lax.scan(cell, zeros, x.swapaxes(0, 1) @ p["W"] + p["b"])[1].swapaxes(0, 1)
+
+
+def _layer_norm(p, x):
+    return jax.nn.standardize(x, epsilon=1e-5) * p["gamma"] + p["beta"]
+
+
+def _gpt_block(heads, p, x):
+    def linear(name, h):
+        return h @ p[f"{name}_W"] + p[f"{name}_b"]
+
+    qkv = linear("qkv", _layer_norm(networks.weights_of("norm1", p), x))
+    q, k, v = jnp.split(qkv.reshape(*x.shape[:2], 3 * heads, -1), 3, axis=2)
+    x += linear("out", jax.nn.dot_product_attention(q, k, v, is_causal=True).reshape(x.shape))
+    inner = linear("up", _layer_norm(networks.weights_of("norm2", p), x))
+    return x + linear("down", jax.nn.gelu(inner, approximate=False))
 
 
 def _vae_loss(depth, p, x, key):
@@ -52,7 +79,7 @@ def _forward(layer, p, x, batch_statistics):
             y = (x.reshape(len(x), -1) if x.ndim == 4 else x) @ p["W"] + p["b"]
             return y if isinstance(layer, networks.Classes) else jax.nn.relu(y)
         case networks.Conv(filters, _, stride, padding, relu, depthwise):
-            y = p["b"] + lax.conv_general_dilated(
+            y = p.get("b", 0) + lax.conv_general_dilated(
                 x,
                 p["W"],
                 (stride, stride),
@@ -66,14 +93,16 @@ def _forward(layer, p, x, batch_statistics):
             margins = [(margin, margin) for margin in (0, padding, padding, 0)]
             return lax.reduce_window(x, -jnp.inf, lax.max, window, strides, margins)
         case networks.GlobalAverage():
-            return x.mean((1, 2))
-        case networks.Residual():
+            return x.mean(range(1, x.ndim - 1))
+        case networks.Branches():
             ends = [x, x]
             for i, path in enumerate(layer.paths()):
                 for name, inner in path.items():
                     own = networks.weights_of(name, p)
                     ends[i] = _forward(inner, own, ends[i], batch_statistics)
-            return jax.nn.relu(ends[0] + ends[1])
+            if isinstance(layer, networks.Skip):
+                return jnp.concatenate(ends, -1)
+            return jax.nn.relu(ends[0] + ends[1]) if layer.relu else ends[0] + ends[1]
         case networks.BatchNorm():
             mean, variance = x.mean((0, 1, 2)), x.var((0, 1, 2))
             batch_statistics.append(jnp.stack([mean, variance]))
@@ -82,6 +111,29 @@ def _forward(layer, p, x, batch_statistics):
             return jax.nn.relu(x)
         case networks.Lstm():
             return _lstm(p, x)
+        case networks.BidirectionalLstm():
+            ahead, back = ({k[1:]: w for k, w in p.items() if k[0] == way} for way in "fb")
+            return jnp.concatenate([_lstm(ahead, x), _lstm(back, x, reverse=True)], -1)
+        case networks.Gru():
+            return _gru(p, x)
+        case networks.CausalConv(_, kernel, dilation):
+            margins, axes = [((kernel - 1) * dilation, 0)], ("NWC", "WIO", "NWC")
+            y = lax.conv_general_dilated(x, p["W"], (1,), margins, None, (dilation,), axes)
+            return jax.nn.relu(y + p["b"])
+        case networks.Relu6():
+            return jax.nn.relu6(x)
+        case networks.Upsample():
+            return x.repeat(2, 1).repeat(2, 2)
+        case networks.PixelClasses():
+            return x
+        case networks.Embedding():
+            return p["W"][x]
+        case networks.Positions():
+            return x + p["W"]
+        case networks.LayerNorm():
+            return _layer_norm(p, x)
+        case networks.Transformer(heads, causal=True):
+            return _gpt_block(heads, p, x)
     raise TypeError(layer)
 
 
@@ -113,10 +165,11 @@ class Jax(Engine):
     def trainer(self, workload):
         optimizer = optax.adam(LEARNING_RATE)
         params = jax.tree.map(
-            lambda w: jnp.array(w.transpose(2, 3, 1, 0) if w.ndim == 4 else w), workload.weights()
+            lambda w: jnp.array(w.transpose(*range(2, w.ndim), 1, 0) if w.ndim > 2 else w),
+            workload.weights(),
         )
-        gammas = [w for p in workload.weights() for key, w in p.items() if key.endswith("gamma")]
-        running = [jnp.zeros((2, len(gamma))) for gamma in gammas]
+        _, statistics = jax.eval_shape(partial(_loss, workload), params, *workload.data(), 0)
+        running = [jnp.zeros(each.shape) for each in statistics]
         flat = workload.parameter_count() < FLAT_BELOW
         params, unravel = ravel_pytree(params) if flat else (params, lambda params: params)
         # A plain list is quicker to pass than a tree with Optax's named tuples in it.

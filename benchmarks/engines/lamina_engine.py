@@ -21,27 +21,66 @@ def _layer(layer: networks.Layer):
         case networks.Conv(filters, kernel, stride, padding, relu, depthwise):
             kind = lm.DepthwiseConv2D if depthwise else partial(lm.Conv2D, filters)
             activation = "relu" if relu else "identity"
-            return kind(kernel=kernel, stride=stride, padding=padding, activation=activation)
+            window = {"kernel": kernel, "stride": stride, "padding": padding}
+            return kind(**window, activation=activation, bias=layer.bias)
+        case networks.CausalConv(filters, kernel, dilation):
+            return lm.Conv1D(
+                filters, kernel, padding="causal", dilation=dilation, activation="relu"
+            )
+        case networks.Upsample():
+            return lm.Upsampling2D(2)
+        case networks.PixelClasses():
+            return lm.LossLayer("cross_entropy", "softmax")
         case networks.MaxPool(size, stride, padding):
             return lm.MaxPool2D(size, stride, padding)
         case networks.GlobalAverage():
             return lm.GlobalAvgPool()
-        case networks.Residual():
+        case networks.Branches():
             nodes, ends = {}, ["x", "x"]
             for i, path in enumerate(layer.paths()):
                 for name, inner in path.items():
                     nodes[name], ends[i] = (_layer(inner), ends[i]), name
-            nodes |= {"sum": (lm.Add(), *ends), "relu": (lm.ActivationLayer("relu"), "sum")}
-            return Subgraph(("x",), nodes, "relu")
+            adds = isinstance(layer, networks.Residual)
+            nodes["joined"] = (lm.Add() if adds else lm.Merge(), *ends)
+            if adds and layer.relu:
+                nodes["relu"] = (lm.ActivationLayer("relu"), "joined")
+            return Subgraph(("x",), nodes, list(nodes)[-1])
         case networks.BatchNorm():
             return lm.BatchNorm()
         case networks.Relu():
             return lm.ActivationLayer("relu")
         case networks.Lstm(units):
             return lm.LSTM(units)
+        case networks.BidirectionalLstm(units):
+            return lm.Bidirectional(lm.LSTM(units))
+        case networks.Gru(units):
+            return lm.GRU(units)
+        case networks.Relu6():
+            return lm.ActivationLayer("relu6")
+        case networks.LayerNorm():
+            return lm.LayerNorm()
+        case networks.Embedding(vocabulary, width, sparse):
+            return lm.Embedding(vocabulary, width, **({"sparse": True} if sparse else {}))
+        case networks.Positions():
+            return lm.PositionEmbedding()
         case networks.Vae(latent, hidden):
             return lm.VAE(latent, encoder=hidden, decoder=hidden)
     raise TypeError(layer)
+
+
+def _arranged(layer: networks.Layer, weights: networks.Weights) -> networks.Weights:
+    """The weights with the keys and axes that Lamina's layer has."""
+    match layer:
+        case networks.Conv(depthwise=True):
+            return weights | {"W": weights["W"].transpose(2, 3, 0, 1)}
+        case networks.Branches():
+            return {
+                f"{name}_{key}": values
+                for path in layer.paths()
+                for name, inner in path.items()
+                for key, values in _arranged(inner, networks.weights_of(name, weights)).items()
+            }
+    return weights
 
 
 class Lamina(Engine):
@@ -51,18 +90,18 @@ class Lamina(Engine):
 
     @staticmethod
     def network(workload: Workload, **options):
+        tokens = isinstance(workload.layers[0], networks.Embedding)
         net = lm.Sequential(
             [_layer(layer) for layer in workload.layers],
-            input=_INPUTS[len(workload.input)](*workload.input),
+            input=(lm.Tokens if tokens else _INPUTS[len(workload.input)])(*workload.input),
             updater=lm.Adam(LEARNING_RATE),
             seed=0,
             **options,
         )
         for index, weights in enumerate(workload.weights()):
-            if getattr(workload.layers[index], "depthwise", False):
-                weights["W"] = weights["W"].transpose(2, 3, 0, 1)
-            for key, values in weights.items():
-                net[index].param_table[key][...] = values
+            table = net[index].param_table
+            for key, values in _arranged(workload.layers[index], weights).items():
+                table[key][...] = values
         return net
 
     def trainer(self, workload):

@@ -1,9 +1,8 @@
 """ONNX Runtime with all its graph optimisations, on the model that PyTorch exported."""
 
-import numpy as np
 import onnxruntime
 
-from benchmarks.engines import Engine, onnx_path
+from benchmarks.engines import Engine, onnx_input, onnx_path
 
 
 class OnnxRuntime(Engine):
@@ -15,7 +14,6 @@ class OnnxRuntime(Engine):
         session = onnxruntime.InferenceSession(
             onnx_path(workload, folder), options, providers=["CPUExecutionProvider"]
         )
-        x, _ = workload.data()
-        inputs = {"x": np.ascontiguousarray(x.transpose(0, 3, 1, 2)) if x.ndim == 4 else x}
+        inputs = {"x": onnx_input(workload)}
         outputs = [session.get_outputs()[0].name]
         return lambda: session.run(outputs, inputs)[0]

@@ -10,7 +10,7 @@ from torch import nn
 from torch.nn import functional
 
 from benchmarks.engines import DEVICE, LEARNING_RATE, Engine, Trainer, onnx_path, torch_modules
-from benchmarks.networks import Workload
+from benchmarks.networks import PixelClasses, Workload
 
 
 def _tensor(x: np.ndarray) -> torch.Tensor:
@@ -20,7 +20,8 @@ def _tensor(x: np.ndarray) -> torch.Tensor:
 
 def _for_prediction(workload: Workload) -> nn.Module:
     model = torch_modules.build(workload, channels_last=False)
-    return (model.append(nn.Softmax(-1)) if workload.supervised else model).eval()
+    axis = 1 if isinstance(workload.layers[-1], PixelClasses) else -1
+    return (model.append(nn.Softmax(axis)) if workload.supervised else model).eval()
 
 
 class Eager(Engine):
@@ -38,23 +39,28 @@ class Eager(Engine):
     def trainer(self, workload):
         model = torch_modules.build(workload).to(DEVICE)
         parameters = [each for each in model.parameters() if each.requires_grad]
-        optimizer = torch.optim.Adam(parameters, LEARNING_RATE, fused=True)
+        sparse = getattr(workload.layers[0], "sparse", False)
+        optimizers = [torch.optim.Adam(parameters[sparse:], LEARNING_RATE, fused=True)]
+        if sparse:
+            optimizers.append(torch.optim.SparseAdam(parameters[:1], LEARNING_RATE))
 
         def cross_entropy(x, y):
-            logits = model(x).flatten(0, -2)
+            logits = model(x)
+            logits = (logits.permute(0, 2, 3, 1) if logits.ndim == 4 else logits).flatten(0, -2)
             return functional.cross_entropy(logits, y.flatten(), reduction="sum") / len(x)
 
         loss_of = self.compile(cross_entropy if workload.supervised else model[0].loss)
 
         def step(x, y):
-            optimizer.zero_grad()
             batch = [_tensor(x)] if y is None else [_tensor(x), torch.from_numpy(y)]
             loss = loss_of(*(batch if DEVICE == "cpu" else [each.to(DEVICE) for each in batch]))
             loss.backward()
-            optimizer.step()
+            for optimizer in optimizers:
+                optimizer.step()
+                optimizer.zero_grad()
             return loss.item()
 
-        return Trainer(step, sum(each.numel() for each in parameters))
+        return Trainer(step, sum(p.numel() - getattr(p, "redundant", 0) for p in parameters))
 
     def save(self, workload, folder):
         path = str(folder / f"{workload.name}.pt")

@@ -16,25 +16,102 @@ class FlattenChannelsLast(nn.Module):
         return x.permute(0, 2, 3, 1).flatten(1)
 
 
-class Lstm(nn.Module):
-    def __init__(self, weights: Weights):
+class Recurrent(nn.Module):
+    def __init__(self, module: nn.Module):
         super().__init__()
-
-        def reorder(values):
-            candidate, forget, output, input_ = np.split(values.T, 4)
-            return np.concatenate([input_, forget, candidate, output])
-
-        self.lstm = _filled(
-            nn.LSTM(len(weights["W"]), len(weights["RW"]), batch_first=True),
-            weight_ih_l0=reorder(weights["W"]),
-            weight_hh_l0=reorder(weights["RW"]),
-            bias_ih_l0=reorder(weights["b"]),
-            bias_hh_l0=np.zeros_like(weights["b"]),
-        )
-        self.lstm.bias_hh_l0.requires_grad = False  # The other engines have one bias.
+        self.module = module
 
     def forward(self, x):
-        return self.lstm(x)[0]
+        return self.module(x)[0]
+
+
+def _lstm(*ways: Weights) -> nn.Module:
+    def reorder(values):
+        candidate, forget, output, input_ = np.split(values.T, 4)
+        return np.concatenate([input_, forget, candidate, output])
+
+    sizes = len(ways[0]["W"]), len(ways[0]["RW"])
+    lstm = nn.LSTM(*sizes, batch_first=True, bidirectional=len(ways) == 2)
+    for suffix, weights in zip(("l0", "l0_reverse"), ways, strict=False):
+        values = {"weight_ih": weights["W"], "weight_hh": weights["RW"], "bias_ih": weights["b"]}
+        _filled(lstm, **{f"{name}_{suffix}": reorder(value) for name, value in values.items()})
+        # The other engines have one bias.
+        getattr(lstm, f"bias_hh_{suffix}").requires_grad_(False).zero_()
+    return Recurrent(lstm)
+
+
+def _gru(weights: Weights) -> nn.Module:
+    units = len(weights["RW"])
+    gru = _filled(
+        nn.GRU(len(weights["W"]), units, batch_first=True),
+        weight_ih_l0=weights["W"].T,
+        weight_hh_l0=weights["RW"].T,
+        bias_ih_l0=weights["b"],
+        bias_hh_l0=np.pad(weights["rb"], (2 * units, 0)),
+    )
+    gru.bias_hh_l0.redundant = 2 * units  # The gates' second biases, which only add to the first.
+    return Recurrent(gru)
+
+
+class CausalConv(nn.Module):
+    """As a channels-last image of one row, which is oneDNN's fastest layout and needs no copy."""
+
+    def __init__(self, layer: networks.CausalConv, weights: Weights):
+        super().__init__()
+        sizes = weights["W"].shape[1], layer.filters, (1, layer.kernel)
+        conv = nn.Conv2d(*sizes, dilation=(1, layer.dilation))
+        self.conv = _filled(conv, weight=weights["W"][:, :, None], bias=weights["b"])
+        self.before = (layer.kernel - 1) * layer.dilation
+
+    def forward(self, x):
+        row = functional.pad(x, (0, 0, self.before, 0))[:, None].permute(0, 3, 1, 2)
+        return self.conv(row).relu_().permute(0, 2, 3, 1)[:, 0]
+
+
+class MeanOverTime(nn.Module):
+    def forward(self, x):
+        return x.mean(1)
+
+
+class Positions(nn.Module):
+    def __init__(self, weights: Weights):
+        super().__init__()
+        self.table = nn.Parameter(torch.tensor(weights["W"]))
+
+    def forward(self, x):
+        return x + self.table
+
+
+class Transformer(nn.Module):
+    def __init__(self, block: networks.Transformer, weights: Weights):
+        super().__init__()
+        self.heads, self.causal = block.heads, block.causal
+        self.qkv, self.out, self.up, self.down = (
+            _linear(weights[f"{name}_W"], weights[f"{name}_b"])
+            for name in ("qkv", "out", "up", "down")
+        )
+        self.norm1, self.norm2 = (
+            _norm(nn.LayerNorm, networks.weights_of(name, weights)) for name in ("norm1", "norm2")
+        )
+
+    def attend(self, x):
+        batch, steps, width = map(int, x.shape)
+        q, k, v = (
+            part.view(batch, steps, self.heads, -1).transpose(1, 2)
+            for part in self.qkv(x).split(width, 2)
+        )
+        y = functional.scaled_dot_product_attention(q, k, v, is_causal=self.causal)
+        return self.out(y.transpose(1, 2).reshape(batch, steps, width))
+
+    def feed_forward(self, x):
+        return self.down(functional.gelu(self.up(x)))
+
+    def forward(self, x):
+        if self.causal:
+            x = x + self.attend(self.norm1(x))
+            return x + self.feed_forward(self.norm2(x))
+        x = self.norm1(x + self.attend(x))
+        return self.norm2(x + self.feed_forward(x))
 
 
 class Vae(nn.Module):
@@ -63,9 +140,10 @@ class Vae(nn.Module):
         return (error + divergence) / len(x)
 
 
-class Residual(nn.Module):
-    def __init__(self, block: networks.Residual, shape: Shape, weights: Weights, channels_last):
+class Branches(nn.Module):
+    def __init__(self, block: networks.Branches, shape: Shape, weights: Weights, channels_last):
         super().__init__()
+        self.adds = isinstance(block, networks.Residual)
         self.main, self.shortcut = nn.Sequential(), nn.Sequential()
         for modules, path in zip((self.main, self.shortcut), block.paths(), strict=True):
             given = shape
@@ -75,7 +153,8 @@ class Residual(nn.Module):
                 given = layer.output(given)
 
     def forward(self, x):
-        return self.main(x) + self.shortcut(x)
+        main, shortcut = self.main(x), self.shortcut(x)
+        return main + shortcut if self.adds else torch.cat([main, shortcut], 1)
 
 
 def _filled(module: nn.Module, **values: np.ndarray) -> nn.Module:
@@ -86,6 +165,10 @@ def _filled(module: nn.Module, **values: np.ndarray) -> nn.Module:
 
 def _linear(weight: np.ndarray, bias: np.ndarray) -> nn.Module:
     return _filled(nn.Linear(*weight.shape), weight=weight.T, bias=bias)
+
+
+def _norm(kind: type[nn.Module], weights: Weights) -> nn.Module:
+    return _filled(kind(len(weights["gamma"])), weight=weights["gamma"], bias=weights["beta"])
 
 
 def _modules(
@@ -104,22 +187,42 @@ def _modules(
             return modules if isinstance(layer, networks.Classes) else [*modules, relu]
         case networks.Conv(filters, kernel, stride, padding):
             groups = filters if layer.depthwise else 1
-            conv = nn.Conv2d(shape[-1], filters, kernel, stride, padding, groups=groups)
-            _filled(conv, weight=weights["W"], bias=weights["b"])
+            conv = nn.Conv2d(shape[-1], filters, kernel, stride, padding, 1, groups, layer.bias)
+            _filled(conv, weight=weights["W"], **({"bias": weights["b"]} if layer.bias else {}))
             return [conv, relu] if layer.relu else [conv]
         case networks.MaxPool(size, stride, padding):
             return [nn.MaxPool2d(size, stride, padding)]
         case networks.GlobalAverage():
-            return [nn.AdaptiveAvgPool2d(1), nn.Flatten()]
-        case networks.Residual():
-            return [Residual(layer, shape, weights, channels_last), relu]
+            return [MeanOverTime()] if len(shape) == 2 else [nn.AdaptiveAvgPool2d(1), nn.Flatten()]
+        case networks.Branches():
+            branches = Branches(layer, shape, weights, channels_last)
+            return [branches, relu] if branches.adds and layer.relu else [branches]
         case networks.BatchNorm():
-            norm = nn.BatchNorm2d(shape[-1])
-            return [_filled(norm, weight=weights["gamma"], bias=weights["beta"])]
+            return [_norm(nn.BatchNorm2d, weights)]
+        case networks.LayerNorm():
+            return [_norm(nn.LayerNorm, weights)]
+        case networks.Relu6():
+            return [nn.ReLU6(inplace=True)]
+        case networks.Upsample():
+            return [nn.Upsample(scale_factor=2)]
+        case networks.PixelClasses():
+            return []
+        case networks.CausalConv():
+            return [CausalConv(layer, weights)]
+        case networks.Embedding(vocabulary, width, sparse):
+            return [_filled(nn.Embedding(vocabulary, width, sparse=sparse), weight=weights["W"])]
+        case networks.Positions():
+            return [Positions(weights)]
+        case networks.Transformer():
+            return [Transformer(layer, weights)]
+        case networks.Gru():
+            return [_gru(weights)]
+        case networks.BidirectionalLstm():
+            return [_lstm(*({k[1:]: w for k, w in weights.items() if k[0] == way} for way in "fb"))]
         case networks.Relu():
             return [relu]
         case networks.Lstm():
-            return [Lstm(weights)]
+            return [_lstm(weights)]
         case networks.Vae(_, hidden):
             return [Vae(len(hidden), weights)]
     raise TypeError(layer)

@@ -25,9 +25,16 @@ class Suite(NamedTuple):
 
 
 SUITES = {
-    "training": Suite("Training step: speed over the fastest peer's", training.standard, False),
+    "modern": Suite("Training step: speed over the fastest peer's", training.modern, False),
+    "latency": Suite("One prediction: speed over the faster peer's", inference.latency, False),
+    "training": Suite(
+        "Training classic networks: speed over the fastest peer's", training.standard, False
+    ),
     "shapes": Suite("Other shapes: speed over the fastest peer's", training.other_shapes, False),
-    "inference": Suite("predictor(): speed over ONNX Runtime's", inference.predictors, False),
+    "inference": Suite(
+        "Classic networks' predictions: speed over the faster peer's", inference.classic, False
+    ),
+    "sparse": Suite("sparse=True: speed over PyTorch's SparseAdam", training.sparse, False),
     "bfloat16": Suite("bfloat16: speed or accuracy over float32's", bfloat16.against_float32),
     "frozen": Suite("Only the output layer trainable: speed over unfrozen", training.frozen),
     "fit": Suite("fit, per step: time over a bare step's", overheads.fit),

@@ -1,6 +1,6 @@
 """One training step, from NumPy input to the loss as a float."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Container, Iterable, Iterator
 from dataclasses import replace
 from functools import partial
 
@@ -10,7 +10,9 @@ from benchmarks.networks import Workload
 from benchmarks.results import Row, speed_against_peers, summary, time_ratio
 from benchmarks.session import Entrant, Session
 from benchmarks.workers import Job
-from benchmarks.workloads import OTHER_SHAPES, STANDARD, TINY, VGG
+from benchmarks.workloads import GPT, LONG, MODERN, OTHER_SHAPES, SPARSE, STANDARD, TINY, VGG
+
+IN_JAVA = ("dl4j", "dl4j-serial")
 
 
 def step_job(engine: Engine, workload: Workload) -> Job:
@@ -18,13 +20,16 @@ def step_job(engine: Engine, workload: Workload) -> Job:
     return Job(partial(step, *workload.data()), parameters)
 
 
+def modern(session: Session) -> Iterator[Row]:
+    rows = list(_steps(session, MODERN, lambda each: 1.5 if each in (GPT, LONG) else 1.3, IN_JAVA))
+    yield from rows
+    yield from summary("geometric mean", rows, len(MODERN), at_least=1.8)
+
+
 def standard(session: Session) -> Iterator[Row]:
     rows = list(_steps(session, STANDARD, lambda workload: 3 if workload is TINY else 1.2))
-    feedforward = [row for row in rows if row.name in ("tiny", "mlp", "lenet", "vgg")]
     yield from rows
-    yield from summary("geometric mean", rows, len(STANDARD), at_least=1.6)
-    yield from summary("geometric mean of the first four", feedforward, 4, at_least=1)
-    yield from summary("lowest", rows, len(STANDARD), at_least=0.8, of=min)
+    yield from summary("geometric mean", rows, len(STANDARD), at_least=2)
 
 
 def other_shapes(session: Session) -> Iterator[Row]:
@@ -33,10 +38,17 @@ def other_shapes(session: Session) -> Iterator[Row]:
     yield from summary("geometric mean", rows, len(OTHER_SHAPES), at_least=1.4)
 
 
+def sparse(session: Session) -> Iterator[Row]:
+    return _steps(session, [SPARSE], lambda workload: 2, (*IN_JAVA, "jax", "torch-compile"))
+
+
 def _steps(
-    session: Session, workloads: Iterable[Workload], target: Callable[[Workload], float]
+    session: Session,
+    workloads: Iterable[Workload],
+    target: Callable[[Workload], float],
+    without: Container[str] = (),
 ) -> Iterator[Row]:
-    engines = [name for name in session.engines if ENGINES[name].trains]
+    engines = [name for name in session.engines if ENGINES[name].trains and name not in without]
     for workload in session.select(workloads) if engines else ():
         with session.attempt(workload.name):
             timings = session.race(
