@@ -23,8 +23,7 @@ from lamina.execution.stream import Stream
 from lamina.execution.tasks import Gradients, InputGradient, Predict, Score
 from lamina.execution.updates import rates
 from lamina.execution.updates.trainer import trainer_of
-from lamina.formats import native
-from lamina.formats.encoding import Encoder
+from lamina.formats import native, pickling
 from lamina.inspection import editing, footprint, nesting, profiling
 from lamina.inspection.summary import Summary, summary
 from lamina.inspection.view import LayerView, assign
@@ -423,6 +422,14 @@ class Graph:
     def __copy__(self) -> Self:
         return copy.deepcopy(self)
 
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_network": pickling.state_of(self._network)}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        if isinstance(state["_network"], dict):  # Version 1 pickled the `Network` itself.
+            self._network = pickling.network_from(state["_network"])
+
     def _as_layer(self) -> Layer:
         return nesting.as_layer(self._network)
 
@@ -433,7 +440,7 @@ class Graph:
         native.write(self._network, path)
 
     def _check_savable(self) -> None:
-        native.declaration(self._network.blueprint, Encoder())
+        native.check_savable(self._network.blueprint)
 
     def export(self, path: Path, *, masks: bool = False) -> None:
         """Write ONNX (`.onnx`) or a DL4J model (`.zip`). `masks` adds mask inputs to ONNX."""

@@ -1,11 +1,15 @@
-"""Pickles written by a release open, and train on to the numbers that the release gave."""
+"""Pickles: those of a release train on to its numbers, and new ones name no internal module."""
 
+import copy
 import pickle
+import pickletools
 import zipfile
 from pathlib import Path
 
 import numpy as np
 import pytest
+
+import lamina as lm
 
 ARCHIVES = sorted((Path(__file__).parent / "samples").glob("version-*/pickles.zip"))
 
@@ -48,3 +52,38 @@ def test_estimators_answer_as_they_did(folder):
     for name, model, expected in samples(folder / "estimators", 3):
         found = getattr(model, expected["method"])(expected["x"])
         np.testing.assert_allclose(found, expected["result"], 1e-9, err_msg=name)
+
+
+class Shift(lm.Layer):
+    def forward(self, p, x, context):
+        return x + self.offset
+
+
+def cube(x):
+    return x**3
+
+
+def test_a_pickle_names_only_the_public_class_and_the_users_own_code(rng):
+    shift = Shift()
+    shift.offset = 0.5
+    layers = [lm.Dense(4, activation=cube), shift, lm.BatchNorm(), lm.Output(2)]
+    net = lm.Sequential(layers, 3, normalizer=lm.Standardize(), backend="numpy")
+    net.metadata = {"sizes": (1, 2), "folder": Path("data")}
+    x, y = rng.normal(size=(8, 3)), ["a", "b"] * 4
+    net.fit(x, y)
+    net.compute_gradients(x, y)
+
+    stored = pickle.dumps(net)
+    texts = {text for _, text, _ in pickletools.genops(stored) if isinstance(text, str)}
+    assert {text for text in texts if text.startswith("lamina")} == {"lamina.model"}
+    twin = pickle.loads(stored)
+    assert (twin.metadata, twin.schema.classes) == (net.metadata, ("a", "b"))
+    for one in (net, twin):
+        one.apply_gradients()
+        one.step(x, y)
+    np.testing.assert_array_equal(twin.params, net.params)
+
+
+def test_a_network_that_no_file_could_hold_can_be_copied(rng):
+    net, x = lm.Sequential(lm.Dense(2, activation=lambda x: 2 * x), 3), rng.normal(size=(2, 3))
+    np.testing.assert_array_equal(copy.deepcopy(net).predict(x), net.predict(x))

@@ -40,7 +40,7 @@ class Encoder:
         if isinstance(value, Part):
             return self._part(value)
         if callable(value):
-            return self._custom(value, getattr(value, "__name__", "<lambda>"))
+            return self.custom(value, getattr(value, "__name__", "<lambda>"))
         raise FormatError(
             f"{value!r:.60} cannot be saved. Use numbers, text, arrays, and lists or dicts of them."
         )
@@ -48,14 +48,15 @@ class Encoder:
     def _part(self, part: Part) -> Any:
         cls, given = type(part), part.given()
         if not cls.built_in:
-            return self._custom(cls, cls.saved_as) | {"fields": self.encode(given)}
+            return self.custom(cls, cls.saved_as) | {"fields": self.encode(given)}
         if cls.members.get(cls.saved_as) is cls:
             return {TAG: cls.family, "type": cls.saved_as, "fields": self.encode(given)}
         if list(given) == ["function"]:
             return self.encode(given["function"])
         raise FormatError(f"{part!r:.200} cannot be saved. Replace it with another {cls.family}.")
 
-    def _custom(self, code: Any, name: str) -> dict[str, Any]:
+    def custom(self, code: Any, name: str) -> dict[str, Any]:
+        """What stands for a class or function of the user's own."""
         if name == "<lambda>":
             raise FormatError(
                 "a lambda has no name to be saved under. Write it with def, or as a subclass such "

@@ -5,7 +5,7 @@ import os
 import re
 import zlib
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from typing import Any
 
 import numpy as np
@@ -25,7 +25,7 @@ SUFFIX = ".lamina"
 VERSION = 2
 
 # How a network is run is the choice of whoever loads it.
-_NOT_SAVED = ("backend", "precision")
+NOT_SAVED = ("backend", "precision")
 _MISDESCRIBED = (
     ArithmeticError,
     AttributeError,
@@ -43,12 +43,20 @@ def recognizes(path: str | os.PathLike[str]) -> bool:
     return start[4:] == b"\0\0\0\0{"
 
 
-def declaration(blueprint: Blueprint, encoder: Encoder) -> dict[str, Any]:
-    """The blueprint as JSON, or a `FormatError` that names what cannot be saved."""
+def check_savable(blueprint: Blueprint) -> None:
+    """Raise a `FormatError` that names whatever in the declaration a file could not hold."""
+    _check_limits(blueprint)
+    _declaration(blueprint, Encoder())
+
+
+def _check_limits(blueprint: Blueprint) -> None:
     with _naming("the network"):
         limits.check_limit("it", len(blueprint.nodes), limits.MAX_LAYERS, "layers")
         limits.check_limit("it", blueprint.size, limits.MAX_PARAMETERS, "parameters")
         limits.check_limit("it", blueprint.effort, limits.MAX_EFFORT, "operations")
+
+
+def _declaration(blueprint: Blueprint, encoder: Encoder) -> dict[str, Any]:
     nodes = []
     for node in blueprint.nodes:
         with _naming(node.label):
@@ -56,7 +64,7 @@ def declaration(blueprint: Blueprint, encoder: Encoder) -> dict[str, Any]:
                 {"name": node.name, "layer": encoder.encode(node.layer), "sources": node.sources}
             )
     with _naming("the network's options"):
-        options = {k: v for k, v in blueprint.options.given().items() if k not in _NOT_SAVED}
+        options = {k: v for k, v in blueprint.options.given().items() if k not in NOT_SAVED}
         return {
             "chain": blueprint.chain,
             "inputs": encoder.encode(list(blueprint.inputs.items())),
@@ -75,7 +83,16 @@ def _naming(place: str) -> Iterator[None]:
 
 
 def write(network: Network, path: str | os.PathLike[str]) -> None:
-    encoder = Encoder()
+    _check_limits(network.blueprint)
+    text, content = serialize(network, Encoder())
+    with _naming("the network"):
+        _document(text, "it")  # What is written must be able to be read.
+    with replacing(path) as file:
+        file.write(content)
+
+
+def serialize(network: Network, encoder: Encoder) -> tuple[str, bytes]:
+    """The JSON document, and the file's content."""
 
     def progress(one: Progress) -> dict[str, Any]:
         # An untouched state is left out: it would triple the size of a model that only predicts.
@@ -83,7 +100,7 @@ def write(network: Network, path: str | os.PathLike[str]) -> None:
         return {"iteration": one.iteration, "epoch": one.epoch, **state}
 
     with network.lock:
-        document = {"version": VERSION, "network": declaration(network.blueprint, encoder)}
+        document = {"version": VERSION, "network": _declaration(network.blueprint, encoder)}
         sections = {
             "progress": progress(network.progress),
             "pretraining": {name: progress(one) for name, one in network.pretraining.items()},
@@ -97,13 +114,9 @@ def write(network: Network, path: str | os.PathLike[str]) -> None:
         arrays = {"params": network.params, **encoder.arrays}
         arrays = {k: np.asarray(v, v.dtype.newbyteorder("<"), order="C") for k, v in arrays.items()}
         text = json.dumps(document, separators=(",", ":"))
-        with _naming("the network"):
-            _document(text, "it")  # What is written must be able to be read.
         arrays["crc32"] = _checksum(text, arrays)
         # One entry, since several are written in a random order: equal models give equal files.
-        content = safetensors.numpy.save(arrays, {"lamina": text})
-    with replacing(path) as file:
-        file.write(content)
+        return text, safetensors.numpy.save(arrays, {"lamina": text})
 
 
 def _checksum(text: str, arrays: Mapping[str, Any]) -> Any:
@@ -122,7 +135,7 @@ def _contents(path: str | os.PathLike[str]) -> tuple[dict[str, Any], dict[str, A
     limits.check_limit(str(path), length, most, "bytes of header")
     try:
         with safetensors.safe_open(path, framework="numpy") as file:
-            text = _text_of(path, file.metadata() or {})
+            text = document_text(path, file.metadata() or {})
             limits.check_limit(str(path), len(keys := file.keys()) - 2, limits.MAX_PARTS, "arrays")
             arrays = {key: file.get_tensor(key) for key in keys}
     except safetensors.SafetensorError as error:
@@ -143,7 +156,7 @@ def _document(text: str, place: str) -> Any:
     return document
 
 
-def _text_of(path: str | os.PathLike[str], header: Mapping[str, str]) -> str:
+def document_text(path: str | os.PathLike[str], header: Mapping[str, str]) -> str:
     """The version is read first, since a later one may have other limits and checksums."""
     if "lamina" not in header:
         raise FormatError(
@@ -183,21 +196,33 @@ def read(path: str | os.PathLike[str], custom: Mapping[str, Any]) -> Network:
                 f"{path} uses code of its author's own: {', '.join(map(repr, missing))}. "
                 f"Supply it with lm.load(path, custom={{{call}}})."
             )
-        version = document["version"]
-        document = decode(document, arrays, custom, version)
-        declared = document["network"]
-        with limits.declaring(str(path)):
-            blueprint = Blueprint(
-                dict(declared["inputs"]),
-                {node["name"]: (node["layer"], *node["sources"]) for node in declared["nodes"]},
-                declared["outputs"],
-                Options(**with_stored_defaults(Options, declared["options"], version)),
-                bool(declared["chain"]),
-            )
-        _check_fit(path, "parameters", arrays["params"].shape, (blueprint.size,))
-        network = Network(blueprint, zeros(blueprint.size, blueprint.options.dtype))
-        network.schema, network.metadata = document["schema"], dict(document["metadata"])
-        _restore(network, path, document, arrays)
+        return deserialize(document, arrays, custom, path, limits.declaring(str(path)))
+
+
+def deserialize(
+    document: dict[str, Any],
+    arrays: Mapping[str, Any],
+    custom: Mapping[str, Any],
+    path: str | os.PathLike[str],
+    limit: AbstractContextManager[None],
+    **options: Any,
+) -> Network:
+    """The network of a file's contents, declared within `limit`, with `options` added."""
+    version = document["version"]
+    document = decode(document, arrays, custom, version)
+    declared = document["network"]
+    with limit:
+        blueprint = Blueprint(
+            dict(declared["inputs"]),
+            {node["name"]: (node["layer"], *node["sources"]) for node in declared["nodes"]},
+            declared["outputs"],
+            Options(**with_stored_defaults(Options, declared["options"], version) | options),
+            bool(declared["chain"]),
+        )
+    _check_fit(path, "parameters", arrays["params"].shape, (blueprint.size,))
+    network = Network(blueprint, zeros(blueprint.size, blueprint.options.dtype), shared=False)
+    network.schema, network.metadata = document["schema"], dict(document["metadata"])
+    _restore(network, path, document, arrays)
     return network
 
 
