@@ -2,6 +2,7 @@
 
 #include <stdexcept>
 
+#include "kernels/attention/attention.h"
 #include "kernels/products/products.h"
 #include "simd/simd.h"
 
@@ -19,6 +20,8 @@ std::unique_ptr<Kernel> make_kernel(const Spec& spec) {
   if (name == "pool_grad") return make_pool_grad(spec);
   if (name == "batch_norm") return make_batch_norm(spec);
   if (name == "batch_norm_grad") return make_batch_norm_grad(spec);
+  if (name == "attention") return make_attention(spec);
+  if (name == "attention_grad") return make_attention_grad(spec);
   if (auto product = make_product(spec)) return product;
   throw std::invalid_argument("there is no kernel called '" + name + "'");
 }

@@ -1,0 +1,41 @@
+// A product of two blocks that are already in cache, at strides that are known when it is planned.
+#pragma once
+
+#include "kernels/products/tile.h"
+
+namespace lamina::LAMINA_ISA {
+
+// One thread's view of a kernel's scratch memory.
+struct ThreadScratch {
+  std::byte* memory;
+  int thread;
+
+  template <class T>
+  T* operator[](const Buffer<T>& buffer) const {
+    return buffer.in(memory, thread);
+  }
+};
+
+template <class T>
+class BlockProduct {
+ public:
+  // Columns are contiguous in b and in the result.
+  struct Strides {
+    int64_t a_row, a_depth, b_row, out_row;
+  };
+
+  // If `paired`, both factors are rounded to bfloat16.
+  BlockProduct(Extent most, Strides strides, bool paired, ScratchPlan& plan, int threads);
+
+  // out = a * b, or out += a * b.
+  void run(const T* a, const T* b, T* out, Extent extent, bool add, ThreadScratch scratch) const;
+
+ private:
+  Strides strides_;
+  bool paired_, packs_;
+  int64_t copy_row_;
+  Offsets a_rows_, a_depth_, out_rows_;
+  Buffer<T> a_copy_, b_copy_;
+};
+
+}  // namespace lamina::LAMINA_ISA

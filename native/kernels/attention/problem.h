@@ -1,0 +1,47 @@
+// The sizes of one attention, and how its work is cut into blocks and shared among threads.
+#pragma once
+
+#include "kernels/products/blocks.h"
+#include "runtime/kernel.h"
+
+namespace lamina::LAMINA_ISA {
+
+// Where the heads of a (batch, steps, heads, size) tensor lie.
+struct HeadStrides {
+  int64_t example, step, head;
+
+  static HeadStrides of(const Spec& spec, const char* name, int tensor) {
+    const auto& all = spec.ints(name);
+    return {all.at(3 * tensor), all.at(3 * tensor + 1), all.at(3 * tensor + 2)};
+  }
+
+  int64_t at(int64_t n, int64_t t, int64_t h) const { return n * example + t * step + h * head; }
+};
+
+// A group is one example's key head, with all the queries that read it. Groups are independent.
+template <class T>
+struct AttentionProblem {
+  explicit AttentionProblem(const Spec& spec);
+
+  int64_t groups() const { return batch * key_heads; }
+  int64_t group_queries() const { return queries * (heads / key_heads); }
+
+  // A task is one of a group's `parts`, which takes every `parts`-th block of its queries. This
+  // gives a thread's run of tasks, balanced by the steps that the masks leave.
+  Range tasks_of(int thread, const T* query_mask, const T* key_mask) const;
+
+  int64_t batch, queries, keys, heads, key_heads, size, value_size;
+  int64_t capacity;  // of the cache, or 0
+  HeadStrides q, k, v, y, log_sums;
+  int64_t query_rotations, key_rotations;
+  uint32_t site, per_row;
+  T scale;
+  bool causal, interleaved, dropout, paired;
+
+  int64_t row, value_row;  // the strides of copied rows, which are whole vectors
+  int64_t panel;           // the queries of a tile of scores, which are its lanes
+  int64_t query_block, key_block;
+  int threads, parts;
+};
+
+}  // namespace lamina::LAMINA_ISA
