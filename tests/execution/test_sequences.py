@@ -84,7 +84,7 @@ def test_time_distributed_dense(rng):
         np.testing.assert_allclose(net.predict(x), x @ net.param_table["0_W"], atol=1e-5)
     np.testing.assert_array_equal(net.predict(lm.Steps(list(x.transpose(1, 0, 2)))), net.predict(x))
     (traced,) = compiler_of(net._network)._traces._entries.values()
-    assert [node.op for node in traced.program.nodes].count("matmul") == 1
+    assert [node.op.name for node in traced.program.nodes].count("matmul") == 1
 
 
 def test_convolution_over_video_frames(rng):

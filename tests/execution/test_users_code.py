@@ -40,7 +40,8 @@ class Scale(lm.Layer):
 def ops_of(net, x):
     feed = feed_of(net._network.blueprint, lm.Batch(x))
     return {
-        node.op for node in compiler_of(net._network).call(Predict(), feed).traced.program.nodes
+        node.op.name
+        for node in compiler_of(net._network).call(Predict(), feed).traced.program.nodes
     }
 
 

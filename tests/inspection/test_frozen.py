@@ -101,7 +101,7 @@ def test_frozen_work_is_not_in_the_plan(data):
         written = {
             w.offset for stage in trainer.stages for w in stage.writes if w.buffer == "params"
         }
-        layers = [int(node.scope.layer.split()[1]) for node in backward if node.op == "matmul"]
+        layers = [int(node.scope.layer.split()[1]) for node in backward if node.op.name == "matmul"]
         return sorted(layers), min(int(n.scope.layer.split()[1]) for n in backward), min(written)
 
     assert products(chain()) == ([0, 1, 1, 3, 3], 0, 0)

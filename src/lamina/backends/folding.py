@@ -4,12 +4,17 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from lamina.backends.numpy_backend import Evaluator
+from lamina.engine.composites.base import Composite
 from lamina.engine.dims import Dim
 from lamina.engine.ir import Node, Program, Value
 from lamina.engine.primitives import sources
+from lamina.engine.primitives.markers import HOST_CALL
+from lamina.engine.primitives.moves import BROADCAST
+from lamina.engine.primitives.scan import SCAN
+from lamina.engine.primitives.sources import ARRAY, CONSTANT, RANDOM, READ
 
 # These would grow a constant, or must happen while the program runs.
-_LEFT_ALONE = ("broadcast", "random", "host_call", "scan")
+_LEFT_ALONE = (BROADCAST, RANDOM, HOST_CALL, SCAN)
 
 
 def fold_constants(program: Program, buffers: Mapping[str, Any], dtype: Any) -> Program:
@@ -20,15 +25,16 @@ def fold_constants(program: Program, buffers: Mapping[str, Any], dtype: Any) -> 
     evaluator = Evaluator(buffers, {}, dtype)
 
     def known(node: Node) -> bool:
-        return node.op in ("array", "constant") and not isinstance(node.attrs["value"], Dim)
+        return node.op in (ARRAY, CONSTANT) and not isinstance(node.attrs["value"], Dim)
 
     def rule(node: Node, inputs: list[Value]) -> Sequence[Value]:
         static = all(isinstance(size, int) for y in node.outputs for size in y.shape)
-        if node.op == "read":
+        if node.op is READ:
             foldable = node.attrs["buffer"] in buffers
         else:
             foldable = bool(inputs) and all(known(x.node) for x in inputs)
-        if not foldable or not static or node.op in _LEFT_ALONE or _symbolic(node):
+        left_alone = node.op in _LEFT_ALONE or isinstance(node.op, Composite)
+        if not foldable or not static or left_alone or _symbolic(node):
             return node.rebuilt(inputs).outputs
         arrays = [evaluator.evaluate(x.node, [])[0] for x in inputs]
         return [sources.array(y) for y in evaluator.evaluate(node, arrays)]

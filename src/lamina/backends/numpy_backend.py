@@ -9,16 +9,19 @@ import numpy as np
 
 from lamina.backends.base import Backend, Plan
 from lamina.backends.randomness import uniform
+from lamina.engine.composites.base import inline
 from lamina.engine.dims import Dim, bind, bind_shape
 from lamina.engine.ir import KEY, Node, Program, Value
-from lamina.engine.primitives.elementwise import ELEMENTWISE, stable_sigmoid
+from lamina.engine.primitives.elementwise import Elementwise
+from lamina.engine.primitives.markers import HOST_CALL
 
 
 class NumpyBackend(Backend):
     def plan(
         self, stages: Sequence[Program], buffers: Sequence[str], sizes: Mapping[str, int]
     ) -> Plan:
-        return _NumpyPlan(stages, buffers, sizes, self.settings.dtype)
+        dtype = self.settings.dtype
+        return _NumpyPlan([inline(stage, dtype) for stage in stages], buffers, sizes, dtype)
 
 
 class _NumpyPlan:
@@ -55,14 +58,17 @@ class Evaluator:
         self.attrs = node.attrs
         shapes = [bind_shape(y.shape, self.sizes) for y in node.outputs]
         self.shape, self.shapes = shapes[0], shapes
-        if node.op == "host_call":
+        if node.op is HOST_CALL:
             results = node.attrs["function"](*(np.array(x) for x in inputs))
             results = [
                 np.array(np.broadcast_to(y, s)) for y, s in zip(results, shapes, strict=True)
             ]
         else:
             with np.errstate(all="ignore"):
-                results = (ELEMENTWISE.get(node.op) or getattr(self, node.op))(*inputs)
+                op = node.op
+                results = (op.function if isinstance(op, Elementwise) else op.rule_in(self))(
+                    *inputs
+                )
         listed = results if isinstance(results, list) else [results]
         with np.errstate(over="ignore"):
             return [np.asarray(y, self.dtype) for y in listed]
@@ -214,53 +220,6 @@ class Evaluator:
         return dx
 
     # Recurrences
-
-    def _lstm_options(self, cells: Any, optional: Sequence[Any]) -> tuple[Any, Any]:
-        present = optional[0] != 0 if self.attrs["masked"] else np.ones(cells.shape[:2], bool)
-        peepholes = optional[-1] if self.attrs["peepholes"] else np.zeros(3, self.dtype)
-        return present[..., None], peepholes
-
-    def lstm(self, z: Any, rw: Any, h: Any, c: Any, *optional: Any) -> Any:
-        y, _, _, gates, cells, previous = (np.zeros(shape, self.dtype) for shape in self.shapes)
-        present, (p_forget, p_output, p_input) = self._lstm_options(cells, optional)
-        for t in range(z.shape[1]):
-            previous[:, t] = h
-            candidate, forget, output, input_ = np.split(z[:, t] + h @ rw, 4, axis=1)
-            candidate = np.tanh(candidate)
-            forget = stable_sigmoid(forget + p_forget * c)
-            input_ = stable_sigmoid(input_ + p_input * c)
-            new_c = forget * c + input_ * candidate
-            output = stable_sigmoid(output + p_output * new_c)
-            new_h, here = output * np.tanh(new_c), present[:, t]
-            y[:, t] = np.where(here, new_h, 0)
-            gates[:, t] = np.where(here, np.hstack([candidate, forget, output, input_]), 0)
-            h = np.where(here, new_h, 0 if self.attrs["reset"] else h)
-            cells[:, t] = c = np.where(here, new_c, 0 if self.attrs["reset"] else c)
-        return [y, h, c, gates, cells, previous]
-
-    def lstm_grad(
-        self, dy: Any, dh: Any, dc: Any, rw: Any, c0: Any, gates: Any, cells: Any, *optional: Any
-    ) -> Any:
-        dz = np.zeros(gates.shape, self.dtype)
-        present, (p_forget, p_output, p_input) = self._lstm_options(cells, optional)
-        for t in reversed(range(dz.shape[1])):
-            candidate, forget, output, input_ = np.split(gates[:, t], 4, axis=1)
-            old_c, squashed, here = (
-                cells[:, t - 1] if t else c0,
-                np.tanh(cells[:, t]),
-                present[:, t],
-            )
-            of_h = dh + dy[:, t]
-            of_output = of_h * squashed * output * (1 - output)
-            of_c = dc + of_h * output * (1 - squashed**2) + of_output * p_output
-            of_forget = of_c * old_c * forget * (1 - forget)
-            of_input = of_c * candidate * input_ * (1 - input_)
-            of_candidate = of_c * input_ * (1 - candidate**2)
-            dz[:, t] = np.where(here, np.hstack([of_candidate, of_forget, of_output, of_input]), 0)
-            of_old_c = of_c * forget + of_forget * p_forget + of_input * p_input
-            dh = np.where(here, dz[:, t] @ rw.T, 0 if self.attrs["reset"] else dh)
-            dc = np.where(here, of_old_c, 0 if self.attrs["reset"] else dc)
-        return [dz, dh, dc]
 
     def scan(self, *inputs: Any) -> Any:
         count, fixed = self.attrs["carries"], self.attrs["carries"] + self.attrs["sequences"]

@@ -2,9 +2,9 @@
 
 from collections.abc import Sequence
 
-from lamina.engine.ir import RULES, Pull, Value, ancestors, scope
-from lamina.engine.primitives.elementwise import add
-from lamina.engine.primitives.sources import number
+from lamina.engine.ir import Backward, Value, ancestors, scope
+from lamina.engine.primitives.elementwise import ADD
+from lamina.engine.primitives.moves import number
 
 
 def differentiate(
@@ -17,15 +17,15 @@ def differentiate(
     """
     reached, path = set(wanted), []
     for node in ancestors(result for result, _ in seeds):
-        if node.op in RULES and reached.intersection(node.inputs):
+        if node.op.differentiable and reached.intersection(node.inputs):
             reached.update(node.outputs)
             path.append(node)
 
     totals: dict[Value, Value] = {}
 
-    def accumulate(value: Value, gradient: Value | None) -> None:
-        if gradient is not None and value in reached and number(gradient) != 0:
-            totals[value] = add(totals[value], gradient) if value in totals else gradient
+    def accumulate(value: Value | None, gradient: Value | None) -> None:
+        if value and gradient and value in reached and number(gradient) != 0:
+            totals[value] = ADD(totals[value], gradient) if value in totals else gradient
 
     for result, gradient in seeds:
         with scope(result.node.scope.layer, "backward"):
@@ -33,8 +33,11 @@ def differentiate(
     for node in reversed(path):
         gradients = [totals.get(value) for value in node.outputs]
         if any(gradients):
+            if node.op.gradient_rule is None:
+                raise NotImplementedError(f"{node.scope.layer}: {node.op} has no gradient rule.")
             with scope(node.scope.layer, "backward"):
-                pull = Pull(node, gradients, [value in reached for value in node.inputs])
-                for value, found in zip(node.inputs, RULES[node.op](pull), strict=True):
-                    accumulate(value, found)
+                needed = [value in reached for value in node.operands]
+                found = node.op.gradient_rule(Backward(node, gradients, needed))
+                for value, gradient in zip(node.operands, found, strict=True):
+                    accumulate(value, gradient)
     return [totals.get(value) for value in wanted]

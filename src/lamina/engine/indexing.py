@@ -23,7 +23,7 @@ class Place(NamedTuple):
     def put(self, x: Value, new: Value) -> Value:
         block = moves.reshape(moves.broadcast(new, self.shape), self.block)
         inside = moves.pad(moves.full(self.block, 1), self.start, self.step, x.shape)
-        return elementwise.where(inside, moves.pad(block, self.start, self.step, x.shape), x)
+        return elementwise.WHERE(inside, moves.pad(block, self.start, self.step, x.shape), x)
 
 
 def locate(shape: Shape, entries: Sequence[Any]) -> Place:

@@ -9,7 +9,6 @@ import itertools
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
-from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple, TypeAlias
 
 from lamina.effort import spend
@@ -60,36 +59,114 @@ class Value:
 
 
 class Node:
-    """One use of a primitive. `serial` follows creation, which is a good order to run in."""
+    """One use of a primitive.
 
-    __slots__ = ("attrs", "inputs", "op", "outputs", "scope", "serial")
+    Attributes:
+        operands: What the primitive was given, with None for an optional one that is absent.
+        inputs: The operands that are present.
+        serial: Follows creation, which is a good order to run in.
+    """
+
+    __slots__ = ("attrs", "inputs", "op", "operands", "outputs", "scope", "serial")
 
     def __init__(
         self,
-        op: str,
-        inputs: Iterable[Value],
+        op: Primitive,
+        operands: Iterable[Value | None],
         shapes: Iterable[Shape],
         attrs: Mapping[str, Any],
         within: Scope | None = None,
     ) -> None:
         spend()
-        self.op, self.inputs, self.attrs = op, tuple(inputs), attrs
+        self.op, self.operands, self.attrs = op, tuple(operands), attrs
+        self.inputs = tuple(filter(None, self.operands))
         self.outputs = tuple(Value(self, i, tuple(shape)) for i, shape in enumerate(shapes))
         self.scope = within or _scope.get() or Scope("", "forward")
         self.serial = next(_serials)
 
+    def as_operands(self, inputs: Iterable[Value]) -> list[Value | None]:
+        """Other inputs, with None wherever this node has it."""
+        given = iter(inputs)
+        return [x and next(given) for x in self.operands]
+
     def rebuilt(self, inputs: Iterable[Value], within: Scope | None = None) -> Node:
         """The same operation on other inputs of the same shapes."""
         shapes = (value.shape for value in self.outputs)
-        return Node(self.op, inputs, shapes, self.attrs, within or self.scope)
+        return Node(self.op, self.as_operands(inputs), shapes, self.attrs, within or self.scope)
 
     def __repr__(self) -> str:
-        return f"{list(self.outputs)} = {self.op}{list(self.inputs)} {dict(self.attrs) or ''}"
+        return f"{list(self.outputs)} = {self.op}{list(self.operands)} {dict(self.attrs) or ''}"
 
 
-def emit(op: str, inputs: Iterable[Value], result: Shape, /, **attrs: Any) -> Value:
-    """A new node with one result."""
-    return Node(op, inputs, [result], attrs).outputs[0]
+class Backward(NamedTuple):
+    """A gradient rule's argument: a node, its results' gradients, and which operands need one."""
+
+    node: Node
+    gradients: Sequence[Value | None]
+    wanted: Sequence[bool]
+
+    @property
+    def gradient(self) -> Value:
+        """The gradient of the first result."""
+        assert self.gradients[0] is not None
+        return self.gradients[0]
+
+
+ShapeRule: TypeAlias = Callable[..., Shape | list[Shape]]
+"""From a primitive's operands and attributes to its result's shape, or to a list of several."""
+
+GradientRule: TypeAlias = Callable[[Backward], Sequence[Value | None]]
+"""Gives the gradient of each operand. None stands for zero."""
+
+PRIMITIVES: dict[str, Primitive] = {}
+"""Every primitive, by name."""
+
+
+class Primitive:
+    """A kind of operation. Calling it adds a node to the trace, and returns the first result.
+
+    One that is not `differentiable` stops the gradient. Any other needs a `gradient` rule, or else
+    a gradient that reaches it raises.
+    """
+
+    def __init__(self, name: str, shape: ShapeRule, *, differentiable: bool = True) -> None:
+        if PRIMITIVES.setdefault(name, self) is not self:
+            raise ValueError(f"There is already a primitive called {name!r}.")
+        self.name, self.shape, self.differentiable = name, shape, differentiable
+        self.gradient_rule: GradientRule | None = None
+
+    def gradient(self, rule: GradientRule) -> GradientRule:
+        """Declare the gradient rule. Use it as a decorator."""
+        self.gradient_rule = rule
+        return rule
+
+    def emit(self, /, *operands: Value | None, **attrs: Any) -> tuple[Value, ...]:
+        """All the results of a new node."""
+        shapes = self.shape(*operands, **attrs)
+        return Node(self, operands, shapes if isinstance(shapes, list) else [shapes], attrs).outputs
+
+    def __call__(self, /, *operands: Value | None, **attrs: Any) -> Value:
+        return self.emit(*operands, **attrs)[0]
+
+    def rule_in(self, interpreter: object) -> Callable[..., Any]:
+        """The method of this primitive's name, by which a backend or an exporter computes it."""
+        rule: Callable[..., Any] | None = getattr(interpreter, self.name, None)
+        if rule is None:
+            raise NotImplementedError(f"{type(interpreter).__name__} has no rule for {self}.")
+        return rule
+
+    def __repr__(self) -> str:
+        return self.name
+
+
+def given_shape(*_: Value | None, shape: Shape, **__: Any) -> Shape:
+    """The shape rule of a primitive that is told its result's shape."""
+    return shape
+
+
+def same_shape(x: Value, *_: Value | None, **__: Any) -> Shape:
+    """The shape rule of a primitive whose result is shaped like its first operand."""
+    return x.shape
 
 
 def ancestors(values: Iterable[Value]) -> list[Node]:
@@ -140,34 +217,3 @@ class Program:
 
     def __repr__(self) -> str:
         return "\n".join(map(repr, [*self.nodes, *self.writes, ("guard", self.guard)]))
-
-
-@dataclass(frozen=True)
-class Pull:
-    """What a gradient rule is given: a node, its results' gradients, and which inputs need one."""
-
-    node: Node
-    gradients: Sequence[Value | None]
-    wanted: Sequence[bool]
-
-    @property
-    def gradient(self) -> Value:
-        """The gradient of the first result."""
-        assert self.gradients[0] is not None
-        return self.gradients[0]
-
-
-Rule: TypeAlias = Callable[[Pull], Sequence[Value | None]]
-
-RULES: dict[str, Rule] = {}
-"""Gradient rules by primitive. A primitive that has none stops the gradient."""
-
-
-def gradient_of(*ops: str) -> Callable[[Rule], Rule]:
-    """Register the rule that gives the gradients of a primitive's inputs."""
-
-    def register(rule: Rule) -> Rule:
-        RULES.update(dict.fromkeys(ops, rule))
-        return rule
-
-    return register

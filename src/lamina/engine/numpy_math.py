@@ -14,18 +14,20 @@ from lamina.engine.primitives.sources import iota
 from lamina.engine.tensor import Array, Tensor, Untraceable, same, store, tensor
 
 
-def apply(op: str, *operands: Any) -> Tensor:
+def apply(op: elementwise.Elementwise, *operands: Any) -> Tensor:
     tensors = [tensor(x) for x in operands]
     selection = next((x.selection for x in tensors if x.selection), None)
     if selection and not all(
         same(x.selection, selection) if x.selection else x.shape == () for x in tensors
     ):
         raise Untraceable("it mixes elements that were picked in different ways")
-    logical = all(x.boolean for x in tensors[op == "where" :])
-    if logical and op == "add":
-        op = "max"
-    boolean = op in ("lt", "le", "eq") or (logical and op in ("mul", "max", "min", "where", "abs"))
-    value = elementwise.apply(op, *(x.unselected for x in tensors))
+    logical = all(x.boolean for x in tensors[op is elementwise.WHERE :])
+    if logical and op is elementwise.ADD:
+        op = elementwise.MAX
+    boolean = op.name in ("lt", "le", "eq") or (
+        logical and op.name in ("mul", "max", "min", "where", "abs")
+    )
+    value = op(*(x.unselected for x in tensors))
     return Tensor(value, boolean, selection=selection)
 
 
@@ -35,7 +37,7 @@ def _truth(x: Any) -> Array:
 
 
 def _not(x: Any) -> Tensor:
-    return apply("eq", x, 0)
+    return apply(elementwise.EQ, x, 0)
 
 
 def _logical(combine: Callable[..., Any], bitwise: bool = False) -> Callable[..., Any]:
@@ -63,8 +65,8 @@ def _round(x: Array, decimals: int = 0) -> Array:
 
 def _clip(x: Any, a_min: Any = None, a_max: Any = None, out: Any = None, **bounds: Any) -> Array:
     low, high = bounds.get("min", a_min), bounds.get("max", a_max)
-    x = tensor(x).copy() if low is None else apply("max", x, low)
-    return store(x if high is None else apply("min", x, high), out)
+    x = tensor(x).copy() if low is None else apply(elementwise.MAX, x, low)
+    return store(x if high is None else apply(elementwise.MIN, x, high), out)
 
 
 def _nan_to_num(
@@ -141,7 +143,7 @@ def _matmul(a: Any, b: Any) -> Array:
         return _matmul(a, b[:, None])[..., 0]
     if b.ndim == 2:
         rows = moves.reshape(a.value, (dims.product(a.shape[:-1]), a.shape[-1]))
-        return Tensor(moves.reshape(products.matmul(rows, b.value), (*a.shape[:-1], b.shape[1])))
+        return Tensor(moves.reshape(products.MATMUL(rows, b.value), (*a.shape[:-1], b.shape[1])))
     if a.ndim == 1:
         return _matmul(a[None], b)[..., 0, :]
     batch = moves.broadcast_shapes(a.shape[:-2], b.shape[:-2])
@@ -151,7 +153,7 @@ def _matmul(a: Any, b: Any) -> Array:
         )
         for x in (a, b)
     )
-    return Tensor(moves.reshape(products.matmul(left, right), (*batch, a.shape[-2], b.shape[-1])))
+    return Tensor(moves.reshape(products.MATMUL(left, right), (*batch, a.shape[-2], b.shape[-1])))
 
 
 def _dot(a: Any, b: Any) -> Array:
@@ -188,9 +190,9 @@ def _einsum(spec: str, *operands: Any, optimize: Any = False) -> Array:
     return total.transpose([kept.index(c) for c in result])
 
 
-_AND, _OR = partial(apply, "min"), partial(apply, "max")
+_AND, _OR = partial(apply, elementwise.MIN), partial(apply, elementwise.MAX)
 
-Tensor.functions.update({f: partial(apply, op) for op, f in elementwise.ELEMENTWISE.items()})
+Tensor.functions.update({op.function: partial(apply, op) for op in elementwise.ELEMENTWISE})
 Tensor.functions.update(
     {
         np.positive: lambda x: x.copy(),
@@ -227,9 +229,9 @@ Tensor.functions.update(
         np.fmin: lambda a, b: np.where((tensor(a) < b) | np.isnan(b), a, b),
         np.clip: _clip,
         np.nan_to_num: _nan_to_num,
-        np.greater: lambda a, b: apply("lt", b, a),
-        np.greater_equal: lambda a, b: apply("le", b, a),
-        np.not_equal: lambda a, b: _not(apply("eq", a, b)),
+        np.greater: lambda a, b: apply(elementwise.LT, b, a),
+        np.greater_equal: lambda a, b: apply(elementwise.LE, b, a),
+        np.not_equal: lambda a, b: _not(apply(elementwise.EQ, a, b)),
         np.isnan: lambda x: x != x,
         np.isinf: lambda x: abs(x) == np.inf,
         np.isfinite: lambda x: abs(x) < np.inf,

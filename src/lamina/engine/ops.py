@@ -12,32 +12,31 @@ from lamina.engine import dims
 from lamina.engine.ir import Value
 from lamina.engine.numpy_math import apply
 from lamina.engine.primitives import markers, moves, normalization, sources, windows
-from lamina.engine.primitives.elementwise import stable_sigmoid
-from lamina.engine.primitives.lstm import lstm as _lstm
+from lamina.engine.primitives.elementwise import SIGMOID, stable_sigmoid
 from lamina.engine.primitives.scan import scan as _scan
 from lamina.engine.primitives.windows import Window as Window
 from lamina.engine.tensor import Array, Tensor, value_of
 
 
 def sigmoid(x: Array) -> Array:
-    return apply("sigmoid", x) if isinstance(x, Tensor) else stable_sigmoid(x)
+    return apply(SIGMOID, x) if isinstance(x, Tensor) else stable_sigmoid(x)
 
 
 def log_softmax(x: Array) -> Array:
     if isinstance(x, Tensor):
-        return Tensor(normalization.softmax(x.value, log=True))
+        return Tensor(normalization.SOFTMAX(x.value, log=True))
     shifted = x - x.max(axis=-1, keepdims=True)
     return shifted - np.log(np.exp(shifted).sum(axis=-1, keepdims=True))
 
 
 def softmax(x: Array) -> Array:
     if isinstance(x, Tensor):
-        return Tensor(normalization.softmax(x.value, log=False))
+        return Tensor(normalization.SOFTMAX(x.value, log=False))
     return np.exp(log_softmax(x))
 
 
 def stop_gradient(x: Array) -> Array:
-    return Tensor(markers.stop_gradient(x.value), x.boolean) if isinstance(x, Tensor) else x
+    return Tensor(markers.STOP_GRADIENT(x.value), x.boolean) if isinstance(x, Tensor) else x
 
 
 def custom_gradient(y: Array, x: Array, rule: Callable[[Array, Array], Array]) -> Array:
@@ -45,10 +44,10 @@ def custom_gradient(y: Array, x: Array, rule: Callable[[Array, Array], Array]) -
     if not isinstance(x, Tensor):
         return y
 
-    def pull(g: Value, x: Value) -> list[Value]:
+    def on_values(g: Value, x: Value) -> list[Value]:
         return [moves.broadcast(value_of(rule(Tensor(g), Tensor(x))), x.shape)]
 
-    return Tensor(markers.custom_gradient(value_of(y), [x.value], pull))
+    return Tensor(markers.custom_gradient(value_of(y), [x.value], on_values))
 
 
 def full(shape: Sequence[Any], value: float) -> Array:
@@ -100,23 +99,14 @@ def pool(x: Array, kind: str, window: Window) -> Array:
 
 def batch_norm(x: Array, gamma: Array, beta: Array, eps: float) -> list[Array]:
     """The standardised `x`, and the batch's mean and population variance per channel."""
-    return _tensors(normalization.batch_norm(value_of(x), value_of(gamma), value_of(beta), eps))
-
-
-def lstm(
-    z: Array, rw: Array, state: Sequence[Array], mask: Array, peepholes: Array, reset: bool
-) -> tuple[Array, list[Array]]:
-    """The outputs and the last (h, c). `mask` and `peepholes` may be None."""
-    mask, peepholes = (None if x is None else value_of(x) for x in (mask, peepholes))
-    h, c = _values(state)
-    y, *last = _tensors(_lstm(value_of(z), value_of(rw), h, c, mask, peepholes, reset)[:3])
-    return y, last
+    return _tensors(normalization.BATCH_NORM.emit(*_values([x, gamma, beta]), eps=eps))
 
 
 def scan(
     step: Callable[[list[Array], list[Array]], tuple[Sequence[Array], Sequence[Array]]],
     states: Sequence[Array],
     sequences: Sequence[Array],
+    reverse: bool = False,
 ) -> tuple[list[Array], list[Array]]:
     """Loop `step(states, one step of each sequence) -> (states, outputs)` along axis 1.
 
@@ -127,7 +117,7 @@ def scan(
         new, outputs = step(_tensors(carried), _tensors(steps))
         return _values(new), _values(outputs)
 
-    final, stacked = _scan(on_values, _values(states), _values(sequences))
+    final, stacked = _scan(on_values, _values(states), _values(sequences), reverse)
     return _tensors(final), _tensors(stacked)
 
 

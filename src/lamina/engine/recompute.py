@@ -3,6 +3,7 @@
 import math
 
 from lamina.engine.ir import Node, Program, Scope, Value
+from lamina.engine.primitives.markers import HOST_CALL
 
 
 def recompute(program: Program) -> Program:
@@ -11,7 +12,7 @@ def recompute(program: Program) -> Program:
     layers = list(dict.fromkeys(node.scope.layer for node in forward))
     length = math.isqrt(len(layers)) + 1
     segment = {layer: index // length for index, layer in enumerate(layers)}
-    droppable = {y for node in forward if node.op != "host_call" for y in node.outputs}
+    droppable = {y for node in forward if node.op is not HOST_CALL for y in node.outputs}
     droppable -= {
         x
         for node in forward

@@ -5,6 +5,9 @@ from collections.abc import Mapping
 
 from lamina.engine.dims import Dim, Size, bind, bind_shape
 from lamina.engine.ir import Node, Program, ancestors
+from lamina.engine.primitives.markers import HOST_CALL
+from lamina.engine.primitives.moves import CONCAT, GATHER, PAD, SLICE, TRANSPOSE
+from lamina.engine.primitives.sources import CONSTANT, IOTA, RANDOM
 
 
 def widest_row(program: Program, sizes: Mapping[str, int]) -> int | None:
@@ -19,18 +22,16 @@ def widest_row(program: Program, sizes: Mapping[str, int]) -> int | None:
 
     def mixes(node: Node) -> bool:
         shapes = [y.shape for y in node.outputs]
-        if node.op in ("host_call", "random") or any(
-            grows(s) for shape in shapes for s in shape[1:]
-        ):
+        if node.op in (HOST_CALL, RANDOM) or any(grows(s) for shape in shapes for s in shape[1:]):
             return True
-        if node.op in ("constant", "iota"):
+        if node.op in (CONSTANT, IOTA):
             return grows(node.attrs.get("value", 0)) or by_rows(shapes[0])
         if not any(by_rows(x.shape) for x in node.inputs):
             return False
-        if node.op in ("slice", "pad", "concat", "transpose"):
+        if node.op in (SLICE, PAD, CONCAT, TRANSPOSE):
             moved = node.attrs.get("step", (1,))[0] != 1 or node.attrs.get("axes", (0,))[0] != 0
             return moved or node.inputs[0].shape[0] != shapes[0][0]
-        picks = node.op == "gather" and by_rows(node.inputs[0].shape)
+        picks = node.op is GATHER and by_rows(node.inputs[0].shape)
         return picks or not all(map(by_rows, shapes))
 
     results = [write.value for write in program.writes]

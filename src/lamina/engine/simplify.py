@@ -7,8 +7,10 @@ import numpy as np
 
 from lamina.engine.ir import Node, Program, Value
 from lamina.engine.primitives import moves
-from lamina.engine.primitives.elementwise import ELEMENTWISE, apply
-from lamina.engine.primitives.markers import MARKERS
+from lamina.engine.primitives.elementwise import Elementwise
+from lamina.engine.primitives.markers import HOST_CALL, MARKERS
+from lamina.engine.primitives.moves import RESHAPE, TRANSPOSE
+from lamina.engine.primitives.scan import SCAN
 
 
 def simplify(program: Program) -> Program:
@@ -18,9 +20,9 @@ def simplify(program: Program) -> Program:
     def rule(node: Node, inputs: list[Value]) -> Sequence[Value]:
         if node.op in MARKERS:
             return inputs[:1]
-        if node.op == "scan":
+        if node.op is SCAN:
             return _simplified_scan(node, inputs, used)
-        if node.op == "host_call":
+        if node.op is HOST_CALL:
             return node.rebuilt(inputs).outputs
         # The phase is part of the key: sharing across phases would lengthen a value's life.
         key = (*signature(node), *inputs, node.scope.phase if inputs else None)
@@ -34,7 +36,8 @@ def simplify(program: Program) -> Program:
 def signature(node: Node) -> tuple[Hashable, ...]:
     """What, apart from its inputs, decides a node's results."""
     attrs = tuple((name, _hashable(value)) for name, value in node.attrs.items())
-    return node.op, attrs, tuple(value.shape for value in node.outputs)
+    absent = tuple(x is None for x in node.operands)
+    return node.op, attrs, absent, tuple(value.shape for value in node.outputs)
 
 
 def _hashable(attribute: Any) -> Hashable:
@@ -47,11 +50,11 @@ def _hashable(attribute: Any) -> Hashable:
 
 def _rebuilt(node: Node, inputs: list[Value]) -> Sequence[Value]:
     """Go through the constructors that fold, since a removed marker may have opened the way."""
-    if node.op in ELEMENTWISE:
-        return [apply(node.op, *inputs)]
-    if node.op == "reshape":
+    if isinstance(node.op, Elementwise):
+        return [node.op(*inputs)]
+    if node.op is RESHAPE:
         return [moves.reshape(inputs[0], node.outputs[0].shape)]
-    if node.op == "transpose":
+    if node.op is TRANSPOSE:
         return [moves.transpose(inputs[0], node.attrs["axes"])]
     return node.rebuilt(inputs).outputs
 
@@ -60,7 +63,6 @@ def _simplified_scan(node: Node, inputs: list[Value], used: set[Value]) -> list[
     kept = [y.index for y in node.outputs if y.index < node.attrs["carries"] or y in used]
     writes = node.attrs["body"].writes
     body = simplify(Program(writes[i]._replace(buffer=f"out{j}") for j, i in enumerate(kept)))
-    shapes = [node.outputs[i].shape for i in kept]
-    results = Node("scan", inputs, shapes, {**node.attrs, "body": body}).outputs
+    results = SCAN.emit(*inputs, **{**node.attrs, "body": body})
     by_index = dict(zip(kept, results, strict=True))
     return [by_index.get(y.index, y) for y in node.outputs]

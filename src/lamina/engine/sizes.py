@@ -5,6 +5,8 @@ from collections.abc import Mapping
 
 from lamina.engine.dims import Dim, bind, bind_shape
 from lamina.engine.ir import Node, Program
+from lamina.engine.primitives.moves import SLICE
+from lamina.engine.primitives.windows import CONV, CONV_INPUT_GRAD, POOL
 from lamina.errors import ShapeError
 
 LARGEST = 1 << 46
@@ -21,7 +23,7 @@ def check_sizes(program: Program, sizes: Mapping[str, int]) -> None:
                     f"{node.scope.layer} needs an array of shape {shape}, which takes at least "
                     f"{4 * count:,} bytes."
                 )
-        if node.op in ("conv", "pool", "slice", "conv_input_grad") and not _fits(node, sizes):
+        if node.op in (CONV, POOL, SLICE, CONV_INPUT_GRAD) and not _fits(node, sizes):
             shape = bind_shape(node.inputs[0].shape, sizes)
             if _pins(node):
                 raise ShapeError(
@@ -38,7 +40,7 @@ def check_sizes(program: Program, sizes: Mapping[str, int]) -> None:
 def _pins(node: Node) -> bool:
     """Whether this is the slice of `ops.pinned`, which fits only when it takes everything."""
     shapes = node.inputs[0].shape, node.outputs[0].shape
-    return node.op == "slice" and all(
+    return node.op is SLICE and all(
         start + found == wanted
         for start, found, wanted in zip(node.attrs["start"], *shapes, strict=True)
     )
@@ -46,7 +48,7 @@ def _pins(node: Node) -> bool:
 
 def _fits(node: Node, sizes: Mapping[str, int]) -> bool:
     source, result = node.inputs[0].shape, node.outputs[0].shape
-    if node.op != "slice":
+    if node.op is not SLICE:
         return all(bind(size, sizes) > 0 for size in result[1:-1] if isinstance(size, Dim))
     starts, counts = bind_shape(node.attrs["start"], sizes), bind_shape(result, sizes)
     return all(

@@ -36,7 +36,7 @@ def tracing(dtype: Any) -> Iterator[None]:
         _dtype.reset(token)
 
 
-class View(NamedTuple):
+class Alias(NamedTuple):
     """How a tensor is read from, and written back to, the tensor whose memory it would share."""
 
     base: Tensor
@@ -58,7 +58,7 @@ class Tensor(NDArrayOperatorsMixin):
         self,
         value: Value,
         boolean: bool = False,
-        view: View | None = None,
+        view: Alias | None = None,
         selection: Value | None = None,
     ) -> None:
         self._value, self.boolean, self._view, self.selection = value, boolean, view, selection
@@ -84,7 +84,7 @@ class Tensor(NDArrayOperatorsMixin):
             self._seen = self._view.base.value
 
     def viewed(self, get: Callable[[Value], Value], put: Callable[[Value, Value], Value]) -> Tensor:
-        return Tensor(get(self.value), self.boolean, View(self, get, put))
+        return Tensor(get(self.value), self.boolean, Alias(self, get, put))
 
     @property
     def shape(self) -> tuple[Any, ...]:
@@ -140,7 +140,7 @@ class Tensor(NDArrayOperatorsMixin):
     def __getitem__(self, index: Any) -> Array:
         if mask := self._mask(index):
             # Ones, so that what is computed for the elements left out stays finite.
-            return Tensor(elementwise.where(mask, self.value, 1), self.boolean, selection=mask)
+            return Tensor(elementwise.WHERE(mask, self.value, 1), self.boolean, selection=mask)
         entries = index if isinstance(index, tuple) else (index,)
         arrays = [i for i, e in enumerate(entries) if isinstance(e, Tensor | np.ndarray | list)]
         if not arrays:
@@ -161,7 +161,7 @@ class Tensor(NDArrayOperatorsMixin):
         new = tensor(new)
         if not (same(new.selection, mask) if new.selection else new.shape == ()):
             raise Untraceable("it assigns an array to elements picked by their values")
-        self.assign(elementwise.where(mask, new.unselected, self.value))
+        self.assign(elementwise.WHERE(mask, new.unselected, self.value))
 
     def _mask(self, index: Any) -> Value | None:
         if not (isinstance(index, Tensor) and index.boolean):

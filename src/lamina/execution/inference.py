@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from lamina.data.batch import Batch
+from lamina.engine.primitives.sources import RANDOM
 from lamina.engine.rows import widest_row
 from lamina.errors import DataError
 from lamina.execution.batching import batches, dataset_of, is_numeric  # noqa: F401
@@ -62,7 +63,7 @@ def predict(network: Network, x: Any, mask: Any = None, task: Predict = PREDICT)
     if plain and is_numeric(x) and isinstance(result, np.ndarray):
         feed = feed_of(network.blueprint, Batch(x))
         program = compiler.traced_for(task, feed)[0].program
-        draws = any(node.op == "random" for node in program.nodes)
+        draws = any(node.op is RANDOM for node in program.nodes)
         if not draws and next(chunks(network, task, feed)) is feed:
             compiler.call(task, feed, alias=(x.shape, x.dtype))
     return result

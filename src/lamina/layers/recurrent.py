@@ -2,11 +2,13 @@
 
 from collections.abc import Sequence
 from dataclasses import KW_ONLY, replace
+from functools import partial
 from typing import Any, ClassVar, Literal
 
 import numpy as np
 
 from lamina.engine import Array, ops
+from lamina.engine.composites.lstm import cell, lstm
 from lamina.errors import ShapeError
 from lamina.layers.base import Inputs, Layer, LayerContext, Parameters, require_series
 from lamina.layers.dense import affine, standardized, vector_width
@@ -187,19 +189,15 @@ class LSTM(Recurrent):
         if (type(self.activation), type(self.gate_activation)) != (Tanh, Sigmoid):
             return super().recur(p, z, mask, state, context)
         rw, peepholes = self._split(p["RW"])
-        return ops.lstm(z, rw, state, mask, peepholes, self.masked_state == "reset")
+        y, *last = lstm.apply(z, rw, *state, mask, peepholes, reset=self.masked_state == "reset")
+        return y, last
 
     def cell(self, p: Parameters, z: Array, state: State, context: LayerContext) -> State:
         (h, c), (rw, peepholes) = state, self._split(p["RW"])
-        candidate, forget, output, input_ = np.split(z + h @ rw, 4, axis=1)
-
-        def gate(z: Array, row: int, c: Array) -> Array:
-            seen = z if peepholes is None else z + peepholes[row] * c
-            return activate(self.gate_activation, seen, context)
-
-        candidate = activate(self.activation, candidate, context)
-        c = gate(forget, 0, c) * c + gate(input_, 2, c) * candidate
-        return [gate(output, 1, c) * activate(self.activation, c, context), c]
+        activation, gate = (
+            partial(activate, f, context=context) for f in (self.activation, self.gate_activation)
+        )
+        return cell(z + h @ rw, c, peepholes, activation, gate)[:2]
 
 
 class _ForgetBias(Initializer, abstract=True):

@@ -12,8 +12,8 @@ from lamina.engine import ops
 from lamina.engine.dims import symbol
 from lamina.engine.ir import Program, Write, scope
 from lamina.engine.primitives import markers, moves
-from lamina.engine.primitives.elementwise import add, apply, mul
-from lamina.engine.primitives.products import matmul
+from lamina.engine.primitives.elementwise import ADD, EXP, MUL, NEG
+from lamina.engine.primitives.products import MATMUL
 from lamina.engine.primitives.sources import read
 from lamina.memory import allocation_count
 
@@ -24,7 +24,7 @@ def plan_of(function, size=4, **options):
 
 
 def on_host(function):
-    return lambda x: add(markers.host_call(function, [mul(x, 2)], [x.shape], "f", "a test")[0], 1)
+    return lambda x: ADD(markers.host_call(function, [MUL(x, 2)], [x.shape], "f", "a test")[0], 1)
 
 
 def run(function, *arrays):
@@ -50,11 +50,11 @@ FOUR = np.arange(4, dtype=np.float32)
 )
 def test_unfit_buffers_are_refused_by_name(bad):
     with pytest.raises(ValueError, match=r"'x' must be a C-contiguous float32 array of at least 4"):
-        plan_of(lambda x: mul(x, 2)).run(bad, FOUR.copy())
+        plan_of(lambda x: MUL(x, 2)).run(bad, FOUR.copy())
 
 
 def test_only_written_buffers_must_be_writable():
-    plan, fixed, y = plan_of(lambda x: mul(x, 2)), FOUR.copy(), FOUR.copy()
+    plan, fixed, y = plan_of(lambda x: MUL(x, 2)), FOUR.copy(), FOUR.copy()
     fixed.flags.writeable = False
     assert plan.run(fixed, y)
     with pytest.raises(ValueError, match="'y' must be a writable"):
@@ -74,7 +74,7 @@ def test_running_out_of_memory_gives_the_size(size):
 
 
 def test_a_host_call_gets_a_copy_and_may_run_another_plan():
-    inner, kept = plan_of(lambda x: apply("neg", moves.concat([mul(x, 3), x], 0))), []
+    inner, kept = plan_of(lambda x: NEG(moves.concat([MUL(x, 3), x], 0))), []
 
     def function(x):
         kept.append(x)
@@ -114,7 +114,7 @@ def test_a_plan_that_its_own_host_call_refers_to_is_collected():
 
 def test_denormals_are_flushed_in_kernels_and_nowhere_else():
     tiny, seen, y = np.full(4, 1e-30, np.float32), [], FOUR.copy()
-    plan_of(lambda x: mul(x, 1e-10)).run(tiny, y)
+    plan_of(lambda x: MUL(x, 1e-10)).run(tiny, y)
     assert not y.any()
     plan_of(on_host(lambda x: seen.append((tiny * 1e-10).all()) or [x])).run(FOUR, y)
     assert seen == [True]
@@ -198,9 +198,9 @@ def test_a_warm_plan_allocates_nothing(rng):
 
 def test_a_profile_times_each_instruction_and_counts_its_arithmetic():
     with scope("dense"):
-        product = matmul(read("x", 0, (symbol("batch"), 5)), read("x", 0, (5, 7)))
+        product = MATMUL(read("x", 0, (symbol("batch"), 5)), read("x", 0, (5, 7)))
     with scope("activation"):
-        program = Program([Write("y", 0, apply("exp", product))])
+        program = Program([Write("y", 0, EXP(product))])
     plan, y = parity.plan([program], "xy", sizes={"batch": 3}), np.zeros(21, np.float32)
     timings = plan.profile(np.zeros(35, np.float32), y)
     work = [(each.scope.layer, each.kernel, each.flops) for each in timings]

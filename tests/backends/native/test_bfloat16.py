@@ -6,7 +6,7 @@ import pytest
 
 import lamina as lm
 from lamina.backends import native
-from lamina.engine import ops
+from lamina.engine.composites.lstm import lstm
 
 needs_bfloat16 = pytest.mark.skipif(not native.has_bfloat16(), reason="the processor lacks it")
 
@@ -57,7 +57,7 @@ def test_ties_go_to_even_and_nan_stays_in_its_row():
 @pytest.mark.parametrize(("batch", "units"), [(1, 203), (110, 21), (9, 64)])
 def test_lstm_rounds_the_factors_of_its_steps(batch, units):
     def function(z, rw, h, c):
-        y, _ = ops.lstm(z, rw, (h, c), None, None, False)
+        y, *_ = lstm.apply(z, rw, h, c, None, None, reset=False)
         return [y]
 
     normal = np.random.default_rng(0).normal

@@ -4,7 +4,9 @@ import numpy as np
 import pytest
 
 from lamina.engine import ops
+from lamina.engine.composites.lstm import lstm
 from lamina.engine.context import Random
+from lamina.engine.ir import PRIMITIVES
 from lamina.engine.numpy_math import apply
 from lamina.engine.primitives.elementwise import ELEMENTWISE
 
@@ -16,7 +18,7 @@ SPECIAL = np.array([0, -0.0, 1, -1, 0.5, -2.5, 3, np.inf, -np.inf, np.nan])
 def test_elementwise_at_special_values(trial):
     grids = SPECIAL[:, None, None], SPECIAL[:, None], SPECIAL
     for op in ELEMENTWISE:
-        trial.check(lambda *x, op=op: apply(op, *x), *grids[: ARITY.get(op, 1)])
+        trial.check(lambda *x, op=op: apply(op, *x), *grids[: ARITY.get(op.name, 1)])
 
 
 def test_generated_chains_with_broadcasts_and_several_results(trial):
@@ -31,7 +33,7 @@ def test_generated_chains_with_broadcasts_and_several_results(trial):
             for _ in range(trial.size(14, 1)):
                 op = trial.pick(*tame)
                 operands = [trial.pick(*values, values[-1]) for _ in range(ARITY.get(op, 1))]
-                values.append(apply(op, *operands))
+                values.append(apply(PRIMITIVES[op], *operands))
             return [values[-1], trial.pick(*values), np.sum(trial.pick(*values) ** 2)]
 
         trial.check(chain, *arrays)
@@ -43,7 +45,7 @@ def test_each_operand_may_be_the_one_in_the_accumulator(trial):
         for held in range(arity):
 
             def function(*x, op=op, held=held):
-                return apply(op, *(abs(v) if i == held else v for i, v in enumerate(x)))
+                return apply(PRIMITIVES[op], *(abs(v) if i == held else v for i, v in enumerate(x)))
 
             trial.check(function, *arrays[:arity])
 
@@ -224,7 +226,7 @@ def test_lstm(trial):
         def function(z, rw, h, c, peepholes, mask, options=(masked, peeping, reset, used)):
             masked, peeping, reset, used = options
             optional = mask if masked else None, peepholes if peeping else None
-            y, state = ops.lstm(z * 0.5, rw.T, (h, c), *optional, reset)
+            y, *state = lstm.apply(z * 0.5, rw.T, h, c, *optional, reset=reset)
             return [y, *state][used]
 
         shapes = (

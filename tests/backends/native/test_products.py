@@ -11,6 +11,7 @@ import pytest
 
 from lamina.backends import native
 from lamina.engine import ops
+from lamina.engine.composites.lstm import lstm
 
 # Rows, depth and columns. Which method a shape gets also depends on how its factors lie.
 MATRICES = [
@@ -185,7 +186,7 @@ def test_lstm_on_several_threads(trial, batch, time, units):
     reset = trial.pick(False, True)
 
     def function(z, rw, h, c, peepholes, mask):
-        y, state = ops.lstm(z, rw.T, (h, c), mask, peepholes, reset)
+        y, *state = lstm.apply(z, rw.T, h, c, mask, peepholes, reset=reset)
         return [y, *state]
 
     z, rw = trial.normal(batch, time, 4 * units), trial.normal(4 * units, units) / units**0.5

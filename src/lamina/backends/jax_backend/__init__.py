@@ -7,6 +7,7 @@ from lamina.backends.base import Backend, Plan, Settings
 from lamina.backends.jax_backend.devices import Devices
 from lamina.backends.jax_backend.plan import JaxPlan
 from lamina.backends.resident import Resident
+from lamina.engine.composites.base import inline
 from lamina.engine.ir import Program
 
 
@@ -22,7 +23,8 @@ class JaxBackend(Backend):
     def plan(
         self, stages: Sequence[Program], buffers: Sequence[str], sizes: Mapping[str, int]
     ) -> Plan:
-        return JaxPlan(stages, buffers, sizes, self.settings, self.devices)
+        inlined = [inline(stage, self.settings.dtype) for stage in stages]
+        return JaxPlan(inlined, buffers, sizes, self.settings, self.devices)
 
     def keep(self, array: Any, cuts: Iterable[int]) -> Any:
         if not array.size:

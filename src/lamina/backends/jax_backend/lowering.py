@@ -14,17 +14,16 @@ from jax import lax
 from lamina.backends.base import Settings
 from lamina.backends.jax_backend import windows
 from lamina.backends.jax_backend.host_calls import HostCalls
-from lamina.backends.jax_backend.lstm import Lstm, loop
-from lamina.backends.jax_backend.pieces import Pieces, piecewise, whole
+from lamina.backends.jax_backend.pieces import Pieces, as_array, piecewise
 from lamina.backends.randomness import uniform
 from lamina.engine.dims import Dim, bind, bind_shape
-from lamina.engine.ir import KEY, Node, Value
-from lamina.engine.primitives.elementwise import ELEMENTWISE
+from lamina.engine.ir import KEY, Node, Primitive, Value
+from lamina.engine.primitives.elementwise import ELEMENTWISE, SIGMOID
+from lamina.engine.primitives.moves import REDUCE
 from lamina.engine.primitives.windows import Window
 
-_ELEMENTWISE: dict[str, Callable[..., Any]] = {
-    op: lax.logistic if op == "sigmoid" else getattr(jnp, function.__name__)
-    for op, function in ELEMENTWISE.items()
+_ELEMENTWISE: dict[Primitive, Callable[..., Any]] = {
+    op: lax.logistic if op is SIGMOID else getattr(jnp, op.function.__name__) for op in ELEMENTWISE
 }
 
 
@@ -54,15 +53,15 @@ class Lowering:
     def _apply(self, node: Node, *inputs: Any) -> Any:
         if node.op in _ELEMENTWISE:
             return _ELEMENTWISE[node.op](*inputs).astype(self.settings.dtype)
-        return getattr(self, node.op)(node, *inputs)
+        return node.op.rule_in(self)(node, *inputs)
 
     def _in_pieces(self, node: Node, inputs: Sequence[Any]) -> Any:
         """What an update does to long vectors keeps them apart. Anything else joins them."""
         if node.op in _ELEMENTWISE and len(self.shape(node)) == 1:
             return piecewise(functools.partial(self._apply, node), inputs)
-        if node.op == "reduce":
+        if node.op is REDUCE:
             return self.reduce(node, jnp.hstack([self.reduce(node, x) for x in inputs[0].parts]))
-        return self._apply(node, *map(whole, inputs))
+        return self._apply(node, *map(as_array, inputs))
 
     def shape(self, node: Node) -> tuple[int, ...]:
         return bind_shape(node.outputs[0].shape, self.sizes)
@@ -153,11 +152,8 @@ class Lowering:
     def _rounded(self, *operands: Any) -> list[Any]:
         return [x.astype(self.settings.precision or x.dtype) for x in operands]
 
-    def _product(self, a: Any, b: Any) -> Any:
-        return jnp.matmul(*self._rounded(a, b), preferred_element_type=self.settings.dtype)
-
     def matmul(self, node: Node, a: Any, b: Any) -> Any:
-        return self._product(a, b)
+        return jnp.matmul(*self._rounded(a, b), preferred_element_type=self.settings.dtype)
 
     def batch_norm(self, node: Node, x: Any, gamma: Any, beta: Any) -> Any:
         rows = tuple(range(x.ndim - 1))
@@ -183,28 +179,17 @@ class Lowering:
 
     def conv(self, node: Node, *operands: Any) -> Any:
         geometry = self.shape(node), self._window(node), node.attrs["groups"]
-        y = getattr(windows, node.op)(*self._rounded(*operands), *geometry)
+        y = node.op.rule_in(windows)(*self._rounded(*operands), *geometry)
         return y.astype(self.settings.dtype)
 
     conv_input_grad = conv_weight_grad = conv
 
     def pool(self, node: Node, *operands: Any) -> Any:
-        return getattr(windows, node.op)(*operands, node.attrs["kind"], self._window(node))
+        return node.op.rule_in(windows)(*operands, node.attrs["kind"], self._window(node))
 
     pool_grad = pool
 
     # Recurrences
-
-    def _lstm(self, node: Node, rw: Any, optional: Sequence[Any]) -> Lstm:
-        mask = optional[0] if node.attrs["masked"] else None
-        peepholes = optional[-1] if node.attrs["peepholes"] else None
-        return Lstm(rw, mask, peepholes, node.attrs["reset"], self._product)
-
-    def lstm(self, node: Node, z: Any, rw: Any, h: Any, c: Any, *optional: Any) -> Any:
-        return self._lstm(node, rw, optional).forward(z, h, c)
-
-    def lstm_grad(self, node: Node, dy: Any, dh: Any, dc: Any, rw: Any, *rest: Any) -> Any:
-        return self._lstm(node, rw, rest[3:]).backward(dy, dh, dc, *rest[:3])
 
     def scan(self, node: Node, *inputs: Any) -> Any:
         count, body = node.attrs["carries"], node.attrs["body"]
@@ -219,10 +204,9 @@ class Lowering:
             results = [values[y] for y in body.results]
             return results[:count], results[count:]
 
-        final, stacked = loop(
-            step, list(inputs[:count]), inputs[count:fixed], node.attrs["reverse"]
-        )
-        return final + stacked
+        series = [x.swapaxes(0, 1) for x in inputs[count:fixed]]
+        final, stacked = lax.scan(step, list(inputs[:count]), series, reverse=node.attrs["reverse"])
+        return final + [y.swapaxes(0, 1) for y in stacked]
 
 
 def _clamped(indices: Any, size: int) -> Any:

@@ -64,7 +64,7 @@ def joined(parts: Sequence[Any]) -> Any:
     return parts[0] if len(parts) == 1 else jnp.concatenate(parts)
 
 
-def whole(x: Any) -> Any:
+def as_array(x: Any) -> Any:
     """`x` as one array."""
     return joined(x.parts) if isinstance(x, Pieces) else x
 
@@ -75,7 +75,7 @@ def piecewise(function: Callable[..., Any], operands: Sequence[Any]) -> Pieces:
     vectors = {i: Pieces.of(x) for i, x in enumerate(operands) if x.size == size}
     cuts = sorted({cut for vector in vectors.values() for cut in vector.cuts})
     columns = [
-        vectors[i].cut_at(cuts) if i in vectors else [whole(x)] * (len(cuts) - 1)
+        vectors[i].cut_at(cuts) if i in vectors else [as_array(x)] * (len(cuts) - 1)
         for i, x in enumerate(operands)
     ]
     return Pieces(map(function, *columns))

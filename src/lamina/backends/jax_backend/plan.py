@@ -18,6 +18,9 @@ from lamina.backends.jax_backend.stages import trace_stages
 from lamina.backends.resident import Resident
 from lamina.engine.dims import bind_shape, symbol
 from lamina.engine.ir import KEY, Node, Program
+from lamina.engine.primitives.markers import HOST_CALL
+from lamina.engine.primitives.scan import SCAN
+from lamina.engine.primitives.sources import RANDOM, READ
 
 _BATCH = symbol("batch")
 
@@ -78,9 +81,9 @@ class JaxPlan:
             for name, offset, value in stage.writes
         ]
         nodes = [node for stage in stages for node in stage.nodes]
-        reads = [node for node in nodes if node.op == "read"]
+        reads = [node for node in nodes if node.op is READ]
         self._read = {node.attrs["buffer"] for node in reads}
-        if any(node.op == "random" for node in nodes):
+        if any(node.op is RANDOM for node in nodes):
             self._read.add(KEY)
         used = self._read | {span.buffer for span in self._spans}
         self._places = {name: i for i, name in enumerate(names) if name in used}
@@ -186,6 +189,6 @@ def _merged(flags: Sequence[bool], if_true: Iterable[Any], if_false: Iterable[An
 
 def _calls_host(nodes: Iterable[Node]) -> bool:
     return any(
-        node.op == "host_call" or (node.op == "scan" and _calls_host(node.attrs["body"].nodes))
+        node.op is HOST_CALL or (node.op is SCAN and _calls_host(node.attrs["body"].nodes))
         for node in nodes
     )

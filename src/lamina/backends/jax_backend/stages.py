@@ -8,7 +8,7 @@ from typing import Any
 import jax.numpy as jnp
 
 from lamina.backends.jax_backend.lowering import Lowering
-from lamina.backends.jax_backend.pieces import Pieces, piecewise, touched, whole
+from lamina.backends.jax_backend.pieces import Pieces, as_array, piecewise, touched
 from lamina.engine.dims import bind_shape
 from lamina.engine.ir import Program, Value, Write, ancestors
 
@@ -36,7 +36,7 @@ def trace_stages(
             if name in buffers:
                 buffers[name] = Pieces.of(buffers[name]).with_span(start, Pieces.of(value))
             if name not in guarded:
-                results.append(whole(value))
+                results.append(as_array(value))
             elif not before[name].is_cut_at(start, stop):
                 patched[name].update(touched(before[name].cuts, start, stop))
         for name, old in before.items():

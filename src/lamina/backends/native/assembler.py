@@ -12,6 +12,8 @@ from typing import NamedTuple
 from lamina import _native
 from lamina.backends.native.terms import Term, terms
 from lamina.engine.ir import Node, Value
+from lamina.engine.primitives.moves import REDUCE
+from lamina.engine.primitives.sources import CONSTANT, RANDOM
 
 _OPCODES = {name: code for code, name in enumerate(_native.OPCODES)}
 
@@ -51,8 +53,8 @@ class Code(NamedTuple):
 
 
 def assemble(nodes: Sequence[Node], inputs: Sequence[Value], outputs: Sequence[Value]) -> Code:
-    draws, constants = ([node for node in nodes if node.op == op] for op in ("random", "constant"))
-    summed = [y.node.op == "reduce" for y in outputs]
+    draws, constants = ([node for node in nodes if node.op is op] for op in (RANDOM, CONSTANT))
+    summed = [y.node.op is REDUCE for y in outputs]
     stored = [y.node.inputs[0] if total else y for y, total in zip(outputs, summed, strict=True)]
     roles = [Role.INPUT] * len(inputs) + [Role.DRAW] * len(draws)
     first_output = len(roles)
@@ -60,7 +62,7 @@ def assemble(nodes: Sequence[Node], inputs: Sequence[Value], outputs: Sequence[V
 
     slots = {x: i for i, x in enumerate([*inputs, *(node.outputs[0] for node in draws)])}
     slots |= {node.outputs[0]: i for i, node in enumerate(constants, len(roles))}
-    work = terms([node for node in nodes if node.inputs and node.op != "reduce"], stored)
+    work = terms([node for node in nodes if node.inputs and node.op is not REDUCE], stored)
     machine = _Machine(slots, len(roles) + len(constants), work)
     destinations = defaultdict(list)
     for slot, y in enumerate(stored, first_output):

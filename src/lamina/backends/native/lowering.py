@@ -1,21 +1,21 @@
 """Turns a program, at given sizes, into instructions."""
 
 import weakref
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from lamina import _native
-from lamina.backends.native import kernels
 from lamina.backends.native.assembler import Code, assemble
 from lamina.backends.native.builder import Builder
-from lamina.backends.native.kernels import Call
 from lamina.backends.native.linking import link
 from lamina.backends.native.passes.fusion import fuse
-from lamina.backends.native.passes.operations import Operation
+from lamina.backends.native.passes.operations import CHAIN, Operation
+from lamina.backends.native.rules.base import RULES, BoundOperation, has_kernel
 from lamina.backends.native.stores import Store, store_all
 from lamina.backends.native.views import Ints, Storage, View, dense
+from lamina.engine.composites.base import inline
 from lamina.engine.dims import Dim, Shape, bind, bind_shape
 from lamina.engine.ir import KEY, Program, Value, Write
 
@@ -31,13 +31,13 @@ class _Prepared(NamedTuple):
 _prepared: weakref.WeakKeyDictionary[Program, _Prepared] = weakref.WeakKeyDictionary()
 
 
-def _prepare(program: Program) -> _Prepared:
+def _prepare(program: Program, dtype: Any) -> _Prepared:
     if program not in _prepared:
-        operations, fused = fuse(program)
+        operations, fused = fuse(inline(program, dtype, has_kernel))
         code = {
             each: assemble(each.attrs["nodes"], _given(each.inputs), _given(each.outputs))
             for each in operations
-            if each.op == "chain"
+            if each.op is CHAIN
         }
         _prepared[program] = _Prepared(operations, fused.writes, code)
     return _prepared[program]
@@ -51,7 +51,7 @@ class Lowering:
     """Adds one program to a builder.
 
     A primitive that only rearranges, or that steers the run, is the method of its name here. The
-    others are functions in `kernels`. Each returns the views of its results.
+    others have `rules`. Each returns the views of its results.
     """
 
     def __init__(
@@ -67,14 +67,13 @@ class Lowering:
 
     def add(self, program: Program, renamed: Mapping[str, str] | None = None) -> None:
         """`renamed` sends the writes to some buffers to others."""
-        operations, writes, self._code = _prepare(program)
+        operations, writes, self._code = _prepare(program, self.builder.target.dtype)
         begin, views = len(self.builder.instructions), dict[Value, View]()
         for operation in operations:
             self.builder.scope = operation.scope
-            call = Call(self.builder, operation, self.bound)
-            rule: Callable[..., Any] = kernels.RULES.get(operation.op) or getattr(
-                self, operation.op
-            )
+            call = BoundOperation(self.builder, operation, self.bound)
+            op = operation.op
+            rule = RULES[op].lower if op in RULES else op.rule_in(self)
             results = rule(call, *(x and views[x] for x in operation.inputs))
             listed = results if isinstance(results, list) else [results]
             views.update((y, view) for y, view in zip(operation.outputs, listed, strict=True) if y)
@@ -94,22 +93,22 @@ class Lowering:
 
     # Sources
 
-    def read(self, call: Call) -> View:
+    def read(self, call: BoundOperation) -> View:
         name = call.attrs["buffer"]
         return self.arguments.get(name) or dense(
             Storage(buffer=name), call.attrs["offset"], call.shape
         )
 
-    def constant(self, call: Call) -> View:
+    def constant(self, call: BoundOperation) -> View:
         return self.builder.constant(self._number(call.attrs["value"]))
 
-    def array(self, call: Call) -> View:
+    def array(self, call: BoundOperation) -> View:
         return self.builder.constant(call.attrs["value"])
 
-    def iota(self, call: Call) -> View:
+    def iota(self, call: BoundOperation) -> View:
         return self.builder.constant(np.arange(call.shape[0]))
 
-    def zeros(self, call: Call) -> View:
+    def zeros(self, call: BoundOperation) -> View:
         return self.builder.constant(0).broadcast(call.shape)
 
     def _number(self, value: float | Dim) -> float:
@@ -117,24 +116,24 @@ class Lowering:
 
     # Moves
 
-    def reshape(self, call: Call, x: View) -> View:
+    def reshape(self, call: BoundOperation, x: View) -> View:
         return self.builder.reshaped(x, call.shape)
 
-    def transpose(self, call: Call, x: View) -> View:
+    def transpose(self, call: BoundOperation, x: View) -> View:
         return x.transposed(call.attrs["axes"])
 
-    def broadcast(self, call: Call, x: View) -> View:
+    def broadcast(self, call: BoundOperation, x: View) -> View:
         return x.broadcast(call.shape)
 
-    def slice(self, call: Call, x: View) -> View:
+    def slice(self, call: BoundOperation, x: View) -> View:
         return x.sliced(self.bound(call.attrs["start"]), call.attrs["step"], call.shape)
 
-    def pad(self, call: Call, x: View) -> View:
+    def pad(self, call: BoundOperation, x: View) -> View:
         y = self.builder.zeros(call.shape)
         self.builder.copy(x, y.sliced(self.bound(call.attrs["start"]), call.attrs["step"], x.shape))
         return y
 
-    def concat(self, call: Call, *parts: View) -> View:
+    def concat(self, call: BoundOperation, *parts: View) -> View:
         y, axis, start = self.builder.temporary(call.shape), call.attrs["axis"], 0
         for part in parts:
             self.builder.copy(part, y._replace(offset=start * y.strides[axis], shape=part.shape))
@@ -143,7 +142,7 @@ class Lowering:
 
     # Elementwise
 
-    def chain(self, call: Call, *inputs: View) -> list[View | None]:
+    def chain(self, call: BoundOperation, *inputs: View) -> list[View | None]:
         code, shape = self._code[call.operation], self.bound(call.attrs["shape"])
         results = call.results()
         outputs = [y for y in results if y]
@@ -181,11 +180,11 @@ class Lowering:
 
     # Control
 
-    def guard(self, call: Call, x: View) -> list[View]:
+    def guard(self, call: BoundOperation, x: View) -> list[View]:
         self.builder.add("guard", _native.guard(self.builder.target.dtype.itemsize), [x], [])
         return []
 
-    def host_call(self, call: Call, *inputs: View) -> list[View]:
+    def host_call(self, call: BoundOperation, *inputs: View) -> list[View]:
         function, dtype = call.attrs["function"], self.builder.target.dtype
         arguments = [self.builder.contiguous(x) for x in inputs]
         outputs = [self.builder.temporary(shape) for shape in call.shapes]
@@ -204,7 +203,7 @@ class Lowering:
         self.builder.add("host_call", _native.host_call(on_bytes, *sizes), arguments, outputs)
         return outputs
 
-    def scan(self, call: Call, *inputs: View) -> list[View]:
+    def scan(self, call: BoundOperation, *inputs: View) -> list[View]:
         """The body is planned once. It updates the states in place, and walks along the series."""
         builder, count = self.builder, call.attrs["carries"]
         fixed, length = count + call.attrs["sequences"], inputs[count].shape[1]

@@ -4,19 +4,20 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple, TypeAlias
 
-from lamina.engine.ir import Node, Value
+from lamina.engine.ir import Node, Primitive, Value
+from lamina.engine.primitives.elementwise import ADD, DIV, MUL, SQRT
 
-_Pattern: TypeAlias = "str | tuple[_Pattern, ...]"
+_Pattern: TypeAlias = "str | Primitive | tuple[_Pattern, ...]"
 
 # The machine's compound steps, largest first: their operands in order, and what they compute.
 # An operand with a capital letter must be a scalar. The first three make an Adam update, which
 # touches every parameter on every step, fast enough to be limited by memory.
-_COMPOUNDS: dict[str, tuple[str, _Pattern]] = {
-    "average_square": ("xABc", ("add", ("mul", "A", "x"), ("mul", "B", ("mul", "c", "c")))),
-    "average": ("xABc", ("add", ("mul", "A", "x"), ("mul", "B", "c"))),
-    "over_root": ("xABc", ("div", ("mul", "A", "c"), ("add", ("sqrt", "x"), "B"))),
-    "fma": ("abc", ("add", "c", ("mul", "a", "b"))),
-    "square": ("x", ("mul", "x", "x")),
+_COMPOUNDS: dict[str, tuple[str, tuple[_Pattern, ...]]] = {
+    "average_square": ("xABc", (ADD, (MUL, "A", "x"), (MUL, "B", (MUL, "c", "c")))),
+    "average": ("xABc", (ADD, (MUL, "A", "x"), (MUL, "B", "c"))),
+    "over_root": ("xABc", (DIV, (MUL, "A", "c"), (ADD, (SQRT, "x"), "B"))),
+    "fma": ("abc", (ADD, "c", (MUL, "a", "b"))),
+    "square": ("x", (MUL, "x", "x")),
 }
 
 
@@ -42,16 +43,16 @@ def _term(node: Node, foldable: set[Node]) -> Term:
     for op, (names, pattern) in _COMPOUNDS.items():
         for bound in _node_matches(pattern, node, foldable, {}):
             return Term(node.outputs[0], op, tuple(bound[name] for name in names))
-    return Term(node.outputs[0], node.op, node.inputs)
+    return Term(node.outputs[0], node.op.name, node.inputs)
 
 
 def _node_matches(
-    pattern: _Pattern, node: Node, foldable: set[Node], bound: dict[str, Value]
+    pattern: tuple[_Pattern, ...], node: Node, foldable: set[Node], bound: dict[str, Value]
 ) -> Iterator[dict[str, Value]]:
     """Each way in which the node fits the pattern, as the value of each name."""
-    if node.op != pattern[0]:
+    if node.op is not pattern[0]:
         return
-    for inputs in (node.inputs, node.inputs[::-1])[: 1 + (node.op in ("add", "mul"))]:
+    for inputs in (node.inputs, node.inputs[::-1])[: 1 + (node.op in (ADD, MUL))]:
         ways = [bound]
         for part, x in zip(pattern[1:], inputs, strict=True):
             ways = [new for old in ways for new in _matches(part, x, foldable, old)]
@@ -61,8 +62,10 @@ def _node_matches(
 def _matches(
     pattern: _Pattern, x: Value, foldable: set[Node], bound: dict[str, Value]
 ) -> Iterator[dict[str, Value]]:
-    if not isinstance(pattern, str):
+    if isinstance(pattern, tuple):
         if x.node in foldable:
             yield from _node_matches(pattern, x.node, foldable, bound)
-    elif bound.get(pattern, x) is x and (pattern.islower() or all(n == 1 for n in x.shape)):
-        yield bound | {pattern: x}
+    elif bound.get(name := str(pattern), x) is x and (
+        name.islower() or all(n == 1 for n in x.shape)
+    ):
+        yield bound | {name: x}

@@ -1,4 +1,4 @@
-"""The primitives. Each has its constructor, with the shape rule, beside its gradient rule.
+"""The primitives. Each is declared with its shape rule, beside its gradient rule.
 
 What each one computes is defined by the NumPy backend.
 """

@@ -1,14 +1,90 @@
 """Elementwise primitives, which broadcast as NumPy's do."""
 
-from collections.abc import Callable
-from functools import partial
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
-from lamina.engine.ir import Pull, Value, emit, gradient_of
-from lamina.engine.primitives.moves import broadcast, broadcast_shapes, unbroadcast
-from lamina.engine.primitives.sources import constant, number
+from lamina.engine.ir import Backward, Primitive, Value
+from lamina.engine.primitives.moves import (
+    BROADCAST,
+    broadcast,
+    broadcast_shapes,
+    number,
+    unbroadcast,
+)
+from lamina.engine.primitives.sources import constant
+
+ELEMENTWISE: list["Elementwise"] = []
+
+
+class Elementwise(Primitive):
+    """A function of each element. A call folds constants, and puts broadcasts off until after it.
+
+    Args:
+        function: What it computes, on NumPy arrays.
+        slopes: From the result's gradient, the result and the operands to the operands' gradients,
+            at the result's shape. None declares that it has no gradient.
+    """
+
+    def __init__(
+        self,
+        name: str,
+        function: Callable[..., Any],
+        slopes: Callable[..., Sequence[Value | None]] | None,
+    ) -> None:
+        super().__init__(name, _common_shape, differentiable=slopes is not None)
+        self.function, self._slopes, self.gradient_rule = function, slopes, self._gradient
+        ELEMENTWISE.append(self)
+
+    def __call__(self, /, *operands: Any, **_: Any) -> Value:
+        values = [x if isinstance(x, Value) else constant(x) for x in operands]
+        shape = _common_shape(*values)
+        values = [x.node.inputs[0] if x.node.op is BROADCAST else x for x in values]
+        return broadcast(_folded(self, values), shape)
+
+    def _gradient(self, backward: Backward) -> list[Value | None]:
+        assert self._slopes
+        (y,), inputs = backward.node.outputs, backward.node.inputs
+        gradients = self._slopes(backward.gradient, y, *inputs)
+        return [
+            unbroadcast(broadcast(g, y.shape), x.shape) if g and wanted else None
+            for g, x, wanted in zip(gradients, inputs, backward.wanted, strict=True)
+        ]
+
+
+def _common_shape(*operands: Value) -> Any:
+    return broadcast_shapes(*(x.shape for x in operands))
+
+
+def _folded(op: Elementwise, values: list[Value]) -> Value:
+    known = [number(x) for x in values]
+    if None not in known:
+        with np.errstate(all="ignore"):
+            return constant(float(op.function(*known)))
+    if op in _NEUTRAL and known[1] == _NEUTRAL[op]:
+        return values[0]
+    if op in (ADD, MUL) and known[0] == _NEUTRAL[op]:
+        return values[1]
+    if op is WHERE and known[0] is not None:
+        return values[1 if known[0] else 2]
+    if op is POW and known[1] is not None and (cheap := _small_power(values[0], known[1])):
+        return cheap
+    if op in (MAX, MIN) and known[0] is not None:
+        values = values[::-1]
+    return op.emit(*values)[0]
+
+
+def _small_power(x: Value, exponent: float) -> Value | None:
+    if exponent == 0:
+        return constant(1)
+    if exponent == 0.5:
+        return SQRT(x)
+    if exponent in (-0.5, -1, -2):
+        return DIV(1, POW(x, -exponent))
+    if exponent in (2, 3, 4):
+        return MUL(POW(x, exponent - 1), x)
+    return None
 
 
 def stable_sigmoid(x: Any) -> Any:
@@ -16,122 +92,48 @@ def stable_sigmoid(x: Any) -> Any:
     return np.where(x < 0, small, 1) / (1 + small)
 
 
-ELEMENTWISE: dict[str, Callable[..., Any]] = {
-    "neg": np.negative,
-    "abs": np.abs,
-    "sign": np.sign,
-    "floor": np.floor,
-    "sqrt": np.sqrt,
-    "exp": np.exp,
-    "expm1": np.expm1,
-    "log": np.log,
-    "log1p": np.log1p,
-    "tanh": np.tanh,
-    "sigmoid": stable_sigmoid,
-    "sin": np.sin,
-    "cos": np.cos,
-    "atan": np.arctan,
-    "add": np.add,
-    "sub": np.subtract,
-    "mul": np.multiply,
-    "div": np.divide,
-    "pow": np.power,
-    "max": np.maximum,
-    "min": np.minimum,
-    "lt": np.less,
-    "le": np.less_equal,
-    "eq": np.equal,
-    "where": np.where,
-}
-"""Each primitive's meaning."""
-
-_NEUTRAL = {"add": 0.0, "sub": 0.0, "mul": 1.0, "div": 1.0, "pow": 1.0}
-
-
-def apply(op: str, *operands: Value | float) -> Value:
-    """One elementwise primitive, with constants folded and broadcasts put off until after it."""
-    values = [x if isinstance(x, Value) else constant(x) for x in operands]
-    shape = broadcast_shapes(*(x.shape for x in values))
-    values = [x.node.inputs[0] if x.node.op == "broadcast" else x for x in values]
-    return broadcast(_folded(op, values), shape)
-
-
-def _folded(op: str, values: list[Value]) -> Value:
-    known = [number(x) for x in values]
-    if None not in known:
-        with np.errstate(all="ignore"):
-            return constant(float(ELEMENTWISE[op](*known)))
-    if op in _NEUTRAL and known[1] == _NEUTRAL[op]:
-        return values[0]
-    if op in ("add", "mul") and known[0] == _NEUTRAL[op]:
-        return values[1]
-    if op == "where" and known[0] is not None:
-        return values[1 if known[0] else 2]
-    if op == "pow" and known[1] is not None and (cheap := _small_power(values[0], known[1])):
-        return cheap
-    if op in ("max", "min") and known[0] is not None:
-        values = values[::-1]
-    return emit(op, values, broadcast_shapes(*(x.shape for x in values)))
-
-
-def _small_power(x: Value, exponent: float) -> Value | None:
-    if exponent == 0:
-        return constant(1)
-    if exponent == 0.5:
-        return apply("sqrt", x)
-    if exponent in (-0.5, -1, -2):
-        return div(1, apply("pow", x, -exponent))
-    if exponent in (2, 3, 4):
-        return mul(apply("pow", x, exponent - 1), x)
-    return None
-
-
-add, sub, mul, div = (partial(apply, op) for op in ("add", "sub", "mul", "div"))
-neg, lt, where = (partial(apply, op) for op in ("neg", "lt", "where"))
-
-
 def _extreme(g: Value, y: Value, a: Value, b: Value) -> list[Value]:
     """A tie goes to `b`. Against a constant the result decides, so that `a` need not be kept."""
     first = y if number(b) is not None else a
-    a_wins = lt(b, first) if y.node.op == "max" else lt(first, b)
-    return [where(a_wins, g, 0), where(a_wins, 0, g)]
+    a_wins = LT(b, first) if y.node.op is MAX else LT(first, b)
+    return [WHERE(a_wins, g, 0), WHERE(a_wins, 0, g)]
 
 
 def _power(g: Value, y: Value, a: Value, b: Value) -> list[Value]:
-    log_a = apply("log", where(apply("eq", a, 0), 1, a))
-    return [mul(g, mul(b, apply("pow", a, sub(b, 1)))), mul(g, mul(y, log_a))]
+    log_a = LOG(WHERE(EQ(a, 0), 1, a))
+    return [MUL(g, MUL(b, POW(a, SUB(b, 1)))), MUL(g, MUL(y, log_a))]
 
 
-# Each rule takes the result's gradient, the result, and the inputs.
-_RULES: dict[str, Callable[..., list[Any]]] = {
-    "neg": lambda g, y, x: [neg(g)],
-    "abs": lambda g, y, x: [mul(g, apply("sign", x))],
-    "sqrt": lambda g, y, x: [div(mul(g, 0.5), y)],
-    "exp": lambda g, y, x: [mul(g, y)],
-    "expm1": lambda g, y, x: [mul(g, add(y, 1))],
-    "log": lambda g, y, x: [div(g, x)],
-    "log1p": lambda g, y, x: [div(g, add(x, 1))],
-    "tanh": lambda g, y, x: [mul(g, sub(1, mul(y, y)))],
-    "sigmoid": lambda g, y, x: [mul(g, mul(y, sub(1, y)))],
-    "sin": lambda g, y, x: [mul(g, apply("cos", x))],
-    "cos": lambda g, y, x: [neg(mul(g, apply("sin", x)))],
-    "atan": lambda g, y, x: [div(g, add(mul(x, x), 1))],
-    "add": lambda g, y, a, b: [g, g],
-    "sub": lambda g, y, a, b: [g, neg(g)],
-    "mul": lambda g, y, a, b: [mul(g, b), mul(g, a)],
-    "div": lambda g, y, a, b: [div(g, b), neg(div(mul(g, y), b))],
-    "pow": _power,
-    "max": _extreme,
-    "min": _extreme,
-    "where": lambda g, y, c, a, b: [None, where(c, g, 0), where(c, 0, g)],
-}
+def _select(g: Value, y: Value, condition: Value, a: Value, b: Value) -> list[Value | None]:
+    return [None, WHERE(condition, g, 0), WHERE(condition, 0, g)]
 
 
-@gradient_of(*_RULES)
-def _(pull: Pull) -> list[Value | None]:
-    node = pull.node
-    gradients = _RULES[node.op](pull.gradient, node.outputs[0], *node.inputs)
-    return [
-        unbroadcast(broadcast(g, node.outputs[0].shape), x.shape) if g and wanted else None
-        for g, x, wanted in zip(gradients, node.inputs, pull.wanted, strict=True)
-    ]
+NEG: Elementwise = Elementwise("neg", np.negative, lambda g, y, x: [NEG(g)])
+ABS = Elementwise("abs", np.abs, lambda g, y, x: [MUL(g, SIGN(x))])
+SIGN = Elementwise("sign", np.sign, None)
+FLOOR = Elementwise("floor", np.floor, None)
+SQRT = Elementwise("sqrt", np.sqrt, lambda g, y, x: [DIV(MUL(g, 0.5), y)])
+EXP = Elementwise("exp", np.exp, lambda g, y, x: [MUL(g, y)])
+EXPM1 = Elementwise("expm1", np.expm1, lambda g, y, x: [MUL(g, ADD(y, 1))])
+LOG = Elementwise("log", np.log, lambda g, y, x: [DIV(g, x)])
+LOG1P = Elementwise("log1p", np.log1p, lambda g, y, x: [DIV(g, ADD(x, 1))])
+TANH = Elementwise("tanh", np.tanh, lambda g, y, x: [MUL(g, SUB(1, MUL(y, y)))])
+SIGMOID = Elementwise("sigmoid", stable_sigmoid, lambda g, y, x: [MUL(g, MUL(y, SUB(1, y)))])
+SIN: Elementwise = Elementwise("sin", np.sin, lambda g, y, x: [MUL(g, COS(x))])
+COS = Elementwise("cos", np.cos, lambda g, y, x: [NEG(MUL(g, SIN(x)))])
+ATAN = Elementwise("atan", np.arctan, lambda g, y, x: [DIV(g, ADD(MUL(x, x), 1))])
+ADD = Elementwise("add", np.add, lambda g, y, a, b: [g, g])
+SUB = Elementwise("sub", np.subtract, lambda g, y, a, b: [g, NEG(g)])
+MUL: Elementwise = Elementwise("mul", np.multiply, lambda g, y, a, b: [MUL(g, b), MUL(g, a)])
+DIV: Elementwise = Elementwise(
+    "div", np.divide, lambda g, y, a, b: [DIV(g, b), NEG(DIV(MUL(g, y), b))]
+)
+POW = Elementwise("pow", np.power, _power)
+MAX = Elementwise("max", np.maximum, _extreme)
+MIN = Elementwise("min", np.minimum, _extreme)
+LT = Elementwise("lt", np.less, None)
+LE = Elementwise("le", np.less_equal, None)
+EQ = Elementwise("eq", np.equal, None)
+WHERE = Elementwise("where", np.where, _select)
+
+_NEUTRAL = {ADD: 0, SUB: 0, MUL: 1, DIV: 1, POW: 1}

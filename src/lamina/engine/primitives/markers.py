@@ -4,15 +4,20 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from lamina.engine.dims import Shape
-from lamina.engine.ir import Node, Pull, Value, emit, gradient_of
+from lamina.engine.ir import (
+    Backward,
+    Primitive,
+    Value,
+    same_shape,
+)
 from lamina.errors import ConfigError
 
-MARKERS = ("stop_gradient", "custom_gradient")
+STOP_GRADIENT = Primitive("stop_gradient", same_shape, differentiable=False)
+CUSTOM_GRADIENT = Primitive("custom_gradient", same_shape)
+HOST_CALL = Primitive("host_call", lambda *_, shapes, **__: list(shapes))
+
+MARKERS = (STOP_GRADIENT, CUSTOM_GRADIENT)
 """These return their first input, and are removed before a backend sees the program."""
-
-
-def stop_gradient(x: Value) -> Value:
-    return emit("stop_gradient", [x], x.shape)
 
 
 def custom_gradient(
@@ -23,12 +28,12 @@ def custom_gradient(
     A loop's body is traced again for its gradient, so a rule that may be used in one must take its
     values from its arguments.
     """
-    return emit("custom_gradient", [stop_gradient(y), *inputs], y.shape, rule=rule)
+    return CUSTOM_GRADIENT(STOP_GRADIENT(y), *inputs, rule=rule)
 
 
-@gradient_of("custom_gradient")
-def _(pull: Pull) -> list[Value | None]:
-    return [None, *pull.node.attrs["rule"](pull.gradient, *pull.node.inputs[1:])]
+@CUSTOM_GRADIENT.gradient
+def _(backward: Backward) -> list[Value | None]:
+    return [None, *backward.node.attrs["rule"](backward.gradient, *backward.node.inputs[1:])]
 
 
 def host_call(
@@ -44,12 +49,12 @@ def host_call(
     copied to where the plan needs it. `label` names the code, and `reason` why it is not traced.
     """
     attrs = {"function": function, "label": label, "reason": reason}
-    return Node("host_call", inputs, shapes, attrs).outputs
+    return HOST_CALL.emit(*inputs, shapes=tuple(shapes), **attrs)
 
 
-@gradient_of("host_call")
-def _(pull: Pull) -> list[Value | None]:
-    node = pull.node
+@HOST_CALL.gradient
+def _(backward: Backward) -> list[Value | None]:
+    node = backward.node
     raise ConfigError(
         f"{node.scope.layer}: {node.attrs['label']} cannot be traced ({node.attrs['reason']}), so "
         "it predicts but has no gradient. To train through it, write it in plain NumPy, or make it "

@@ -4,8 +4,13 @@ from collections.abc import Sequence
 from typing import NoReturn
 
 from lamina.engine.dims import Dim, Shape, Size, SizeDependent, product
-from lamina.engine.ir import Pull, Value, emit, gradient_of
-from lamina.engine.primitives.sources import constant, number
+from lamina.engine.ir import (
+    Backward,
+    Primitive,
+    Value,
+    given_shape,
+)
+from lamina.engine.primitives.sources import CONSTANT, constant
 from lamina.errors import ShapeError
 
 
@@ -28,6 +33,43 @@ def broadcast_shapes(*shapes: Shape) -> Shape:
     return tuple(result)
 
 
+def _reduced(x: Value, kind: str, axes: Sequence[int]) -> Shape:
+    return tuple(1 if axis in axes else size for axis, size in enumerate(x.shape))
+
+
+def _joined(*parts: Value, axis: int) -> Shape:
+    first = parts[0].shape
+    message = f"shapes {', '.join(str(p.shape) for p in parts)} cannot be joined along axis {axis}."
+    size: Size = 0
+    for part in parts:
+        if len(part.shape) != len(first):
+            raise ShapeError(message)
+        for other, (a, b) in enumerate(zip(first, part.shape, strict=True)):
+            if other != axis and a != b:
+                mismatch(message, a, b)
+        size = size + part.shape[axis]
+    return (*first[:axis], size, *first[axis + 1 :])
+
+
+BROADCAST = Primitive("broadcast", given_shape)
+REDUCE = Primitive("reduce", _reduced)
+RESHAPE = Primitive("reshape", given_shape)
+TRANSPOSE = Primitive("transpose", lambda x, axes: tuple(x.shape[axis] for axis in axes))
+SLICE = Primitive("slice", given_shape)
+PAD = Primitive("pad", given_shape)
+CONCAT = Primitive("concat", _joined)
+GATHER = Primitive("gather", lambda table, indices: indices.shape + table.shape[1:])
+SCATTER_ADD = Primitive("scatter_add", given_shape)
+
+
+def number(value: Value) -> float | None:
+    """The number that fills `value`, if that is known while tracing."""
+    if value.node.op is BROADCAST:
+        value = value.node.inputs[0]
+    known = value.node.attrs["value"] if value.node.op is CONSTANT else None
+    return known if isinstance(known, float) else None
+
+
 def full(shape: Shape, value: float) -> Value:
     return broadcast(constant(value), shape)
 
@@ -37,7 +79,7 @@ def broadcast(x: Value, shape: Shape) -> Value:
         return x
     if broadcast_shapes(x.shape, shape) != shape:
         raise ShapeError(f"shape {x.shape} does not broadcast to {shape}.")
-    return emit("broadcast", x.node.inputs if x.node.op == "broadcast" else [x], shape)
+    return BROADCAST(x.node.inputs[0] if x.node.op is BROADCAST else x, shape=shape)
 
 
 def unbroadcast(x: Value, shape: Shape) -> Value:
@@ -47,18 +89,15 @@ def unbroadcast(x: Value, shape: Shape) -> Value:
     return reshape(reduce(x, "sum", axes), shape)
 
 
-@gradient_of("broadcast")
-def _(pull: Pull) -> list[Value]:
-    return [unbroadcast(pull.gradient, pull.node.inputs[0].shape)]
+@BROADCAST.gradient
+def _(backward: Backward) -> list[Value]:
+    return [unbroadcast(backward.gradient, backward.node.inputs[0].shape)]
 
 
 def reduce(x: Value, kind: str, axes: Sequence[int]) -> Value:
     """The "sum" or "max" over `axes`, which stay, with size 1."""
     axes = tuple(sorted(axis for axis in axes if x.shape[axis] != 1))
-    if not axes:
-        return x
-    shape = tuple(1 if axis in axes else size for axis, size in enumerate(x.shape))
-    return emit("reduce", [x], shape, kind=kind, axes=axes)
+    return REDUCE(x, kind=kind, axes=axes) if axes else x
 
 
 def reshape(x: Value, shape: Shape) -> Value:
@@ -71,40 +110,40 @@ def reshape(x: Value, shape: Shape) -> Value:
         mismatch(message, product(shape), product(x.shape))
     if (known := number(x)) is not None:
         return full(shape, known)
-    if x.node.op == "reshape":
+    if x.node.op is RESHAPE:
         x = x.node.inputs[0]
-    return x if x.shape == shape else emit("reshape", [x], shape)
+    return x if x.shape == shape else RESHAPE(x, shape=shape)
 
 
-@gradient_of("reshape")
-def _(pull: Pull) -> list[Value]:
-    return [reshape(pull.gradient, pull.node.inputs[0].shape)]
+@RESHAPE.gradient
+def _(backward: Backward) -> list[Value]:
+    return [reshape(backward.gradient, backward.node.inputs[0].shape)]
 
 
 def transpose(x: Value, axes: Sequence[int]) -> Value:
     if sorted(axes) != list(range(len(x.shape))):
         raise ShapeError(f"{tuple(axes)} is no order of the axes of shape {x.shape}.")
-    if x.node.op == "transpose":
+    if x.node.op is TRANSPOSE:
         x, axes = x.node.inputs[0], [x.node.attrs["axes"][axis] for axis in axes]
     if list(axes) == sorted(axes):
         return x
-    return emit("transpose", [x], tuple(x.shape[axis] for axis in axes), axes=tuple(axes))
+    return TRANSPOSE(x, axes=tuple(axes))
 
 
 def inverse(axes: Sequence[int]) -> list[int]:
     return sorted(range(len(axes)), key=axes.__getitem__)
 
 
-@gradient_of("transpose")
-def _(pull: Pull) -> list[Value]:
-    return [transpose(pull.gradient, inverse(pull.node.attrs["axes"]))]
+@TRANSPOSE.gradient
+def _(backward: Backward) -> list[Value]:
+    return [transpose(backward.gradient, inverse(backward.node.attrs["axes"]))]
 
 
 def slice_(x: Value, start: Shape, step: Sequence[int], shape: Shape) -> Value:
     """Element i along each axis is `x[start + i * step]`. A step may be negative."""
     if shape == x.shape and all(s == 1 for s in step):
         return x
-    return emit("slice", [x], shape, start=start, step=tuple(step))
+    return SLICE(x, shape=shape, start=start, step=tuple(step))
 
 
 def slice_axis(x: Value, axis: int, start: Size, size: Size) -> Value:
@@ -117,48 +156,37 @@ def pad(x: Value, start: Shape, step: Sequence[int], shape: Shape) -> Value:
     """The inverse of a slice: zeros of `shape`, with `x[i]` at `start + i * step`."""
     if shape == x.shape and all(s == 1 for s in step):
         return x
-    return emit("pad", [x], shape, start=start, step=tuple(step))
+    return PAD(x, shape=shape, start=start, step=tuple(step))
 
 
-@gradient_of("slice", "pad")
-def _(pull: Pull) -> list[Value]:
-    node = pull.node
-    undo = pad if node.op == "slice" else slice_
-    return [undo(pull.gradient, node.attrs["start"], node.attrs["step"], node.inputs[0].shape)]
+@SLICE.gradient
+@PAD.gradient
+def _(backward: Backward) -> list[Value]:
+    node = backward.node
+    undo = pad if node.op is SLICE else slice_
+    return [undo(backward.gradient, node.attrs["start"], node.attrs["step"], node.inputs[0].shape)]
 
 
 def concat(parts: Sequence[Value], axis: int) -> Value:
-    first = parts[0].shape
-    message = f"shapes {', '.join(str(p.shape) for p in parts)} cannot be joined along axis {axis}."
-    size: Size = 0
-    for part in parts:
-        if len(part.shape) != len(first):
-            raise ShapeError(message)
-        for other, (a, b) in enumerate(zip(first, part.shape, strict=True)):
-            if other != axis and a != b:
-                mismatch(message, a, b)
-        size = size + part.shape[axis]
-    if len(parts) == 1:
-        return parts[0]
-    return emit("concat", parts, (*first[:axis], size, *first[axis + 1 :]), axis=axis)
+    return parts[0] if len(parts) == 1 else CONCAT(*parts, axis=axis)
 
 
-@gradient_of("concat")
-def _(pull: Pull) -> list[Value]:
-    axis, pieces = pull.node.attrs["axis"], []
+@CONCAT.gradient
+def _(backward: Backward) -> list[Value]:
+    axis, pieces = backward.node.attrs["axis"], []
     start: Size = 0
-    for part in pull.node.inputs:
-        pieces.append(slice_axis(pull.gradient, axis, start, part.shape[axis]))
+    for part in backward.node.inputs:
+        pieces.append(slice_axis(backward.gradient, axis, start, part.shape[axis]))
         start = start + part.shape[axis]
     return pieces
 
 
 def gather(table: Value, indices: Value) -> Value:
     """`table[indices]`, with the indices clamped to the table (NaN counts as 0)."""
-    return emit("gather", [table, indices], indices.shape + table.shape[1:])
+    return GATHER(table, indices)
 
 
-@gradient_of("gather")
-def _(pull: Pull) -> list[Value | None]:
-    table, indices = pull.node.inputs
-    return [emit("scatter_add", [pull.gradient, indices], table.shape), None]
+@GATHER.gradient
+def _(backward: Backward) -> list[Value | None]:
+    table, indices = backward.node.inputs
+    return [SCATTER_ADD(backward.gradient, indices, shape=table.shape), None]

@@ -1,14 +1,22 @@
 """The matrix product."""
 
-from lamina.engine.ir import Pull, Value, emit, gradient_of
-from lamina.engine.primitives.moves import mismatch, transpose
+from lamina.engine.dims import Shape
+from lamina.engine.ir import (
+    Backward,
+    Primitive,
+    Value,
+)
+from lamina.engine.primitives.moves import TRANSPOSE, mismatch, transpose
 
 
-def matmul(a: Value, b: Value) -> Value:
-    """(M, K) by (K, N), or (B, M, K) by (B, K, N)."""
+def _product_shape(a: Value, b: Value) -> Shape:
     if a.shape[-1] != b.shape[-2]:
         mismatch(f"shapes {a.shape} and {b.shape} cannot be multiplied.", a.shape[-1], b.shape[-2])
-    return emit("matmul", [a, b], (*a.shape[:-1], b.shape[-1]))
+    return (*a.shape[:-1], b.shape[-1])
+
+
+MATMUL = Primitive("matmul", _product_shape)
+"""(M, K) by (K, N), or (B, M, K) by (B, K, N)."""
 
 
 def flipped(x: Value) -> Value:
@@ -18,13 +26,13 @@ def flipped(x: Value) -> Value:
 
 def product_like(target: Value, a: Value, b: Value) -> Value:
     """`a @ b`, laid out as `target` is, so that a weight's gradient needs no transposing copy."""
-    if target.node.op == "transpose" and target.node.attrs["axes"] in ((1, 0), (0, 2, 1)):
-        return flipped(matmul(flipped(b), flipped(a)))
-    return matmul(a, b)
+    if target.node.op is TRANSPOSE and target.node.attrs["axes"] in ((1, 0), (0, 2, 1)):
+        return flipped(MATMUL(flipped(b), flipped(a)))
+    return MATMUL(a, b)
 
 
-@gradient_of("matmul")
-def _(pull: Pull) -> list[Value]:
-    (a, b), g = pull.node.inputs, pull.gradient
+@MATMUL.gradient
+def _(backward: Backward) -> list[Value]:
+    (a, b), g = backward.node.inputs, backward.gradient
     of_b = product_like(b, flipped(a), g)
     return [product_like(a, g, flipped(b)), of_b]

@@ -8,17 +8,34 @@ reads input i (for a sequence, one step of it) from the buffer `in<i>`, and its 
 
 from collections.abc import Callable, Sequence
 from itertools import chain
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 from lamina.engine.differentiate import differentiate
-from lamina.engine.ir import Node, Program, Pull, Value, Write, ancestors, gradient_of
-from lamina.engine.primitives.elementwise import add
-from lamina.engine.primitives.markers import stop_gradient
+from lamina.engine.dims import Shape
+from lamina.engine.ir import (
+    Backward,
+    Node,
+    Primitive,
+    Program,
+    Value,
+    Write,
+    ancestors,
+)
+from lamina.engine.primitives.elementwise import ADD
+from lamina.engine.primitives.markers import STOP_GRADIENT
 from lamina.engine.primitives.moves import broadcast, full, reshape, transpose
-from lamina.engine.primitives.products import flipped, product_like
-from lamina.engine.primitives.sources import read
+from lamina.engine.primitives.products import MATMUL, flipped, product_like
+from lamina.engine.primitives.sources import CONSTANT, READ, read
 
 Step: TypeAlias = Callable[[list[Value], list[Value]], tuple[Sequence[Value], Sequence[Value]]]
+
+
+def _shapes(*inputs: Value, body: Program, carries: int, **_: Any) -> list[Shape]:
+    time, steps = inputs[carries].shape[1], [y.shape for y in body.results]
+    return steps[:carries] + [(shape[0], time, *shape[1:]) for shape in steps[carries:]]
+
+
+SCAN = Primitive("scan", _shapes)
 
 
 def scan(
@@ -32,7 +49,7 @@ def scan(
 
     Whatever `step` computes without its arguments is computed once, before the loop.
     """
-    count, time = len(carries), sequences[0].shape[1]
+    count = len(carries)
     shapes = [x.shape for x in carries] + [x.shape[:1] + x.shape[2:] for x in sequences]
     arguments = [read(f"in{i}", 0, shape) for i, shape in enumerate(shapes)]
     states, outputs = step(arguments[:count], arguments[count:])
@@ -44,7 +61,7 @@ def scan(
 
     def inside(x: Value) -> Value:
         if x not in inner:
-            if x.node.op == "constant":
+            if x.node.op is CONSTANT:
                 inner[x] = x.node.rebuilt([]).outputs[0]
             else:
                 inner[x] = read(f"in{len(inputs)}", 0, x.shape)
@@ -58,9 +75,7 @@ def scan(
             rebuilt = node.rebuilt([inside(x) for x in node.inputs])
             inner.update(zip(node.outputs, rebuilt.outputs, strict=True))
     body = Program(Write(f"out{i}", 0, inside(x)) for i, x in enumerate(results))
-    stacked = [(x.shape[0], time, *x.shape[1:]) for x in results[count:]]
-    attrs = {"body": body, "carries": count, "sequences": len(sequences), "reverse": reverse}
-    done = Node("scan", inputs, [x.shape for x in carries] + stacked, attrs).outputs
+    done = SCAN.emit(*inputs, body=body, carries=count, sequences=len(sequences), reverse=reverse)
     return done[:count], done[count : count + len(outputs)]
 
 
@@ -68,7 +83,7 @@ def replay(body: Program, arguments: Sequence[Value]) -> list[Value]:
     """The results of one step, traced again on `arguments`."""
 
     def rule(node: Node, inputs: list[Value]) -> Sequence[Value]:
-        if node.op == "read":
+        if node.op is READ:
             return [arguments[int(node.attrs["buffer"].removeprefix("in"))]]
         return node.rebuilt(inputs, within).outputs
 
@@ -76,24 +91,24 @@ def replay(body: Program, arguments: Sequence[Value]) -> list[Value]:
     return body.rewritten(rule).results
 
 
-@gradient_of("scan")
-def _(pull: Pull) -> list[Value | None]:
+@SCAN.gradient
+def _(backward: Backward) -> list[Value | None]:
     """A scan the other way, which recomputes each step from its incoming states.
 
     The gradient of a weight matrix is one product after the loop, over the rows of all the steps.
     """
-    node = pull.node
+    node = backward.node
     count, fixed = node.attrs["carries"], node.attrs["carries"] + node.attrs["sequences"]
-    moving = [i for i in range(count, fixed) if pull.wanted[i]]
-    constants = [i for i in range(fixed, len(node.inputs)) if pull.wanted[i]]
+    moving = [i for i in range(count, fixed) if backward.wanted[i]]
+    constants = [i for i in range(fixed, len(node.inputs)) if backward.wanted[i]]
     weights = [i for i in constants if _is_weight(node.attrs["body"], f"in{i}")]
     summed = [i for i in constants if i not in weights]
     factors: dict[int, Sequence[Value]] = {}
-    seeds = {i: g for i, g in enumerate(pull.gradients) if g and i >= count}
+    seeds = {i: g for i, g in enumerate(backward.gradients) if g and i >= count}
 
     def step(carried: list[Value], steps: list[Value]) -> tuple[list[Value], list[Value]]:
         # Aliases, so that a constant that was computed from another gets only its own gradient.
-        arguments = [*steps[:fixed], *map(stop_gradient, node.inputs[fixed:])]
+        arguments = [*steps[:fixed], *map(STOP_GRADIENT, node.inputs[fixed:])]
         results = replay(node.attrs["body"], arguments)
         pairs = zip([*range(count), *seeds], carried[:count] + steps[fixed:], strict=True)
         asked = [arguments[i] for i in [*range(count), *summed, *moving]]
@@ -104,10 +119,10 @@ def _(pull: Pull) -> list[Value | None]:
         for i, g in zip(weights, found[len(asked) :], strict=True):
             if g:
                 factors[i] = flipped(g.node.inputs[0]), g.node.inputs[1]
-        totals = [add(total, g) for total, g in zip(carried[count:], given[count:], strict=False)]
+        totals = [ADD(total, g) for total, g in zip(carried[count:], given[count:], strict=False)]
         return given[:count] + totals, [*given[len(carried) :], *chain(*factors.values())]
 
-    initial = [pull.gradients[i] or full(node.inputs[i].shape, 0) for i in range(count)]
+    initial = [backward.gradients[i] or full(node.inputs[i].shape, 0) for i in range(count)]
     initial += [full(node.inputs[i].shape, 0) for i in summed]
     sequences = [*node.outputs[len(node.outputs) - count :], *node.inputs[count:fixed]]
     final, stacked = scan(
@@ -122,11 +137,11 @@ def _(pull: Pull) -> list[Value | None]:
 
 def _is_weight(body: Program, buffer: str) -> bool:
     """Whether the body's only use of this input is as the right factor of one matrix product."""
-    reads = {n.outputs[0] for n in body.nodes if n.op == "read" and n.attrs["buffer"] == buffer}
+    reads = {n.outputs[0] for n in body.nodes if n.op is READ and n.attrs["buffer"] == buffer}
     uses = [
         (n.op, i, len(x.shape)) for n in body.nodes for i, x in enumerate(n.inputs) if x in reads
     ]
-    return uses == [("matmul", 1, 2)] and reads.isdisjoint(body.results)
+    return uses == [(MATMUL, 1, 2)] and reads.isdisjoint(body.results)
 
 
 def _all_rows(series: Value) -> Value:

@@ -1,10 +1,16 @@
 """Primitives that slide a window over one to three axes of a channels-last array."""
 
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from lamina.engine.dims import Shape, Size
-from lamina.engine.ir import Pull, Value, emit, gradient_of
+from lamina.engine.ir import (
+    Backward,
+    Primitive,
+    Value,
+    given_shape,
+    same_shape,
+)
 from lamina.errors import ShapeError
 
 # Keeps the kernels' arithmetic on offsets far from overflow.
@@ -39,36 +45,47 @@ class Window(NamedTuple):
         return counts
 
 
+def _pooled(x: Value, kind: str, **window: Any) -> Shape:
+    return (x.shape[0], *Window(**window).positions(x.shape[1:-1]), x.shape[-1])
+
+
+CONV = Primitive("conv", given_shape)
+CONV_INPUT_GRAD = Primitive("conv_input_grad", given_shape)
+CONV_WEIGHT_GRAD = Primitive("conv_weight_grad", given_shape)
+POOL = Primitive("pool", _pooled)
+POOL_GRAD = Primitive("pool_grad", same_shape)
+
+
 def conv(x: Value, w: Value, window: Window, groups: int) -> Value:
     """Cross-correlate `x` (N, *axes, C) with `w` (O, C / groups, *kernel)."""
     if w.shape[1] * groups != x.shape[-1]:
         raise ShapeError(f"a kernel of shape {w.shape} does not fit {x.shape[-1]} channels.")
     shape = (x.shape[0], *window.positions(x.shape[1:-1]), w.shape[0])
-    return emit("conv", [x, w], shape, **window._asdict(), groups=groups)
+    return CONV(x, w, shape=shape, **window._asdict(), groups=groups)
 
 
 def conv_input_grad(dy: Value, w: Value, sizes: Shape, window: Window, groups: int) -> Value:
     """The transpose of the convolution whose input has the spatial `sizes`."""
     shape = (dy.shape[0], *sizes, w.shape[1] * groups)
-    return emit("conv_input_grad", [dy, w], shape, **window._asdict(), groups=groups)
+    return CONV_INPUT_GRAD(dy, w, shape=shape, **window._asdict(), groups=groups)
 
 
-@gradient_of("conv", "conv_input_grad")
-def _(pull: Pull) -> list[Value]:
-    node, g = pull.node, pull.gradient
+@CONV.gradient
+@CONV_INPUT_GRAD.gradient
+def _(backward: Backward) -> list[Value]:
+    node, g = backward.node, backward.gradient
     x, w = node.inputs
-    forward = node.op == "conv"
-    of_w = emit("conv_weight_grad", [x, g] if forward else [g, x], w.shape, **node.attrs)
-    return [emit("conv_input_grad" if forward else "conv", [g, w], x.shape, **node.attrs), of_w]
+    forward = node.op is CONV
+    of_w = CONV_WEIGHT_GRAD(*([x, g] if forward else [g, x]), **{**node.attrs, "shape": w.shape})
+    return [(CONV_INPUT_GRAD if forward else CONV)(g, w, **{**node.attrs, "shape": x.shape}), of_w]
 
 
 def pool(x: Value, kind: str, window: Window) -> Value:
     """The "max" or "sum" of each window. Padding takes no part."""
-    shape = (x.shape[0], *window.positions(x.shape[1:-1]), x.shape[-1])
-    return emit("pool", [x], shape, kind=kind, **window._asdict())
+    return POOL(x, kind=kind, **window._asdict())
 
 
-@gradient_of("pool")
-def _(pull: Pull) -> list[Value]:
-    x = pull.node.inputs[0]
-    return [emit("pool_grad", [x, pull.gradient], x.shape, **pull.node.attrs)]
+@POOL.gradient
+def _(backward: Backward) -> list[Value]:
+    x = backward.node.inputs[0]
+    return [POOL_GRAD(x, backward.gradient, **backward.node.attrs)]

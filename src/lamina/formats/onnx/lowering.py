@@ -5,34 +5,44 @@ from collections.abc import Sequence
 import numpy as np
 
 from lamina.engine import Array, ops
-from lamina.engine.ir import Node, Program, Value
+from lamina.engine.composites.base import inline
+from lamina.engine.composites.lstm import lstm
+from lamina.engine.dims import Shape, Size
+from lamina.engine.ir import Node, Primitive, Program, Value
 from lamina.engine.primitives import moves
+from lamina.engine.primitives.elementwise import ADD, EXPM1, LOG1P
+from lamina.engine.primitives.moves import PAD, RESHAPE
+from lamina.engine.primitives.products import MATMUL
+from lamina.engine.primitives.scan import SCAN
 from lamina.engine.tensor import Tensor, value_of
+
+ONNX_LSTM = Primitive("onnx_lstm", lambda x, *_, size: _lstm_shapes(*x.shape[:2], size))
 
 
 def lower(program: Program) -> Program:
-    return program.rewritten(_rule)
+    return inline(program, np.float32, _has_operator).rewritten(_rule)
+
+
+def _has_operator(node: Node) -> bool:
+    """ONNX's LSTM takes lengths, which cannot describe every mask."""
+    return node.op is lstm and not node.operands[4] and _projection(node.inputs[0]) is not None
 
 
 def _rule(node: Node, inputs: list[Value]) -> Sequence[Value]:
-    if node.op == "lstm":
-        projection = None if node.attrs["masked"] else _projection(inputs[0])
-        if projection is None:
-            return _looped_lstm(node, inputs)
-        return _whole_lstm(node, [*projection, *inputs[1:]])
-    if node.op == "pad":
+    if node.op is lstm:
+        return _lstm_operator(node, [*(_projection(inputs[0]) or ()), *inputs[1:]])
+    if node.op is PAD:
         return [_unstrided_pad(node, inputs[0])]
-    if node.op in ("expm1", "log1p"):
+    if node.op in (EXPM1, LOG1P):
         return [value_of(_near_zero(node.op, Tensor(inputs[0])))]
-    if node.op == "scan":
-        attrs = {**node.attrs, "body": lower(node.attrs["body"])}
-        return Node("scan", inputs, [y.shape for y in node.outputs], attrs).outputs
+    if node.op is SCAN:
+        return SCAN.emit(*inputs, **{**node.attrs, "body": lower(node.attrs["body"])})
     return node.rebuilt(inputs).outputs
 
 
-def _near_zero(op: str, x: Array) -> Array:
+def _near_zero(op: Primitive, x: Array) -> Array:
     """Close to 0, adding 1 would lose the digits, so two terms of the series take over."""
-    direct, series = (np.exp(x) - 1, 1 + x / 2) if op == "expm1" else (np.log(1 + x), 1 - x / 2)
+    direct, series = (np.exp(x) - 1, 1 + x / 2) if op is EXPM1 else (np.log(1 + x), 1 - x / 2)
     return np.where(abs(x) < 5e-3, x * series, direct)
 
 
@@ -56,18 +66,22 @@ def _unstrided_pad(node: Node, source: Value) -> Value:
 def _projection(z: Value) -> tuple[Value, Value, Value] | None:
     """(x, W, b), if the series `z` is `x @ W + b`. ONNX's LSTM does that product itself."""
     *series, width = z.shape
-    rows = z.node.inputs[0] if z.node.op == "reshape" else z
+    rows = z.node.inputs[0] if z.node.op is RESHAPE else z
     bias = moves.full((width,), 0)
-    if rows.node.op == "add" and rows.node.inputs[1].shape == (width,):
+    if rows.node.op is ADD and rows.node.inputs[1].shape == (width,):
         rows, bias = rows.node.inputs
-        rows = rows.node.inputs[0] if rows.node.op == "reshape" else rows
-    if rows.node.op != "matmul" or rows.shape[1:] != (width,):
+        rows = rows.node.inputs[0] if rows.node.op is RESHAPE else rows
+    if rows.node.op is not MATMUL or rows.shape[1:] != (width,):
         return None
     x, w = rows.node.inputs
     return moves.reshape(x, (*series, x.shape[1])), w, bias
 
 
-def _whole_lstm(node: Node, inputs: list[Value]) -> Sequence[Value]:
+def _lstm_shapes(time: Size, batch: Size, size: int) -> list[Shape]:
+    return [(time, 1, batch, size), (1, batch, size), (1, batch, size)]
+
+
+def _lstm_operator(node: Node, inputs: list[Value]) -> Sequence[Value]:
     """An `onnx_lstm` node, whose operands and results are laid out as ONNX's LSTM has them."""
     x, w, b, rw, h, c, *peepholes = map(Tensor, inputs)
     batch, time, size = node.outputs[0].shape
@@ -85,31 +99,6 @@ def _whole_lstm(node: Node, inputs: list[Value]) -> Sequence[Value]:
         c[None],
         *(p[::-1].reshape(1, -1) for p in peepholes),
     ]
-    shapes = [(time, 1, batch, size), (1, batch, size), (1, batch, size)]
-    y, *last = Node("onnx_lstm", map(value_of, operands), shapes, {"size": size}).outputs
+    y, *last = ONNX_LSTM.emit(*map(value_of, operands), size=size)
     series = moves.transpose(moves.reshape(y, (time, batch, size)), (1, 0, 2))
     return [series, *(moves.reshape(state, (batch, size)) for state in last)]
-
-
-def _looped_lstm(node: Node, inputs: list[Value]) -> Sequence[Value]:
-    """ONNX's LSTM takes lengths, which cannot describe every mask, so this one is a scan."""
-    z, rw, h, c, *optional = map(Tensor, inputs)
-    masks = optional[: node.attrs["masked"]]
-    p_forget, p_output, p_input = optional[-1] if node.attrs["peepholes"] else (None,) * 3
-
-    def gate(x: Array, peephole: Array, cell: Array) -> Array:
-        return ops.sigmoid(x if peephole is None else x + peephole * cell)
-
-    def step(old: list[Array], now: list[Array]) -> tuple[list[Array], list[Array]]:
-        candidate, forget, output, input_ = np.split(now[0] + old[0] @ rw, 4, axis=1)
-        kept = gate(forget, p_forget, old[1]) * old[1]
-        cell = kept + gate(input_, p_input, old[1]) * np.tanh(candidate)
-        new = [gate(output, p_output, cell) * np.tanh(cell), cell]
-        if not masks:
-            return new, new[:1]
-        present, idle = now[1][:, None], [0, 0] if node.attrs["reset"] else old
-        states = [np.where(present, a, b) for a, b in zip(new, idle, strict=True)]
-        return states, [np.where(present, new[0], 0)]
-
-    last, outputs = ops.scan(step, [h, c], [z, *masks])
-    return [value_of(x) for x in (*outputs, *last)]

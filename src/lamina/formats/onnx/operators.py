@@ -8,16 +8,14 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from lamina.engine.dims import Dim, Shape, Size
-from lamina.engine.ir import Node, Program, Value
-from lamina.engine.primitives import moves, sources
+from lamina.engine.ir import Node, Primitive, Program, Value
+from lamina.engine.primitives import moves
+from lamina.engine.primitives.elementwise import EQ, LE, LT, MAX, WHERE, Elementwise
+from lamina.engine.primitives.windows import POOL
 from lamina.errors import FormatError
 from lamina.formats.onnx.graph import BOOL, FLOAT, INT64, Graph
 
-_ARITHMETIC = (
-    "neg abs sign floor sqrt exp log tanh sigmoid sin cos atan add sub mul div pow max min"
-)
-_COMPARISONS = {"lt": "Less", "le": "LessOrEqual", "eq": "Equal"}
-_ELEMENTWISE = {op: op.title() for op in [*_ARITHMETIC.split(), "where"]} | _COMPARISONS
+_COMPARISONS: dict[Primitive, str] = {LT: "Less", LE: "LessOrEqual", EQ: "Equal"}
 
 Order = tuple[int, ...]
 
@@ -50,7 +48,7 @@ class Translator:
     def results(self, program: Program) -> list[str]:
         for node in program.nodes:
             self.graph.layer = node.scope.layer
-            rule = self.elementwise if node.op in _ELEMENTWISE else getattr(self, node.op)
+            rule = self.elementwise if isinstance(node.op, Elementwise) else node.op.rule_in(self)
             made = rule(node, *node.inputs)
             listed = made if isinstance(made, list) else [made]
             held = (x if isinstance(x, Held) else Held(x) for x in listed)
@@ -77,8 +75,8 @@ class Translator:
 
     def _shared_order(self, node: Node) -> Order | None:
         """The order of the first computed input that has all of the result's axes."""
-        whole = [x for x in node.inputs if len(x.shape) == len(node.outputs[0].shape)]
-        held = [self.held[x] for x in whole]
+        full = [x for x in node.inputs if len(x.shape) == len(node.outputs[0].shape)]
+        held = [self.held[x] for x in full]
         return next((x.order for x in held if x.order and isinstance(x.data, str)), None)
 
     # Sources
@@ -116,10 +114,10 @@ class Translator:
     # Arithmetic
 
     def elementwise(self, node: Node, *inputs: Value) -> Held:
-        op, order = _ELEMENTWISE[node.op], self._shared_order(node)
-        if op == "Max" and sources.number(inputs[1]) == 0:
+        op, order = _COMPARISONS.get(node.op, node.op.name.title()), self._shared_order(node)
+        if node.op is MAX and moves.number(inputs[1]) == 0:
             op, inputs = "Relu", inputs[:1]
-        names = [self.name(x, order, op == "Where" and i == 0) for i, x in enumerate(inputs)]
+        names = [self.name(x, order, node.op is WHERE and i == 0) for i, x in enumerate(inputs)]
         return Held(self.graph.add(op, *names), order, node.op in _COMPARISONS)
 
     def reduce(self, node: Node, x: Value) -> Held:
@@ -194,7 +192,7 @@ class Translator:
         name = self.name(x, order)
         # Attributes cannot hold free sizes, and ONNX Runtime's pooling wants less than the kernel.
         if any(
-            isinstance(side, Dim) or (node.op == "pool" and side >= k)
+            isinstance(side, Dim) or (node.op is POOL and side >= k)
             for pair, k in zip(padding, node.attrs["kernel"], strict=True)
             for side in pair
         ):
@@ -219,8 +217,8 @@ class Translator:
         axes = zip(x.shape[1:-1], attrs["kernel"], attrs["stride"], attrs["dilation"], strict=True)
         reach = [(n - 1) * s + (k - 1) * d + 1 for n, k, s, d in axes]
         after = [
-            operator.index(whole - cut - size)
-            for whole, cut, size in zip(reach, before, node.outputs[0].shape[1:-1], strict=True)
+            operator.index(span - cut - size)
+            for span, cut, size in zip(reach, before, node.outputs[0].shape[1:-1], strict=True)
         ]
         y = self.graph.add(
             "ConvTranspose",

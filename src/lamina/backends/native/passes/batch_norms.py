@@ -14,11 +14,20 @@ are there, the attribute "window" is the pool's, and y and dy are the pool's res
 
 from collections.abc import Mapping
 
-from lamina.backends.native.passes.operations import Operation, readers
-from lamina.engine.ir import Scope, Value, emit
+from lamina.backends.native.passes.operations import (
+    BATCH_NORM_AGAIN,
+    WRITE,
+    ZEROS,
+    Operation,
+    readers,
+)
+from lamina.engine.ir import Scope, Value
 from lamina.engine.primitives.elementwise import ELEMENTWISE
+from lamina.engine.primitives.moves import BROADCAST, REDUCE, RESHAPE, SLICE, TRANSPOSE
+from lamina.engine.primitives.normalization import BATCH_NORM, BATCH_NORM_GRAD
+from lamina.engine.primitives.windows import POOL, POOL_GRAD
 
-_VIEWS = ("reshape", "transpose", "broadcast", "slice")
+_VIEWS = (RESHAPE, TRANSPOSE, BROADCAST, SLICE)
 
 
 def shorten_batch_norms(listed: list[Operation], results: list[Value]) -> list[Operation]:
@@ -26,17 +35,17 @@ def shorten_batch_norms(listed: list[Operation], results: list[Value]) -> list[O
     reading = readers(listed)
     # A result is read from outside, which stops it from being optimised away.
     for y in results:
-        reading[y].append(Operation("write", [y], [], {}, y.node.scope))
+        reading[y].append(Operation(WRITE, [y], [], {}, y.node.scope))
     absorbed: set[Operation] = set()
     for operation in listed:
-        if operation.op == "batch_norm":
+        if operation.op is BATCH_NORM:
             operation.outputs.append(None)
-        elif operation.op == "batch_norm_grad":
+        elif operation.op is BATCH_NORM_GRAD:
             operation.inputs.append(None)
-        elif operation.op == "reduce" and _sums_channels_of_gradient(operation):
-            operation.op, operation.inputs = "zeros", []
+        elif operation.op is REDUCE and _sums_channels_of_gradient(operation):
+            operation.op, operation.inputs = ZEROS, []
     for operation in listed:
-        if operation.op == "batch_norm":
+        if operation.op is BATCH_NORM:
             absorbed.update(_absorb_pool(operation, reading))
     kept = [operation for operation in listed if operation not in absorbed]
     return _without_cached_results(kept, results)
@@ -46,7 +55,7 @@ def _without_cached_results(listed: list[Operation], results: list[Value]) -> li
     reading, written = readers(listed), set(results)
     ordered = list(listed)
     for norm in listed:
-        if norm.op != "batch_norm" or norm.scope.phase != "forward":
+        if norm.op is not BATCH_NORM or norm.scope.phase != "forward":
             continue
         y, mean, var, winners = norm.outputs
         # Only images and series are large enough to repay the extra pass.
@@ -55,16 +64,16 @@ def _without_cached_results(listed: list[Operation], results: list[Value]) -> li
         late = [each for each in reading[y] if each.scope.phase == "backward"]
         viewed = any(each.op in _VIEWS for each in reading[y])
         # A chain is built from nodes, and so cannot be handed another value.
-        swappable = late and not any(each.op in (*ELEMENTWISE, "reduce") for each in late)
-        gradients = [each for each in reading[mean] if each.op == "batch_norm_grad"]
+        swappable = late and not any(each.op in (*ELEMENTWISE, REDUCE) for each in late)
+        gradients = [each for each in reading[mean] if each.op is BATCH_NORM_GRAD]
         if swappable and gradients and not viewed:
             x, *factors = norm.inputs
-            again, scope = emit("again", [], y.shape), Scope(norm.scope.layer, "backward")
+            again, scope = BATCH_NORM_AGAIN(shape=y.shape), Scope(norm.scope.layer, "backward")
             for each in late:
                 each.inputs = [again if value is y else value for value in each.inputs]
             inputs = [winners or x, *factors, mean, var]
             first = min(map(ordered.index, late))
-            ordered.insert(first, Operation("batch_norm_again", inputs, [again], norm.attrs, scope))
+            ordered.insert(first, Operation(BATCH_NORM_AGAIN, inputs, [again], norm.attrs, scope))
             _postpone(ordered, first, ordered.index(gradients[-1]))
     return ordered
 
@@ -87,7 +96,7 @@ def _sums_channels_of_gradient(reduce: Operation) -> bool:
     (x,), (y,) = reduce.inputs, reduce.outputs
     assert x and y
     per_channel = y.shape == (1,) * (len(x.shape) - 1) + x.shape[-1:]
-    of_dx = x.node.op == "batch_norm_grad" and x.index == 0
+    of_dx = x.node.op is BATCH_NORM_GRAD and x.index == 0
     return of_dx and per_channel and reduce.attrs["kind"] == "sum"
 
 
@@ -99,15 +108,15 @@ def _absorb_pool(
     if not y:
         return []
     pool, *others = reading[y]
-    gradients = [each for each in reading[mean] if mean and each.op == "batch_norm_grad"]
-    if pool.op != "pool" or not is_tiling(pool, y) or len(others) != len(gradients) or others[1:]:
+    gradients = [each for each in reading[mean] if mean and each.op is BATCH_NORM_GRAD]
+    if pool.op is not POOL or not is_tiling(pool, y) or len(others) != len(gradients) or others[1:]:
         return []
     (pooled,) = pool.outputs
     assert pooled
-    winners = emit("winners", [], pooled.shape)
+    winners = POOL(y, **pool.attrs)
     for spread, gradient in zip(others, gradients, strict=True):
         # Equal attributes also mean that the ReLU's gate went to batch_norm_grad.
-        fits = spread.op == "pool_grad" and spread.attrs == pool.attrs and spread.inputs[0] is y
+        fits = spread.op is POOL_GRAD and spread.attrs == pool.attrs and spread.inputs[0] is y
         if not fits or reading[spread.outputs[0]] != [gradient]:
             return []
         x, gamma, _, _, dy, beta, _ = gradient.inputs
@@ -122,7 +131,7 @@ def _absorb_pool(
 
 
 def is_tiling(pool: Operation, x: Value) -> bool:
-    """Whether it is a max pool with each element of `x` in exactly one whole window."""
+    """Whether it is a max pool with each element of `x` in exactly one full window."""
     window = pool.attrs
     sizes = zip(x.shape[1:-1], window["kernel"], strict=True)
     return (

@@ -12,18 +12,22 @@ A batch_norm may get the attribute "relu", and a pool_grad "gate" (by its own fi
 
 from lamina.backends.native.passes.operations import Operation, readers
 from lamina.engine.ir import Value
-from lamina.engine.primitives.sources import number
+from lamina.engine.primitives.elementwise import ADD, LT, MAX, WHERE
+from lamina.engine.primitives.moves import RESHAPE, number
+from lamina.engine.primitives.normalization import BATCH_NORM, BATCH_NORM_GRAD
+from lamina.engine.primitives.products import MATMUL
+from lamina.engine.primitives.windows import CONV, CONV_INPUT_GRAD, POOL_GRAD
 
-PRODUCTS = ("matmul", "conv", "conv_input_grad")
+PRODUCTS = (MATMUL, CONV, CONV_INPUT_GRAD)
 
 
 def attach_epilogues(listed: list[Operation], results: list[Value]) -> list[Operation]:
     """The operations, some grown. What they replace is left for `pruned` to drop."""
     growth = _Growth(listed, results)
     rules = dict.fromkeys(PRODUCTS, growth.product) | {
-        "batch_norm": growth.batch_norm,
-        "batch_norm_grad": growth.batch_norm_grad,
-        "pool_grad": growth.pool_grad,
+        BATCH_NORM: growth.batch_norm,
+        BATCH_NORM_GRAD: growth.batch_norm_grad,
+        POOL_GRAD: growth.pool_grad,
     }
     # From the end, so that of two products that are added, the later one takes the sum.
     for operation in reversed(listed):
@@ -54,7 +58,7 @@ class _Growth:
                 addend = other
             elif _rectified(next_) is y:
                 relu = True
-            elif not (gate := _gate(next_, y)) and next_.node.op != "reshape":
+            elif not (gate := _gate(next_, y)) and next_.node.op is not RESHAPE:
                 break
             y = self._absorb(operation, next_)
         operation.inputs += [bias, addend, gate]
@@ -72,7 +76,7 @@ class _Growth:
         x, gamma, mean, _, dy = operation.inputs
         assert mean and dy
         forward, beta = mean.node, None
-        if forward.op == "batch_norm" and forward.inputs[:2] == (x, gamma) and dy.node.inputs[1:]:
+        if forward.op is BATCH_NORM and forward.inputs[:2] == (x, gamma) and dy.node.inputs[1:]:
             gate = _gate(dy, ungated := dy.node.inputs[1])
             if gate and _rectified(gate) is forward.outputs[0] and len(self.readers[dy]) == 1:
                 operation.inputs[4], beta = ungated, forward.inputs[2]
@@ -92,7 +96,7 @@ class _Growth:
         found = self.readers[y]
         if len(found) != 1 or y in self.results or found[0] in self.absorbed:
             return None
-        return found[0].outputs[0] if found[0].op in ("add", "max", "where", "reshape") else None
+        return found[0].outputs[0] if found[0].op in (ADD, MAX, WHERE, RESHAPE) else None
 
     def _absorb(self, operation: Operation, result: Value) -> Value:
         """Let `operation` give `result`, and take the place of what gave it."""
@@ -104,7 +108,7 @@ class _Growth:
 
 
 def _added_to(y: Value, result: Value) -> Value | None:
-    if result.node.op != "add" or result.shape != y.shape:
+    if result.node.op is not ADD or result.shape != y.shape:
         return None
     a, b = result.node.inputs
     return b if a is y else a
@@ -117,15 +121,15 @@ def _is_row(x: Value, like: Value) -> bool:
 def _rectified(result: Value) -> Value | None:
     """The x of `max(x, 0)`."""
     node = result.node
-    return node.inputs[0] if node.op == "max" and _is_zero(node.inputs[1]) else None
+    return node.inputs[0] if node.op is MAX and _is_zero(node.inputs[1]) else None
 
 
 def _gate(result: Value, gradient: Value | None) -> Value | None:
     """The y of `where(0 < y, gradient, 0)`."""
-    if result.node.op != "where":
+    if result.node.op is not WHERE:
         return None
     condition, chosen, otherwise = result.node.inputs
-    if chosen is not gradient or condition.node.op != "lt" or not _is_zero(otherwise):
+    if chosen is not gradient or condition.node.op is not LT or not _is_zero(otherwise):
         return None
     zero, y = condition.node.inputs
     return y if _is_zero(zero) and y.shape == chosen.shape == result.shape else None

@@ -4,11 +4,13 @@ from dataclasses import dataclass, field
 
 from lamina.backends.native.passes.batch_norms import shorten_batch_norms
 from lamina.backends.native.passes.epilogues import attach_epilogues
-from lamina.backends.native.passes.operations import Operation, operations, pruned, readers
+from lamina.backends.native.passes.operations import CHAIN, Operation, operations, pruned, readers
 from lamina.backends.native.passes.scales import fold_scales
 from lamina.engine.dims import Shape
 from lamina.engine.ir import Node, Program, Value
-from lamina.engine.primitives.elementwise import ELEMENTWISE
+from lamina.engine.primitives.elementwise import MUL, Elementwise
+from lamina.engine.primitives.moves import REDUCE
+from lamina.engine.primitives.sources import CONSTANT, RANDOM, READ
 
 
 def fuse(program: Program) -> tuple[list[Operation], Program]:
@@ -48,11 +50,11 @@ class _Chains:
 
     def add(self, operation: Operation) -> None:
         y, inputs = next(iter(operation.outputs), None), operation.inputs
-        if y and (operation.op == "random" or (operation.op == "mul" and _is_remade(y))):
+        if y and (operation.op is RANDOM or (operation.op is MUL and _is_remade(y))):
             self._finish(_Chain(_trimmed(y.shape), [y.node]))
-        elif y and operation.op in ELEMENTWISE:
+        elif y and isinstance(operation.op, Elementwise):
             self._extend(y.node, _trimmed(y.shape))
-        elif y and operation.op == "reduce" and _is_total(y.node) and self._at_hand(inputs[0]):
+        elif y and operation.op is REDUCE and _is_total(y.node) and self._at_hand(inputs[0]):
             self._extend(y.node, _trimmed(y.node.inputs[0].shape))
         else:
             for x in inputs:
@@ -98,14 +100,14 @@ class _Chains:
         own, nodes = set(outputs), set(chain.nodes)
         inputs: dict[Value | None, None] = {}
         for x in (x for node in chain.nodes for x in node.inputs if x not in own):
-            if x.node.op == "constant" or (_is_remade(x) and _trimmed(x.shape) == chain.shape):
+            if x.node.op is CONSTANT or (_is_remade(x) and _trimmed(x.shape) == chain.shape):
                 nodes.add(x.node)
                 inputs |= dict.fromkeys(x.node.inputs)
             else:
                 inputs[x] = None
         ordered = sorted(nodes, key=lambda node: node.serial)
         attrs = {"nodes": ordered, "shape": chain.shape}
-        self.done.append(Operation("chain", [*inputs], [*outputs], attrs, ordered[-1].scope))
+        self.done.append(Operation(CHAIN, [*inputs], [*outputs], attrs, ordered[-1].scope))
 
 
 def _is_remade(x: Value) -> bool:
@@ -114,9 +116,9 @@ def _is_remade(x: Value) -> bool:
     That goes for a random draw, and for the square of a buffer: a guard and an update share one.
     """
     node = x.node
-    if node.op == "mul":
-        return node.inputs[0] is node.inputs[1] and node.inputs[0].node.op == "read"
-    return node.op == "random"
+    if node.op is MUL:
+        return node.inputs[0] is node.inputs[1] and node.inputs[0].node.op is READ
+    return node.op is RANDOM
 
 
 def _trimmed(shape: Shape) -> Shape:
@@ -125,6 +127,4 @@ def _trimmed(shape: Shape) -> Shape:
 
 
 def _is_total(node: Node) -> bool:
-    return (
-        node.op == "reduce" and node.attrs["kind"] == "sum" and not _trimmed(node.outputs[0].shape)
-    )
+    return node.op is REDUCE and node.attrs["kind"] == "sum" and not _trimmed(node.outputs[0].shape)

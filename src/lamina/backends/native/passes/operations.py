@@ -5,14 +5,20 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from lamina.engine.ir import Node, Program, Scope, Value, ancestors
+from lamina.engine.ir import Node, Primitive, Program, Scope, Value, ancestors, given_shape
+
+# What the passes make. No program holds these.
+CHAIN, GUARD, WRITE, ZEROS, BATCH_NORM_AGAIN = (
+    Primitive(name, given_shape)
+    for name in ("chain", "guard", "write", "zeros", "batch_norm_again")
+)
 
 
 @dataclass(eq=False)
 class Operation:
     """Like a node, but its results are values of other nodes, and None is an absent operand."""
 
-    op: str
+    op: Primitive
     inputs: list[Value | None]
     outputs: list[Value | None]
     attrs: Mapping[str, Any]
@@ -25,12 +31,12 @@ def operations(program: Program) -> list[Operation]:
         return _plain(program.nodes)
     early = ancestors([program.guard])
     done = set(early)
-    guard = Operation("guard", [program.guard], [], {}, program.guard.node.scope)
+    guard = Operation(GUARD, [program.guard], [], {}, program.guard.node.scope)
     return [*_plain(early), guard, *_plain(node for node in program.nodes if node not in done)]
 
 
 def _plain(nodes: Iterable[Node]) -> list[Operation]:
-    return [Operation(n.op, list(n.inputs), list(n.outputs), n.attrs, n.scope) for n in nodes]
+    return [Operation(n.op, list(n.operands), list(n.outputs), n.attrs, n.scope) for n in nodes]
 
 
 def readers(listed: Iterable[Operation]) -> defaultdict[Value | None, list[Operation]]:
@@ -48,7 +54,7 @@ def pruned(listed: list[Operation], results: Iterable[Value]) -> list[Operation]
     kept = []
     for operation in reversed(listed):
         operation.outputs = [y if y in needed else None for y in operation.outputs]
-        if any(operation.outputs) or operation.op == "guard":
+        if any(operation.outputs) or operation.op is GUARD:
             needed.update(operation.inputs)
             kept.append(operation)
     return kept[::-1]

@@ -11,7 +11,10 @@ import numpy as np
 
 from lamina.engine.ir import Node, Program, Value
 from lamina.engine.primitives import sources
-from lamina.engine.primitives.elementwise import add
+from lamina.engine.primitives.elementwise import ADD, MUL
+from lamina.engine.primitives.products import MATMUL
+from lamina.engine.primitives.sources import ARRAY
+from lamina.engine.primitives.windows import CONV
 
 
 class _Affine(NamedTuple):
@@ -25,13 +28,13 @@ class _Affine(NamedTuple):
 
     def scaled(self, by: Any) -> "_Affine":
         x, w = self.product.inputs
-        filters = by.reshape(-1, *[1] * (len(w.shape) - 1)) if self.product.op == "conv" else by
+        filters = by.reshape(-1, *[1] * (len(w.shape) - 1)) if self.product.op is CONV else by
         product = self.product.rebuilt([x, sources.array(w.node.attrs["value"] * filters)])
         return _Affine(product, None if self.shift is None else self.shift * by)
 
     def value(self) -> Value:
         (y,) = self.product.outputs
-        return y if self.shift is None else add(y, sources.array(self.shift))
+        return y if self.shift is None else ADD(y, sources.array(self.shift))
 
 
 def fold_scales(program: Program) -> Program:
@@ -44,10 +47,10 @@ def fold_scales(program: Program) -> Program:
         y = node.outputs[0]
         if _has_constant_weights(node):
             known[y] = _Affine(node.rebuilt(inputs))
-        elif node.op in ("add", "mul"):
+        elif node.op in (ADD, MUL):
             for x, other in (node.inputs, node.inputs[::-1]):
                 if x in known and reads[x] == 1 and _is_per_channel(other, x):
-                    change = known[x].shifted if node.op == "add" else known[x].scaled
+                    change = known[x].shifted if node.op is ADD else known[x].scaled
                     with np.errstate(all="ignore"):
                         known[y] = change(other.node.attrs["value"].reshape(-1))
         return [known[y].value()] if y in known else node.rebuilt(inputs).outputs
@@ -56,9 +59,9 @@ def fold_scales(program: Program) -> Program:
 
 
 def _has_constant_weights(node: Node) -> bool:
-    return node.op in ("matmul", "conv") and node.inputs[1].node.op == "array"
+    return node.op in (MATMUL, CONV) and node.inputs[1].node.op is ARRAY
 
 
 def _is_per_channel(factor: Value, x: Value) -> bool:
     expected = (1,) * (len(factor.shape) - 1) + x.shape[-1:]
-    return factor.node.op == "array" and factor.shape == expected and len(expected) <= len(x.shape)
+    return factor.node.op is ARRAY and factor.shape == expected and len(expected) <= len(x.shape)

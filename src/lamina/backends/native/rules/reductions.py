@@ -1,0 +1,31 @@
+"""Reductions and the softmax."""
+
+import math
+
+from lamina.backends.native.rules.base import BoundOperation, as_rows, lowers
+from lamina.backends.native.views import View
+from lamina.engine.primitives.moves import REDUCE
+from lamina.engine.primitives.normalization import SOFTMAX
+
+
+@lowers(REDUCE)
+def reduce(call: BoundOperation, x: View) -> View:
+    """One pass for each run of neighbouring axes, from the last."""
+    x, axes = call.builder.contiguous(x), list(call.attrs["axes"])
+    while axes:
+        end = (begin := axes.pop()) + 1
+        while axes and axes[-1] == begin - 1:
+            begin = axes.pop()
+        parts = x.shape[:begin], x.shape[begin:end], x.shape[end:]
+        y = call.builder.temporary((*parts[0], *[1] * (end - begin), *parts[2]))
+        spec = {"shape": list(map(math.prod, parts)), "max": [int(call.attrs["kind"] == "max")]}
+        call.launch("reduce", [x, y], [y], spec)
+        x = y
+    return x
+
+
+@lowers(SOFTMAX)
+def softmax(call: BoundOperation, x: View) -> View:
+    x, y = call.builder.contiguous(x), call.result()
+    call.launch("softmax", [x, y], [y], as_rows(x) | call.flags("log"), in_place=[(y, x)])
+    return y
