@@ -9,7 +9,7 @@ INSTALL := pip install --quiet --no-compile
 unexport PYTHONDONTWRITEBYTECODE
 NO_CUDA := cannot use the GPU. It needs a driver for CUDA 13: see nvidia-smi.
 
-.PHONY: demo test conformance lint format bench gpu gpu-driver packages sanitize arm
+.PHONY: demo test conformance lint format bench gpu gpu-driver packages sanitize arm macos oldest
 
 demo: .venv/demo.stamp
 	$(BIN)/lamina demo
@@ -65,6 +65,12 @@ sanitize: .venv/platforms.stamp
 
 arm: .venv/platforms.stamp
 	tests/platforms/arm.sh $(BIN)/python tests/backends/native $(ARGS)
+
+macos: .venv/platforms.stamp
+	$(BIN)/pytest -n auto tests/platforms/check_macos.py $(ARGS)
+
+oldest: .venv/platforms.stamp
+	$(BIN)/pytest tests/platforms/check_oldest.py $(ARGS)
 
 .PRECIOUS: %/pyvenv.cfg
 %/pyvenv.cfg:

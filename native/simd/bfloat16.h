@@ -13,11 +13,11 @@ inline constexpr bool kHasPairs = kVectorBytes == 64 && std::is_same_v<T, float>
 
 // The lanes of `first` and then those of `second`, rounded to the nearest even.
 template <Vector V>
-LAMINA_INLINE V pair_neighbours(V first, V second) {
-  V pairs;
-  asm("vcvtne2ps2bf16 %1, %2, %0" : "=v"(pairs) : "v"(first), "v"(second));
-  return pairs;
-}
+LAMINA_INLINE V pair_neighbours(V first, V second);
+
+// sum + a.first * b.first + a.second * b.second, in each lane.
+template <Vector V>
+LAMINA_INLINE V fma_pairs(V a, V b, V sum);
 
 // Each lane of `first` with the same lane of `second`.
 template <Vector V>
@@ -30,11 +30,20 @@ LAMINA_INLINE V pair_lanes(V first, V second) {
   }(std::make_integer_sequence<int, 2 * kCount>{});
 }
 
-// sum + a.first * b.first + a.second * b.second, in each lane.
+// Clang checks assembly even in a template that is never used.
+#if defined(LAMINA_ISA_AVX512)
+template <Vector V>
+LAMINA_INLINE V pair_neighbours(V first, V second) {
+  V pairs;
+  asm("vcvtne2ps2bf16 %1, %2, %0" : "=v"(pairs) : "v"(first), "v"(second));
+  return pairs;
+}
+
 template <Vector V>
 LAMINA_INLINE V fma_pairs(V a, V b, V sum) {
   asm("vdpbf16ps %2, %1, %0" : "+v"(sum) : "v"(a), "v"(b));
   return sum;
 }
+#endif
 
 }  // namespace lamina::LAMINA_ISA

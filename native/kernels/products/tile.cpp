@@ -40,7 +40,7 @@ class Tile {
     const int64_t* k = p.a.depth;
     for (const int64_t* const last = k + p.depth / kStep * kStep; k != last;) {
       const int64_t* end = last;
-      if (p.lookahead && p.lookahead->fetch()) end = k + std::min(kStretch, last - k);
+      if (p.lookahead && p.lookahead->fetch()) end = k + std::min<int64_t>(kStretch, last - k);
       do {
         LAMINA_UNROLL for (int s = 0; s < kStep; ++s, b += b_stride) {
           add_products(sums[s % kSets], a, k[s], b);
