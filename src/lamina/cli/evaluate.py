@@ -1,6 +1,5 @@
 """`lamina evaluate`."""
 
-import lamina as lm
 from lamina.cli import options
 from lamina.cli.feeding import labelled_batches
 from lamina.cli.output import show
@@ -16,10 +15,12 @@ def evaluate(
     decimal: options.Decimal = None,
     dates: options.Dates = None,
     no_header: options.NoHeader = False,
+    dl4j_version: options.Dl4jVersion = None,
+    normalizer_file: options.NormalizerFile = None,
     as_json: options.Json = False,
 ) -> None:
     """Measure a model on labelled data."""
-    net = lm.load(model)
+    net = options.load(model, dl4j_version, normalizer_file)
     sheet = options.sheet_options(separator, decimal, dates, no_header, missing)
     result = net.evaluate(labelled_batches(net, data, sheet, label, ignore))
     show(result, result.to_dict(), as_json)

@@ -4,7 +4,7 @@ import json
 from typing import Any
 
 import lamina as lm
-from lamina.cli.options import Json, Model
+from lamina.cli import options
 from lamina.cli.output import show
 from lamina.data.pictures import ImageSchema
 from lamina.data.tables.reader import TableSchema
@@ -13,9 +13,14 @@ from lamina.evaluation.display import printable
 MOST_NAMES_SHOWN = 30
 
 
-def info(model: Model, as_json: Json = False) -> None:
+def info(
+    model: options.Model,
+    dl4j_version: options.Dl4jVersion = None,
+    normalizer_file: options.NormalizerFile = None,
+    as_json: options.Json = False,
+) -> None:
     """Describe a model: its layers, and the data that it takes."""
-    net = lm.load(model)
+    net = options.load(model, dl4j_version, normalizer_file)
     facts = _facts(net)
     lines = [printable(f"{name}: {_shown(value)}") for name, value in facts.items() if value]
     layers = [

@@ -5,9 +5,21 @@ from typing import Annotated, Any, Literal
 
 from typer import Argument, Option
 
+import lamina as lm
 from lamina.data.tables.spelling import DateOrder, Mark
 
 Model = Annotated[Path, Argument(metavar="MODEL", help="A .lamina file, or a DL4J zip.")]
+Dl4jVersion = Annotated[
+    str | None,
+    Option(
+        metavar="VERSION",
+        help="The DL4J release that trained the model, such as 1.0.0-beta7, if its file leaves "
+        "that open.",
+    ),
+]
+NormalizerFile = Annotated[
+    Path | None, Option(metavar="FILE", help="A DL4J model's normalizer, if it was saved apart.")
+]
 Data = Annotated[
     Path,
     Argument(
@@ -48,6 +60,14 @@ Missing = Annotated[
 def given(**options: Any) -> dict[str, Any]:
     """The options that the user gave."""
     return {name: value for name, value in options.items() if value is not None}
+
+
+def load(
+    model: Path, dl4j_version: str | None, normalizer_file: Path | None, **options: Any
+) -> lm.Graph:
+    """Open a command's MODEL."""
+    reading = given(dl4j_version=dl4j_version, normalizer_file=normalizer_file)
+    return lm.load(model, **reading, **given(**options))
 
 
 def sheet_options(

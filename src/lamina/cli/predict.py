@@ -3,9 +3,7 @@
 import csv
 import itertools
 import json
-import sys
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import nullcontext
 from pathlib import Path
 from typing import Annotated, Any, Literal, TextIO
 
@@ -15,7 +13,7 @@ from typer import Option
 import lamina as lm
 from lamina.cli import options
 from lamina.cli.feeding import batches_for, examples_for
-from lamina.cli.output import check_output
+from lamina.cli.output import check_output, open_output
 from lamina.data import Examples, Sheet
 from lamina.data.readers.listing import Listing
 from lamina.data.recordings import Recordings
@@ -46,12 +44,14 @@ def predict(
     decimal: options.Decimal = None,
     dates: options.Dates = None,
     no_header: options.NoHeader = False,
+    dl4j_version: options.Dl4jVersion = None,
+    normalizer_file: options.NormalizerFile = None,
     as_json: options.Json = False,
 ) -> None:
     """Write each example's prediction and class probabilities, as CSV."""
     if output is not None:
-        check_output(output, model, data)
-    net = lm.load(model)
+        check_output(output, model, data, normalizer_file)
+    net = options.load(model, dl4j_version, normalizer_file)
     sheet = options.sheet_options(separator, decimal, dates, no_header, missing)
     examples = examples_for(net, data, sheet, None, ignore)
     names, kept = _identities(examples, keep or [], keep_all)
@@ -63,7 +63,7 @@ def predict(
     rows = (own + row for own, found in zip(kept, results, strict=True) for row in found)
     # Data that does not fit the model fails here, before anything is written.
     rows_from_first = itertools.chain([next(rows)], rows)
-    with nullcontext(sys.stdout) if output is None else output.open("w", encoding="utf-8") as file:
+    with open_output(output) as file:
         (_write_json if as_json else _write_csv)(file, header, rows_from_first)
 
 

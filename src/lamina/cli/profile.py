@@ -4,7 +4,6 @@ from typing import Annotated
 
 from typer import Option
 
-import lamina as lm
 from lamina.cli import options
 from lamina.cli.output import show
 from lamina.inspection.profiling import profile_made_up
@@ -19,8 +18,11 @@ def profile(
     predict: Annotated[
         bool, Option("--predict", help="Time a prediction, and not a training step.")
     ] = False,
+    dl4j_version: options.Dl4jVersion = None,
+    normalizer_file: options.NormalizerFile = None,
     as_json: options.Json = False,
 ) -> None:
     """Time each layer of a model on a made-up batch."""
-    result = profile_made_up(lm.load(model)._network, batch_size, length, not predict)
+    net = options.load(model, dl4j_version, normalizer_file)
+    result = profile_made_up(net._network, batch_size, length, not predict)
     show(result, result.to_dict(), as_json)

@@ -26,10 +26,13 @@ def report(
     decimal: options.Decimal = None,
     dates: options.Dates = None,
     no_header: options.NoHeader = False,
+    dl4j_version: options.Dl4jVersion = None,
+    normalizer_file: options.NormalizerFile = None,
 ) -> None:
     """Write an HTML page on a model and its training."""
-    check_output(output, model, data)
-    page, net = lm.Report(output, title=model.name), lm.load(model)
+    check_output(output, model, data, normalizer_file)
+    page = lm.Report(output, title=model.name)
+    net = options.load(model, dl4j_version, normalizer_file)
     sheet = options.sheet_options(separator, decimal, dates, no_header, missing)
     page.write(net, data and labelled_batches(net, data, sheet, label, ignore))
     tell(f"Wrote {output}.")

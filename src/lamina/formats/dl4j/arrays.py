@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from lamina.atomic import replacing
 from lamina.data.batch import Batch
 from lamina.errors import FormatError
 from lamina.formats.dl4j.streams import Stream, streamed, text
@@ -43,7 +44,8 @@ def read_array(path: str | os.PathLike[str]) -> NDArray[Any]:
 
 def write_array(path: str | os.PathLike[str], array: ArrayLike) -> None:
     """Write an array of numbers or booleans so that `Nd4j.readBinary` reads it."""
-    Path(path).write_bytes(array_bytes(array))
+    with replacing(path) as file:
+        file.write(array_bytes(array))
 
 
 def read_dataset(path: str | os.PathLike[str]) -> Batch:

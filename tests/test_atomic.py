@@ -1,0 +1,75 @@
+"""Whatever goes wrong while a file is written, what was there before is not lost."""
+
+import os
+import resource
+import signal
+import stat
+from contextlib import contextmanager
+
+import numpy as np
+import pytest
+
+import lamina as lm
+
+
+def network():
+    return lm.Sequential([lm.Output(2)], input=40, seed=0)
+
+
+WRITERS = {
+    "model.lamina": lambda path: network().save(path),
+    "model.zip": lambda path: network().export(path),
+    "model.onnx": lambda path: network().export(path),
+    "array.bin": lambda path: lm.dl4j.write_array(path, np.arange(99.0)),
+}
+
+
+@contextmanager
+def disk_full_after(size):
+    limits = resource.getrlimit(resource.RLIMIT_FSIZE)
+    handler = signal.signal(signal.SIGXFSZ, signal.SIG_IGN)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (size, limits[1]))
+    try:
+        yield
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+        signal.signal(signal.SIGXFSZ, handler)
+
+
+@pytest.mark.parametrize("name", WRITERS)
+def test_a_failed_write_leaves_the_old_file(tmp_path, name):
+    path = tmp_path / name
+    WRITERS[name](path)
+    old = path.read_bytes()
+    with pytest.raises(OSError, match=name), disk_full_after(100):
+        WRITERS[name](path)
+    assert path.read_bytes() == old
+    assert list(tmp_path.iterdir()) == [path]
+
+
+@pytest.mark.parametrize("name", WRITERS)
+def test_a_pipe_is_written_to_and_stays_a_pipe(tmp_path, name):
+    pipe, link, copy = tmp_path / "pipe", tmp_path / name, tmp_path / f"copy-{name}"
+    os.mkfifo(pipe)
+    link.symlink_to(pipe)
+    with open(os.open(pipe, os.O_RDONLY | os.O_NONBLOCK), "rb") as reader:
+        WRITERS[name](link)
+        received = reader.read()
+    assert stat.S_ISFIFO(pipe.stat().st_mode)
+    assert link.is_symlink()
+    if name.endswith(".zip"):
+        copy.write_bytes(received)
+        np.testing.assert_array_equal(lm.load(copy).params, network().params)
+    else:
+        WRITERS[name](copy)
+        assert received == copy.read_bytes()
+
+
+def test_a_replaced_file_keeps_its_permissions_and_its_links(tmp_path):
+    path, link = tmp_path / "model.lamina", tmp_path / "latest.lamina"
+    path.touch(0o600)
+    link.symlink_to(path)
+    network().save(link)
+    assert link.is_symlink()
+    assert stat.S_IMODE(path.stat().st_mode) == 0o600
+    np.testing.assert_array_equal(lm.load(path).params, network().params)
