@@ -37,7 +37,7 @@ def test_masked_batches_agree_with_scikit_learn(rng, as_rows):
 
 
 def test_a_single_output_is_binary_and_ties_are_handled(rng):
-    y = rng.integers(0, 2, 300)
+    y = (rng.random(300) < 0.4).astype(int)
     p = noisy_probabilities(rng, y, 2)[:, 1].round(1)
     result = Classification(["no", "yes"]).add(y[:, None], p[:, None])
 
@@ -50,6 +50,36 @@ def test_a_single_output_is_binary_and_ties_are_handled(rng):
     frequency, probability = calibration_curve(y, p, n_bins=7)
     np.testing.assert_allclose(result.calibration(7).frequency, frequency)
     np.testing.assert_allclose(result.calibration(7).probability, probability)
+
+
+@pytest.mark.parametrize("width", [1, 2])
+def test_binary_metrics_are_those_of_the_rarer_class_and_say_so(rng, width):
+    good = (rng.random(500) > 0.1).astype(int)
+    p = noisy_probabilities(rng, good, 2)
+    result = Classification(["bad", "good"]).add(good, p[:, -width:])
+
+    assert result.positive == result.to_dict()["positive"] == "bad"
+    assert result.pr_auc == pytest.approx(metrics.average_precision_score(1 - good, p[:, 0]))
+    assert result.curve().pr_auc == result.pr_auc
+    assert result.baseline_accuracy == good.mean()
+    assert "pr_auc of bad" in str(result)
+    if width == 1:
+        assert result.f1 == pytest.approx(metrics.f1_score(good, p[:, 1] > 0.5, pos_label=0))
+        assert "f1 of bad" in repr(result)
+    result.positive = "good"
+    assert result.pr_auc == pytest.approx(metrics.average_precision_score(good, p[:, 1]))
+    assert "pr_auc of good" in result._repr_html_()
+
+
+def test_a_number_that_names_a_class_means_that_class():
+    outputs = [[0.9, 0.1], [0.8, 0.2], [0.3, 0.7]]
+    for labels in ([1, 1, 2], ["1", "1", "2"], np.eye(2)[[0, 0, 1]]):
+        result = Classification([1, 2], positive=1).add(labels, outputs)
+        assert result.confusion_matrix.tolist() == [[2, 0], [0, 1]]
+    assert result.positive == "1"
+    assert result.curve(1).thresholds.tolist() == [0.9, 0.8, 0.3]
+    with pytest.raises(DataError, match="label 0 is none of the model's classes"):
+        result.add([0, 0, 1], outputs)
 
 
 def test_calibration_error_weighs_bins_by_count():
@@ -87,15 +117,15 @@ def test_merging_weighs_losses_by_count():
 def test_class_names_stay_text_when_shown():
     result = Classification(["<b>", "\x1b[31mred"]).add([0, 1, 1], [[1, 0], [0, 1], [1, 0]])
     assert "\x1b" not in str(result)
-    assert "accuracy           0.6667" in str(result)
+    assert "accuracy 0.6667" in " ".join(str(result).split())
     assert "<th>&lt;b&gt;</th><td>1</td><td>0</td>" in result._repr_html_()
 
 
 @pytest.mark.parametrize(
     ("labels", "outputs", "error", "message"),
     [
-        ([3], [[0.2, 0.8]], DataError, "label 3 is no class index from 0 to 1"),
-        ([0.5], [[0.2, 0.3, 0.5]], DataError, "label 0.5"),
+        ([3], [[0.2, 0.8]], DataError, "class index from 0 to 1, got 3"),
+        ([0.5], [[0.2, 0.3, 0.5]], DataError, "got 0.5"),
         ([0], [[np.nan, 1]], DataError, "outputs hold NaN"),
         ([0, 1], [[0.2, 0.8]], ShapeError, "do not fit"),
     ],

@@ -2,12 +2,14 @@
 
 import os
 import re
+from numbers import Real
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
+from lamina.classes import EncodedLabels
 from lamina.errors import DataError
 
 Array = NDArray[Any]
@@ -35,11 +37,23 @@ def is_ray_dataset(value: Any) -> bool:
     return type(value).__module__ == "ray.data.dataset"
 
 
+def is_sparse(value: Any) -> bool:
+    """Whether `value` is a SciPy sparse matrix or array, told without importing SciPy."""
+    return hasattr(type(value), "tocsr")
+
+
+def is_numeric(value: Any) -> bool:
+    """Whether `value` is a plain array of real numbers, which needs no conversion."""
+    return type(value) in (np.ndarray, EncodedLabels) and value.dtype.kind in "biuf"
+
+
 def to_array(value: Any, name: str) -> Array:
     """`value` as an array, without a copy where it has `__array__` or DLPack."""
     # A plain array is asked first, since np.ma is imported on use and is slow to import.
-    if type(value) is np.ndarray:
+    if type(value) is np.ndarray or type(value) is EncodedLabels:
         return value
+    if is_sparse(value):
+        return np.asarray(value.toarray())
     if isinstance(value, np.ma.MaskedArray):
         return np.where(np.ma.getmaskarray(value), np.nan, value.data)
     if isinstance(value, np.memmap):
@@ -49,7 +63,24 @@ def to_array(value: Any, name: str) -> Array:
             return np.from_dlpack(value)
         return np.asarray(value)
     except (ValueError, TypeError, RuntimeError, BufferError) as error:
-        raise DataError(f"{name} cannot be read as an array: {error}") from error
+        reason = _uneven(value, name) or error
+        raise DataError(f"{name} cannot be read as an array: {reason}") from error
+
+
+def _uneven(value: Any, name: str) -> str | None:
+    """The first item of nested lists whose length is not that of its siblings."""
+    if not isinstance(value, list | tuple):
+        return None
+    sizes = [
+        len(item) if np.iterable(item) and not isinstance(item, str) else None for item in value
+    ]
+    for index, size in enumerate(sizes):
+        if size != sizes[0]:
+            found, first = (
+                "is one value" if n is None else f"has length {n}" for n in (size, sizes[0])
+            )
+            return f"{name}[{index}] {found}, but {name}[0] {first}."
+    return next(filter(None, (_uneven(one, f"{name}[{i}]") for i, one in enumerate(value))), None)
 
 
 def is_text(array: Array) -> bool:
@@ -64,15 +95,32 @@ def to_numbers(value: Any, name: str) -> Array:
     array = to_array(value, name)
     if array.dtype.kind in "biuf":
         return array
-    if array.dtype.kind in "OV" and not is_text(array):
+    if array.dtype.kind in "OV" and not is_text(array) and not array.dtype.names:
         try:
             return array.astype(np.float64)
         except (ValueError, TypeError):
             pass
-    found = "text" if is_text(array) else f"{array.dtype} values"
-    raise DataError(
-        f"{name} must hold real numbers, not {found}. lm.data.table reads tables that hold text."
-    )
+    raise DataError(f"{name} must hold real numbers, not {_described(array)}")
+
+
+def _described(array: Array) -> str:
+    """What an array holds in place of numbers, and the remedy."""
+    if is_text(array):
+        return "text. lm.data.table reads tables that hold text."
+    if array.dtype.kind in "Mm":
+        return f"{array.dtype} values. Count them in a unit, as with .astype('int64')."
+    if array.dtype.kind == "c":
+        return "complex ones. Give the real and imaginary parts as separate features."
+    if array.dtype.names:
+        return (
+            f"records with the fields {', '.join(array.dtype.names)}. "
+            "numpy.lib.recfunctions.structured_to_unstructured makes them columns."
+        )
+    for place, item in np.ndenumerate(array):
+        if not isinstance(item, Real | None):
+            where = f" at {list(place)}" if place else ""
+            return f"a {type(item).__name__}{where}: {item!r:.60}."
+    return f"{array.dtype} values."
 
 
 def cast(array: Array, dtype: DTypeLike | None) -> Array:

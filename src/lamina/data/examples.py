@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from lamina.classes import EncodedLabels, codes_of, number_in
 from lamina.data.batch import Batch
 from lamina.data.conversion import Array
 from lamina.data.dataset import Dataset
@@ -62,9 +63,17 @@ class Examples(Dataset):
 
     @property
     def labels(self) -> Array | None:
-        """The labels, if there is one array of them."""
+        """The labels, if there is one array of them. Classes are given by their indices."""
         y = self.stores.y
-        return np.asarray(y[self._rows()]) if isinstance(y, np.ndarray | Stored) else None
+        if not isinstance(y, np.ndarray | Stored):
+            return None
+        labels = np.asarray(y[self._rows()])
+        return labels.view(EncodedLabels) if self.schema and self.schema.renumbers else labels
+
+    @property
+    def is_lazy(self) -> bool:
+        """Whether some array is read, decoded or made dense only as its rows are asked for."""
+        return any(isinstance(store, Stored) for store in self._named_stores().values())
 
     def batch_count(self, batch_size: int) -> int:
         return -(-len(self) // batch_size)
@@ -88,8 +97,7 @@ class Examples(Dataset):
                 order = order[np.lexsort((ragged[0].lengths[order], window))]
                 random.shuffle(starts)
         requests = (order[start : start + batch_size] for start in map(int, starts[skip:]))
-        stored = any(isinstance(store, Stored) for store in self._named_stores().values())
-        return prefetched(self._fetcher(), requests) if stored else map(self._fetcher(), requests)
+        return (prefetched if self.is_lazy else map)(self._fetcher(), requests)
 
     def arrays(self) -> Batch:
         """All the examples in memory, as one batch."""
@@ -122,13 +130,16 @@ class Examples(Dataset):
         held[by_class] = np.arange(len(self)) < np.repeat(np.cumsum(sizes) - sizes + quotas, sizes)
         return self.subset(~held), self.subset(held)
 
-    def class_weights(self) -> dict[int, float]:
+    def class_weights(self) -> dict[Any, float]:
         """Weights for `fit(class_weight=...)` under which every class counts the same in all."""
         classes = self._classes()
         if classes is None:
             raise DataError("Class weights need labels that are classes.")
         found, sizes = np.unique(classes, return_counts=True)
-        return dict(zip(found.tolist(), (len(self) / len(found) / sizes).tolist(), strict=True))
+        labels = found.tolist()
+        if self.schema and self.schema.classes:
+            labels = list(map(codes_of(self.schema.classes).label_of, labels))
+        return dict(zip(labels, (len(self) / len(found) / sizes).tolist(), strict=True))
 
     def encoded_by(self, schema: Schema, labels: bool = True) -> "Examples":
         if self.schema is None or self.schema == schema:
@@ -151,11 +162,36 @@ class Examples(Dataset):
         names = self.schema.classes if self.schema else None
         if self.schema and not schema.knows_labels:
             schema = schema.with_fields(classes=names, targets=self.schema.targets)
-        if names is None or schema.classes is None or not isinstance(self.stores.y, np.ndarray):
+        if names == schema.classes or not (names or schema.renumbers):
             return replace(self, schema=schema)
-        rows, y = self._rows(), np.zeros_like(self.stores.y)
-        y[rows] = schema.encode_labels(np.array(names)[self.stores.y[rows]])
-        return replace(self, stores=replace(self.stores, y=y), schema=schema)
+        if names and schema.classes is None and None not in map(number_in, names):
+            return replace(self.with_numbers_for_classes(), schema=schema)
+        if names is None:
+            return self.with_labels(schema.encode_labels, schema)
+        known = np.array(names)
+        return self.with_labels(lambda y: schema.encode_labels(known[y.astype(np.int64)]), schema)
+
+    def with_labels(self, change: Callable[[Array], Array], schema: Schema) -> "Examples":
+        """With `change` applied to the labels of these examples, which `schema` then describes."""
+
+        def changed(y: Any) -> Any:
+            if isinstance(y, dict):
+                return {name: changed(one) for name, one in y.items()}
+            if y is None or isinstance(y, Ragged):
+                return y and y.mapped(change)
+            own = change(y[self._rows()])
+            every = np.zeros((len(y), *own.shape[1:]), own.dtype)
+            every[self._rows()] = own
+            return every
+
+        return replace(self, stores=replace(self.stores, y=changed(self.stores.y)), schema=schema)
+
+    def with_numbers_for_classes(self) -> "Examples":
+        """With the numbers that name the classes as the labels, and no classes."""
+        assert self.schema is not None
+        numbers = np.array([number_in(name) for name in self.schema.classes or ()])
+        schema = self.schema.with_fields(classes=None)
+        return self.with_labels(lambda y: numbers[y.astype(np.int64)], schema)
 
     def _rows(self) -> Array:
         return np.arange(len(self)) if self.rows is None else self.rows
@@ -182,13 +218,17 @@ class Examples(Dataset):
             return np.asarray(y.argmax(axis=1)) if one_hot else None
         named = self.schema is not None and self.schema.classes is not None
         if named or ((y == np.round(y)).all() and 2 * len(np.unique(y)) <= len(y)):
-            return y.ravel().astype(np.int64)
+            return np.asarray(y).ravel().astype(np.int64)
         return None
 
     def _fetcher(self) -> Callable[[Array], Batch]:
         """The function from rows to their batch, with every choice made ahead of the loop."""
-        if self._ragged():
-            return self._fetch_padded
+        fetch = self._fetch_padded if self._ragged() else self._plain_fetcher()
+        if self.schema is None or self.stores.y is None or not self.schema.renumbers:
+            return fetch
+        return lambda rows: _marked_as_encoded(fetch(rows))
+
+    def _plain_fetcher(self) -> Callable[[Array], Batch]:
         x, y, mask, label_mask, weight = map(_taker, vars(self.stores).values())
         return lambda rows: Batch(
             x and x(rows),
@@ -230,6 +270,15 @@ class Examples(Dataset):
         """Sizes that may be the time axis of an array padded by the user, which series must fit."""
         arrays = [store for store in self._named_stores().values() if isinstance(store, np.ndarray)]
         return {size for array in arrays for size in array.shape[1:]}
+
+
+def _marked_as_encoded(batch: Batch) -> Batch:
+    y = batch.y
+    if isinstance(y, dict):
+        y = {name: one.view(EncodedLabels) for name, one in y.items()}
+    else:
+        y = y.view(EncodedLabels)
+    return Batch(batch.x, y, batch.mask, batch.label_mask, batch.weight)
 
 
 def _taker(store: Any) -> Callable[[Array], Any] | None:

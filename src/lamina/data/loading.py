@@ -11,16 +11,16 @@ from numpy.typing import DTypeLike
 from lamina.data.arrays import Converter
 from lamina.data.batch import Batch
 from lamina.data.conversion import (
-    Array,
     is_frame,
+    is_numeric,
     is_path,
     is_ray_dataset,
-    to_array,
+    is_sparse,
 )
 from lamina.data.dataset import Dataset
 from lamina.data.examples import Examples
 from lamina.data.readers.sources import read_as_given
-from lamina.data.schema import Schema, are_numerals, read_by_schema
+from lamina.data.schema import Schema, read_by_schema
 from lamina.errors import DataError
 
 
@@ -36,6 +36,8 @@ def as_dataset(
     labels: bool = True,
     channels_first: bool = False,
     shape: Sequence[int | None] = (),
+    exact: bool = False,
+    class_axes: int | None = 1,
 ) -> Dataset:
     """The dataset of `x` and what goes with it.
 
@@ -46,11 +48,13 @@ def as_dataset(
         mask: `(examples, time)`, 1 where an input step is present.
         label_mask: 1 where a label counts.
         weight: Each example's weight in the loss.
-        dtype: What to convert arrays to, other than integer labels. `None` leaves them.
+        dtype: What to convert arrays to, other than labels. `None` leaves them.
         schema: The model's schema, which then reads raw data and encodes text labels.
         labels: `False` where labels are not needed, so that those in raw data cannot be a fault.
         channels_first: Whether a series is `(features, time)`.
-        shape: That of the network's input, which pictures are read to fit if there is no schema.
+        shape: That of the network's input, which images are read to fit if there is no schema.
+        exact: Whether inputs that `dtype` would round stay as they are, to be scaled first.
+        class_axes: As for `Converter`.
     """
     if is_ray_dataset(x):
         raise DataError("A Ray Dataset is read by workers: add cluster=lm.Ray(workers=...).")
@@ -58,9 +62,9 @@ def as_dataset(
         x, y = _read(x, y, schema, labels, shape)
     given = Batch(x, y, mask, label_mask, weight)
     extras = {name: one for name, one in vars(given).items() if one is not None and name != "x"}
+    converter = Converter(dtype, schema, channels_first, exact, class_axes)
     if isinstance(x, Examples):
-        return _joined(x, extras, Converter(dtype, schema or x.schema, channels_first))
-    converter = Converter(dtype, schema, channels_first)
+        return _joined(x, extras, replace(converter, schema=schema or x.schema))
     if isinstance(x, Batch):
         return converter.examples(replace(x, **extras))
     if isinstance(x, Dataset) or _is_stream(x):
@@ -71,6 +75,11 @@ def as_dataset(
             )
         return x if isinstance(x, Dataset) else _BatchStream(x, converter)
     return converter.examples(given)
+
+
+def batch_of(arrays: Sequence[Any]) -> Batch:
+    """`(x, y)` or `(x, y, weights)` as a batch."""
+    return Batch(**dict(zip(("x", "y", "weight"), arrays, strict=False)))
 
 
 @read_by_schema.register
@@ -87,32 +96,29 @@ def _read(
         return (x if schema is None else x.encoded_by(schema, labels and y is None)), y
     if schema is not None and schema.accepts(x) and (label is None or schema.knows_labels):
         schema = schema if label is None else schema.with_fields(targets=(label,))
-        if y is not None and schema.targets and schema.classes:
-            y = _as_names(to_array(y, "y"), schema.classes)
         return schema.load(x, labels and y is None), y
     dataset = read_as_given(x, label, shape)
     return (dataset if schema is None else dataset.encoded_by(schema, labels)), y
 
 
-def _as_names(y: Array, classes: tuple[str, ...]) -> Array:
-    """Beside a table whose classes were numerals, such as 3 to 8, numbers are those names."""
-    return y.astype(str) if are_numerals(classes) and y.dtype.kind in "iu" and y.ndim == 1 else y
-
-
 def _is_stream(x: Any) -> bool:
     if isinstance(x, list | tuple):
         return bool(x) and isinstance(x[0], Batch)
-    array_like = hasattr(x, "__array__") or hasattr(x, "__dlpack__")
+    array_like = hasattr(x, "__array__") or hasattr(x, "__dlpack__") or is_sparse(x)
     return isinstance(x, Iterable) and not array_like and not isinstance(x, Mapping | range)
 
 
 def _joined(examples: Examples, extras: dict[str, Any], converter: Converter) -> Examples:
     """`examples` in the right dtype, with the labels, masks or weights given beside them."""
-    if isinstance(examples.stores.x, np.ndarray):
-        examples = replace(examples, stores=converter.examples(examples.stores).stores)
+    if examples.schema is None and converter.schema is not None and converter.schema.renumbers:
+        examples = replace(converter.examples(examples.stores), rows=examples.rows)
+    elif isinstance(examples.stores.x, np.ndarray | dict):
+        # Under a schema of their own, the labels are encoded already.
+        converted = replace(converter, schema=None).examples(examples.stores)
+        examples = replace(examples, stores=converted.stores)
     if not extras:
         return examples
-    more = converter.examples(Batch(np.arange(len(examples)), **extras))
+    more = replace(converter, dtype=None).examples(Batch(np.arange(len(examples)), **extras))
     stores = examples.stores if examples.rows is None else examples.arrays()
     stores = replace(stores, **{name: getattr(more.stores, name) for name in extras})
     schema = examples.schema
@@ -149,13 +155,14 @@ class _BatchStream(Dataset):
         return map(self._as_batch, itertools.islice(self._source, skip, None))
 
     def _as_batch(self, item: Any) -> Batch:
-        if isinstance(item, tuple | list) and len(item) == 2:
-            item = Batch(*item)
+        if isinstance(item, tuple | list) and len(item) in (2, 3):
+            item = batch_of(item)
         if not isinstance(item, Batch):
             raise DataError(
-                f"An iterable of data must yield lm.Batch objects, not {type(item).__name__}."
+                f"An iterable of data must yield lm.Batch objects or (x, y) pairs, "
+                f"not {type(item).__name__}."
             )
-        if all(one is None or _is_numeric_array(one) for one in vars(item).values()):
+        if all(one is None or is_numeric(one) for one in vars(item).values()):
             return item
         examples = self._converter.examples(item)
         if examples.schema is not self._converter.schema:
@@ -164,7 +171,3 @@ class _BatchStream(Dataset):
                 "Give class indices."
             )
         return examples.arrays()
-
-
-def _is_numeric_array(value: Any) -> bool:
-    return type(value) is np.ndarray and value.dtype.kind in "biuf"

@@ -1,6 +1,7 @@
 """Series of unequal length: padding, masks, and the lengths that batches are padded to."""
 
-from collections.abc import Sequence
+import copy
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -42,6 +43,13 @@ class Ragged:
 
     def __len__(self) -> int:
         return len(self.series)
+
+    def mapped(self, change: Callable[[Array], Array]) -> "Ragged":
+        """A copy with `change`, which keeps the shape, applied to each series."""
+        changed = copy.copy(self)
+        changed.series = [change(one) for one in self.series]
+        changed.dtype = changed.series[0].dtype
+        return changed
 
     def padded(self, rows: Array, length: int) -> Array:
         """The series at `rows`, with zeros after their ends."""

@@ -2,16 +2,25 @@
 
 import functools
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from dataclasses import KW_ONLY
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from lamina.data.conversion import Array, is_array_file, is_frame, is_path, is_text, to_array
+from lamina.classes import codes_of
+from lamina.data.conversion import (
+    Array,
+    is_array_file,
+    is_frame,
+    is_path,
+    is_text,
+    to_array,
+    to_numbers,
+)
 from lamina.data.dataset import Dataset
-from lamina.errors import DataError, suggest
+from lamina.errors import DataError
 from lamina.parts import Part
 
 
@@ -30,7 +39,7 @@ class Schema(Part, family="schema"):
     @staticmethod
     def of_labels(y: Any) -> "Schema":
         """The schema that numbers the text labels in `y` in sorted order."""
-        return ClassNames(classes=sorted_names(_distinct(to_array(y, "y"))[0]))
+        return ClassNames(classes=sorted_names(np.unique(_as_text(to_array(y, "y"))).tolist()))
 
     @property
     def knows_labels(self) -> bool:
@@ -51,21 +60,26 @@ class Schema(Part, family="schema"):
         """The examples in a file, folder or frame, with `labels` if wanted and it holds them."""
         return load_by_schema(self, source, labels)
 
+    @property
+    def renumbers(self) -> bool:
+        """Whether some class is named by another number than its index, as with 1, 2 and 3."""
+        return self.classes is not None and codes_of(self.classes).renumbers
+
     def encode_labels(self, y: Any) -> Array:
-        """Text labels as class indices. Numbers are returned as they are."""
+        """Labels as class indices. A number that is the name of a class means that class.
+
+        Example:
+            >>> lm.data.Schema.of_labels(["3", "5", "8"]).encode_labels([8, 3]).tolist()
+            [2, 0]
+        """
         labels = to_array(y, "y")
-        if not is_text(labels):
-            return labels
+        if is_text(labels):
+            if self.classes is None:
+                raise DataError("The labels are text, but this model was trained on numbers.")
+            return codes_of(self.classes).encode(_as_text(labels))
         if self.classes is None:
-            raise DataError("The labels are text, but this model was trained on numbers.")
-        names, positions = _distinct(labels)
-        index = {name: position for position, name in enumerate(self.classes)}
-        for name in names:
-            if name not in index:
-                raise DataError(
-                    f"The label {name!r} is none of the model's classes. {suggest(name, index)}"
-                )
-        return np.array([index[name] for name in names], np.int64)[positions]
+            return labels
+        return codes_of(self.classes).encode(to_numbers(labels, "y"))
 
 
 class ClassNames(Schema):
@@ -105,12 +119,9 @@ def are_numerals(names: Iterable[str]) -> bool:
     return all(re.fullmatch(r"0|-?[1-9]\d*", name) for name in names)
 
 
-def _distinct(labels: Array) -> tuple[Sequence[str], Array]:
-    """The distinct text labels, and each label's position among them."""
+def _as_text(labels: Array) -> Array:
     if labels.dtype.kind == "O":
         for row, label in enumerate(labels.flat):
             if not isinstance(label, str):
                 raise DataError(f"Label {row} is {label!r}, among text labels. Fill it in.")
-    text = labels if labels.dtype.kind == "T" else labels.astype(str)
-    names, positions = np.unique(text, return_inverse=True)
-    return names.tolist(), positions.reshape(labels.shape)
+    return labels if labels.dtype.kind == "T" else labels.astype(str)

@@ -47,6 +47,10 @@ class Evaluation(ABC):
     def scores(self) -> dict[str, float]:
         """The headline metrics, which are cheap enough to log after every epoch."""
 
+    def title_of(self, metric: str) -> str:
+        """The metric's name as it is shown: with its class, if it is that of one class."""
+        return metric
+
     def to_dict(self) -> dict[str, Any]:
         """Everything, ready for JSON. A metric that is undefined is `None`."""
         summary = {"count": self.count, "loss": self.loss, **self._summary(), **self._details()}
@@ -57,7 +61,7 @@ class Evaluation(ABC):
 
     def __repr__(self) -> str:
         scores = self.scores() if self.count else {}
-        shown = "".join(f", {name}={value:.4g}" for name, value in scores.items())
+        shown = "".join(f", {self.title_of(name)}={value:.4g}" for name, value in scores.items())
         return f"{type(self).__name__}(count={self.count}{shown})"
 
     def _repr_html_(self) -> str:
@@ -80,7 +84,7 @@ class Evaluation(ABC):
             return [Table((), [("count", 0)])]
         loss = {} if self.loss is None else {"loss": float(self.loss)}
         summary = {"count": self.count, **loss, **self._summary()}
-        rows = [(name, value) for name, value in summary.items() if not math.isnan(value)]
+        rows = [(self.title_of(k), value) for k, value in summary.items() if not math.isnan(value)]
         return [Table((), rows), *self._tables()]
 
     def _set_width(self, width: int) -> None:
@@ -119,6 +123,8 @@ def aligned_rows(labels: Any, outputs: Any, mask: Any) -> tuple[Array, Array, Ar
     Absent entries hold 0.
     """
     outputs, labels = as_outputs(outputs), np.asarray(labels)
+    if labels.dtype.kind not in "biufO":
+        raise DataError(f"These labels must be numbers, not {labels.dtype} values.")
     if labels.shape != outputs.shape and (*labels.shape, 1) != outputs.shape:
         raise ShapeError(
             f"Labels of shape {labels.shape} do not fit outputs of shape {outputs.shape}."
@@ -145,9 +151,9 @@ def names_for(given: Sequence[str] | None, count: int) -> tuple[str, ...]:
     return tuple(map(str, range(count) if given is None else given))
 
 
-def ratio(part: Any, whole: Any) -> Array:
-    """`part / whole`, and 0 where `whole` is 0."""
-    return np.asarray(part / np.where(whole == 0, 1, whole))
+def ratio(part: Any, total: Any) -> Array:
+    """`part / total`, and 0 where `total` is 0."""
+    return np.asarray(part / np.where(total == 0, 1, total))
 
 
 def _plain(value: Any) -> Any:

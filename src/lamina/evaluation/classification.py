@@ -5,6 +5,7 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
+from lamina.classes import EncodedLabels, codes_of
 from lamina.errors import ConfigError, DataError, ShapeError
 from lamina.evaluation.base import Array, as_outputs, presence, require_finite
 from lamina.evaluation.curves import Calibration, Curve
@@ -30,20 +31,40 @@ class _Outcomes(NamedTuple):
 class Classification(Decisions):
     """Accuracy, the confusion matrix and their kin.
 
-    Labels are class indices or rows. Precision, recall and F1 are macro averages over the classes
-    that occur in the labels or predictions. A single output is the probability of class 1, chosen
-    above `threshold`; they are then class 1's.
+    Precision, recall and F1 are macro averages over the classes that occur in the labels or
+    predictions. With two classes the areas are those of the `positive` class, and with a single
+    output so are precision, recall and F1.
+
+    Args:
+        classes: The name of each class. Labels may then be names, or numbers that are names, as
+            well as rows shaped like the outputs. Without names they are indices or rows.
+        threshold: A single output is the probability of the second class, chosen above this.
+        positive: Which of two classes is the positive one. By default, the rarer in the labels.
+
+    Example:
+        >>> result = lm.evaluation.Classification(["bad", "good"])
+        >>> result = result.add(["good", "good", "bad"], [[0.9], [0.4], [0.2]])
+        >>> result.positive, result.recall, result.precision
+        ('bad', 1.0, 0.5)
     """
 
-    def __init__(self, classes: Sequence[str] | None = None, threshold: float = 0.5) -> None:
+    _positive: float | str | None = None
+
+    def __init__(
+        self,
+        classes: Sequence[str] | None = None,
+        threshold: float = 0.5,
+        positive: float | str | None = None,
+    ) -> None:
         super().__init__(classes, threshold)
+        self._positive = positive
         self._outcomes: list[_Outcomes] = []
         self._scores: list[Array] = []
 
     def add(self, labels: Any, outputs: Any, mask: Any = None) -> Self:
         outputs = as_outputs(outputs)
         present = np.asarray(presence(mask, outputs.shape).any(axis=-1))
-        actual = _class_indices(np.asarray(labels), outputs.shape, present)
+        actual = _class_indices(labels, outputs.shape, present, self._names)
         scores = outputs[present]
         require_finite(outputs=scores)
         self._set_width(scores.shape[1])
@@ -65,6 +86,33 @@ class Classification(Decisions):
     def accuracy(self) -> float:
         """The share of examples whose class is predicted."""
         return self.top_k(1)
+
+    @property
+    def baseline_accuracy(self) -> float:
+        return float(self._tallies()[2].max() / self.count)
+
+    @property
+    def positive(self) -> str | None:
+        """The class that binary metrics are of, which may be set. `None` with more than two."""
+        return self.classes[self._positive_index()] if self._class_count() == 2 else None
+
+    @positive.setter
+    def positive(self, label: float | str | None) -> None:
+        if label is not None and self._width is not None:
+            self._index_of(label)
+        self._positive = label
+
+    def title_of(self, metric: str) -> str:
+        of_one = metric in ("roc_auc", "pr_auc") or (
+            self._width == 1 and metric in ("precision", "recall", "f1")
+        )
+        return f"{metric} of {self.positive}" if of_one and self._class_count() == 2 else metric
+
+    def curve(self, which: float | str | None = None) -> Curve:
+        """The ROC and precision-recall curves of one class: by default, the positive one."""
+        if which is None:
+            return self._curve(self._positive_index() if self._class_count() == 2 else 1)
+        return super().curve(which)
 
     def top_k(self, k: int) -> float:
         """The share of examples whose class is among the `k` highest outputs."""
@@ -123,17 +171,26 @@ class Classification(Decisions):
             np.bincount(seen.actual, minlength=size),
         )
 
+    def _positive_index(self) -> int:
+        if self._positive is not None:
+            return self._index_of(self._positive)
+        first, second = np.bincount(self._all().actual, minlength=2)
+        return 0 if first < second else 1
+
     def _averaged(self) -> Sequence[int]:
         _, predicted, actual = self._tallies()
-        return [1] if self._width == 1 else np.flatnonzero(predicted + actual).tolist()
+        if self._width == 1:
+            return [self._positive_index()]
+        return np.flatnonzero(predicted + actual).tolist()
 
     def _ranked(self) -> Sequence[int]:
         averaged = self._averaged()
         if not self._scores:
             return []
-        return [1] if self._class_count() == 2 else averaged
+        return [self._positive_index()] if self._class_count() == 2 else averaged
 
     def _curve(self, index: int) -> Curve:
+        self._require_examples()
         if not self._scores:
             raise DataError(
                 f"Curves are kept for up to {MOST_SCORES_KEPT:,} outputs. Evaluate a sample."
@@ -142,9 +199,9 @@ class Classification(Decisions):
             self._scores = [np.concatenate(self._scores)]
         scores = self._scores[0]
         if self._width == 1:
-            return Curve.of(
-                self._all().actual == index, scores[:, 0] if index else 1 - scores[:, 0]
-            )
+            # In float32, the complements of small probabilities would all tie at 1.
+            own = scores[:, 0] if index else 1 - scores[:, 0].astype(np.float64)
+            return Curve.of(self._all().actual == index, own)
         return Curve.of(self._all().actual == index, scores[:, index])
 
     def _summary(self) -> dict[str, float]:
@@ -153,7 +210,8 @@ class Classification(Decisions):
 
     def _details(self) -> dict[str, Any]:
         small = self._class_count() <= LARGEST_MATRIX_EXPORTED
-        return super()._details() | {"confusion_matrix": self.confusion_matrix if small else None}
+        matrix = self.confusion_matrix if small else None
+        return super()._details() | {"positive": self.positive, "confusion_matrix": matrix}
 
     def _tables(self) -> list[Table]:
         if self._class_count() > LARGEST_MATRIX_SHOWN:
@@ -164,21 +222,28 @@ class Classification(Decisions):
         return [*super()._tables(), Table(("", *names), rows, title)]
 
 
-def _class_indices(labels: Array, shape: tuple[int, ...], present: Array) -> Array:
+def _class_indices(
+    given: Any, shape: tuple[int, ...], present: Array, names: Sequence[str] | None
+) -> Array:
     """The class of each row that is present, given outputs of `shape`."""
-    if labels.dtype.kind not in "biuf":
-        raise DataError("Labels must be class indices or rows. schema.encode_labels makes them.")
+    labels = np.asarray(given)
+    text = labels.dtype.kind not in "biuf"
+    if text and names is None:
+        raise DataError("Labels that are text need the names of the classes: give classes=[...].")
     if labels.shape not in (shape, shape[:-1], (*shape[:-1], 1)):
         raise ShapeError(f"Labels of shape {labels.shape} do not fit outputs of shape {shape}.")
     rows, labels = labels.shape == shape, labels[present]
-    require_finite(labels=labels)
+    if not text:
+        require_finite(labels=labels)
     if rows and shape[-1] > 1:
         return np.asarray(labels.argmax(axis=-1))
+    if names is not None and not isinstance(given, EncodedLabels):
+        labels = codes_of(tuple(map(str, names))).encode(labels.astype(str) if text else labels)
     labels = labels.ravel().astype(np.float64)
     if shape[-1] == 1:
         labels = np.where((labels > 0) & (labels < 1), labels > 0.5, labels)
     size = max(2, shape[-1])
     wrong = (labels < 0) | (labels >= size) | (labels != np.floor(labels))
     if wrong.any():
-        raise DataError(f"The label {labels[wrong][0]:g} is no class index from 0 to {size - 1}.")
+        raise DataError(f"Expected a class index from 0 to {size - 1}, got {labels[wrong][0]:g}.")
     return labels.astype(np.int64)

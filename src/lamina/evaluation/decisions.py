@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from lamina.classes import codes_of
 from lamina.errors import ConfigError, suggest
 from lamina.evaluation.base import Array, Evaluation, names_for, ratio
 from lamina.evaluation.curves import Curve, mean_defined
@@ -32,6 +33,11 @@ class Decisions(Evaluation):
     @abstractmethod
     def accuracy(self) -> float:
         """The share of decisions that are right."""
+
+    @property
+    @abstractmethod
+    def baseline_accuracy(self) -> float:
+        """The accuracy of always giving the commonest answer, which a model has to beat."""
 
     @property
     def per_class(self) -> dict[str, Array]:
@@ -69,13 +75,10 @@ class Decisions(Evaluation):
         """The area under the precision-recall curve (average precision), averaged likewise."""
         return mean_defined(self._curve(index).pr_auc for index in self._ranked())
 
-    def curve(self, which: int | str = 1) -> Curve:
-        """The ROC and precision-recall curves of one class, given by index or name."""
+    def curve(self, which: float | str = 1) -> Curve:
+        """The ROC and precision-recall curves of one class, given as a label would give it."""
         self._require_examples()
-        names = self.classes
-        if which not in names and which not in range(len(names)):
-            raise ConfigError(f"There is no class {which!r}. {suggest(which, names)}")
-        return self._curve(names.index(which) if isinstance(which, str) else which)
+        return self._curve(self._index_of(which))
 
     def scores(self) -> dict[str, float]:
         return {name: getattr(self, name) for name in ("accuracy", "precision", "recall", "f1")}
@@ -89,6 +92,12 @@ class Decisions(Evaluation):
 
     @abstractmethod
     def _curve(self, index: int) -> Curve: ...
+
+    def _index_of(self, label: float | str) -> int:
+        index = codes_of(self.classes).index_of(label)
+        if index is None:
+            raise ConfigError(f"There is no class {label!r}. {suggest(str(label), self.classes)}")
+        return index
 
     def _averaged(self) -> Sequence[int]:
         """The classes that precision, recall and F1 are averaged over."""
@@ -104,7 +113,11 @@ class Decisions(Evaluation):
         return float(values.mean()) if len(values) else math.nan
 
     def _summary(self) -> dict[str, float]:
-        return self.scores() | {"roc_auc": self.roc_auc, "pr_auc": self.pr_auc}
+        return self.scores() | {
+            "baseline_accuracy": self.baseline_accuracy,
+            "roc_auc": self.roc_auc,
+            "pr_auc": self.pr_auc,
+        }
 
     def _details(self) -> dict[str, Any]:
         return {"classes": self.classes, "per_class": self.per_class}

@@ -35,6 +35,12 @@ class MultiLabel(Decisions):
         return float(np.mean(truth == chosen, where=present))
 
     @property
+    def baseline_accuracy(self) -> float:
+        truth, _, present = self._all()
+        yes, every = truth.sum(axis=0), present.sum(axis=0)
+        return float(np.maximum(yes, every - yes).sum() / every.sum())
+
+    @property
     def exact_match(self) -> float:
         """The share of examples whose labels are all right."""
         truth, chosen, _ = self._decided()
@@ -59,6 +65,12 @@ class MultiLabel(Decisions):
     def _decided(self) -> tuple[Array, Array, Array]:
         truth, scores, present = self._all()
         return truth, (scores > self.threshold) & present, present
+
+    def _index_of(self, label: float | str) -> int:
+        """An output is a column, so a number that names none of them is its position."""
+        names = self.classes
+        by_position = str(label) not in names and label in range(len(names))
+        return int(label) if by_position else super()._index_of(label)
 
     def _class_count(self) -> int:
         return self._width or len(self._names or ())

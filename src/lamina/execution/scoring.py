@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from lamina.classes import EncodedLabels
 from lamina.data.batch import Batch
 from lamina.errors import DataError
 from lamina.evaluation import Classification, Evaluation, MultiLabel, Regression
@@ -36,7 +37,7 @@ def scores(
 
 
 def _parts(network: Network, task: Task, feed: Feed) -> Iterator[Feed]:
-    """For metrics, as `predict` would cut it. A bare loss may be one of the whole batch."""
+    """For metrics, as `predict` would cut it. A loss alone may be one of the whole batch."""
     if not getattr(task, "detailed", False):
         return iter([feed])
     compiler_of(network).traced_for(task, feed)
@@ -71,7 +72,9 @@ def evaluations(network: Network, scored: Iterable[tuple[int, dict[str, Any]]]) 
             labels, y = outputs.get(f"labels:{name}"), outputs[f"y:{name}"]
             # Some losses, such as a mixture's, have labels that cannot be compared with the output.
             if labels is not None and labels.shape == y.shape:
-                evaluation.add(labels, y, _spread(outputs.get(f"present:{name}"), y))
+                evaluation.add(
+                    labels.view(EncodedLabels), y, _spread(outputs.get(f"present:{name}"), y)
+                )
     for name, evaluation in found.items():
         evaluation.loss = _combined(network, rows, losses[name])
     return unwrap_single(found)

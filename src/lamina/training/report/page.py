@@ -69,7 +69,7 @@ def _tiles(found: Findings) -> dict[str, str]:
     for output, evaluation in found.evaluations.items():
         scores = evaluation.scores()
         for name in (name for name in _HEADLINE_METRICS if name in scores):
-            title = " ".join(filter(None, [found.evaluated_on, output, name]))
+            title = " ".join(filter(None, [found.evaluated_on, output, evaluation.title_of(name)]))
             tiles[title] = format(scores[name], ".1%" if name == "accuracy" else ".4g")
     blueprint = found.network.blueprint
     frozen = sum(slot.size for slot in blueprint.slots if slot.param.frozen)
