@@ -29,13 +29,19 @@ DType dtype_of(size_t itemsize) { return itemsize == 4 ? DType::float32 : DType:
 void bind_kernels(nb::module_& module) {
   nb::class_<KernelHandle>(module, "Kernel")
       .def_prop_ro("scratch_bytes", [](KernelHandle& self) { return self.kernel->scratch_bytes(); })
-      .def("prepack", [](KernelHandle& self, const std::vector<uintptr_t>& addresses) {
-        std::vector<void*> constants;
-        for (const uintptr_t address : addresses)
-          constants.push_back(reinterpret_cast<void*>(address));
-        const FlushDenormals flush;
-        self.kernel->prepack(constants.data());
-      });
+      .def_prop_ro("packing",
+                   [](KernelHandle& self) -> nb::object {
+                     const Packing p = self.kernel->packing();
+                     if (p.name.empty()) return nb::none();
+                     return nb::make_tuple(p.operand, p.name, p.sizes, p.lossless, p.bytes);
+                   })
+      .def("prepack",
+           [](KernelHandle& self, uintptr_t operand, uintptr_t packed) {
+             const FlushDenormals flush;
+             self.kernel->prepack(reinterpret_cast<void*>(operand),
+                                  reinterpret_cast<void*>(packed));
+           })
+      .def("expect_packed", [](KernelHandle& self) { self.kernel->expect_packed(); });
   module.def("kernel", [](const std::string& set, std::string name, size_t itemsize, int threads,
                           decltype(Spec::int_lists) ints, decltype(Spec::real_lists) reals) {
     const Spec spec{std::move(name), dtype_of(itemsize), threads, std::move(ints),

@@ -84,7 +84,7 @@ void bind_memory(nb::module_& module) {
   memory.def("name_at", &Arena::name_at);
   memory.def("allocation_count", &allocation_count);
   memory.def("reserved_bytes", [] {
-    const char* const names[kKinds] = {"activations", "gradients", "working", "cache", "external"};
+    const char* const names[kKinds] = {"activations", "gradients", "working", "cache"};
     nb::dict bytes;
     for (size_t kind = 0; kind < kKinds; ++kind) bytes[names[kind]] = reserved_bytes(Kind(kind));
     return bytes;

@@ -11,8 +11,8 @@ class module_;
 
 namespace lamina {
 
-enum class Kind { activations, gradients, working, cache, external };
-inline constexpr size_t kKinds = 5;
+enum class Kind { activations, gradients, working, cache };
+inline constexpr size_t kKinds = 4;
 
 // The use of `bytes` of this thread's workspace of one kind, for as long as the lease lives.
 //

@@ -30,14 +30,28 @@ struct Spec {
   bool flag(const char* name) const;
 };
 
+// A layout in which a kernel can take a constant operand. Kernels that give the same name and sizes
+// for the same operand can share one packed copy of it.
+struct Packing {
+  int operand = 0;
+  std::string name;  // empty if the kernel takes none
+  std::vector<int64_t> sizes;
+  bool lossless = false;  // whether packing only moves the elements, so that it can be undone
+  size_t bytes = 0;
+};
+
 // One operation at fixed shapes. It does not change once planned, so many threads may run it.
 class Kernel {
  public:
   virtual ~Kernel();
 
-  // Offers the operands that are the same on every run (the others are null), so that the kernel
-  // may keep a packed copy. Called at most once, before `scratch_bytes` and `run`.
-  virtual void prepack(void* const* /*constants*/) {}
+  virtual Packing packing() const { return {}; }
+
+  // Rearranges the operand into `packed`, which is aligned to 64 bytes.
+  virtual void prepack(const void* /*operand*/, void* /*packed*/) const {}
+
+  // Promises that `run` gets the packed copy in the operand's place. Called before `scratch_bytes`.
+  virtual void expect_packed() {}
 
   // Bytes of temporary memory that `run` needs, for all its threads together.
   virtual size_t scratch_bytes() const { return 0; }

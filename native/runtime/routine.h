@@ -40,7 +40,7 @@ class Routine {
 
 // Region 0 is at address 0, for constants and null operands. The workspaces and then the buffers
 // follow it.
-inline constexpr size_t kFirstWorkspace = 1, kFirstBuffer = 6;
+inline constexpr size_t kFirstWorkspace = 1, kFirstBuffer = 5;
 
 // Runs `body` a number of times. Operand i is the body's buffer i, and moves on by `steps[i]` bytes
 // each time, or back towards its start if `reverse`. The body's workspaces are all the loop's

@@ -13,8 +13,11 @@ class Kernel:
 
     @property
     def scratch_bytes(self) -> int: ...
-    def prepack(self, addresses: Sequence[int], /) -> None:
-        """Offer the addresses of the constant operands, with 0 for the others."""
+    @property
+    def packing(self) -> tuple[int, str, list[int], bool, int] | None:
+        """The fields of `Packing` in native/runtime/kernel.h, if it can take an operand packed."""
+    def prepack(self, operand_address: int, packed_address: int, /) -> None: ...
+    def expect_packed(self) -> None: ...
 
 def kernel(
     instruction_set: str,

@@ -28,6 +28,7 @@ class Conv final : public PackingKernel<T> {
     group_size_ = std::ssize(depth_) * whole_vectors<T>(g_.group_filters());
     this->packed_count_ =
         g_.depthwise() ? g_.taps() * whole_vectors<T>(g_.filters) : g_.groups * group_size_;
+    this->layout_ = {"conv", {backward_, g_.groups}, true};
   }
 
   void run(void* const* operands, std::byte* scratch) const override {

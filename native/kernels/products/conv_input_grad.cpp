@@ -54,6 +54,7 @@ class ConvInputGrad final : public PackingKernel<T> {
     dy_rows_ = this->scratch_.template add<int64_t>(volume(windows), threads_);
     slab_rows_ = this->scratch_.template add<int64_t>(volume(windows), threads_);
     this->packed_count_ = g_.depthwise() ? g_.taps() * strides_[3] : runs() * run_size_;
+    this->layout_ = {"conv_input_grad", {g_.groups, run_taps_}, true};
     for (int64_t i = 0; i < run_; ++i) {
       run_weights_.push_back(i % g_.group_channels() * g_.taps() + i / g_.group_channels());
     }

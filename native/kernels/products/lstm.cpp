@@ -21,6 +21,7 @@ class Lstm final : public PackingKernel<T> {
         c_(this->scratch_.template add<T>(r_.batch * r_.stride)),
         sums_(this->scratch_.template add<T>(r_.batch * kGates * r_.stride)) {
     this->packed_count_ = r_.units * kGates * r_.stride;
+    this->layout_ = {"lstm", {r_.paired}, !r_.paired};
   }
 
   void run(void* const* operands, std::byte* scratch) const override {

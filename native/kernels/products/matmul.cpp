@@ -23,15 +23,22 @@ class Matmul final : public Kernel {
     plan_blocks(choose_method());
   }
 
-  void prepack(void* const* constants) override {
+  Packing packing() const override {
+    if (batch_ != 1 || k_ * n_ == 0) return {};
     // Panels that are mostly padding would lose to dot products.
-    if (!constants[1] || batch_ != 1 || k_ * n_ == 0) return;
-    if (method_ == Method::dots && 4 * n_ <= 3 * whole_vectors<T>(n_)) return;
-    kept_.resize(k_ * divide_up(n_, kLanes<T>));
-    pack_right({static_cast<const T*>(constants[1]), b_.row, b_.column}, k_, n_,
-               reinterpret_cast<T*>(kept_.data()));
-    plan_blocks(Method::prepacked);
+    if (method_ == Method::dots && 4 * n_ <= 3 * whole_vectors<T>(n_)) return {};
+    return {1,
+            "panels",
+            {k_, n_, b_.row, b_.column, paired_},
+            !paired_,
+            k_ * whole_vectors<T>(n_) * sizeof(T)};
   }
+
+  void prepack(const void* b, void* packed) const override {
+    pack_right({static_cast<const T*>(b), b_.row, b_.column}, k_, n_, static_cast<T*>(packed));
+  }
+
+  void expect_packed() override { plan_blocks(Method::prepacked); }
 
   size_t scratch_bytes() const override { return scratch_.bytes(); }
 
@@ -162,8 +169,7 @@ class Matmul final : public Kernel {
         width = next_block<T>(columns.end - column, block_.columns);
         Right<T> right = Right<T>::in_place(b.from(k, column).data, b_.row);
         if (method_ == Method::prepacked) {
-          right = Right<T>::packed(reinterpret_cast<const T*>(kept_.data()), k_, paired_)
-                      .from(paired_ ? k / 2 : k, column);
+          right = Right<T>::packed(b.data, k_, paired_).from(paired_ ? k / 2 : k, column);
         } else if (method_ == Method::in_place && width % kLanes<T> != 0 && width > 2 * kPanel<T>) {
           width = (width / kPanel<T> - 1) * kPanel<T>;  // only the ragged end needs a copy
         } else if (method_ == Method::packed || width % kLanes<T> != 0) {
@@ -231,7 +237,6 @@ class Matmul final : public Kernel {
   Offsets a_rows_, a_depth_, out_rows_;
   ScratchPlan scratch_;
   Buffer<T> a_copy_, b_copy_, terms_;
-  std::vector<Vec<T>> kept_;
 };
 
 }  // namespace

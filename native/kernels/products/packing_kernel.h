@@ -10,15 +10,18 @@ namespace lamina::LAMINA_ISA {
 template <class T>
 class PackingKernel : public Kernel {
  public:
-  void prepack(void* const* constants) final {
-    if (!constants[operand_]) return;
-    kept_.resize(divide_up(packed_count_, kLanes<T>));
-    pack_weights(static_cast<const T*>(constants[operand_]), reinterpret_cast<T*>(kept_.data()), 0,
-                 1);
+  Packing packing() const final {
+    return {operand_, layout_.name, layout_.sizes, layout_.lossless, packed_count_ * sizeof(T)};
   }
 
+  void prepack(const void* weights, void* packed) const final {
+    pack_weights(static_cast<const T*>(weights), static_cast<T*>(packed), 0, 1);
+  }
+
+  void expect_packed() final { prepacked_ = true; }
+
   size_t scratch_bytes() const final {
-    return scratch_.bytes() + (kept_.empty() ? packed_count_ * sizeof(T) : 0);
+    return scratch_.bytes() + (prepacked_ ? 0 : packed_count_ * sizeof(T));
   }
 
  protected:
@@ -28,7 +31,7 @@ class PackingKernel : public Kernel {
   virtual void pack_weights(const T* weights, T* packed, int thread, int threads) const = 0;
 
   const T* packed_weights(void* const* operands, std::byte* scratch, int thread_limit) const {
-    if (!kept_.empty()) return reinterpret_cast<const T*>(kept_.data());
+    if (prepacked_) return static_cast<const T*>(operands[operand_]);
     T* packed = reinterpret_cast<T*>(scratch + scratch_.bytes());
     // Packing 8,000 elements takes about as long as waking a thread and fetching what it wrote.
     parallel(threads_for(packed_count_, 8'000, thread_limit), [&](int thread, int threads) {
@@ -40,9 +43,17 @@ class PackingKernel : public Kernel {
   ScratchPlan scratch_;
   int64_t packed_count_ = 0;
 
+  // As in `Packing`. The sizes are all that `pack_weights` depends on, besides the weights' shape
+  // and strides. A kernel that names no layout packs on every run.
+  struct {
+    std::string name;
+    std::vector<int64_t> sizes;
+    bool lossless = false;
+  } layout_;
+
  private:
   const int operand_;
-  std::vector<Vec<T>> kept_;
+  bool prepacked_ = false;
 };
 
 }  // namespace lamina::LAMINA_ISA

@@ -42,6 +42,7 @@ class WinogradConv final : public PackingKernel<float> {
     product_buffer_ = scratch_.add<float>(products_.size(), threads_);
     claim_buffer_ = scratch_.add<Counter>(1, threads_);
     packed_count_ = weights_.size();
+    layout_ = {"winograd", {backward_}, false};
   }
 
   void run(void* const* operands, std::byte* scratch) const override {

@@ -9,8 +9,23 @@ from typing import Any, ClassVar, Generic, NamedTuple, Protocol, TypeVar
 import numpy as np
 
 from lamina.engine.ir import Program, Scope
+from lamina.memory import no_workspace
 
-WORKSPACES = ("activations", "gradients", "working", "cache", "external")
+PLANNED_WORKSPACES = ("activations", "gradients", "working", "cache")
+WORKSPACES = (*PLANNED_WORKSPACES, "external")
+"""Those that users can name. "external" stands for the caller's own inputs and outputs."""
+
+
+_CACHE_LINE = 64
+
+
+def zeros(size: int, dtype: Any) -> np.ndarray:
+    """A long-lived vector that starts on a cache line. Its pages cost nothing until written."""
+    width = np.dtype(dtype).itemsize
+    with no_workspace():
+        padded = np.zeros(size + _CACHE_LINE // width, dtype)
+    start = -padded.ctypes.data % _CACHE_LINE // width
+    return padded[start : start + size]
 
 
 class Timing(NamedTuple):

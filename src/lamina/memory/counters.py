@@ -13,5 +13,8 @@ def allocation_count() -> int:
 
 
 def reserved_bytes() -> dict[str, int]:
-    """The bytes that this thread holds for running networks, by kind of workspace."""
-    return _native.memory.reserved_bytes()
+    """The bytes that this thread holds for running networks, by kind of workspace.
+
+    Inputs and outputs are the caller's own arrays, so "external" is always 0.
+    """
+    return _native.memory.reserved_bytes() | {"external": 0}

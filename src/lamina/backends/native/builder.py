@@ -8,9 +8,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from lamina import _native
+from lamina.backends.native.constants import Weights, view_of
 from lamina.backends.native.views import Ints, Storage, View, dense
 from lamina.engine.ir import Scope
-from lamina.engine.primitives.moves import inverse
 
 # No machine has this much, and refusing more keeps sizes and offsets within 64 bits.
 _MOST_BYTES = 2**52
@@ -66,20 +66,19 @@ class Builder:
 
     def constant(self, value: Any) -> View:
         """A view of an array that never changes, in the order that it already has in memory."""
-        with np.errstate(over="ignore"):
-            array = np.asarray(value, self.target.dtype)
-        order = sorted(range(array.ndim), key=lambda axis: -array.strides[axis])
-        array = np.require(array.transpose(order), requirements=["C", "A"])
-        self.retained.append(array)
-        return dense(Storage(array=array), 0, array.shape).transposed(inverse(order))
+        if isinstance(value, Weights):
+            view = value.view
+        else:
+            with np.errstate(over="ignore"):
+                view = view_of(np.asarray(value, self.target.dtype))
+        self.retained.append(view.storage.array)
+        return view
 
     def contiguous(self, x: View) -> View:
         if x.contiguous:
             return x
         if (array := x.storage.array) is not None and x.size <= array.size:
-            strides = [stride * array.itemsize for stride in x.strides]
-            offset = x.offset * array.itemsize
-            return self.constant(np.ndarray(x.shape, array.dtype, array, offset, strides).copy())
+            return array.contiguous(x)  # type: ignore[no-any-return]
         return self.copy(x, self.temporary(x.shape))
 
     def reshaped(self, x: View, shape: Ints) -> View:
@@ -120,10 +119,13 @@ class Builder:
             return
         dtype, instruction_set, threads, _ = self.target
         kernel = _native.kernel(instruction_set, name, dtype.itemsize, threads, ints, reals or {})
-        if any(constants := [constant_address(x) for x in operands]):
-            kernel.prepack(constants)
         if flops is None:
             flops = max(x.size for x in operands if x)
+        if packing := kernel.packing:
+            operands = list(operands)
+            if (w := operands[packing[0]]) and w.storage.array is not None:
+                operands[packing[0]] = w.storage.array.packed(w, kernel, instruction_set)
+                kernel.expect_packed()
         pairs = [(y, x) for y, x in in_place if y and x and _read_only_as(x, operands)]
         self.instructions.append(
             Instruction(name, kernel, operands, written, self.scope, flops, pairs)
@@ -146,7 +148,7 @@ def constant_address(x: View | None) -> int:
     """Where a view of a constant begins, or 0 for any other operand."""
     if x is None or (array := x.storage.array) is None:
         return 0
-    return int(array.__array_interface__["data"][0] + x.offset * array.itemsize)
+    return int(array.address() + x.offset * array.dtype.itemsize)
 
 
 def _read_only_as(x: View, operands: Sequence[View | None]) -> bool:

@@ -4,14 +4,14 @@ from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
 from lamina import _native
-from lamina.backends.base import WORKSPACES
+from lamina.backends.base import PLANNED_WORKSPACES
 from lamina.backends.native.builder import Instruction, constant_address
 from lamina.backends.native.planner import Placement, place, place_and_lend
 from lamina.backends.native.views import Storage, View
 
 # The regions of native/runtime/routine.h: absolute addresses, the workspaces, then the buffers.
-_WORKSPACE_REGIONS = {kind: region for region, kind in enumerate(WORKSPACES, 1)}
-_FIRST_BUFFER = 1 + len(WORKSPACES)
+_WORKSPACE_REGIONS = {kind: region for region, kind in enumerate(PLANNED_WORKSPACES, 1)}
+_FIRST_BUFFER = 1 + len(PLANNED_WORKSPACES)
 
 _KINDS = {"forward": "activations", "backward": "gradients", "update": "working"}
 
@@ -57,7 +57,7 @@ def link(
         if hasattr(routine, "confine"):
             used = [*(homes.get(x.storage) if x else None for x in instruction.operands), room]
             routine.confine([(each.offset, each.size) if each else (0, 0) for each in used])
-    return Linked(routine, {kind: sizes.get(kind, 0) for kind in WORKSPACES}, placements)
+    return Linked(routine, {kind: sizes.get(kind, 0) for kind in PLANNED_WORKSPACES}, placements)
 
 
 def _place(placements: Sequence[Placement], unshared: Collection[str]) -> dict[str, int]:
