@@ -42,10 +42,13 @@ class AttentionGrad final : public Kernel {
       group.store_key_gradients(sums, sums + group.key_count * p_.row, own[4], dk_, own[5], dv_);
     };
     parallel(p_.threads, [&](int thread, int) {
-      const ThreadScratch scratch{memory, thread};
       const auto [begin, end] = p_.tasks_of(thread, inputs.query_mask, inputs.key_mask);
       for (int64_t task = begin; task < end; ++task) {
         const int64_t part = task % p_.parts;
+        Lookahead next;
+        const bool looks = p_.looks_ahead && task + 1 < end;
+        if (looks) look_at(next, task + 1, inputs, own);
+        const ThreadScratch scratch{memory, thread, looks ? &next : nullptr};
         const Group<T> group(p_, inputs, task / p_.parts, 0, lists_, scratch);
         T* sums = sums_.in(memory, p_.parts > 1 ? task : thread);
         std::fill_n(sums, sums_size(group.key_count), 0);
@@ -91,6 +94,20 @@ class AttentionGrad final : public Kernel {
     T* sums;  // the gradients of the keys, and then those of the values
     ThreadScratch scratch;
   };
+
+  void look_at(Lookahead& next, int64_t group, const AttentionInputs<T>& inputs,
+               T* const* own) const {
+    constexpr auto kWrite = Lookahead::Use::write;
+    p_.look_at_keys(next, group, inputs.k, p_.k, p_.size);
+    p_.look_at_keys(next, group, inputs.v, p_.v, p_.value_size);
+    p_.look_at_queries(next, group, inputs.q, p_.q, p_.size);
+    p_.look_at_queries(next, group, own[0], p_.y, p_.value_size);
+    p_.look_at_queries(next, group, own[2], p_.y, p_.value_size);
+    p_.look_at_queries(next, group, own[3], dq_, p_.size, kWrite);
+    p_.look_at_keys(next, group, own[4], dk_, p_.size, kWrite);
+    p_.look_at_keys(next, group, own[5], dv_, p_.value_size, kWrite);
+    next.pace(p_.fetches() * 5 / 2);
+  }
 
   int64_t sums_size(int64_t keys) const { return keys * (p_.row + p_.value_row); }
 

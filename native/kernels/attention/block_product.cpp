@@ -34,7 +34,7 @@ void BlockProduct<T>::run(const T* a, const T* b, T* out, Extent extent, bool ad
     extent.depth = pair_count(extent.depth);
   }
   multiply<T>({a, a_rows_.data(), a_depth_.data()}, right,
-              {out, out_rows_.data(), {.addend = add ? out : nullptr}}, extent);
+              {out, out_rows_.data(), {.addend = add ? out : nullptr}}, extent, scratch.next);
 }
 
 template class BlockProduct<float>;

@@ -5,10 +5,11 @@
 
 namespace lamina::LAMINA_ISA {
 
-// One thread's view of a kernel's scratch memory.
+// One thread's view of a kernel's scratch memory, and what its products prefetch.
 struct ThreadScratch {
   std::byte* memory;
   int thread;
+  Lookahead* next = nullptr;
 
   template <class T>
   T* operator[](const Buffer<T>& buffer) const {

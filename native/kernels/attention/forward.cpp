@@ -48,10 +48,13 @@ class Attention final : public Kernel {
       });
     }
     parallel(p_.threads, [&](int thread, int) {
-      const ThreadScratch scratch{memory, thread};
       const auto [begin, end] = p_.tasks_of(thread, inputs.query_mask, inputs.key_mask);
       for (int64_t task = begin; task < end; ++task) {
         const int64_t index = task / p_.parts, part = task % p_.parts;
+        Lookahead next;
+        const bool looks = p_.looks_ahead && task + 1 < end;
+        if (looks) look_at(next, index + 1, inputs, own[0]);
+        const ThreadScratch scratch{memory, thread, looks ? &next : nullptr};
         const Group<T> group = group_of(index, scratch);
         Work work{group, scratch[keys_], scratch[values_], own[0], own[1], scratch};
         if (p_.capacity) {
@@ -77,6 +80,14 @@ class Attention final : public Kernel {
     T *keys, *values, *y, *log_sums;
     ThreadScratch scratch;
   };
+
+  void look_at(Lookahead& next, int64_t group, const AttentionInputs<T>& inputs, T* y) const {
+    p_.look_at_keys(next, group, inputs.k, p_.k, p_.size);
+    p_.look_at_keys(next, group, inputs.v, p_.v, p_.value_size);
+    p_.look_at_queries(next, group, inputs.q, p_.q, p_.size);
+    p_.look_at_queries(next, group, y, p_.y, p_.value_size, Lookahead::Use::write);
+    next.pace(p_.fetches());
+  }
 
   int64_t length_of(const Cache& cache, int64_t group) const {
     const T length = p_.capacity ? cache.lengths[group / p_.key_heads] : 0;

@@ -57,6 +57,31 @@ AttentionProblem<T>::AttentionProblem(const Spec& spec)
   threads = threads_for_products<T>(groups() * lanes * seen * (row + value_row), spec.threads);
   parts = parts_for(groups(), threads, divide_up(group_queries(), query_block));
   threads = std::clamp<int64_t>(groups() * parts, 1, threads);
+  looks_ahead = parts == 1 && (group_queries() + keys) * (row + value_row) <= l2_holds<T>() / 4;
+}
+
+template <class T>
+void AttentionProblem<T>::look_at_queries(Lookahead& next, int64_t group, const T* data,
+                                          HeadStrides strides, int64_t width,
+                                          Lookahead::Use use) const {
+  const int64_t count = heads / key_heads;
+  next.add(data + strides.at(group / key_heads, 0, group % key_heads * count),
+           strides.head == width ? count * width : width, queries, strides.step, use);
+}
+
+template <class T>
+void AttentionProblem<T>::look_at_keys(Lookahead& next, int64_t group, const T* data,
+                                       HeadStrides strides, int64_t width,
+                                       Lookahead::Use use) const {
+  next.add(data + strides.at(group / key_heads, 0, group % key_heads), width, keys, strides.step,
+           use);
+}
+
+template <class T>
+int64_t AttentionProblem<T>::fetches() const {
+  const int64_t seen = causal ? keys / 2 : keys;
+  return tile_count<T>({seen, group_queries(), size}) +
+         tile_count<T>({group_queries(), value_size, seen});
 }
 
 template <class T>

@@ -1,7 +1,7 @@
 // The sizes of one attention, and how its work is cut into blocks and shared among threads.
 #pragma once
 
-#include "kernels/products/blocks.h"
+#include "kernels/products/lookahead.h"
 #include "runtime/kernel.h"
 
 namespace lamina::LAMINA_ISA {
@@ -30,6 +30,16 @@ struct AttentionProblem {
   // gives a thread's run of tasks, balanced by the steps that the masks leave.
   Range tasks_of(int thread, const T* query_mask, const T* key_mask) const;
 
+  // A head's rows lie far apart, so no prefetcher follows them. These add a group's rows of a
+  // tensor that is shaped as the queries, or as the keys.
+  void look_at_queries(Lookahead& next, int64_t group, const T* data, HeadStrides strides,
+                       int64_t width, Lookahead::Use use = Lookahead::Use::read) const;
+  void look_at_keys(Lookahead& next, int64_t group, const T* data, HeadStrides strides,
+                    int64_t width, Lookahead::Use use = Lookahead::Use::read) const;
+
+  // About how many times two of a group's products fetch from a lookahead.
+  int64_t fetches() const;
+
   int64_t batch, queries, keys, heads, key_heads, size, value_size;
   int64_t capacity;  // of the cache, or 0
   HeadStrides q, k, v, y, log_sums;
@@ -42,6 +52,7 @@ struct AttentionProblem {
   int64_t panel;           // the queries of a tile of scores, which are its lanes
   int64_t query_block, key_block;
   int threads, parts;
+  bool looks_ahead;  // whether the next group fits the second level beside this one
 };
 
 }  // namespace lamina::LAMINA_ISA
