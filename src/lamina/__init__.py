@@ -108,6 +108,7 @@ from lamina.layers.scaling import ElementwiseMultiplication, PReLU, ScaleBy, Shi
 from lamina.layers.series import DuplicateToSeries, LastStep, RepeatVector, ReverseTime
 from lamina.layers.special_outputs import CenterLossOutput, OneClassOutput
 from lamina.layers.topology import Shared
+from lamina.layers.transformer import TransformerBlock
 from lamina.layers.wrappers import Bidirectional, Frozen, LastTimeStep, TimeDistributed
 from lamina.layers.yolo import Yolo2Output
 from lamina.memory import detach, no_workspace, workspace, workspace_of
@@ -336,6 +337,7 @@ __all__ = [
     "TensorBoard",
     "TimeDistributed",
     "Tokens",
+    "TransformerBlock",
     "UnfoldTime",
     "UnitNorm",
     "Unstack",

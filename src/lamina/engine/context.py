@@ -27,9 +27,12 @@ class Random:
     def uniform(self, shape: Sequence[Any]) -> Array:
         """Uniform between 0 and 1, both excluded."""
         sizes = dims.restore(shape)
-        per_row = dims.divide(dims.product(sizes), self.batch)
+        return Tensor(sources.random(sizes, *self.reserve(sizes)))
+
+    def reserve(self, shape: dims.Shape) -> tuple[int, dims.Size]:
+        """The site and the elements per row of the next draw, for a composite that makes it."""
         self.site += 1
-        return Tensor(sources.random(sizes, self.site % 2**32, per_row or 0))
+        return self.site % 2**32, dims.divide(dims.product(shape), self.batch) or 0
 
     def normal(self, shape: Sequence[Any]) -> Array:
         """Standard normal, by the Box-Muller transform."""

@@ -10,22 +10,21 @@ import numpy as np
 
 from lamina.engine import Array, ops
 from lamina.errors import ConfigError, ShapeError
+from lamina.layers.attention_heads import AttentionOptions, Heads, attend
 from lamina.layers.base import Inputs, Layer, LayerContext, Parameters, require_series
 from lamina.layers.dense import affine, vector_width
 from lamina.layers.parameters import Param
-from lamina.layers.signal import ExampleShape, Signal, select
+from lamina.layers.signal import ExampleShape, Signal, as_rows, select
 from lamina.layers.wrappers import each
 from lamina.nn.activations import ActivationLike, activate
-from lamina.validation import Count, Positive
+from lamina.nn.noise import RateLike
+from lamina.validation import Count
 
 Item = TypeVar("Item")
 
-# Finite, so that a query with no key to look at gives no NaN.
-_HIDDEN = -1e30
-
 
 class Attention(Layer, abstract=True):
-    """The heads and their projections, which have no biases.
+    """The heads and their projections.
 
     `Wq`, `Wk` and `Wv` are (heads, head_size, inputs), and `Wo` is (heads * head_size, units).
 
@@ -46,7 +45,9 @@ class Attention(Layer, abstract=True):
         if self.heads > 1 and not self.projected:
             raise ConfigError(f"{self.title}: {self.heads} heads need projected=True.")
 
-    def projections(self, queries: int, keys: int, values: int) -> dict[str, Param]:
+    def projections(
+        self, queries: int, keys: int, values: int, kv_heads: int | None = None
+    ) -> dict[str, Param]:
         """The parameters, given the widths of the three inputs."""
         if not self.projected:
             if queries != keys or self.units not in (None, values):
@@ -59,88 +60,88 @@ class Attention(Layer, abstract=True):
         size = self.head_size or units // self.heads
         if not size:
             raise ConfigError(f"{units} units are too few for {self.heads} heads. Set head_size.")
-        joined = self.heads * size
+        shared = kv_heads or self.heads
+        shapes = {"Wq": (self.heads, queries), "Wk": (shared, keys), "Wv": (shared, values)}
         return {
-            key: Param((self.heads, size, width), fans=(width, joined), axes=(2,))
-            for key, width in (("Wq", queries), ("Wk", keys), ("Wv", values))
-        } | {"Wo": Param((joined, units))}
+            key: Param((heads, size, width), fans=(width, heads * size), axes=(2,))
+            for key, (heads, width) in shapes.items()
+        } | {"Wo": Param((self.heads * size, units))}
 
-    def split(self, p: Parameters, key: str, x: Array) -> Array:
-        """A series, projected by `p[key]`, as (batch, heads, time, head_size)."""
+    def project(self, p: Parameters, roles: str, x: Array) -> Array:
+        """A series as (batch, time, heads, head_size), by one product for these of "qkv"."""
         if not self.projected:
-            return x[:, None]
-        heads, size, width = p[key].shape
-        y = x @ p[key].reshape(heads * size, width).T
-        return y.reshape(*x.shape[:2], heads, size).swapaxes(1, 2)
+            return x[:, :, None]
+        w = np.concatenate([p[f"W{role}"] for role in roles])
+        heads, size, width = w.shape
+        y = as_rows(x) @ w.reshape(heads * size, width).T
+        if "bq" in p:
+            y = y + np.concatenate([p[f"b{role}"] for role in roles])
+        return y.reshape(*x.shape[:2], heads, size)
 
-    def attend(
-        self, p: Parameters, q: Array, k: Array, v: Array, mask: Array, causal: bool = False
-    ) -> Array:
-        """The heads' results, joined and projected. `mask`, or None, marks the keys present."""
-        scores = (q * (1 / math.sqrt(q.shape[-1]))) @ k.swapaxes(2, 3)
-        rules = [] if mask is None else [mask[:, None, None] != 0]
-        if causal:
-            rules.append(ops.arange(k.shape[2]) <= ops.arange(q.shape[2])[:, None])
-        visible = functools.reduce(np.logical_and, rules) if rules else None
-        weights = ops.softmax(scores if visible is None else np.where(visible, scores, _HIDDEN))
-        y = weights @ v
-        if mask is not None:
-            y = np.where(np.any(visible, axis=-1, keepdims=True), y, 0)
-        batch, heads, time, size = y.shape
-        y = y.swapaxes(1, 2).reshape(batch, time, heads * size)
-        return y @ p["Wo"] if self.projected else y
+    def combine(self, p: Parameters, y: Array) -> Array:
+        """The output, from the heads' results."""
+        y = y @ p["Wo"] if self.projected else y
+        return y + p["bo"] if "bo" in p else y
 
 
-class QueryAttention(Attention, abstract=True):
+class QueryAttention(AttentionOptions, Attention, abstract=True):
     """Attention whose queries are a series. It has a result for each step of that, and its mask.
 
     Attributes:
-        causal: Step t sees only the steps up to t.
-        rotary: Turns queries and keys by angles that grow with their step, so that scores depend on
-            distance (Su et al. 2021, arXiv:2104.09864). Feature i of a head pairs with feature
-            `i + head_size / 2`, and turns by `rotary_base ** (-2 * i / head_size)` per step.
+        bias: Whether the projections have the biases `bq`, `bk`, `bv` and `bo`.
+        dropout: The share of the attention weights to drop in training.
         masked_queries: Gives a masked step a result like any other, as in DL4J, and not 0.
     """
 
+    shares_steps: ClassVar[bool] = False
+
     _: KW_ONLY
-    causal: bool = False
-    rotary: bool = False
-    rotary_base: Positive = 10000.0
+    bias: bool = False
+    dropout: RateLike = 0.0
     masked_queries: bool = False
 
+    def check(self) -> None:
+        super().check()
+        self.check_groups(self.heads)
+        if self.bias and not self.projected:
+            raise ConfigError(f"{self.title}: bias=True needs projected=True.")
+
     def parameters(self, shape: Any) -> dict[str, Param]:
-        return self.projections(*map(_step_width, _roles(each(shape))))
+        queries, keys, values = map(_step_width, _roles(each(shape)))
+        found = self.projections(queries, keys, values, self.kv_heads)
+        if not self.bias:
+            return found
+        sizes = {role: math.prod(found[f"W{role}"].shape[:2]) for role in "qkv"}
+        sizes["o"] = found["Wo"].shape[1]
+        return found | {f"b{role}": Param((size,), role="bias") for role, size in sizes.items()}
 
     def apply(self, p: Parameters, inputs: Inputs, context: LayerContext) -> Signal:
-        context.needs_whole_series()
         queries, keys, values = _roles(inputs)
         roles = replace(queries, mask=None) if self.masked_queries else queries, keys, values
-        q, k, v = (
-            self.split(p, key, select(signal.mask, signal.flattened()))
-            for key, signal in zip(("Wq", "Wk", "Wv"), roles, strict=True)
-        )
-        if self.rotary:
-            q, k = self._turned(q), self._turned(k)
-        masks = [signal.step_mask() for signal in (keys, values) if signal.mask is not None]
-        mask = functools.reduce(np.minimum, masks) if masks else None
-        y = queries.carrying(self.attend(p, q, k, v, mask, self.causal))
-        return replace(y, filled=self.masked_queries)
-
-    def _turned(self, x: Array) -> Array:
-        time, size = x.shape[2:]
-        if size % 2:
-            raise ConfigError(f"rotary=True needs an even head_size, not {size}.")
-        rates = np.exp(ops.arange(size // 2) * (-2 / size * np.log(self.rotary_base)))
-        angles = ops.arange(time)[:, None] * rates
-        (a, b), cos, sin = np.split(x, 2, axis=-1), np.cos(angles), np.sin(angles)
-        return np.concatenate([a * cos - b * sin, a * sin + b * cos], axis=-1)
+        series = [select(signal.mask, signal.flattened()) for signal in roles]
+        masks = [signal.step_mask() for signal in inputs[1:] or inputs if signal.mask is not None]
+        key_mask = functools.reduce(np.minimum, masks) if masks else None
+        if len(inputs) == 1 and self.projected:
+            heads = Heads(self.project(p, "qkv", series[0]), kv_heads=self.kv_heads or self.heads)
+        else:
+            q, k, v = (self.project(p, role, x) for role, x in zip("qkv", series, strict=True))
+            heads = Heads(q, k, v, k.shape[2])
+        y = self.attend(heads, roles[0].step_mask(), key_mask, self.dropout, context)
+        return replace(queries.carrying(self.combine(p, y)), filled=self.masked_queries)
 
 
 class MultiHeadAttention(QueryAttention):
     """`softmax(q @ k.T / sqrt(head_size)) @ v` in each head. Masked keys are left out.
 
     One input attends to itself. Two are the queries, and what gives both keys and values. Three
-    are queries, keys and values.
+    are queries, keys and values. Each is (batch, time, features), and the output is
+    (batch, the queries' time, units).
+
+    Example:
+        >>> layer = lm.MultiHeadAttention(4, kv_heads=2, causal=True, rotary=True)
+        >>> net = lm.Sequential([layer, lm.Output(3)], input=lm.Series(16))
+        >>> net[0].param_table["Wk"].shape
+        (2, 4, 16)
     """
 
     arity: ClassVar[tuple[int, int | None]] = (1, 3)
@@ -171,8 +172,10 @@ class LearnedSelfAttention(Attention):
         context.needs_whole_series()
         (series,) = inputs
         x = select(series.mask, series.flattened())
-        q = self.split(p, "Wq", p["Q"].swapaxes(1, 2))
-        y = self.attend(p, q, self.split(p, "Wk", x), self.split(p, "Wv", x), series.step_mask())
+        q = self.project(p, "q", p["Q"].swapaxes(1, 2))
+        q = np.broadcast_to(q, (x.shape[0], *q.shape[1:]))
+        heads = Heads(q, self.project(p, "k", x), self.project(p, "v", x), self.heads)
+        y = self.combine(p, attend(heads, series.step_mask()))
         return Signal(y, None, True, series.channels_first)
 
 
@@ -202,11 +205,12 @@ class RecurrentAttention(Attention):
         context.needs_whole_series()
         (series,) = inputs
         mask, z = series.step_mask(), affine(p, series.flattened())
-        k, v = (self.split(p, key, select(mask, series.flattened())) for key in ("Wk", "Wv"))
+        k, v = (self.project(p, role, select(mask, series.flattened())) for role in "kv")
 
         def step(old: list[Array], steps: list[Array]) -> tuple[list[Array], list[Array]]:
             (h, begun), present = old, steps[1] if steps[1:] else None
-            seen = self.attend(p, self.split(p, "Wq", h[:, None]), k, v, mask)[:, 0]
+            heads = Heads(self.project(p, "q", h[:, None]), k, v, self.heads)
+            seen = self.combine(p, attend(heads, mask))[:, 0]
             new = activate(self.activation, steps[0] + select(begun, seen @ p["RW"]), context)
             return [select(present, new, h), select(present, np.ones_like(begun), begun)], [new]
 

@@ -68,6 +68,28 @@ CASES = [
         lm.AttentionVertex(2, units=3, head_size=2),
         {"q": lm.Series(2, 3), "k": SERIES, "v": lm.Series(3)},
     ),
+    Case(
+        "grouped attention with biases and dropout",
+        lm.MultiHeadAttention(2, kv_heads=1, bias=True, dropout=0.25),
+        SERIES,
+    ),
+    Case("transformer block", lm.TransformerBlock(2, 3, norm_first=False, dropout=0.25), SERIES),
+    Case(
+        "gated transformer block",
+        lm.TransformerBlock(
+            2,
+            3,
+            "silu",
+            gated=True,
+            norm="rms",
+            bias=False,
+            kv_heads=1,
+            causal=True,
+            rotary=True,
+            rotary_layout="interleaved",
+        ),
+        FIRST_SERIES,
+    ),
     Case("learned attention", lm.LearnedSelfAttention(2, queries=2), SERIES),
     Case("recurrent attention", lm.RecurrentAttention(2, units=2), SERIES),
     Case(

@@ -1,0 +1,111 @@
+"""What attention layers do between their projections: masks, rotation, dropout and the cache."""
+
+from dataclasses import KW_ONLY
+from typing import Any, Literal, NamedTuple
+
+from lamina.engine import Array, ops
+from lamina.engine.composites.attention import attention, rotary_tables
+from lamina.engine.primitives.moves import mismatch
+from lamina.errors import ConfigError
+from lamina.layers.base import Layer, LayerContext
+from lamina.nn.noise import RateLike, current
+from lamina.nn.schedules import Fixed
+from lamina.validation import Count, Positive
+
+
+class Heads(NamedTuple):
+    """Queries, keys and values as (batch, time, heads, size). `q` alone holds all three."""
+
+    q: Array
+    k: Array = None
+    v: Array = None
+    kv_heads: int = 1
+
+    @property
+    def keys(self) -> Array:
+        """What holds the keys."""
+        return self.q if self.k is None else self.k
+
+    @property
+    def values(self) -> Array:
+        """What holds the values."""
+        return self.q if self.v is None else self.v
+
+    def attributes(self) -> dict[str, Any]:
+        return {"kv_heads": self.kv_heads, "scale": self.q.shape[3] ** -0.5}
+
+
+def attend(heads: Heads, key_mask: Array) -> Array:
+    """The heads' results side by side, where every query sees every key that is present."""
+    operands = [*heads[:3], None, key_mask, *[None] * 5]
+    (y,) = attention.apply(*operands, **heads.attributes(), causal=False, interleaved=False)
+    return _side_by_side(y)
+
+
+def _side_by_side(y: Array) -> Array:
+    return y.reshape(*y.shape[:2], y.shape[2] * y.shape[3])
+
+
+class AttentionOptions(Layer, abstract=True):
+    """The options of attention from each step of a series.
+
+    Attributes:
+        kv_heads: The heads of keys and values, each shared by `heads / kv_heads` heads of queries
+            (Ainslie et al. 2023, arXiv:2305.13245). By default, `heads`.
+        causal: Step t sees only the steps up to t. Such a layer can be streamed.
+        rotary: Turns queries and keys by angles that grow with their step, so that scores depend on
+            distance (Su et al. 2021, arXiv:2104.09864).
+        rotary_base: Pair i of a head's features turns by `rotary_base ** (-2 * i / head_size)` per
+            step.
+        rotary_layout: Pair i is features `i` and `i + head_size / 2` ("half", as in the Llama of
+            transformers), or `2 * i` and `2 * i + 1` ("interleaved", as in GPT-J).
+    """
+
+    _: KW_ONLY
+    kv_heads: Count | None = None
+    causal: bool = False
+    rotary: bool = False
+    rotary_base: Positive = 10000.0
+    rotary_layout: Literal["half", "interleaved"] = "half"
+
+    def check_groups(self, heads: int) -> None:
+        if heads % (self.kv_heads or heads):
+            raise ConfigError(
+                f"{self.title}: heads ({heads}) must be a multiple of kv_heads ({self.kv_heads})."
+            )
+
+    def attend(
+        self,
+        heads: Heads,
+        query_mask: Array,
+        key_mask: Array,
+        dropout: RateLike,
+        context: LayerContext,
+    ) -> Array:
+        """The heads' results side by side, as (batch, time, features)."""
+        (batch, keys), queries = heads.keys.shape[:2], heads.q.shape[1]
+        if heads.values.shape[1] != keys:
+            message = f"it has {keys} steps of keys, but {heads.values.shape[1]} of values."
+            mismatch(message, keys, heads.values.shape[1])
+        if heads.q.shape[0] != batch:
+            message = f"it has {heads.q.shape[0]} series of queries, but {batch} of keys."
+            mismatch(message, heads.q.shape[0], batch)
+        attrs = heads.attributes() | {"interleaved": self.rotary_layout == "interleaved"}
+        operands = [*heads[:3], query_mask, key_mask]
+        context.needs_whole_series()
+        for steps in (queries, keys):
+            operands += self._rotation(ops.arange(steps)[None], heads)
+        keep = None
+        if context.training and dropout != Fixed(0):
+            count = heads.q.shape[2] - (2 * heads.kv_heads if heads.k is None else 0)
+            keep = 1 - current(dropout, context)
+            attrs["draw"] = context.random.reserve((batch, count, queries, keys))
+        (y,) = attention.apply(*operands, keep, **attrs, causal=self.causal)
+        return _side_by_side(y)
+
+    def _rotation(self, positions: Array, heads: Heads) -> tuple[Array, Array]:
+        if not self.rotary:
+            return None, None
+        if (size := heads.q.shape[3]) % 2:
+            raise ConfigError(f"rotary=True needs an even head_size, not {size}.")
+        return rotary_tables(positions, size, self.rotary_base, self.rotary_layout == "interleaved")
