@@ -36,6 +36,7 @@ from lamina.network.slots import table
 from lamina.training import fitting
 from lamina.training.history import History
 from lamina.training.listeners.base import Listener
+from lamina.training.options import Fit
 from lamina.validation import Count, validate
 
 Path = str | os.PathLike[str]
@@ -104,16 +105,7 @@ class Graph:
             progress: Whether to show a bar. By default, on a terminal.
             cluster: Workers to share each batch, such as `lm.Ray(workers=4)`.
         """
-        options = fitting.Fit(
-            epochs=epochs,
-            batch_size=batch_size,
-            shuffle=shuffle,
-            accumulate=accumulate,
-            progress=progress,
-            listeners=listeners,
-            validation=validation,
-            class_weight=class_weight,
-        )
+        options = Fit.among(locals())
         batch = Batch(x, y, mask, label_mask, sample_weight)
         if cluster is None:
             return fitting.fit(self, self._network, batch, options, self._resumed(resume))
@@ -138,15 +130,7 @@ class Graph:
         mask: Any = None,
     ) -> History:
         """Train each autoencoder in turn, without labels. The options are those of `fit`."""
-        options = fitting.Fit(
-            epochs=epochs,
-            batch_size=batch_size,
-            shuffle=shuffle,
-            accumulate=accumulate,
-            progress=progress,
-            listeners=listeners,
-            validation=validation,
-        )
+        options = Fit.among(locals())
         batch = Batch(x, mask=mask, weight=sample_weight)
         return fitting.pretrain(self, self._network, batch, options, self._resumed(resume))
 
@@ -439,12 +423,24 @@ class Graph:
         """Write the native file. The old one stays whole until the new one is."""
         native.write(self._network, path)
 
-    def _check_savable(self) -> None:
-        native.check_savable(self._network.blueprint)
-
     def export(self, path: Path, *, masks: bool = False) -> None:
         """Write ONNX (`.onnx`) or a DL4J model (`.zip`). `masks` adds mask inputs to ONNX."""
         formats.export(self._network, path, masks)
+
+    # The rest of the listeners' `Model`
+
+    @property
+    def _blueprint(self) -> Blueprint:
+        return self._network.blueprint
+
+    def _last_run(self) -> dict[str, Any]:
+        return self._network.run() if self._network.run else {}
+
+    def _holds_unfinished_run(self, path: Path) -> bool:
+        return native.holds_unfinished_run(path)
+
+    def _check_savable(self) -> None:
+        native.check_savable(self._network.blueprint)
 
 
 class Sequential(Graph):

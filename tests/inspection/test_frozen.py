@@ -98,9 +98,7 @@ def test_frozen_work_is_not_in_the_plan(data):
         trainer = trainer_of(net._network)
         call, _ = trainer.call(trainer.feed(lm.Batch(*data)))
         backward = [node for node in call.traced.program.nodes if node.scope.phase == "backward"]
-        written = {
-            w.offset for stage in trainer.stages for w in stage.writes if w.buffer == "params"
-        }
+        written = {w.offset for w in trainer.update.program.writes if w.buffer == "params"}
         layers = [int(node.scope.layer.split()[1]) for node in backward if node.op.name == "matmul"]
         return sorted(layers), min(int(n.scope.layer.split()[1]) for n in backward), min(written)
 

@@ -124,7 +124,7 @@ def test_stopping_at_a_step_ends_all_of_pretraining():
         ({"class_weight": [1, -1, 1]}, "at least 0"),
         ({"sample_weight": np.ones(3)}, "one row per example"),
         ({"sample_weight": np.where(np.arange(40) == 39, np.nan, 1)}, r"NaN at \[39\]"),
-        ({"listeners": [lm.EarlyStopping]}, r"no lm\.Listener"),
+        ({"listeners": [lm.EarlyStopping]}, r"Expected lm\.Listener"),
     ],
 )
 def test_a_bad_option_changes_nothing(options, message):

@@ -14,8 +14,9 @@ from lamina.distributed.worker import Replica
 from lamina.execution.compiler import compiler_of
 from lamina.execution.feed import Feed, feed_of, rows_of
 from lamina.execution.updates.trainer import trainer_of
-from lamina.training.loop import Loop
+from lamina.training.options import Fit
 from lamina.training.preflight import check_data, is_in_memory
+from lamina.training.steppers import Workload
 
 # Sending costs Ray far more by the call than by the byte, so several rounds' rows go together.
 _PARCEL_BYTES, _PARCEL_ROUNDS = 1 << 22, 16
@@ -40,12 +41,13 @@ Round = list[list[Hand]]
 
 
 def parcels(
-    job: Job, loop: Loop, batches: Iterator[Batch], per_round: int
+    job: Job, workload: Workload, batches: Iterator[Batch], done: int, per_round: int
 ) -> Iterator[list[Round]]:
     """The rest of the epoch's rounds, a few at a time if to read ahead has no effects."""
-    dealt = _drawn(job, loop.data, loop) if isinstance(loop.data, Blocks) else _cut(job, batches)
+    data, options = workload.data, workload.options
+    dealt = _drawn(job, data, options, done) if isinstance(data, Blocks) else _cut(job, batches)
     rounds = iter(lambda: list(itertools.islice(dealt, per_round)), [])
-    ahead = is_in_memory(loop.data)
+    ahead = is_in_memory(data)
     for first in rounds:
         more = 0
         if ahead:
@@ -76,17 +78,17 @@ def _cut(job: Job, batches: Iterator[Batch]) -> Iterator[list[Hand]]:
         ]
 
 
-def _drawn(job: Job, blocks: Blocks, loop: Loop) -> Iterator[list[Hand]]:
+def _drawn(job: Job, blocks: Blocks, options: Fit, done: int) -> Iterator[list[Hand]]:
     """The rest of the epoch's batches, each made of the next rows of every worker's shard."""
     seed, epoch = job.network.blueprint.seed % 2**63, job.network.progress.epoch
     orders = [
         np.random.default_rng([seed, epoch, rank]).permutation(size)
-        if loop.shuffle
+        if options.shuffle
         else range(size)
-        for rank, size in enumerate(_shard_sizes(len(blocks), loop.batch_size, job.crew.size))
+        for rank, size in enumerate(_shard_sizes(len(blocks), options.batch_size, job.crew.size))
     ]
-    steps = _shares(loop.batch_size, job.crew.size)
-    for t in range(loop.at.batches, blocks.batch_count(loop.batch_size)):
+    steps = _shares(options.batch_size, job.crew.size)
+    for t in range(done, blocks.batch_count(options.batch_size)):
         picks = [order[t * n : (t + 1) * n] for order, n in zip(orders, steps, strict=True)]
         yield [Hand(len(rows), np.asarray(rows)) for rows in picks]
 

@@ -66,7 +66,7 @@ class Exchange(ABC):
         for stretch in self.stretches():
             stretch[:] = vector[start : start + len(stretch)]
             start += len(stretch)
-        self.network.progress.iteration = outcome.iteration
+        self.trainer.count(outcome.iteration - self.network.progress.iteration)
 
     def packed(self) -> Any:
         return np.concatenate([np.empty(0, self.network.dtype), *self.stretches()])

@@ -53,8 +53,7 @@ class Job:
 
     def call(self, rank: int, function: Callable[..., Any], *arguments: Any, count: int = 1) -> Any:
         """Start `function(replica, *arguments)`. Returns references to its `count` results."""
-        progress, method = self.network.progress, self._workers[rank].call
-        counters = progress.iteration, progress.epoch
+        counters, method = self.network.progress.counters, self._workers[rank].call
         if count == 1:
             return [method.remote(self._key, counters, function, *arguments)]
         return method.options(num_returns=count).remote(self._key, counters, function, *arguments)

@@ -34,11 +34,14 @@ from lamina.errors import ConfigError
 from lamina.execution.feed import Feed
 from lamina.training import fitting
 from lamina.training.history import History
-from lamina.training.loop import Loop, Workers
+from lamina.training.interrupts import Interrupts
+from lamina.training.listeners.base import Model
+from lamina.training.options import Fit
+from lamina.training.steppers import Stepper, Steps, Workload
 
 
 def fit(
-    job: Job, average_every: int | None, net: Any, batch: Batch, options: fitting.Fit, saved: Any
+    job: Job, average_every: int | None, net: Model, batch: Batch, options: Fit, saved: Any
 ) -> History:
     if options.batch_size < job.crew.size:
         raise ConfigError(
@@ -54,34 +57,37 @@ def fit(
         )
     batch = with_blocks(batch, job)
     options = options.with_fields(validation=with_blocks(Batch(options.validation), job).x)
-    workers = _Rounds(job, average_every, batch.x, options)
-    return fitting.fit(net, job.network, batch, options, saved, workers)
+    stepper_for = partial(_ClusterStepper, job, average_every)
+    return fitting.fit(net, job.network, batch, options, saved, stepper_for)
 
 
-class _Rounds(Workers):
-    def __init__(self, job: Job, average_every: int | None, x: Any, options: fitting.Fit) -> None:
-        self._job, self._batch_size = job, options.batch_size
+class _ClusterStepper(Stepper):
+    def __init__(self, job: Job, average_every: int | None, workload: Workload) -> None:
+        super().__init__(workload)
+        self._job, self.workers = job, job.crew.size
         self._mode = ParameterExchange if average_every else GradientExchange
-        self._blocks = x if isinstance(x, Blocks) else None
+        self._blocks = workload.data if isinstance(workload.data, Blocks) else None
         self._parcel_sent = False
-        self.batches_per_step = average_every or options.accumulate
+        self.batches_per_step = average_every or self.batches_per_step
         self.settings = {"average_every": average_every, "shards": self._blocks and job.crew.size}
         job.trains, job.on_mirror = True, self._supply
 
     def _supply(self) -> None:
         self._parcel_sent = False
         if self._blocks:
-            dealing.send_shards(self._job, self._blocks, self._batch_size)
+            dealing.send_shards(self._job, self._blocks, self.workload.options.batch_size)
 
     def evaluate(self, data: Dataset) -> Any:
         return inference.evaluate(self._job, Batch(data))
 
-    def updates(self, loop: Loop, batches: Iterator[Batch]) -> Iterator[tuple[float, int, int]]:
+    def steps(self, batches: Iterator[Batch], done: int, interrupts: Interrupts) -> Steps:
         self._job.network.work.fill(0)  # What is not exchanged has no gradient.
-        for parcel in dealing.parcels(self._job, loop, batches, self.batches_per_step):
+        for parcel in dealing.parcels(
+            self._job, self.workload, batches, done, self.batches_per_step
+        ):
             self._parcel_sent = False
             for index, dealt in enumerate(parcel):
-                loss = self._round(parcel, index, loop.extra)
+                loss = self._round(parcel, index, self.workload.extra)
                 yield loss, sum(hand.size for hands in dealt for hand in hands), len(dealt)
 
     def _round(self, parcel: list[Round], index: int, extra: Feed) -> float:

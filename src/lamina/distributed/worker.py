@@ -9,7 +9,7 @@ from lamina.data.examples import Examples
 from lamina.data.schema import Schema
 from lamina.network.blueprint import Blueprint
 from lamina.network.network import Network
-from lamina.network.progress import zeros
+from lamina.network.progress import Counters, zeros
 
 
 @dataclass
@@ -50,10 +50,10 @@ class Worker:
             network.progress.state[:] = state
 
     def call(
-        self, job: int, counters: tuple[int, int], function: Callable[..., Any], *arguments: Any
+        self, job: int, counters: Counters, function: Callable[..., Any], *arguments: Any
     ) -> Any:
         replica = self._replicas[job]
-        replica.network.progress.iteration, replica.network.progress.epoch = counters
+        replica.network.progress.counters = counters
         return function(replica, *arguments)
 
     def forget(self, job: int) -> None:

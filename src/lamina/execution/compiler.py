@@ -1,6 +1,5 @@
 """From a task and a batch's shapes to a plan: traced once, planned once per shape."""
 
-import threading
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -19,6 +18,7 @@ from lamina.execution.feed import Feed, Field, sizes_of
 from lamina.execution.scalars import Scalars
 from lamina.execution.tasks import Gradients, Task
 from lamina.execution.trace import Check, Trace
+from lamina.network.locks import fork_safe_lock
 from lamina.network.network import Network
 
 PERSISTENT = ("params", "gradients", "state", "scalars", ir.KEY, "loss")
@@ -33,6 +33,7 @@ class Traced:
     fields: Mapping[Field, dims.Shape]
     outputs: Mapping[str, dims.Shape]
     checks: Sequence[Check]
+    needing_larger_batch: Sequence[str]
 
 
 @dataclass(frozen=True)
@@ -67,7 +68,7 @@ class Compiler:
         self.buffers = *kept, self.scalars.array, network.key(0), network.loss
         self._traces: PlanCache[Traced | dims.SizeDependent] = PlanCache()
         self.calls: PlanCache[BoundCall] = PlanCache(128)
-        self._lock = threading.RLock()
+        self._lock = fork_safe_lock(wait=False)
 
     def call(
         self, task: Task, feed: Feed, then: Sequence[ir.Program] = (), alias: Hashable = None
@@ -100,9 +101,14 @@ class Compiler:
         """With every size symbolic; else with equal sizes tied; else for these sizes alone."""
         first: dict[int, str] = {}
         tied = {n: n if n == "batch" else first.setdefault(v, n) for n, v in sizes.items()}
+        # Batch norm treats a lone example differently, so it must see the sizes that are 1.
+        lone = sizes["batch"] == 1 and (isinstance(task, Gradients) or getattr(task, "training", 0))
+        lone = lone and any(slot.is_statistic for slot in self.blueprint.slots)
+        ones = {name: 1 for name, size in sizes.items() if lone and size == 1}
         for names in ({name: name for name in sizes}, tied):
             try:
-                return self.traced(task, fields, {n: dims.symbol(s) for n, s in names.items()})
+                symbols = {n: ones.get(n) or dims.symbol(s) for n, s in names.items()}
+                return self.traced(task, fields, symbols)
             except dims.SizeDependent:
                 pass
         return self.traced(task, fields, sizes)
@@ -133,7 +139,7 @@ class Compiler:
         if self.fixed is not None:
             program = fold_constants(program, {"params": self.fixed}, options.dtype)
         outputs = {name: value.shape for name, value in trace.outputs.items()}
-        return Traced(program, trace.shapes, outputs, trace.checks)
+        return Traced(program, trace.shapes, outputs, trace.checks, trace.needing_larger_batch)
 
     def _check_fields(self, traced: Traced, feed: Feed, sizes: Mapping[str, int]) -> None:
         for field, shape in traced.fields.items():

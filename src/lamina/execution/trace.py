@@ -55,6 +55,7 @@ class Trace:
         self.outputs: dict[str, ir.Value] = {}
         self.writes: list[ir.Write] = []
         self.checks: list[Check] = []
+        self.needing_larger_batch: list[str] = []
         self.raw_inputs: dict[str, Array] = {}
         self.entered: list[str] = []
         self._flat: dict[Slot, ir.Value] = {}
@@ -126,6 +127,7 @@ class Trace:
             update=self._update,
             stored=lambda w: self._noiseless.get(w.value, w),
             require=self.require,
+            needs_larger_batch=lambda: self.needing_larger_batch.append(node.name),
         )
 
     def parameters(self, node: Node, context: LayerContext) -> dict[str, Array]:

@@ -97,7 +97,7 @@ def serialize(network: Network, encoder: Encoder) -> tuple[str, bytes]:
     def progress(one: Progress) -> dict[str, Any]:
         # An untouched state is left out: it would triple the size of a model that only predicts.
         state = {"state": one.state} if one.iteration or one.state.any() else {}
-        return {"iteration": one.iteration, "epoch": one.epoch, **state}
+        return {"iteration": one.iteration, "epoch": one.epoch, "missed": one.missed, **state}
 
     with network.lock:
         document = {"version": VERSION, "network": _declaration(network.blueprint, encoder)}
@@ -251,6 +251,16 @@ def resume(network: Network, path: str | os.PathLike[str]) -> dict[str, Any] | N
         return sections["run"]  # type: ignore[no-any-return]
 
 
+def holds_unfinished_run(path: str | os.PathLike[str]) -> bool:
+    """Whether there is a checkpoint with training left to resume. Version 1 may always have."""
+    try:
+        with _reading(path):
+            run = os.path.isfile(path) and recognizes(path) and _contents(path)[0]["run"]
+            return bool(run and not run.get("finished"))
+    except FormatError:
+        return False
+
+
 def _restore(
     network: Network, path: Any, document: Mapping[str, Any], arrays: Mapping[str, Any]
 ) -> None:
@@ -260,6 +270,7 @@ def _restore(
     pairs = [(network.pretraining_of(blueprint.find(name)), saved) for name, saved in pretrained]
     for progress, saved in [(network.progress, document["progress"]), *pairs]:
         progress.iteration, progress.epoch = int(saved["iteration"]), int(saved["epoch"])
+        progress.missed = {key: int(count) for key, count in saved.get("missed", {}).items()}
         if "state" in saved:
             _check_fit(path, "updater state", saved["state"].shape, progress.state.shape)
             progress.state[...] = saved["state"]

@@ -5,8 +5,6 @@ import warnings
 from collections.abc import Collection, Iterable, Mapping
 from typing import Any
 
-import numpy as np
-
 from lamina.errors import ConfigError
 from lamina.layers.base import Layer, throughout, within
 from lamina.layers.parameters import ParameterOptions
@@ -28,11 +26,11 @@ def freeze(network: Network, which: Iterable[Any], backprop: bool) -> Network:
         return Frozen(layer, backprop)
 
     layers = {node.name: frozen(node.layer) for node in network.blueprint.find_all(which)}
-    return _successor(network, entries=network.blueprint.entries_with(layers))
+    return _edited(network, entries=network.blueprint.entries_with(layers))
 
 
 def unfreeze(network: Network, which: Iterable[Any]) -> Network:
-    def thawed(layer: Layer) -> Layer:
+    def unfrozen(layer: Layer) -> Layer:
         if not isinstance(layer, Frozen):
             return layer
         own = {name: value for name, value in layer.given().items() if name in fields(Layer)}
@@ -44,8 +42,8 @@ def unfreeze(network: Network, which: Iterable[Any]) -> Network:
         }
         return inner.with_fields(**own) if own else inner
 
-    layers = {n.name: throughout(n.layer, thawed) for n in network.blueprint.find_all(which)}
-    return _successor(network, entries=network.blueprint.entries_with(layers))
+    layers = {n.name: throughout(n.layer, unfrozen) for n in network.blueprint.find_all(which)}
+    return _edited(network, entries=network.blueprint.entries_with(layers))
 
 
 def replace(network: Network, which: Any, given: Any) -> Network:
@@ -75,7 +73,7 @@ def replace(network: Network, which: Any, given: Any) -> Network:
         type(old) is type(new) and not isinstance(new, Subgraph) and new.init in (None, old.init)
     )
     origins = {name: node.name if alike else ""}
-    return _successor(network, origins, entries=entries, outputs=map(renamed, blueprint.outputs))
+    return _edited(network, origins, entries=entries, outputs=map(renamed, blueprint.outputs))
 
 
 def cut(network: Network, after: Any) -> Network:
@@ -86,7 +84,7 @@ def cut(network: Network, after: Any) -> Network:
         if node.name in kept:
             kept.update(node.feeders)
             kept.update(one.target for one in within(node.layer) if isinstance(one, Shared))
-    return _successor(
+    return _edited(
         network,
         inputs={name: given for name, given in blueprint.inputs.items() if name in kept},
         entries={name: entry for name, entry in blueprint.entries.items() if name in kept},
@@ -102,7 +100,7 @@ def append(network: Network, layers: Iterable[Any]) -> Network:
     for layer in map(Layer.of, layers):
         name = _unused(name_of(layer) or str(len(entries)), [*blueprint.inputs, *entries])
         entries[name], last = (layer, last), name
-    return _successor(network, entries=entries, outputs=[last])
+    return _edited(network, entries=entries, outputs=[last])
 
 
 def _unused(name: Any, taken: Collection[str]) -> str:
@@ -123,23 +121,25 @@ def with_options(network: Network, options: Mapping[str, Any]) -> Network:
 
     layers = {node.name: throughout(node.layer, without) for node in blueprint.nodes}
     changed = blueprint.options.with_fields(**{**cleared, **options})
-    new = _successor(network, entries=blueprint.entries_with(layers), options=changed)
+    new = _edited(network, entries=blueprint.entries_with(layers), options=changed)
     if options.keys() <= {"backend", "precision", "cache", "workspace"}:
         new.run = network.run  # These change how the run goes on, and not where it stands.
     return new
 
 
-def _successor(old: Network, origins: Mapping[str, str] | None = None, **changes: Any) -> Network:
+def _edited(old: Network, origins: Mapping[str, str] | None = None, **changes: Any) -> Network:
     """The network of the changed blueprint. `origins` names the node that a new one replaces."""
     before, origins = old.blueprint, origins or {}
     blueprint = before.changed(**changes)
-    heirs = _heirs(before, blueprint)
-    normalizer = inherited(before, blueprint, heirs)
+    label_sources = _label_sources(before, blueprint)
+    normalizer = inherited(before, blueprint, label_sources)
     if normalizer != blueprint.options.normalizer:
         blueprint = blueprint.changed(options=blueprint.options.with_fields(normalizer=normalizer))
     new = Network(blueprint)
     new.metadata, new.schema = copy.deepcopy(old.metadata), old.schema
-    if old.schema is not None and not len(heirs) == len(before.outputs) == len(blueprint.outputs):
+    if old.schema is not None and not len(label_sources) == len(before.outputs) == len(
+        blueprint.outputs
+    ):
         new.schema = old.schema.with_fields(classes=None, targets=None)
 
     earlier = {(slot.node.name, slot.key): slot for slot in before.slots}
@@ -157,17 +157,19 @@ def _successor(old: Network, origins: Mapping[str, str] | None = None, **changes
     with old.lock:
         for slot, source in sources.items():
             slot.view(new.params)[...] = source.view(old.params)
-        _carry(old.progress, new.progress, sources)
+        _carry(old.progress, new.progress, blueprint.slots, sources)
         for name in old.pretraining.keys() & set(blueprint.pretrainable) - set(origins):
-            own = {slot: source for slot, source in sources.items() if slot.node.name == name}
-            _carry(old.pretraining[name], new.pretraining_of(blueprint.by_name[name]), own)
+            node = blueprint.by_name[name]
+            _carry(
+                old.pretraining[name], new.pretraining_of(node), blueprint.slots_of(node), sources
+            )
     return new
 
 
-def _heirs(before: Blueprint, after: Blueprint) -> dict[str, str]:
+def _label_sources(before: Blueprint, after: Blueprint) -> dict[str, str]:
     """The old output whose labels each new one takes, where there is one."""
-    lone = len(before.outputs) == len(after.outputs) == 1
-    pairs = {name: before.outputs[0] if lone else name for name in after.outputs}
+    single = len(before.outputs) == len(after.outputs) == 1
+    pairs = {name: before.outputs[0] if single else name for name in after.outputs}
     return {
         new: old
         for new, old in pairs.items()
@@ -177,10 +179,20 @@ def _heirs(before: Blueprint, after: Blueprint) -> dict[str, str]:
     }
 
 
-def _carry(old: Progress, new: Progress, sources: Mapping[Slot, Slot]) -> None:
+def _carry(
+    old: Progress, new: Progress, slots: Iterable[Slot], sources: Mapping[Slot, Slot]
+) -> None:
     """State is kept where the kind of updater is. If it is nowhere, training starts afresh."""
-    for slot, source in sources.items():
-        if type(slot.updater) is type(source.updater) and not slot.is_statistic:
-            if old.iteration or np.any(old.of(source)):
-                new.of(slot)[...] = old.of(source)
+    missed = {}
+    for slot in (slot for slot in slots if not slot.is_statistic):
+        source, updates = sources.get(slot), 0
+        if source and type(slot.updater) is type(source.updater):
+            state = old.of(source)
+            if old.iteration or state.any():
+                new.of(slot)[...] = state
             new.iteration, new.epoch = old.iteration, old.epoch
+            # Older files and DL4J's do not say how long a layer has been frozen.
+            untrained = source.param.frozen and state.size and not state.any()
+            updates = 0 if untrained else old.updates_of(source)
+        missed[slot.full_key] = old.iteration - updates
+    new.missed = {key: count for key, count in missed.items() if count and new.iteration}

@@ -43,6 +43,7 @@ class LayerContext(Context):
         stored: `stored(p[key])` is the parameter without weight noise.
         require: `require(valid, values, expected)` makes the call fail with a `DataError`, and
             change nothing, unless `valid`, which is shaped like `values`, is true throughout.
+        needs_larger_batch: Called by a layer that cannot learn from batches like this one alone.
         memory: Set while streaming, and in truncated backpropagation.
     """
 
@@ -51,6 +52,7 @@ class LayerContext(Context):
     update: Callable[[Array, Array], None] = lambda statistic, new: None
     stored: Callable[[Array], Array] = lambda parameter: parameter
     require: Callable[[Array, Array, str], None] = lambda valid, values, expected: None
+    needs_larger_batch: Callable[[], None] = lambda: None
     memory: Memory | None = None
 
     def needs_whole_series(self) -> None:

@@ -17,11 +17,18 @@ class BatchNorm(Layer):
 
     Ioffe and Szegedy 2015, arXiv:1502.03167. Training uses the batch's mean and population
     variance, over the steps that are not masked, and moves the stored ones towards them. PyTorch
-    stores the unbiased variance, and its `momentum` is `1 - decay`.
+    stores the unbiased variance, and its `momentum` is `1 - decay`. One value per
+    channel has no variance, so such a batch uses the stored statistics and leaves them alone.
 
     Attributes:
         decay: The share of the stored statistics that each update keeps.
         gamma: Its first value or, if not `learned`, its only one. So too `beta`.
+
+    Example:
+        >>> import lamina as lm
+        >>> block = [lm.Dense(8, bias=False), lm.BatchNorm(activation="relu")]
+        >>> list(lm.Sequential([*block, lm.Output(3)], input=4)[1].param_table)
+        ['gamma', 'beta', 'mean', 'var']
     """
 
     decay: Share = 0.9
@@ -46,10 +53,15 @@ class BatchNorm(Layer):
     def forward(self, p: Parameters, x: Array, context: LayerContext) -> Array:
         gamma = p.get("gamma", ops.full(x.shape[-1:], self.gamma))
         beta = p.get("beta", ops.full(x.shape[-1:], self.beta))
-        if not context.training:
+        ones = [isinstance(size, int) and size == 1 for size in x.shape[:-1]]
+        if not context.training or all(ones):
+            if context.training:
+                context.needs_larger_batch()
             scale = gamma / np.sqrt(p["var"] + self.eps)
             return activate(self.activation, x * scale + (beta - p["mean"] * scale), context)
-        if context.mask is None:
+        # One example of a free size may turn out to be one value, too.
+        may_be_one = ones[0] and not all(isinstance(size, int) for size in x.shape)
+        if context.mask is None and not may_be_one:
             y, mean, var = ops.batch_norm(x, gamma, beta, self.eps)
         else:
             mean = _masked_mean(x, context.mask, p["mean"])
@@ -61,7 +73,7 @@ class BatchNorm(Layer):
 
 
 def _masked_mean(x: Array, mask: Array, stored: Array) -> Array:
-    """Each channel's mean over what is present, or `stored` if nothing is."""
+    """Each channel's mean over what is present, or `stored` if that is less than two values."""
     axes = tuple(range(x.ndim - 1))
     count = select(mask, np.ones_like(x[..., :1])).sum(axis=axes)
-    return np.where(count > 0, select(mask, x).sum(axis=axes) / np.maximum(count, 1), stored)
+    return np.where(count > 1, select(mask, x).sum(axis=axes) / np.maximum(count, 1), stored)

@@ -1,7 +1,6 @@
 """A blueprint with its numbers: parameters, gradients and the updater's state."""
 
 import math
-import threading
 from collections.abc import Callable, Hashable, Iterable
 from typing import Any
 
@@ -13,6 +12,7 @@ from lamina.data.schema import Schema
 from lamina.errors import ConfigError, ShapeError
 from lamina.layers.topology import Node
 from lamina.network.blueprint import Blueprint
+from lamina.network.locks import fork_safe_lock
 from lamina.network.progress import Progress, zeros
 from lamina.network.slots import Slot, leading
 
@@ -55,7 +55,7 @@ class Network:
         self.schema: Schema | None = None
         self.metadata: dict[str, Any] = {}
         self.run: Callable[[], dict[str, Any]] | None = None
-        self.lock, self.fixed = threading.RLock(), fixed
+        self.lock, self.fixed = fork_safe_lock(wait=True), fixed
         self.notified: set[tuple[str, str]] = set()
         self.filled_by: object = None
         self.samples_drawn = 0

@@ -1,14 +1,15 @@
 """How far training has come: the counters and the updater's state."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import Any, Self
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
 from lamina.backends.base import Backend
 from lamina.memory import no_workspace
 from lamina.network.slots import Slot, leading
+from lamina.nn.schedules import Schedule
 
 _CACHE_LINE = 64
 
@@ -22,6 +23,34 @@ def zeros(size: int, dtype: Any) -> Any:
     return padded[start : start + size]
 
 
+class Restart(NamedTuple):
+    """A new run of a trained network, over which learning rates that have ended are replayed.
+
+    Attributes:
+        iteration: Where the run starts. So too `epoch`.
+        updates: Its length, if that is known. `epochs` always is.
+    """
+
+    iteration: int
+    epoch: int
+    updates: int | None
+    epochs: int
+
+    def applies_to(self, rate: Schedule) -> bool:
+        """Whether the rate would otherwise be 0 for at least half of the run."""
+        middle = self.iteration + (self.updates or 0) // 2, self.epoch + self.epochs // 2
+        return rate.has_ended(*middle)
+
+    def share(self, iteration: int, epoch: int) -> float:
+        """How much of the run is done in the middle of that update, or else of its epoch."""
+        if self.updates:
+            return (iteration - self.iteration + 0.5) / self.updates
+        return (epoch - self.epoch + 0.5) / self.epochs
+
+
+Counters = tuple[int, int, dict[str, int], Restart | None]
+
+
 @dataclass
 class Progress:
     """One per network, and one more for each layer that has been pretrained.
@@ -30,12 +59,32 @@ class Progress:
         kept_state: `state`, as plans take it.
         iteration: The number of updates so far.
         epoch: The number of passes over the data so far.
+        missed: By key, how many of the updates a parameter had no part in, because it was frozen
+            or not there yet, or another layer was trained alone. It is replaced, never changed.
+        by_layer: Whether layers are being trained alone, so that their counts keep drifting apart.
+        restart: Set for the length of a run that needs it.
     """
 
     kept_state: Any
     start: int = 0
     iteration: int = 0
     epoch: int = 0
+    missed: dict[str, int] = field(default_factory=dict)
+    by_layer: bool = False
+    restart: Restart | None = None
+
+    @property
+    def counters(self) -> Counters:
+        """All that an update depends on, besides the state."""
+        return self.iteration, self.epoch, self.missed, self.restart
+
+    @counters.setter
+    def counters(self, counters: Counters) -> None:
+        self.iteration, self.epoch, self.missed, self.restart = counters
+
+    def updates_of(self, slot: Slot) -> int:
+        """The number of updates that a parameter has had."""
+        return self.iteration - self.missed.get(slot.full_key, 0)
 
     @property
     def state(self) -> Any:
@@ -59,6 +108,7 @@ class Progress:
 
     def copy_from(self, other: Self) -> None:
         self.state[...], self.iteration, self.epoch = other.state, other.iteration, other.epoch
+        self.missed = vars(other).get("missed", {})  # Pickles of version 1 have none.
 
     def of(self, slot: Slot) -> Any:
         """A view of one parameter's state: (the updater's slots, its size)."""

@@ -16,11 +16,25 @@ from lamina.validation import Coerce, Count, Natural, NonNegative, Positive
 
 
 class Schedule(Part, family="schedule"):
-    """A number that depends on how far training has come. Subclasses define `value`."""
+    """A number that depends on how far training has come. Subclasses define `value`.
+
+    Example:
+        >>> import lamina as lm
+        >>> lm.StepSchedule(0.1, decay=0.5, step=10, per="epoch").value(iteration=4000, epoch=25)
+        0.025
+    """
 
     def value(self, iteration: int, epoch: int) -> float:
         """The number to use after `iteration` updates and `epoch` passes over the data."""
         raise ConfigError(f"{type(self).__name__} needs a method value(self, iteration, epoch).")
+
+    def has_ended(self, iteration: int, epoch: int) -> bool:
+        """Whether it has decayed to 0 for good by then. Such a schedule defines `partway`."""
+        return False
+
+    def partway(self, share: float) -> float:
+        """The value after that share of its whole length."""
+        raise NotImplementedError
 
     @classmethod
     def of(cls, value: Any) -> Any:
@@ -36,7 +50,7 @@ class Schedule(Part, family="schedule"):
             return Fixed(float(value))
         if callable(value):
             return FunctionSchedule(value)
-        raise ConfigError(f"{value!r} is no schedule. Give a number, a Schedule or a function.")
+        raise ConfigError(f"Expected a schedule, a number or a function, got {value!r}.")
 
 
 ScheduleLike = Annotated[
@@ -79,6 +93,16 @@ class CountedSchedule(Schedule, abstract=True):
 
     def value(self, iteration: int, epoch: int) -> float:
         return self.at(epoch if self.per == "epoch" else iteration)
+
+    def has_ended(self, iteration: int, epoch: int) -> bool:
+        return (epoch if self.per == "epoch" else iteration) >= self._end
+
+    def partway(self, share: float) -> float:
+        return self.at(int(share * self._end))
+
+    @property
+    def _end(self) -> float:
+        return math.inf
 
     def at(self, i: int) -> float:
         """The value when the counter is `i`."""
@@ -139,6 +163,10 @@ class PolySchedule(CountedSchedule, named="poly"):
     initial: NonNegative
     power: float
     steps: Count
+
+    @property
+    def _end(self) -> float:
+        return self.steps
 
     def at(self, i: int) -> float:
         return self.initial * math.pow(1 - i / self.steps, self.power) if i < self.steps else 0.0
@@ -202,6 +230,10 @@ class CosineSchedule(CountedSchedule, named="cosine"):
                 f"so it must exceed warmup ({self.warmup})."
             )
 
+    @property
+    def _end(self) -> float:
+        return math.inf if self.final else self.steps
+
     def at(self, i: int) -> float:
         if i < self.warmup:
             return self.peak * (i + 1) / self.warmup
@@ -218,6 +250,12 @@ class RampSchedule(Schedule, named="ramp"):
     def value(self, iteration: int, epoch: int) -> float:
         base: Schedule = Schedule.of(self.base)
         return base.value(iteration, epoch) * min(1, (iteration + 1) / self.steps)
+
+    def has_ended(self, iteration: int, epoch: int) -> bool:
+        return bool(Schedule.of(self.base).has_ended(iteration, epoch))
+
+    def partway(self, share: float) -> float:
+        return float(Schedule.of(self.base).partway(share))
 
 
 class ComplementSchedule(Schedule, named="complement"):

@@ -1,11 +1,12 @@
 """Updaters: the rules that turn a gradient g into the step u, which is subtracted from the weights.
 
-Below, lr is the learning rate and t counts updates from 1. Defaults and the order of the state's
-slots are DL4J's. Scalar factors are multiplied together before they meet an array, because an
-update is one pass over every parameter of the network.
+Below, lr is the learning rate and t counts a parameter's own updates from 1. Defaults and the order
+of the state's slots are DL4J's. Scalar factors are multiplied together before they meet an array,
+because an update is one pass over every parameter of the network.
 """
 
 import math
+from dataclasses import KW_ONLY
 from typing import Annotated
 
 import numpy as np
@@ -22,7 +23,12 @@ Update = tuple[Array, State]
 
 
 class Updater(Part, family="updater"):
-    """An elementwise update rule. Subclasses define `update` and, with state, `initial_state`."""
+    """An elementwise update rule. Subclasses define `update` and, with state, `initial_state`.
+
+    Example:
+        >>> import lamina as lm
+        >>> net = lm.Sequential([lm.Output(3)], input=4, updater=lm.Adam(learning_rate=0.01))
+    """
 
     def schedules(self) -> dict[str, Schedule]:
         """The fields that may change from step to step. `update` gets their values as `rates`."""
@@ -35,6 +41,10 @@ class Updater(Part, family="updater"):
     def decoupled_decay(self) -> float:
         """The share of each weight, times the learning rate, that the network adds to the step."""
         return 0.0
+
+    def bias_corrections(self, t: int) -> tuple[float, ...]:
+        """What each slot of state is divided by after `t` updates, to undo its start at zero."""
+        return (1.0,) * len(self.initial_state())
 
     def update(self, g: Array, w: Array, state: State, t: Array, rates: Rates) -> Update:
         """The step to subtract from the parameters `w`, given their gradient, and the new state."""
@@ -161,6 +171,9 @@ class MomentUpdater(Updater, abstract=True):
     def initial_state(self) -> tuple[float, ...]:
         return (0.0, 0.0)
 
+    def bias_corrections(self, t: int) -> tuple[float, ...]:
+        return 1 - self.beta1**t, *[1 - self.beta2**t] * (len(self.initial_state()) - 1)
+
     def update(self, g: Array, w: Array, state: State, t: Array, rates: Rates) -> Update:
         m, v = self._moments(g, state)
         return self._step(m, v, t, rates), (m, v)
@@ -169,7 +182,11 @@ class MomentUpdater(Updater, abstract=True):
         return _average(state[0], g, self.beta1), _average(state[1], g * g, self.beta2)
 
     def _step(self, m: Array, v: Array, t: Array, rates: Rates) -> Array:
-        alpha = rates["learning_rate"] * np.sqrt(_filled(self.beta2, t)) / _filled(self.beta1, t)
+        alpha = (
+            rates["learning_rate"]
+            * np.sqrt(_correction(self.beta2, t))
+            / _correction(self.beta1, t)
+        )
         return alpha * m / (np.sqrt(v) + self.epsilon)
 
 
@@ -217,23 +234,41 @@ class AdaMax(MomentUpdater, named="adamax"):
     effect; PyTorch and Optax add it to |g|.
     """
 
+    def bias_corrections(self, t: int) -> tuple[float, ...]:
+        return 1 - self.beta1**t, 1.0
+
     def update(self, g: Array, w: Array, state: State, t: Array, rates: Rates) -> Update:
         m = _average(state[0], g, self.beta1)
         r = np.maximum(self.beta2 * state[1], np.abs(g)) + 1e-32
-        return rates["learning_rate"] / _filled(self.beta1, t) * m / r, (m, r)
+        return rates["learning_rate"] / _correction(self.beta1, t) * m / r, (m, r)
 
 
-class Nadam(MomentUpdater):
-    """u = lr * (beta1 * m + (1 - beta1) * g) / ((1 - beta1^t) * (sqrt(v) + epsilon)).
+class Nadam(MomentUpdater, version_1={"corrected": False}):
+    """Adam with Nesterov's momentum: u = lr * n / (sqrt(v / (1 - beta2^t)) + epsilon).
 
-    Dozat 2016, "Incorporating Nesterov momentum into Adam". As in DL4J, v is not bias-corrected,
-    so early steps are up to 1 / sqrt(1 - beta2) times those of PyTorch and Optax.
+    Here n = beta1 * m / (1 - beta1^(t + 1)) + (1 - beta1) * g / (1 - beta1^t). Dozat 2016,
+    "Incorporating Nesterov momentum into Adam", with a constant momentum as in Optax. PyTorch and
+    Keras warm the momentum up.
+
+    Attributes:
+        corrected: False selects DL4J's rule, whose first step is 60 times the rate:
+            u = lr * (beta1 * m + (1 - beta1) * g) / ((1 - beta1^t) * (sqrt(v) + epsilon)).
     """
+
+    _: KW_ONLY
+    corrected: bool = True
+
+    def bias_corrections(self, t: int) -> tuple[float, ...]:
+        return 1 - self.beta1**t, (1 - self.beta2**t if self.corrected else 1.0)
 
     def update(self, g: Array, w: Array, state: State, t: Array, rates: Rates) -> Update:
         m, v = self._moments(g, state)
-        rate = rates["learning_rate"] / _filled(self.beta1, t)
-        return rate * _average(m, g, self.beta1) / (np.sqrt(v) + self.epsilon), (m, v)
+        rate = rates["learning_rate"] / _correction(self.beta1, t)
+        if not self.corrected:
+            return rate * _average(m, g, self.beta1) / (np.sqrt(v) + self.epsilon), (m, v)
+        ahead = rates["learning_rate"] / _correction(self.beta1, t + 1)
+        n = ahead * self.beta1 * m + rate * (1 - self.beta1) * g
+        return n / (np.sqrt(v * (1 / _correction(self.beta2, t))) + self.epsilon), (m, v)
 
 
 class AdaBelief(MomentUpdater, named="adabelief"):
@@ -255,6 +290,6 @@ def _average(old: Array, new: Array, decay: float) -> Array:
     return decay * old + (1 - decay) * new
 
 
-def _filled(decay: float, t: Array) -> Array:
+def _correction(decay: float, t: Array) -> Array:
     """1 - decay^t. The plain form loses four of float32's seven digits at a decay of 0.999."""
     return -np.expm1(t * math.log(decay)) if decay else 1.0

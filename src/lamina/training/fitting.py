@@ -1,8 +1,6 @@
 """From the arguments of `fit` and `pretrain` to runs of the loop."""
 
-import sys
-from collections.abc import Mapping, Sequence
-from dataclasses import KW_ONLY
+from collections.abc import Callable, Mapping, Sequence
 from numbers import Real
 from typing import Any
 
@@ -13,64 +11,34 @@ from lamina.data.dataset import Dataset
 from lamina.data.examples import Examples
 from lamina.errors import ConfigError, DataError, suggest
 from lamina.execution import scoring
+from lamina.execution.batching import dataset_of
 from lamina.execution.feed import Feed, Field, prepared
-from lamina.execution.inference import dataset_of
 from lamina.execution.tasks import Gradients, UnsupervisedScore
-from lamina.execution.updates.trainer import trainer_of
+from lamina.execution.updates.notices import Notices
 from lamina.network.network import Network
-from lamina.parts import Part
 from lamina.training.history import History
-from lamina.training.listeners.base import Listener, Logs
-from lamina.training.listeners.progress_bar import ProgressBar
-from lamina.training.loop import Loop, Position, Workers
+from lamina.training.listeners.base import Logs, Model
+from lamina.training.loop import Loop
+from lamina.training.options import Fit
 from lamina.training.preflight import check_data
-from lamina.validation import Count, Natural
-
-
-class Fit(Part, abstract=True):
-    """The checked options of a run."""
-
-    _: KW_ONLY
-    epochs: Natural
-    batch_size: Count
-    shuffle: bool
-    accumulate: Count
-    progress: bool | None
-    listeners: Any
-    validation: Any
-    class_weight: Any = None
-
-    def given_listeners(self) -> list[Listener]:
-        given = [self.listeners] if isinstance(self.listeners, Listener) else list(self.listeners)
-        for one in given:
-            if not isinstance(one, Listener):
-                raise ConfigError(f"listeners holds {one!r:.60}, which is no lm.Listener object.")
-        return given
-
-    def all_listeners(self) -> list[Listener]:
-        on_terminal = sys.stderr is not None and sys.stderr.isatty()
-        shown = on_terminal if self.progress is None else self.progress
-        return [*([ProgressBar()] if shown else []), *self.given_listeners()]
+from lamina.training.steppers import Stepper, Workload, local_stepper
 
 
 def fit(
-    net: Any,
+    net: Model,
     network: Network,
     batch: Batch,
     options: Fit,
     saved: Any,
-    workers: Workers | None = None,
+    stepper_for: Callable[[Workload], Stepper] = local_stepper,
 ) -> History:
     """`saved` is the snapshot of a run to go on from, or None."""
     data, held_out = _datasets(network, batch, options, labelled=True)
     extra = _class_weights(network, options.class_weight, data)
+    stepper = stepper_for(Workload(network, Gradients(), data, options, extra))
 
-    def validate() -> Logs:
-        if held_out is None:
-            return {}
-        found = (
-            workers.evaluate(held_out) if workers else scoring.evaluate(network, Batch(held_out))
-        )
+    def validate(data: Dataset) -> Logs:
+        found = stepper.evaluate(data)
         by_prefix = (
             {f"{k}_": v for k, v in found.items()} if isinstance(found, dict) else {"": found}
         )
@@ -82,12 +50,10 @@ def fit(
 
     if saved and saved["settings"]["layer"] is not None:
         saved = None  # A checkpoint of pretraining: this run starts from its weights.
-    loop = _loop(net, network, Gradients(), data, held_out, options, extra, validate)
-    loop.workers = workers
-    return loop.run(saved)
+    return Loop(net, stepper, held_out, validate).run(saved)
 
 
-def pretrain(net: Any, network: Network, batch: Batch, options: Fit, saved: Any) -> History:
+def pretrain(net: Model, network: Network, batch: Batch, options: Fit, saved: Any) -> History:
     """Each layer in turn, for all the epochs. The history holds their epochs end to end."""
     names = network.blueprint.pretrainable
     if not names:
@@ -99,54 +65,24 @@ def pretrain(net: Any, network: Network, batch: Batch, options: Fit, saved: Any)
                 "The checkpoint is of a run of fit, not of pretrain. Resume with fit."
             )
         names = names[names.index(saved["settings"]["layer"]) :]
-    history, options = History(), options.with_fields(listeners=options.given_listeners())
+    history = History()
     for name in names:
         node = network.blueprint.by_name[name]
         if network.blueprint.is_frozen(node):
-            network.notices.trained_directly(node)
+            Notices(network).trained_directly(node)
             continue
 
-        def validate(task: UnsupervisedScore = UnsupervisedScore(name)) -> Logs:  # noqa: B008
-            return (
-                {}
-                if held_out is None
-                else {"val_loss": scoring.mean_loss(network, task, Batch(held_out))}
-            )
+        def validate(data: Dataset, name: str = name) -> Logs:
+            return {"val_loss": scoring.mean_loss(network, UnsupervisedScore(name), Batch(data))}
 
-        task = Gradients("unsupervised", name)
-        loop = _loop(net, network, task, data, held_out, options, {}, validate)
-        loop.at = Position(earlier=history)
+        stepper = local_stepper(
+            Workload(network, Gradients("unsupervised", name), data, options, {})
+        )
+        loop = Loop(net, stepper, held_out, validate, history, last=name == names[-1])
         history, saved = loop.run(saved), None
-        if (
-            loop.at.step
-        ):  # Stopped in mid-epoch, which ends the whole run and not just this layer's.
-            break
+        if loop.at.step:
+            break  # A stop in mid-epoch ends the whole run, and not just this layer's.
     return history
-
-
-def _loop(
-    net: Any,
-    network: Network,
-    task: Gradients,
-    data: Dataset,
-    held_out: Dataset | None,
-    options: Fit,
-    extra: Feed,
-    validate: Any,
-) -> Loop:
-    return Loop(
-        net,
-        trainer_of(network, task),
-        data,
-        held_out,
-        options.epochs,
-        options.batch_size,
-        options.shuffle,
-        options.accumulate,
-        options.all_listeners(),
-        extra,
-        validate,
-    )
 
 
 def _datasets(

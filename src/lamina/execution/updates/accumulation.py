@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from lamina.backends.base import PlanCache
 from lamina.engine import ir
 from lamina.engine.primitives import sources
 from lamina.engine.tensor import Tensor, tracing, value_of
@@ -30,3 +31,10 @@ class Accumulator:
         if count > 1:
             plan = self._last if index == count - 1 else self._middle if index else self._first
             plan.run(self._work, self._total)
+
+
+def accumulator_of(network: Network) -> Accumulator:
+    # In a plan cache, so that it is dropped whenever plans are.
+    cache: PlanCache[Accumulator] = network.derived.get(Accumulator) or PlanCache()
+    network.derived[Accumulator] = cache
+    return cache.get(()) or cache.put((), Accumulator(network))

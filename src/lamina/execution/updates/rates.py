@@ -5,8 +5,8 @@ from typing import Any
 
 from lamina.errors import ConfigError
 from lamina.execution.compiler import compiler_of
-from lamina.execution.tasks import Gradients
-from lamina.execution.updates.update import bind_rates, extents, runs_of
+from lamina.execution.updates.trainer import trainers_of
+from lamina.execution.updates.update import bind_rates, extent, segments_of
 from lamina.layers.base import Layer, throughout
 from lamina.layers.parameters import ParameterOptions
 from lamina.layers.subgraph import Subgraph
@@ -28,7 +28,7 @@ def set_learning_rate(network: Network, rate: Any, which: Sequence[Any]) -> None
     if not any("learning_rate" in updater.schedules() for updater in updaters):
         raise ConfigError(f"There is no learning rate to set: the updaters are {updaters[:1]}.")
 
-    def retimed(options: Any) -> Any:
+    def with_rate(options: Any) -> Any:
         changes = {
             name: updater.with_fields(learning_rate=schedule)
             for name in _UPDATERS
@@ -38,20 +38,25 @@ def set_learning_rate(network: Network, rate: Any, which: Sequence[Any]) -> None
 
     shared = before.options.with_fields(updater=before.options.updater or "adam")
     layers = {
-        node.name: throughout(_with_own_updaters(before, node, shared if which else None), retimed)
+        node.name: throughout(
+            _with_own_updaters(before, node, shared if which else None), with_rate
+        )
         for node in nodes
     }
-    options = before.options if which else retimed(shared)
+    options = before.options if which else with_rate(shared)
     blueprint = before.changed(entries=before.entries_with(layers), options=options)
     with network.lock:
-        trainers = {k: one for k, one in network.derived.items() if isinstance(k, Gradients)}
-        runs = {task: runs_of(task.slots(blueprint)) for task in trainers}
-        if any(extents(runs[t]) != extents(one.runs) for t, one in trainers.items()):
+        trainers = trainers_of(network)
+        old = [segment for one in trainers for segment in one.update.segments]
+        new = [s for one in trainers for s in segments_of(one.task.slots(blueprint), one.progress)]
+        if list(map(extent, new)) != list(map(extent, old)):
             network.adopt(blueprint)
             return
         network.blueprint = blueprint
-        for task in runs:
-            bind_rates(runs[task], compiler_of(network).scalars)
+        for trainer in trainers:
+            trainer.slots = trainer.task.slots(blueprint)
+        for segment in new:
+            bind_rates(segment, compiler_of(network).scalars)
 
 
 def _with_own_updaters(blueprint: Blueprint, node: Node, shared: ParameterOptions | None) -> Layer:

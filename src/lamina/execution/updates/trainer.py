@@ -2,57 +2,72 @@
 
 import math
 import weakref
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import replace
-from typing import Any, NoReturn
+from itertools import starmap
+from typing import Any
 
 import numpy as np
 
-from lamina.backends.base import PlanCache
+from lamina.backends.base import Plan, PlanCache
 from lamina.data.batch import Batch
-from lamina.errors import ConfigError, DataError, DivergedError
+from lamina.errors import DataError
 from lamina.execution.batching import is_numeric, single_batch
 from lamina.execution.checks import check_values
 from lamina.execution.compiler import PERSISTENT, BoundCall, compiler_of
 from lamina.execution.feed import Feed, Field, feed_of, rows_of
 from lamina.execution.running import compute
 from lamina.execution.scalars import COUNT, DIVISOR
-from lamina.execution.tasks import Gradients, Inspect, Predict
-from lamina.execution.updates.accumulation import Accumulator
+from lamina.execution.tasks import Gradients, Inspect
+from lamina.execution.updates import divergence
 from lamina.execution.updates.notices import Notices
+from lamina.execution.updates.signals import signals_deferred
 from lamina.execution.updates.truncation import pieces
-from lamina.execution.updates.update import runs_of, update_stages
+from lamina.execution.updates.update import UpdateProgram
 from lamina.network.network import Network
 
-WHOLE = Gradients()
+SUPERVISED = Gradients()
 
 
-def trainer_of(network: Network, task: Gradients = WHOLE) -> "Trainer":
+def trainer_of(network: Network, task: Gradients = SUPERVISED) -> "Trainer":
     if (found := network.derived.get(task)) is None:
         with network.lock:
             found = network.derived[task] = Trainer(network, task)
     return found
 
 
+def trainers_of(network: Network) -> list["Trainer"]:
+    return [one for one in list(network.derived.values()) if isinstance(one, Trainer)]
+
+
 class Trainer:
-    """One way to train a network. `trainer_of` keeps one per task."""
+    """The updates of one task. `trainer_of` keeps one per task."""
 
     def __init__(self, network: Network, task: Gradients) -> None:
         blueprint = network.blueprint
         self._network, self.compiler = weakref.ref(network), compiler_of(network)
         self.task, self.labelled = task, task.source == "labels"
-        self.progress = network.progress
+        self.progress, others = network.progress, blueprint.slots
         if task.source == "unsupervised" and task.only is not None:
-            self.progress = network.pretraining_of(blueprint.by_name[task.only])
-        self.slots, self.scalars = task.slots(blueprint), self.compiler.scalars
-        self.runs = runs_of(self.slots)
-        self.stages = update_stages(blueprint, self.slots, self.progress, self.scalars)
-        self.key = network.key(0)
-        self._id = object()
-        self._commit: PlanCache[Any] = PlanCache()
-        self._total: PlanCache[Accumulator] = PlanCache()
-        if task.only is None:
+            self.progress, others = network.pretraining_of(blueprint.by_name[task.only]), []
+        elif task.only is None:
             Notices(network).training(blueprint)
+        elif not self.progress.by_layer:
+            self.progress.by_layer = True
+            for trainer in trainers_of(network):  # Their passes may span several layers.
+                del network.derived[trainer.task]
+        self.slots, self.scalars = task.slots(blueprint), self.compiler.scalars
+        trained = set(self.slots)
+        self._idle = [
+            slot.full_key
+            for slot in others
+            if not (slot in trained or slot.is_statistic or slot.param.pretrain_only)
+        ]
+        self.update = UpdateProgram(self.slots, self.progress, self.scalars)
+        self.key = network.key(0)
+        self._native = blueprint.options.backend == "native"
+        self._commits: PlanCache[Plan] = PlanCache()
+        self._after_lone_example = 0
 
     @property
     def network(self) -> Network:
@@ -62,42 +77,67 @@ class Trainer:
         return network
 
     def feed(self, batch: Batch) -> Feed:
+        network = self.network
         feed = feed_of(
-            self.network.blueprint, single_batch(self.network, batch, self.labelled), self.labelled
+            network.blueprint, single_batch(network, batch, self.labelled), self.labelled
         )
         if rows_of(feed) == 0:
             raise DataError("The batch is empty.")
         return feed
 
-    def step_arrays(self, x: Any, y: Any) -> float:
-        """`step` on two bare arrays. For shapes that it has met, it does little but one call."""
-        network, shapes = self.network, (self._id, x.shape, x.dtype, y.shape, y.dtype)
-        call = self.compiler.calls.get(shapes)
-        if call is None or not (x.flags.aligned and y.flags.aligned):
-            feed = self.feed(Batch(x, y))
-            loss = self.step(feed)
-            if (
-                is_numeric(x)
-                and is_numeric(y)
-                and len(feed) == 1 + self.labelled
-                and not network.blueprint.options.truncate
-            ):
-                self.compiler.call(self.task, feed, self.stages, alias=shapes)
-            return loss
-        dtype = network.dtype
-        arrays = [np.ascontiguousarray(x, dtype)]
-        if self.labelled:
-            arrays.append(np.ascontiguousarray(y, dtype))
-        with network.lock:
-            if call.plan.run(*self._buffers(len(x)), *arrays):
-                self.progress.iteration += 1
-                return network.loss.item()  # type: ignore[no-any-return]
-            return self.step(self.feed(Batch(x, y)))
+    def step_arrays(self, x: np.ndarray, y: np.ndarray, in_run: bool = False) -> float:
+        """`step` on two plain arrays. For shapes that it has met, it does little but one call."""
+        network: Any = self._network()
+        alias = self.update, x.shape, x.dtype, y.shape, y.dtype
+        call = self.compiler.calls.get(alias)
+        if call is not None and x.flags.aligned and y.flags.aligned:
+            arrays: tuple[np.ndarray, ...] = (np.ascontiguousarray(x, network.dtype),)
+            if self.labelled:
+                arrays += (np.ascontiguousarray(y, network.dtype),)
+            with network.lock:
+                if self._apply(call.plan, self._buffers(network, len(x)) + arrays):
+                    return network.loss.item()  # type: ignore[no-any-return]
+        feed = self.feed(Batch(x, y))
+        loss = self.step(feed, in_run)
+        if (
+            is_numeric(x)
+            and is_numeric(y)
+            and len(feed) == 1 + self.labelled
+            and not (network.blueprint.options.truncate or self._needing_larger_batch(feed))
+            and alias[0] is self.update
+        ):
+            self.compiler.call(self.task, feed, [self.update.program], alias=alias)
+        return loss
 
-    def step(self, feed: Feed) -> float:
-        """One update or, with truncation, one per piece. Returns the loss of the whole."""
+    def step(self, feed: Feed, in_run: bool = False) -> float:
+        """One update or, with truncation, one per piece. Returns the loss of the batch.
+
+        A batch that is too small for batch norm is refused unless it follows a larger one, or is
+        `in_run`, which has looked at its batches as a whole.
+        """
         with self.network.lock:
-            return math.fsum(self.steps(feed))
+            lone = not in_run and self._needing_larger_batch(feed)
+            if lone and self.progress.iteration == self._after_lone_example:
+                self.check_batch_size(feed)
+            loss = math.fsum(self.steps(feed))
+            if lone:
+                self._after_lone_example = self.progress.iteration
+            return loss
+
+    def _needing_larger_batch(self, feed: Feed) -> list[str]:
+        if rows_of(feed) > 1 or not any(slot.is_statistic for slot in self.slots):
+            return []
+        layers = self.compiler.traced_for(self.task, feed)[0].needing_larger_batch
+        return [name for name in layers if self.task.only in (None, name)]
+
+    def check_batch_size(self, feed: Feed) -> None:
+        """Refuse to train on nothing but batches like this one, if batch norm cannot."""
+        for name in self._needing_larger_batch(feed):
+            raise DataError(
+                f"{self.network.blueprint.by_name[name].label} gets one value per channel from "
+                "each batch, and batch norm needs more to find a variance. Use larger batches "
+                "(on a cluster, for each worker), freeze that layer, or use lm.LayerNorm."
+            )
 
     def steps(self, feed: Feed, first_row: int = 0) -> Iterator[float]:
         """The updates of one batch, and the loss before each. `first_row` moves the draws on."""
@@ -126,98 +166,95 @@ class Trainer:
             outputs = self._run(self.task, feed, divisor or rows_of(feed), first_row, commit=False)
             return self.network.loss.item(), outputs
 
-    def accumulate(self, feeds: Sequence[Feed]) -> float:
-        """One update from several batches, as if they were one."""
-        network, rows = self.network, [rows_of(feed) for feed in feeds]
-        if network.blueprint.options.truncate and self.labelled:
-            raise ConfigError("Truncation updates after each piece, so accumulate must be 1.")
-        with network.lock:
-            total, loss = self._total.get(()) or self._total.put((), Accumulator(network)), 0.0
-            for i, feed in enumerate(feeds):
-                loss += self.gradients(feed, sum(rows), sum(rows[:i]))[0]
-                total.add(i, len(feeds))
-            with np.errstate(all="ignore"):
-                network.loss[0] = loss
-            self.commit()
-            return loss
-
     def commit(self) -> None:
         """The rest of a step, on the gradients as they stand."""
-        network = self.network
+        network, update = self.network, self.update
         with network.lock:
-            plan = self._commit.get(()) or self._commit.put(
-                (), self.compiler.backend.plan(self.stages, PERSISTENT, {})
+            plan = self._commits.get(update) or self._commits.put(
+                update, self.compiler.backend.plan([update.program], PERSISTENT, {})
             )
             network.filled_by = self
-            committed = plan.run(*self._buffers(1))
+            buffers = self._buffers(network, 1)
             network.filled_by = None
-            if not committed:
-                self._diverged(None)
-            self.progress.iteration += 1
-
-    def _buffers(self, divisor: int, first_row: int = 0, ahead: int = 0) -> tuple[Any, ...]:
-        network, progress, scalars, key = self.network, self.progress, self.scalars, self.key
-        if network.filled_by is not self:
-            network.kept_work.fill(0)
-            network.filled_by = self
-        iteration, numbers = progress.iteration + ahead, scalars.array
-        if scalars.varying:
-            scalars.advance(iteration, progress.epoch)
-        numbers[COUNT], numbers[DIVISOR] = iteration + 1, divisor
-        key[2], key[3] = iteration & 0xFFFFFFFF, first_row
-        loss = network.loss
-        return network.kept_params, network.kept_work, progress.kept_state, numbers, key, loss
+            if not self._apply(plan, buffers):
+                self._recover(None)
+                self.commit()
 
     def call(self, feed: Feed, ahead: int = 0) -> tuple[BoundCall, tuple[Any, ...]]:
         """The plan of a whole step, and the buffers that come before the feed's.
 
         `ahead` counts the steps that are under way, and so not yet in the progress.
         """
-        call = self.compiler.call(self.task, feed, self.stages)
-        return call, self._buffers(rows_of(feed), 0, ahead)
+        call = self.compiler.call(self.task, feed, [self.update.program])
+        return call, self._buffers(self.network, rows_of(feed), 0, ahead)
+
+    def count(self, updates: int) -> None:
+        """Count updates that others have run."""
+        self.progress.missed = self._missed_after(updates)
+        self.progress.iteration += updates
+
+    def _missed_after(self, updates: int) -> dict[str, int]:
+        missed = self.progress.missed
+        return missed | {key: missed.get(key, 0) + updates for key in self._idle}
+
+    def _apply(self, plan: Plan, buffers: tuple[Any, ...]) -> bool:
+        """Run a plan that updates, and count it if it did, even if a signal's handler raises."""
+        progress = self.progress
+        missed = self._missed_after(1) if self._idle else progress.missed
+        results: list[bool] = []
+        try:
+            if self._native:
+                # Handlers run between bytecodes, and there are none until the result is stored.
+                results += starmap(plan.run, (buffers,))
+            else:
+                with signals_deferred():
+                    results.append(plan.run(*buffers))
+        finally:
+            if results and results[0]:
+                progress.iteration, progress.missed = progress.iteration + 1, missed
+        return results[0]
+
+    def _buffers(
+        self, network: Network, divisor: int, first_row: int = 0, ahead: int = 0
+    ) -> tuple[Any, ...]:
+        progress, scalars, key = self.progress, self.scalars, self.key
+        if network.filled_by is not self:
+            network.kept_work.fill(0)
+            network.filled_by = self
+        iteration, numbers = progress.iteration + ahead, scalars.array
+        if scalars.varying:
+            scalars.advance(iteration, progress.epoch)
+            if restart := progress.restart:
+                for place in self.update.rates:
+                    if (rate := scalars.varying.get(place)) and restart.applies_to(rate):
+                        numbers[place] = rate.partway(restart.share(iteration, progress.epoch))
+        for place, name in self.update.counts:
+            numbers[place] = iteration + 1 - progress.missed.get(name, 0)
+        numbers[COUNT], numbers[DIVISOR] = iteration + 1, divisor
+        key[2], key[3] = iteration & 0xFFFFFFFF, first_row
+        loss = network.loss
+        return network.kept_params, network.kept_work, progress.kept_state, numbers, key, loss
 
     def _run(
         self, task: Gradients, feed: Feed, divisor: int, first_row: int, commit: bool
     ) -> dict[str, Any]:
         network = self.network
-        call = self.compiler.call(task, feed, self.stages if commit else ())
-        buffers = self._buffers(divisor, first_row)
-        outputs = call.new_outputs()
-        if not call.plan.run(*buffers, *feed.values(), *outputs.values()):
+        while True:
+            call = self.compiler.call(task, feed, [self.update.program] if commit else ())
+            buffers, outputs = self._buffers(network, divisor, first_row), call.new_outputs()
+            arrays = (*buffers, *feed.values(), *outputs.values())
+            if self._apply(call.plan, arrays) if commit else call.plan.run(*arrays):
+                return outputs
             check_values(network, call, feed, buffers)
-            self._diverged(feed)
-        self.progress.iteration += commit
-        return outputs
+            self._recover(feed)
 
-    def _diverged(self, feed: Feed | None) -> NoReturn:
+    def _recover(self, feed: Feed | None) -> None:
+        """After a guard has failed on good data: raise, unless an exact one may yet pass."""
         network = self.network
-        fault = self._first_fault(feed)
+        cause = divergence.in_gradients(network, self.task, self.slots, feed, self.key)
+        if cause is None and not self.update.exact:
+            self.update = UpdateProgram(self.slots, self.progress, self.scalars, exact=True)
+            return
+        cause = cause or divergence.in_update(network, self.progress, self.update, self.scalars)
         network.work[network.blueprint.size :], network.loss[0] = 0, 0
-        raise DivergedError(
-            f"Training diverged at iteration {self.progress.iteration}: {fault} is not finite. "
-            "This step changed nothing. Lower the learning rate, scale the inputs, or clip the "
-            "gradients with gradient_normalization=lm.ClipL2(1.0)."
-        )
-
-    def _first_fault(self, feed: Feed | None) -> str:
-        """The first thing to go wrong: an output going forward, or a gradient going back."""
-        network, blueprint = self.network, self.network.blueprint
-        if feed is not None:
-            inputs = {field: array for field, array in feed.items() if field.role in ("x", "mask")}
-            outputs = compute(network, Predict(training=True, everything=True), inputs, self.key)
-            for node in blueprint.nodes:
-                if not np.isfinite(outputs[f"y:{node.name}"]).all():
-                    return f"the output of {node.label}"
-        if not np.isfinite(network.loss[0]):
-            names = list(blueprint.heads) if self.labelled else [self.task.only or ""]
-            return f"the loss of {' and '.join(blueprint.by_name[name].label for name in names)}"
-        with np.errstate(all="ignore"):
-            squares = {
-                slot: np.square(network.work[slot.place :][: slot.size]).sum()
-                for slot in reversed(self.slots)
-            }
-        worst = max(
-            squares, key=lambda slot: np.nan_to_num(squares[slot], nan=np.inf, posinf=np.inf)
-        )
-        subject = "the batch statistic" if worst.is_statistic else "the squared gradient of"
-        return f"{subject} {worst.key!r} in {worst.node.label}"
+        raise divergence.error(self.progress.iteration, cause)

@@ -1,4 +1,9 @@
-"""The commit: check the gradients, normalise, add penalties, update, and constrain."""
+"""The update's program: check the gradients, normalise, add penalties, step, and constrain.
+
+It writes nothing unless its guard is finite. To compute every new value before writing any costs a
+second pass, so the guard usually only checks that gradients and rates are too small for Lamina's
+own rules to overflow. Where that fails or proves nothing, an `exact` program checks the values.
+"""
 
 from collections.abc import Hashable, Iterator, Sequence
 from typing import Any
@@ -11,96 +16,165 @@ from lamina.engine.simplify import simplify
 from lamina.engine.tensor import Tensor, tracing, value_of
 from lamina.execution.scalars import COUNT, Scalars
 from lamina.layers.topology import blaming
-from lamina.network.blueprint import Blueprint
 from lamina.network.progress import Progress
 from lamina.network.slots import Slot
+from lamina.nn.schedules import Fixed
+from lamina.nn.updaters import MomentUpdater
 
-Run = list[Slot]
+# Within these, a step stays far below 1e31: the least that can carry a float32 past its largest.
+_MAX_SQUARED_GRADIENT, _MAX_COEFFICIENT, _MIN_EPSILON = 1e30, 1e3, 1e-20
+
+Segment = list[Slot]
+"""Neighbouring parameters that are treated alike, and so updated in one pass."""
 
 
-def runs_of(slots: Sequence[Slot]) -> list[Run]:
-    """The trained slots, with neighbours that are treated alike joined into one pass."""
+def segments_of(slots: Sequence[Slot], progress: Progress) -> list[Segment]:
+    """The trained slots, in as few passes as can be."""
 
     def treatment(slot: Slot) -> Any:
-        alone = slot if slot.options.get("gradient_normalization") else None
-        return slot.updater, slot.l1, slot.l2, slot.weight_decay, _decoupled_decay(slot), alone
+        alone = slot if slot.options.get("gradient_normalization") or slot.constraints else None
+        count = progress.updates_of(slot), progress.by_layer and slot.node.name
+        penalties = slot.l1, slot.l2, slot.weight_decay, _decoupled_decay(slot)
+        return slot.updater, penalties, count, alone
 
-    runs: list[Run] = []
-    for slot in slots:
-        if slot.is_statistic:
-            continue
-        last = runs[-1][-1] if runs else None
+    segments: list[Segment] = []
+    for slot in (slot for slot in slots if not slot.is_statistic):
+        last = segments[-1][-1] if segments else None
         if last and last.span.stop == slot.offset and treatment(last) == treatment(slot):
-            runs[-1].append(slot)
+            segments[-1].append(slot)
         else:
-            runs.append([slot])
-    return runs
+            segments.append([slot])
+    return segments
 
 
-def extents(runs: Sequence[Run]) -> list[tuple[int, int]]:
-    """Each run's offset and size."""
-    return [(run[0].offset, run[-1].span.stop - run[0].offset) for run in runs]
+def extent(segment: Segment) -> tuple[int, int]:
+    """Its offset and size."""
+    return segment[0].offset, segment[-1].span.stop - segment[0].offset
 
 
-def bind_rates(runs: Sequence[Run], scalars: Scalars) -> list[dict[str, int]]:
-    """Point each run's scalars at its updater's schedules, and return their places."""
-    return [
-        {
-            name: scalars.bind(rate, (extent, name))
-            for name, rate in run[0].updater.schedules().items()
-        }
-        for run, extent in zip(runs, extents(runs), strict=True)
-    ]
+def bind_rates(segment: Segment, scalars: Scalars) -> dict[str, int]:
+    """Point the segment's scalars at its updater's schedules, and return their places."""
+    rates = segment[0].updater.schedules()
+    return {name: scalars.bind(rate, (extent(segment), name)) for name, rate in rates.items()}
 
 
-def update_stages(
-    blueprint: Blueprint, slots: Sequence[Slot], progress: Progress, scalars: Scalars
-) -> list[ir.Program]:
-    """The programs that apply the gradients of `slots`. They do not depend on the batch."""
-    with tracing(blueprint.options.dtype), ir.scope("updater", "update"):
-        stages = [_update(slots, progress, scalars)]
-        if constrained := list(_constraints(slots)):
-            stages.append(ir.Program(constrained))
-        return [simplify(stage) for stage in stages]
+class UpdateProgram:
+    """The program that applies the gradients of `slots`. It does not depend on the batch.
+
+    Attributes:
+        exact: Whether the guard checks the new values themselves.
+        rates: The places of the learning rates among the scalars.
+        counts: For each segment that does not count as the network does, the place of its own
+            count among the scalars, and the key of one of its parameters.
+    """
+
+    def __init__(
+        self, slots: Sequence[Slot], progress: Progress, scalars: Scalars, exact: bool = False
+    ) -> None:
+        self._progress, self._scalars = progress, scalars
+        self.segments = segments_of(slots, progress)
+        self.exact = exact or not all(_is_bounded(segment[0]) for segment in self.segments)
+        self.rates: list[int] = []
+        self.counts: list[tuple[int, str]] = []
+        self._writes: list[tuple[str, int, Array]] = []
+        self._limits: list[tuple[Array, float]] = []
+        with tracing(scalars.array.dtype), ir.scope("updater", "update"):
+            gradients = [_read("gradients", *extent(segment)) for segment in self.segments]
+            for segment, g in zip(
+                self.segments, _normalized(self.segments, gradients), strict=True
+            ):
+                self._update(segment, g)
+            for slot in slots:
+                if slot.is_statistic:
+                    self._move_statistic(slot)
+            writes = [ir.Write(name, at, value_of(new)) for name, at, new in self._writes]
+            self.program = simplify(ir.Program(writes, value_of(self._guard(slots))))
+
+    def _guard(self, slots: Sequence[Slot]) -> Array:
+        spans = joined(sorted((slot.place, slot.size) for slot in slots))
+        squares = sum((g * g).sum() for g in (_read("gradients", *span) for span in spans))
+        loss = _read("loss", 0, 1).sum()
+        if self.exact:
+            return loss + squares + sum((new * 0).sum() for *_, new in self._writes)
+        for value, most in [(squares, _MAX_SQUARED_GRADIENT), *self._limits]:
+            loss = np.where(value <= most, loss, np.inf)
+        return loss
+
+    def _update(self, segment: Segment, g: Array) -> None:
+        slot, (offset, size) = segment[0], extent(segment)
+        planes = [self._progress.place(k, offset) for k in range(len(slot.updater.initial_state()))]
+        w, state = _read("params", offset, size), tuple(_read("state", at, size) for at in planes)
+        with blaming(slot.node.label):
+            step, state = self._step(slot, g, w, state, self._count(segment), self._rates(segment))
+        for at, new in zip(planes, state, strict=True):
+            self._writes.append(("state", at, np.broadcast_to(new, (size,))))
+        self._writes.append(("params", offset, _constrained(slot, w - step)))
+
+    def _count(self, segment: Segment) -> Array:
+        progress, key = self._progress, segment[0].full_key
+        if not (progress.by_layer or key in progress.missed):
+            return self._scalars.read(COUNT)
+        place = self._scalars.bind(Fixed(1), (extent(segment), COUNT))
+        self.counts.append((place, key))
+        return self._scalars.read(place)
+
+    def _rates(self, segment: Segment) -> dict[str, Array]:
+        rates = {}
+        for name, place in bind_rates(segment, self._scalars).items():
+            rates[name] = self._scalars.read(place)
+            self._limits.append((rates[name], 1 if name == "momentum" else _MAX_COEFFICIENT))
+            if name == "learning_rate":
+                self.rates.append(place)
+        return rates
+
+    def _step(
+        self, slot: Slot, g: Array, w: Array, state: Any, t: Array, rates: dict[str, Array]
+    ) -> tuple[Array, Sequence[Array]]:
+        scheduled, rate = self._scalars.scheduled, rates.get("learning_rate", 1.0)
+        if slot.l1:
+            g = g + scheduled(slot.l1) * np.sign(w)
+            self._limits.append((scheduled(slot.l1), _MAX_COEFFICIENT))
+        if slot.l2:
+            g = g + scheduled(slot.l2) * w
+            self._limits += [(scheduled(slot.l2), _MAX_COEFFICIENT), (scheduled(slot.l2) * rate, 1)]
+        step, state = foreign.pure(slot.updater.update, g, w, state, t, rates)
+        decay = _decoupled_decay(slot) * rate if _decoupled_decay(slot) else None
+        if slot.weight_decay:
+            own = scheduled(slot.weight_decay.coefficient)
+            own = own * rate if slot.weight_decay.scaled else own
+            decay = own if decay is None else decay + own
+        if decay is None:
+            return step, state
+        self._limits.append((decay, 1))
+        return step + decay * w, state
+
+    def _move_statistic(self, slot: Slot) -> None:
+        w, change = (
+            _read("params", slot.offset, slot.size),
+            _read("gradients", slot.place, slot.size),
+        )
+        self._writes.append(("params", slot.offset, w + change))
+        self._writes.append(("gradients", slot.place, np.zeros_like(w)))
+
+
+def _is_bounded(slot: Slot) -> bool:
+    """Whether moderate gradients and rates are known to give the parameter a moderate step."""
+    updater, rule = slot.updater, slot.options.get("gradient_normalization")
+    return (
+        all(part.built_in for part in (updater, rule, *slot.constraints) if part)
+        and getattr(updater, "epsilon", 1) >= _MIN_EPSILON
+        and not (isinstance(updater, MomentUpdater) and updater.beta2 < updater.beta1)
+    )
 
 
 def _read(buffer: str, offset: int, size: int) -> Array:
     return Tensor(sources.read(buffer, offset, (size,)))
 
 
-def _update(slots: Sequence[Slot], progress: Progress, scalars: Scalars) -> ir.Program:
-    health = _read("loss", 0, 1).sum()
-    for offset, size in joined(sorted((slot.place, slot.size) for slot in slots)):
-        g = _read("gradients", offset, size)
-        health = health + (g * g).sum()
-
-    runs, writes = runs_of(slots), []
-    gradients = _normalized(runs, [_read("gradients", *extent) for extent in extents(runs)])
-    for run, (offset, size), g, places in zip(
-        runs, extents(runs), gradients, bind_rates(runs, scalars), strict=True
-    ):
-        planes = [progress.place(k, offset) for k in range(len(run[0].updater.initial_state()))]
-        w, state = _read("params", offset, size), tuple(_read("state", at, size) for at in planes)
-        rates = {name: scalars.read(place) for name, place in places.items()}
-        with blaming(run[0].node.label):
-            step, moved = _step(run[0], g, w, state, rates, scalars)
-        for at, new in zip(planes, moved, strict=True):
-            writes.append(ir.Write("state", at, value_of(np.broadcast_to(new, (size,)))))
-        writes.append(ir.Write("params", offset, value_of(w - step)))
-    for slot in slots:
-        if slot.is_statistic:
-            place, w = slot.place, _read("params", slot.offset, slot.size)
-            writes.append(
-                ir.Write("params", slot.offset, value_of(w + _read("gradients", place, slot.size)))
-            )
-            writes.append(ir.Write("gradients", place, value_of(np.zeros_like(w))))
-    return ir.Program(writes, value_of(health))
-
-
-def joined(stretches: Sequence[tuple[int, int]]) -> Iterator[tuple[int, int]]:
+def joined(spans: Sequence[tuple[int, int]]) -> Iterator[tuple[int, int]]:
     """Sorted offsets and sizes, with those that touch made one."""
     start = stop = 0
-    for offset, size in stretches:
+    for offset, size in spans:
         if offset != stop:
             if stop > start:
                 yield start, stop - start
@@ -110,9 +184,9 @@ def joined(stretches: Sequence[tuple[int, int]]) -> Iterator[tuple[int, int]]:
         yield start, stop - start
 
 
-def _normalized(runs: Sequence[Run], gradients: list[Array]) -> list[Array]:
+def _normalized(segments: Sequence[Segment], gradients: list[Array]) -> list[Array]:
     groups: dict[tuple[Any, Hashable], list[int]] = {}
-    for i, (slot, *_) in enumerate(runs):
+    for i, (slot, *_) in enumerate(segments):
         if rule := slot.options.get("gradient_normalization"):
             layer = slot.node.name, slot.param.owner
             owner = {"parameter": slot, "layer": layer, "network": None}[rule.per]
@@ -125,32 +199,15 @@ def _normalized(runs: Sequence[Run], gradients: list[Array]) -> list[Array]:
     return gradients
 
 
-def _step(
-    slot: Slot, g: Array, w: Array, state: Any, rates: dict[str, Array], scalars: Scalars
-) -> tuple[Array, Sequence[Array]]:
-    if slot.l1:
-        g = g + scalars.scheduled(slot.l1) * np.sign(w)
-    if slot.l2:
-        g = g + scalars.scheduled(slot.l2) * w
-    step, state = foreign.pure(slot.updater.update, g, w, state, scalars.read(COUNT), rates)
-    rate = rates.get("learning_rate", 1.0)
-    decay = _decoupled_decay(slot) * rate if _decoupled_decay(slot) else None
-    if slot.weight_decay:
-        own = scalars.scheduled(slot.weight_decay.coefficient)
-        own = own * rate if slot.weight_decay.scaled else own
-        decay = own if decay is None else decay + own
-    return step if decay is None else step + decay * w, state
-
-
 def _decoupled_decay(slot: Slot) -> float:
     return slot.updater.decoupled_decay() if slot.param.role == "weight" else 0.0
 
 
-def _constraints(slots: Sequence[Slot]) -> Iterator[ir.Write]:
-    for slot in slots:
-        if slot.constraints and not slot.is_statistic:
-            w = slot.shaped(_read("params", slot.offset, slot.size))
-            with blaming(f"{slot.node.label}, parameter {slot.key!r}"):
-                for constraint in slot.constraints:
-                    w = foreign.pure(constraint.apply, w, slot.axes)
-            yield ir.Write("params", slot.offset, value_of(slot.flattened(w)))
+def _constrained(slot: Slot, flat: Array) -> Array:
+    if not slot.constraints:
+        return flat
+    w = slot.shaped(flat)
+    with blaming(f"{slot.node.label}, parameter {slot.key!r}"):
+        for constraint in slot.constraints:
+            w = foreign.pure(constraint.apply, w, slot.axes)
+    return slot.flattened(w)

@@ -1,12 +1,43 @@
 """What watches, and may stop, a training run."""
 
 import enum
+import os
+from collections.abc import Iterable
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import Any, Protocol, TypeAlias
 
 from lamina.errors import ConfigError
+from lamina.inspection.footprint import MemoryPlan
+from lamina.network.blueprint import Blueprint
 
 Logs: TypeAlias = dict[str, Any]
+
+
+class Model(Protocol):
+    """What Lamina's own listeners use of the `lm.Graph` that they are given."""
+
+    params: Any
+
+    @property
+    def iteration(self) -> int: ...
+
+    def evaluate(self, x: Any, y: Any = None) -> Any: ...
+
+    def memory(self, batch_size: int, length: int | None = None) -> MemoryPlan: ...
+
+    def save(self, path: str | os.PathLike[str]) -> None: ...
+
+    @property
+    def _blueprint(self) -> Blueprint: ...
+
+    def _check_savable(self) -> None:
+        """Raise the `FormatError` that `save` would."""
+
+    def _last_run(self) -> dict[str, Any]:
+        """The snapshot of its latest run, or an empty dict."""
+
+    def _holds_unfinished_run(self, path: Path) -> bool:
+        """Whether that file is a checkpoint with training left to resume."""
 
 
 class Stop(enum.Enum):
@@ -23,6 +54,16 @@ class Listener:
     Attributes:
         may_lag: Promises that `on_step` reads only its logs and never stops the run. The JAX
             backend then need not wait for each step before it starts the next.
+
+    Example:
+        >>> import lamina as lm
+        >>> class StopEarly(lm.Listener):
+        ...     def on_step(self, net, logs):
+        ...         return lm.STOP if logs["iteration"] == 3 else None
+        >>> net = lm.Sequential([lm.Output(2)], input=1)
+        >>> _ = net.fit([[0.0], [1.0]], [0, 1], epochs=10, listeners=[StopEarly()])
+        >>> net.iteration
+        3
     """
 
     may_lag = False
@@ -32,7 +73,8 @@ class Listener:
 
         `logs` has what is done already ("iteration", "epoch", "step", "history") and what is to be
         done: "epochs", "steps" (per epoch), "batch_size", the datasets "data" and "validation",
-        and the name of the "layer" that is being pretrained. What does not apply is None.
+        the name of the "layer" that is being pretrained, the "earlier" layers' history, and the
+        path to "resume" from. What does not apply is None or empty.
         """
 
     def on_step(self, net: Any, logs: Logs) -> Stop | None:
@@ -55,6 +97,10 @@ class Listener:
 
     def set_state(self, state: Any) -> None:
         """Take back that state, after `on_start`, when a run is resumed."""
+
+
+def watching_steps(listeners: Iterable[Listener]) -> list[Listener]:
+    return [one for one in listeners if type(one).on_step is not Listener.on_step]
 
 
 class Cadence:

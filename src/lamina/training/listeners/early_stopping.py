@@ -4,7 +4,7 @@ import math
 from typing import Any, Literal
 
 from lamina.errors import ConfigError, suggest
-from lamina.training.listeners.base import STOP, Listener, Logs, Stop
+from lamina.training.listeners.base import STOP, Listener, Logs, Model, Stop
 from lamina.validation import Natural, NonNegative, validate
 
 _ERRORS = ("loss", "mse", "mae", "rmse", "error")
@@ -36,12 +36,15 @@ class EarlyStopping(Listener):
         self.min_delta = validate(NonNegative, min_delta, "min_delta")
         mode = validate(Literal["min", "max"] | None, mode, "mode")
         self._sign = 1 if mode == "min" or (mode is None and monitor.endswith(_ERRORS)) else -1
-        self.on_start(None, {})
+        self._reset()
 
-    def on_start(self, net: Any, logs: Logs) -> None:
+    def on_start(self, net: Model, logs: Logs) -> None:
+        self._reset()
+
+    def _reset(self) -> None:
         self.set_state({"best": self._sign * math.inf, "epoch": 0, "params": None})
 
-    def on_epoch(self, net: Any, logs: Logs) -> Stop | None:
+    def on_epoch(self, net: Model, logs: Logs) -> Stop | None:
         if self.monitor not in logs:
             unvalidated = self.monitor.startswith("val_") and "val_loss" not in logs
             hint = "Give fit validation data." if unvalidated else suggest(self.monitor, logs)
@@ -54,7 +57,7 @@ class EarlyStopping(Listener):
             return None
         return STOP if logs["epoch"] - self.best_epoch >= self.patience else None
 
-    def on_end(self, net: Any, logs: Logs) -> None:
+    def on_end(self, net: Model, logs: Logs) -> None:
         if self._params is not None and logs["error"] is None:
             net.params = self._params
 

@@ -4,7 +4,7 @@ import sys
 from typing import Any
 
 from lamina.evaluation.display import printable
-from lamina.training.listeners.base import Listener, Logs
+from lamina.training.listeners.base import Listener, Logs, Model
 
 _SHOWN = ("loss", "accuracy", "rmse")
 
@@ -14,7 +14,7 @@ class ProgressBar(Listener):
 
     may_lag = True
 
-    def on_start(self, net: Any, logs: Logs) -> None:
+    def on_start(self, net: Model, logs: Logs) -> None:
         from rich import console, progress
 
         self._latest = {"epoch": logs["epoch"] + 1, "step": logs["step"]}
@@ -48,11 +48,11 @@ class ProgressBar(Listener):
         shown = [f"{name} {value:.4f}" for name, value in logs.items() if name.endswith(_SHOWN)]
         return printable("  ".join([f"{self._prefix}epoch {logs['epoch']}/{self._epochs}", *shown]))
 
-    def on_step(self, net: Any, logs: Logs) -> None:
+    def on_step(self, net: Model, logs: Logs) -> None:
         self._latest = logs
 
-    def on_epoch(self, net: Any, logs: Logs) -> None:
+    def on_epoch(self, net: Model, logs: Logs) -> None:
         self._bar.console.print(self._line(logs), emoji=False, soft_wrap=True)
 
-    def on_end(self, net: Any, logs: Logs) -> None:
+    def on_end(self, net: Model, logs: Logs) -> None:
         self._bar.stop()

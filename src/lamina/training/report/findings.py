@@ -10,11 +10,10 @@ from lamina.data.dataset import Dataset
 from lamina.data.examples import Examples
 from lamina.errors import LaminaError
 from lamina.evaluation import Evaluation
-from lamina.execution import scoring
 from lamina.execution.feed import feed_of, sizes_of
 from lamina.inspection import footprint
-from lamina.network.network import Network
 from lamina.training.history import History
+from lamina.training.listeners.base import Model
 from lamina.training.report.recorder import Recorder
 
 _ASSUMED_LENGTH = 128
@@ -32,7 +31,7 @@ class Findings:
         memory: The plan, and in words the batch that it is for.
     """
 
-    network: Network
+    net: Model
     history: History
     recorder: Recorder
     epoch_ends: list[int]
@@ -42,21 +41,21 @@ class Findings:
     memory: tuple[footprint.MemoryPlan, str] | None = None
 
     def evaluate(self, batch: Batch, kind: str) -> None:
-        result = scoring.evaluate(self.network, batch)
+        result = self.net.evaluate(batch.x, batch.y)
         by_output = result if isinstance(result, dict) else {"": result}
         self.evaluations = {name: one for name, one in by_output.items() if one.count}
         self.evaluated_on = kind
 
     def plan_memory(self, batch_size: int, data: Dataset | None = None) -> None:
         """Free sizes are those of the data's first batch, where reading that disturbs nothing."""
-        blueprint, length = self.network.blueprint, None
+        blueprint, length = self.net._blueprint, None
         if any(None in given.shape for given in blueprint.inputs.values()):
             length = _ASSUMED_LENGTH
             if isinstance(data, Examples):
                 sizes = sizes_of(blueprint, feed_of(blueprint, next(data.batches(batch_size))))
                 length = max(size for name, size in sizes.items() if name != "batch")
         try:
-            plan = footprint.memory(self.network, batch_size, length, training=True)
+            plan = self.net.memory(batch_size, length)
         except LaminaError:
             return  # One length need not fit all of a network's free sizes.
         self.memory = plan, f"a batch of {batch_size}" + (f", length {length}" if length else "")

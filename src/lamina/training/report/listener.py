@@ -14,7 +14,7 @@ from lamina.data.examples import Examples
 from lamina.errors import LaminaError
 from lamina.extras import require
 from lamina.training.history import History
-from lamina.training.listeners.base import Listener, Logs, check_destination
+from lamina.training.listeners.base import Listener, Logs, Model, check_destination
 from lamina.training.report.findings import Findings
 from lamina.training.report.page import render
 from lamina.training.report.recorder import Recorder
@@ -42,18 +42,17 @@ class Report(Listener):
         self.path, self.refresh = Path(path), validate(NonNegative, refresh, "refresh")
         self.title = validate(str | None, title, "title") or self.path.stem
 
-    def write(self, net: Any, x: Any = None, y: Any = None) -> None:
+    def write(self, net: Model, x: Any = None, y: Any = None) -> None:
         """Report on a network as it stands, with the run that it remembers.
 
         Args:
             x: Labelled data to evaluate it on, as `evaluate` takes it.
         """
         check_destination(self.path, "report")
-        network = net._network
-        saved = network.run() if network.run else {}
+        saved = net._last_run()
         settings, history = saved.get("settings", {}), saved.get("position", {}).get("history", {})
-        recorder = Recorder(network.blueprint, bool(settings.get("layer")))
-        found = Findings(network, History(history), recorder, [0])
+        recorder = Recorder(net._blueprint, bool(settings.get("layer")))
+        found = Findings(net, History(history), recorder, [0])
         if state := dict(saved.get("listeners", ())).get(type(self).__name__):
             found.set_state(state)
         found.plan_memory(settings.get("batch_size", _ASSUMED_BATCH))
@@ -61,18 +60,18 @@ class Report(Listener):
             found.evaluate(Batch(x, y), "test")
         self._save(render(found, self.title, f"after {net.iteration:,} updates"))
 
-    def on_start(self, net: Any, logs: Logs) -> None:
+    def on_start(self, net: Model, logs: Logs) -> None:
         check_destination(self.path, "report")
-        recorder = Recorder(net._network.blueprint, logs["layer"] is not None)
+        recorder = Recorder(net._blueprint, logs["layer"] is not None)
         recorder.start(net)
         # Epochs that a resumed run did unrecorded take up no updates.
         ends = [logs["iteration"] - logs["step"]] * (logs["epoch"] + 1)
-        self._found = Findings(net._network, logs["history"], recorder, ends, logs["steps"])
+        self._found = Findings(net, logs["history"], recorder, ends, logs["steps"])
         self._found.plan_memory(logs["batch_size"], logs["data"])
-        self._epochs, self._judged, self._due = logs["epochs"], _data_to_judge(logs), 0.0
+        self._epochs, self._evaluated, self._due = logs["epochs"], _data_to_evaluate(logs), 0.0
         self._prefix = "" if logs["layer"] is None else f"pretraining layer {logs['layer']}: "
 
-    def on_step(self, net: Any, logs: Logs) -> None:
+    def on_step(self, net: Model, logs: Logs) -> None:
         self._found.recorder.step(net, logs["iteration"], logs["loss"])
         if (now := time.monotonic()) >= self._due:
             status = f"running, in epoch {logs['epoch']} of {self._epochs}"
@@ -80,18 +79,18 @@ class Report(Listener):
             wait = max(self.refresh, _WAIT_PER_SECOND_SPENT * (time.monotonic() - now))
             self._due = now + (self.refresh and wait)
 
-    def on_epoch(self, net: Any, logs: Logs) -> None:
+    def on_epoch(self, net: Model, logs: Logs) -> None:
         measured = {name: [v] for name, v in logs.items() if name not in ("epoch", "iteration")}
         self._found.history = self._found.history.followed_by(measured)
         self._found.epoch_ends.append(logs["iteration"])
 
-    def on_end(self, net: Any, logs: Logs) -> None:
+    def on_end(self, net: Model, logs: Logs) -> None:
         if (error := logs["error"]) is None:
             self._update("finished", evaluate=True)
         else:
             status = "interrupted" if isinstance(error, KeyboardInterrupt) else f"failed: {error}"
             self._update(status, evaluate=False)
-        self._judged = None
+        self._evaluated = None
 
     def get_state(self) -> Any:
         return self._found.get_state()
@@ -102,8 +101,8 @@ class Report(Listener):
     def _update(self, status: str, evaluate: bool, reload: float | None = None) -> None:
         """Trouble with the report must not end a run, or hide how it ended."""
         try:
-            if evaluate and self._judged:
-                self._found.evaluate(*self._judged)
+            if evaluate and self._evaluated:
+                self._found.evaluate(*self._evaluated)
         except LaminaError as error:
             warnings.warn(f"The report has no fresh evaluation. {error}", stacklevel=2)
         try:
@@ -116,7 +115,7 @@ class Report(Listener):
             file.write(page.encode())
 
 
-def _data_to_judge(logs: Logs) -> tuple[Batch, str] | None:
+def _data_to_evaluate(logs: Logs) -> tuple[Batch, str] | None:
     """The validation data or else some training data, unless reading it could disturb the run."""
     data, held_out = logs["data"], logs["validation"]
     if logs["layer"] is not None:

@@ -71,7 +71,7 @@ def _tiles(found: Findings) -> dict[str, str]:
         for name in (name for name in _HEADLINE_METRICS if name in scores):
             title = " ".join(filter(None, [found.evaluated_on, output, evaluation.title_of(name)]))
             tiles[title] = format(scores[name], ".1%" if name == "accuracy" else ".4g")
-    blueprint = found.network.blueprint
+    blueprint = found.net._blueprint
     frozen = sum(slot.size for slot in blueprint.slots if slot.param.frozen)
     tiles["parameters"] = f"{blueprint.size:,}"
     return tiles | ({"of them frozen": f"{frozen:,}"} if frozen else {})
@@ -86,7 +86,7 @@ def _curves(found: Findings) -> list[str]:
     if names := [name for name in history if name.endswith(_PLOTTED_METRICS)]:
         cards.append(_card("Validation", "", _figure(charts.metrics(history, names))))
     if len(points) and found.recorder.layers:
-        nodes = found.network.blueprint.by_name
+        nodes = found.net._blueprint.by_name
         titles = [_short_title(nodes[name]) for name in found.recorder.layers]
         chart = charts.ratios(points[:, 0], dict(zip(titles, points[:, 2:].T, strict=True)))
         cards.append(_card("Update-to-parameter ratio", "about 0.001 is usual", _figure(chart)))
@@ -129,7 +129,7 @@ def _size(count: int) -> str:
 
 
 def _network(found: Findings) -> str:
-    blueprint, params = found.network.blueprint, found.network.params
+    blueprint, params = found.net._blueprint, found.net.params
     weights, updates = weights_of(blueprint), found.recorder.updates()
     header = ["layer", "type", "reads", "output", "parameters", "weights", "latest update"]
     rows: list[tuple[str, list[Any]]] = [

@@ -6,6 +6,7 @@ import numpy as np
 
 from lamina.network.blueprint import Blueprint
 from lamina.network.slots import Slot
+from lamina.training.listeners.base import Model
 
 MOST_POINTS = 400
 """When the curves have this many points, neighbours are merged and the stride doubles."""
@@ -50,18 +51,18 @@ class Recorder:
         self.update = self._before = np.zeros(0)
         self._stride, self._steps, self._loss = 1, 0, 0.0
 
-    def start(self, net: Any) -> None:
+    def start(self, net: Model) -> None:
         """Note the weights that the next update will be measured against."""
         self._before = net.params[self._places]
 
-    def step(self, net: Any, iteration: int, loss: float) -> None:
+    def step(self, net: Model, iteration: int, loss: float) -> None:
         self._steps, self._loss = self._steps + 1, self._loss + loss
         if self._steps == self._stride:
             self._add_point(net, iteration)
         if self._steps + 1 == self._stride:
             self.start(net)
 
-    def _add_point(self, net: Any, iteration: int) -> None:
+    def _add_point(self, net: Model, iteration: int) -> None:
         self.update = net.params[self._places] - self._before
         change, size = (
             np.add.reduceat(np.abs(values), self._starts, dtype=np.float64)

@@ -3,7 +3,7 @@
 from typing import Any
 
 from lamina.formats.dl4j import missing
-from lamina.formats.dl4j.links import Link, choice, implied, inert, key, keys, nested
+from lamina.formats.dl4j.links import Link, choice, implied, inert, key, keys, nested, preferred
 from lamina.formats.dl4j.source import Json, Source
 from lamina.formats.dl4j.table import NESTABLE, Entry, Table
 from lamina.nn import schedules as s
@@ -81,7 +81,7 @@ UPDATERS.add(
     Entry("Adam", u.Adam, _MOMENTS),
     Entry("AdaMax", u.AdaMax, _MOMENTS),
     Entry("AMSGrad", u.AMSGrad, _MOMENTS),
-    Entry("Nadam", u.Nadam, _MOMENTS),
+    Entry("Nadam", u.Nadam, _MOMENTS, preferred(corrected=False)),
     Entry("Nesterovs", u.Nesterovs, _RATE, scheduled("momentum", "momentum", "momentumISchedule")),
     Entry("NoOp", u.NoOp, implied(subtract_gradient=True)),
     Entry("RmsProp", u.RmsProp, _RATE, key("decay", "rmsDecay"), _EPSILON),

@@ -49,7 +49,7 @@ def overlapped(
         while started:
             yield from _finish_oldest(trainer, started)
     finally:
-        trainer.progress.iteration += sum(one.run.finish() for one in started)
+        trainer.count(sum(one.run.finish() for one in started))
 
 
 def _start(trainer: Trainer, feed: Feed, earlier: deque[_Started]) -> _Started:
@@ -70,11 +70,11 @@ def _start(trainer: Trainer, feed: Feed, earlier: deque[_Started]) -> _Started:
 def _finish_oldest(trainer: Trainer, started: deque[_Started]) -> Iterator[tuple[float, int]]:
     if started[0].run.finish():
         feed, _, loss = started.popleft()
-        trainer.progress.iteration += 1
+        trainer.count(1)
         yield loss.item(), rows_of(feed)
         return
-    # Made again on its own, the step that failed raises the error that names the cause.
+    # Made again on its own, the step that failed recovers, or raises an error with the cause.
     undone = [one.feed for one in started]
     started.clear()
     for feed in undone:
-        yield trainer.step(feed), rows_of(feed)
+        yield trainer.step(feed, in_run=True), rows_of(feed)
