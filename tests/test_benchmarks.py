@@ -30,7 +30,9 @@ def test_counts_match_those_worked_out_by_hand():
 
 
 @pytest.mark.parametrize(
-    "workload", workloads.STANDARD + workloads.OTHER_SHAPES, ids=lambda each: each.name
+    "workload",
+    (*workloads.STANDARD, *workloads.MODERN, *workloads.OTHER_SHAPES),
+    ids=lambda each: each.name,
 )
 def test_lamina_builds_each_workload(workload):
     workload = replace(workload, batch=2)
@@ -38,9 +40,8 @@ def test_lamina_builds_each_workload(workload):
     assert parameters == workload.parameter_count()
     # Small random weights predict about evenly, so the loss is near that of a guess.
     x, y = workload.data()
-    guess = (
-        x[0].size * math.log(2) if y is None else y[0].size * math.log(workload.layers[-1].units)
-    )
+    *_, (last, shape) = workload.walk()
+    guess = x[0].size * math.log(2) if y is None else y[0].size * math.log(last.output(shape)[-1])
     assert guess / 3 < step(x, y) < guess * 3
 
 

@@ -61,6 +61,9 @@ def _layer(layer: networks.Layer):
             return lm.LayerNorm()
         case networks.Embedding(vocabulary, width, sparse):
             return lm.Embedding(vocabulary, width, **({"sparse": True} if sparse else {}))
+        case networks.Transformer(heads, inner, causal):
+            gelu = lm.activations.GELU("exact")
+            return lm.TransformerBlock(heads, inner, gelu, causal=causal, norm_first=causal)
         case networks.Positions():
             return lm.PositionEmbedding()
         case networks.Vae(latent, hidden):

@@ -13,6 +13,7 @@ from benchmarks.suites import (
     memory,
     overheads,
     scaling,
+    sequences,
     startup,
     training,
 )
@@ -35,6 +36,7 @@ SUITES = {
         "Classic networks' predictions: speed over the faster peer's", inference.classic, False
     ),
     "sparse": Suite("sparse=True: speed over PyTorch's SparseAdam", training.sparse, False),
+    "sequences": Suite("Transformers: the first figure over the others", sequences.costs),
     "bfloat16": Suite("bfloat16: speed or accuracy over float32's", bfloat16.against_float32),
     "frozen": Suite("Only the output layer trainable: speed over unfrozen", training.frozen),
     "fit": Suite("fit, per step: time over a bare step's", overheads.fit),
