@@ -7,7 +7,7 @@ import pytest
 
 import lamina as lm
 from lamina.parts import families, fields
-from lamina.validation import _as_it_stands, adapter
+from lamina.validation import _fast_path, adapter
 
 VALUES = [
     *(None, True, 0, 1, -1, 3, 0.0, 0.5, 1.0, 2.5, float("nan"), float("inf"), 10**400),
@@ -23,7 +23,7 @@ def test_the_quick_check_gives_only_what_pydantic_would():
     for annotation in annotations:
         for value in VALUES:
             try:
-                found = _as_it_stands(annotation, value)
+                found = _fast_path(annotation, value)
             except (ValueError, TypeError, OverflowError):
                 continue
             if found is not MISSING:

@@ -22,7 +22,9 @@ class Coerce:
     def __get_pydantic_core_schema__(self, source: Any, handler: Any) -> Any:
         from pydantic_core import core_schema
 
-        return core_schema.no_info_plain_validator_function(self.convert)
+        return core_schema.no_info_plain_validator_function(
+            self.convert, metadata={"given": source}
+        )
 
 
 class Limit:
@@ -46,7 +48,7 @@ ShareBelowOne = typing.Annotated[float, Limit(ge=0, lt=1)]
 def validate(annotation: Any, value: Any, name: str) -> Any:
     """`value` as `annotation` describes it, or a `ConfigError` that names the option."""
     try:
-        if (plain := _as_it_stands(annotation, value)) is not MISSING:
+        if (plain := _fast_path(annotation, value)) is not MISSING:
             return plain
     except ValueError as error:
         raise ConfigError(f"{name}: {error}") from None
@@ -57,17 +59,17 @@ def validate(annotation: Any, value: Any, name: str) -> Any:
             value.item() if isinstance(value, np.generic) else value
         )
     except ValidationError as error:
-        causes = [fault.get("ctx", {}).get("error") for fault in error.errors()]
+        causes = [detail.get("ctx", {}).get("error") for detail in error.errors()]
         if ours := next((cause for cause in causes if isinstance(cause, ConfigError)), None):
             raise ConfigError(f"{name}: {ours}") from None
-        reasons = dict.fromkeys(fault["msg"].lower() for fault in error.errors())
+        reasons = dict.fromkeys(detail["msg"].lower() for detail in error.errors())
         raise ConfigError(f"{name} cannot be {value!r:.80}: {', or '.join(reasons)}.") from None
 
 
-_HOLDS = {"gt": operator.gt, "ge": operator.ge, "lt": operator.lt, "le": operator.le}
+_COMPARISONS = {"gt": operator.gt, "ge": operator.ge, "lt": operator.lt, "le": operator.le}
 
 
-def _as_it_stands(annotation: Any, value: Any) -> Any:
+def _fast_path(annotation: Any, value: Any) -> Any:
     """The field's value if `value` plainly is of its type, or else `MISSING`.
 
     Importing pydantic takes as long as the rest of the way from start-up to a first prediction, so
@@ -77,9 +79,10 @@ def _as_it_stands(annotation: Any, value: Any) -> Any:
     if origin is typing.Annotated:
         if isinstance(args[1], Coerce) and len(args) == 2:
             return args[1].convert(value)
-        plain = _as_it_stands(args[0], value)
+        plain = _fast_path(args[0], value)
         fits = plain is not MISSING and all(
-            isinstance(limit, Limit) and all(_HOLDS[k](plain, v) for k, v in limit.bounds.items())
+            isinstance(limit, Limit)
+            and all(_COMPARISONS[k](plain, v) for k, v in limit.bounds.items())
             for limit in args[1:]
         )
         return plain if fits else MISSING
@@ -88,13 +91,13 @@ def _as_it_stands(annotation: Any, value: Any) -> Any:
         if value is None and len(options) < len(args):
             return None
         if len(options) == 1:
-            return _as_it_stands(options[0], value)
+            return _fast_path(options[0], value)
         # Among several types, only a match that converts nothing is sure to be pydantic's choice.
-        found = (_as_it_stands(one, value) for one in options if _converts_nothing(one, value))
+        found = (_fast_path(one, value) for one in options if _converts_nothing(one, value))
         return next((plain for plain in found if plain is not MISSING), MISSING)
     if origin is tuple and type(value) in (tuple, list):
         each = args[:1] * len(value) if args[-1] is ... else args
-        items = tuple(map(_as_it_stands, each, value))
+        items = tuple(map(_fast_path, each, value))
         return (
             items if len(each) == len(value) and all(x is not MISSING for x in items) else MISSING
         )
