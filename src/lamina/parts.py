@@ -19,7 +19,7 @@ from lamina.errors import ConfigError, suggest
 from lamina.validation import Coerce, validate
 
 
-class Field(NamedTuple):
+class FieldInfo(NamedTuple):
     """One declared option of a part."""
 
     annotation: Any
@@ -70,7 +70,7 @@ class Part:
     saved_as: ClassVar[str]
     built_in: ClassVar[bool]
     version_1_defaults: ClassVar[dict[str, Any]] = {}
-    _fields: ClassVar[dict[str, Field]]
+    _fields: ClassVar[dict[str, FieldInfo]]
     _defaults: ClassVar[dict[str, Any]]
     __signature__ = _Signature()
 
@@ -109,8 +109,8 @@ class Part:
                 f"({', '.join(positional)}), not {len(args)}. Name the others."
             )
         by_position = dict(zip(positional, args, strict=False))
-        faults = [f"{name!r} is given twice." for name in by_position if name in given]
-        faults += [
+        problems = [f"{name!r} is given twice." for name in by_position if name in given]
+        problems += [
             f"There is no option {name!r}. {suggest(name, declared)}"
             for name in given
             if name not in declared
@@ -121,14 +121,14 @@ class Part:
                 if name in given:
                     vars(self)[name] = validate(field.annotation, given[name], name)
                 elif field.default is MISSING:
-                    faults.append(f"{name!r} is required.")
+                    problems.append(f"{name!r} is required.")
                 else:
                     vars(self)[name] = _default(type(self), name)
             except ConfigError as error:
-                faults.append(str(error))
-        if faults:
+                problems.append(str(error))
+        if problems:
             label = f"{title} {given['name']!r}" if given.get("name") else title
-            raise ConfigError(f"{label}: {' '.join(faults)}")
+            raise ConfigError(f"{label}: {' '.join(problems)}")
         self.check()
 
     def check(self) -> None:
@@ -154,7 +154,7 @@ class Part:
     @classmethod
     def adapt(cls, value: Any) -> Self:
         """Turn a shorthand that the family allows, such as a number or function, into a member."""
-        raise ConfigError(f"{value!r} is no {cls.family}. Give a name, or an lm.{cls.__name__}.")
+        raise ConfigError(f"Expected an lm.{cls.__name__} or the name of one, got {value!r}.")
 
     def with_fields(self, **changes: Any) -> Self:
         """A copy with some fields changed."""
@@ -234,18 +234,18 @@ def _own_arguments(part: Part) -> dict[str, Any]:
     return found
 
 
-def fields(cls: type[Part]) -> dict[str, Field]:
+def fields(cls: type[Part]) -> dict[str, FieldInfo]:
     """The fields of a part's class, inherited ones first."""
     if "_fields" in vars(cls):
         return cls._fields
-    found: dict[str, Field] = {}
+    found: dict[str, FieldInfo] = {}
     for base in reversed(cls.__mro__):
         positional = True
         for name, annotation in inspect.get_annotations(base, eval_str=True).items():
             if annotation is KW_ONLY:
                 positional = False
             elif ClassVar not in (annotation, typing.get_origin(annotation)):
-                found[name] = Field(annotation, getattr(cls, name, MISSING), positional)
+                found[name] = FieldInfo(annotation, getattr(cls, name, MISSING), positional)
     cls._fields = found
     return found
 

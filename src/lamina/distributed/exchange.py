@@ -19,7 +19,7 @@ _SMALLEST_SHARD = 1 << 18
 _FEW, _FETCHED_WHOLE = 4, 1 << 22
 
 
-class Part(NamedTuple):
+class BatchShard(NamedTuple):
     """A worker's rows of one batch.
 
     Attributes:
@@ -57,7 +57,7 @@ class Exchange(ABC):
         """The views of the network's flat vectors that, end to end, are exchanged."""
 
     @abstractmethod
-    def contribute(self, parts: Sequence[Part], rows: int) -> tuple[float, Any]:
+    def contribute(self, parts: Sequence[BatchShard], rows: int) -> tuple[float, Any]:
         """A worker's terms of the loss and of the vector, in a round of that many rows."""
 
     def absorb(self, outcome: Outcome, arrays: Sequence[Any]) -> None:
@@ -86,7 +86,7 @@ class GradientExchange(Exchange):
         places = sorted((slot.place, slot.size) for slot in self.trainer.slots)
         return [self.network.work[start : start + size] for start, size in joined(places)]
 
-    def contribute(self, parts: Sequence[Part], rows: int) -> tuple[float, Any]:
+    def contribute(self, parts: Sequence[BatchShard], rows: int) -> tuple[float, Any]:
         loss, total = 0.0, None
         for part in parts:
             with counting_from(part.start):
@@ -109,7 +109,7 @@ class ParameterExchange(Exchange):
         spans = list(joined([(slot.offset, slot.size) for slot in self.trainer.slots]))
         return [vector[start : start + size] for vector in vectors for start, size in spans]
 
-    def contribute(self, parts: Sequence[Part], rows: int) -> tuple[float, Any]:
+    def contribute(self, parts: Sequence[BatchShard], rows: int) -> tuple[float, Any]:
         summed, loss = self.network.blueprint.options.reduction == "sum", 0.0
         for part in parts:
             with counting_from(part.start):

@@ -21,11 +21,11 @@ from lamina.distributed import dealing, inference
 from lamina.distributed.blocks import Blocks, with_blocks
 from lamina.distributed.dealing import Hand, Round
 from lamina.distributed.exchange import (
+    BatchShard,
     Exchange,
     GradientExchange,
     Outcome,
     ParameterExchange,
-    Part,
     added,
 )
 from lamina.distributed.job import Job
@@ -144,7 +144,7 @@ def _contribute(
     for hand, shares in zip(replica.parcel[order.place], order.sizes, strict=True):
         if hand.size:
             feed = hand.feed(replica) | order.extra
-            parts.append(Part(feed, sum(shares[:rank]), sum(shares), rows))
+            parts.append(BatchShard(feed, sum(shares[:rank]), sum(shares), rows))
         rows += sum(shares)
     loss, vector = order.mode(replica.network).contribute(parts, rows)
     return (loss, replica.network.progress.iteration), *np.array_split(vector, order.cuts)

@@ -36,7 +36,7 @@ class Noise(Part, family="noise"):
         """A number or a schedule is the rate of plain dropout."""
         if isinstance(value, Real | Schedule):
             return Plain(_rate(value))
-        raise ConfigError(f"{value!r} is no noise. Give the share to drop, or a Noise object.")
+        raise ConfigError(f"Expected the share to drop or an lm.Noise, got {value!r}.")
 
 
 def _rate(value: Any) -> Schedule:

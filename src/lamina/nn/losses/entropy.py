@@ -126,5 +126,5 @@ def _after_softmax(y: Array, z: Array) -> Array:
 
 
 def _clip_value(x: Array, lowest: float, highest: float) -> Array:
-    """Clips the value and lets the gradient through, or a confident mistake would never mend."""
+    """Clips the value and lets the gradient through, or a confident mistake would stay."""
     return ops.custom_gradient(np.clip(x, lowest, highest), x, lambda g, _: g)
