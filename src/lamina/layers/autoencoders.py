@@ -21,6 +21,8 @@ from lamina.validation import Count, ShareBelowOne
 class Reconstructing(Layer, abstract=True):
     """A layer that outputs a code, and learns it by reconstructing its input."""
 
+    needs_given_steps = True
+
     def encode(self, p: Parameters, x: Array, context: LayerContext) -> Array:
         raise NotImplementedError
 

@@ -14,8 +14,9 @@ from lamina.engine import Array, Context, foreign, ops
 from lamina.engine.foreign import is_ours
 from lamina.engine.sizes import LARGEST
 from lamina.errors import ConfigError, ShapeError
+from lamina.layers.alignment import aligned, restored
 from lamina.layers.parameters import Declared, Param, ParameterOptions
-from lamina.layers.signal import ExampleShape, Signal, select
+from lamina.layers.signal import IN_PLACE, ExampleShape, Signal, select
 from lamina.nn.noise import Noise, NoiseLike
 from lamina.parts import fields
 
@@ -45,6 +46,7 @@ class LayerContext(Context):
             change nothing, unless `valid`, which is shaped like `values`, is true throughout.
         needs_larger_batch: Called by a layer that cannot learn from batches like this one alone.
         memory: Set while streaming, and in truncated backpropagation.
+        aligns: Whether a layer that makes a mask moves the series to start at step 0.
     """
 
     inputs: Inputs = ()
@@ -54,6 +56,7 @@ class LayerContext(Context):
     require: Callable[[Array, Array, str], None] = lambda valid, values, expected: None
     needs_larger_batch: Callable[[], None] = lambda: None
     memory: Memory | None = None
+    aligns: bool = False
 
     def needs_whole_series(self) -> None:
         """Called by a layer that looks across time and keeps no state, so cannot be streamed."""
@@ -79,6 +82,10 @@ class Layer(ParameterOptions, family="layer"):
 
     traceable: ClassVar[bool] = True
     arity: ClassVar[tuple[int, int | None]] = (1, 1)
+    # Whether step t of one input goes with step t of the others, which in attention it does not.
+    shares_steps: ClassVar[bool] = True
+    # Whether it meets labels, makes a mask or moves rows, so needs each step where it was given.
+    needs_given_steps: ClassVar[bool] = False
 
     _: KW_ONLY
     name: str | None = None
@@ -116,6 +123,11 @@ class Layer(ParameterOptions, family="layer"):
             raise ShapeError(f"it returned shape {y.shape}. It must return (batch, features, ...).")
         return leading(inputs).carrying(y)
 
+    def restores(self, inputs: Inputs) -> bool:
+        """Whether inputs that were moved to start at step 0 must be moved back for this layer."""
+        shifts = {signal.shift for signal in inputs if signal.shape.series}
+        return self.needs_given_steps or (self.shares_steps and len(shifts) > 1)
+
     def transposed(self, p: Parameters, x: Signal, source: ExampleShape, context: Any) -> Signal:
         """The layer run backwards with the same weights, onto its own input shape `source`."""
         raise ConfigError(f"{self.title} has no transpose. Dense and convolutional layers do.")
@@ -147,7 +159,7 @@ class Layer(ParameterOptions, family="layer"):
 
 
 def one_or_all(items: Sequence[Any]) -> Any:
-    """A layer with one input gets it bare, and one with several gets a tuple."""
+    """A layer with one input gets it as it is, and one with several gets a tuple."""
     return items[0] if len(items) == 1 else tuple(items)
 
 
@@ -176,7 +188,7 @@ def declare(layer: Layer, shapes: Sequence[ExampleShape]) -> dict[str, Declared]
     if kind.apply is not Layer.apply and is_ours(kind.apply) and not is_ours(kind.forward):
         raise ConfigError("the class that it extends never calls forward. Extend lm.Layer instead.")
     for name in fields(type(layer)) if layer.built_in else ():
-        if _is_vast(value := getattr(layer, name)):
+        if _overflows(value := getattr(layer, name)):
             raise ConfigError(f"{name} cannot be {value!r:.60}: sizes must be below 2**31.")
     try:
         declared, options = layer.parameters(one_or_all(shapes)), layer.parameter_options()
@@ -206,9 +218,9 @@ def declare(layer: Layer, shapes: Sequence[ExampleShape]) -> dict[str, Declared]
     return found
 
 
-def _is_vast(value: Any) -> bool:
+def _overflows(value: Any) -> bool:
     if isinstance(value, tuple):
-        return any(map(_is_vast, value))
+        return any(map(_overflows, value))
     return isinstance(value, int) and abs(value) >= 1 << 31
 
 
@@ -216,17 +228,25 @@ def run(layer: Layer, p: Parameters, inputs: Inputs, context: LayerContext) -> S
     """Apply a layer, with its input dropout before it and its masked steps zeroed after it."""
     spend()
     _check_arity(layer, len(inputs))
+    moved_back = any(signal.shift for signal in inputs) and layer.restores(inputs)
+    if moved_back:
+        inputs = tuple(map(restored, inputs))
     if layer.input_dropout is not None:
         noise = Noise.of(layer.input_dropout)
         inputs = tuple(
-            s if i and s.state else _tidied(replace(s, value=noise.forward(s.value, context)))
+            s if i and s.state else _zero_masked(replace(s, value=noise.forward(s.value, context)))
             for i, s in enumerate(inputs)
         )
     result = layer.apply(p, inputs, replace(context, inputs=inputs, mask=leading(inputs).mask))
-    return _tidied(replace(result, filled=True) if not p and inputs[0].filled else result)
+    result = _zero_masked(replace(result, filled=True) if not p and inputs[0].filled else result)
+    if result.shift is None:
+        followed = next((s for s in inputs if s.time_mask is not None), leading(inputs))
+        result = replace(result, shift=IN_PLACE if moved_back else followed.shift)
+    scored = result.objective or result.autoencoder
+    return aligned(result) if result.shift is IN_PLACE and not scored else result
 
 
-def _tidied(signal: Signal) -> Signal:
+def _zero_masked(signal: Signal) -> Signal:
     return signal if signal.filled else replace(signal, value=select(signal.mask, signal.value))
 
 

@@ -25,7 +25,6 @@ class BatchNorm(Layer):
         gamma: Its first value or, if not `learned`, its only one. So too `beta`.
 
     Example:
-        >>> import lamina as lm
         >>> block = [lm.Dense(8, bias=False), lm.BatchNorm(activation="relu")]
         >>> list(lm.Sequential([*block, lm.Output(3)], input=4)[1].param_table)
         ['gamma', 'beta', 'mean', 'var']

@@ -11,7 +11,7 @@ from lamina.errors import ConfigError, ShapeError
 from lamina.layers.base import Inputs, Layer, LayerContext, Parameters
 from lamina.layers.parameters import Param
 from lamina.layers.signal import ExampleShape, Signal, select
-from lamina.layers.sliding import Sliding, resized, resized_mask, time_mask
+from lamina.layers.sliding import Sliding, resized, resized_mask
 from lamina.nn.activations import ActivationLike, activate
 from lamina.validation import Count
 
@@ -91,8 +91,8 @@ class Convolving(Sliding, Filtering, abstract=True):
         self, p: Parameters, source: Signal, wanted: tuple[Any, ...], context: LayerContext
     ) -> Signal:
         """Each input adds to a window of outputs, whose sizes are `wanted` where it gives them."""
-        self.admit(source, context)
-        x, w, mask = source.value, self._weight(p), time_mask(source)
+        self.check_input(source, context)
+        x, w, mask = source.value, self._weight(p), source.time_mask
         counts, same = x.shape[1:-1], self.padding in ("same", "causal")
         sizes = tuple(
             size or (n * s if same else (n - 1) * s + 1 + lost)
@@ -150,13 +150,25 @@ class ConvTranspose(Convolving, abstract=True):
 
 
 class Conv1D(Conv):
-    """Convolution along a series: `Conv1D(filters, kernel=3, stride=1, padding="valid")`."""
+    """Convolution along a series: `Conv1D(filters, kernel=3, stride=1, padding="valid")`.
+
+    Example:
+        >>> net = lm.Sequential([lm.Conv1D(8, 3, padding="causal")], input=lm.Series(2))
+        >>> net.predict(np.ones((1, 10, 2))).shape
+        (1, 10, 8)
+    """
 
     rank = 1
 
 
 class Conv2D(Conv):
-    """Convolution over an image: `Conv2D(filters, kernel=3, stride=1, padding="valid")`."""
+    """Convolution over an image: `Conv2D(filters, kernel=3, stride=1, padding="valid")`.
+
+    Example:
+        >>> net = lm.Sequential([lm.Conv2D(8, 3, stride=2)], input=lm.Image(9, 9, 3))
+        >>> net.predict(np.ones((1, 9, 9, 3))).shape
+        (1, 4, 4, 8)
+    """
 
     rank = 2
 
@@ -174,7 +186,13 @@ class ConvTranspose1D(ConvTranspose):
 
 
 class ConvTranspose2D(ConvTranspose):
-    """Transposed convolution over an image, with the options of `Conv2D`."""
+    """Transposed convolution over an image, with the options of `Conv2D`.
+
+    Example:
+        >>> net = lm.Sequential([lm.ConvTranspose2D(8, 2, stride=2)], input=lm.Image(4, 4, 3))
+        >>> net.predict(np.ones((1, 4, 4, 3))).shape
+        (1, 8, 8, 8)
+    """
 
     rank = 2
 

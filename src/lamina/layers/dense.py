@@ -40,6 +40,11 @@ class Dense(Layer):
     Attributes:
         units: The number of outputs.
         layer_norm: Standardises `x @ W` and multiplies it by a gain `g` before the bias.
+
+    Example:
+        >>> net = lm.Sequential([lm.Dense(8, "relu")], input=4)
+        >>> net.predict(np.ones((2, 4))).shape
+        (2, 8)
     """
 
     units: Count

@@ -20,7 +20,13 @@ class NoiseLayer(Layer, abstract=True):
 
 
 class Dropout(NoiseLayer):
-    """Zeroes the share `rate` of the elements, and scales the rest up to keep the mean."""
+    """Zeroes the share `rate` of the elements, and scales the rest up to keep the mean.
+
+    Example:
+        >>> net = lm.Sequential([lm.Dropout(0.5)], input=2)
+        >>> net.predict(np.array([[1, 2]])).tolist()
+        [[1.0, 2.0]]
+    """
 
     rate: RateLike = 0.5
 

@@ -9,7 +9,6 @@ from lamina.errors import ConfigError, ShapeError
 from lamina.layers.base import Inputs, Layer, LayerContext, Parameters
 from lamina.layers.pooling import Exponent, root
 from lamina.layers.signal import Signal, select
-from lamina.layers.sliding import time_mask
 from lamina.validation import Natural
 
 
@@ -44,7 +43,7 @@ class GlobalPool(Layer, abstract=True):
         if over_time:
             context.needs_whole_series()
         axes = tuple(axis + 1 for axis in chosen)
-        mask = time_mask(source) if over_time else None
+        mask = source.time_mask if over_time else None
         y = self.reduce(source.value, mask, axes)
         if not self.keep_axes:
             y = np.squeeze(y, axes) if len(axes) < len(shape) else y.reshape(y.shape[0], 1)
@@ -72,7 +71,13 @@ class GlobalSumPool(GlobalPool):
 
 
 class GlobalAvgPool(GlobalPool):
-    """The mean of each channel."""
+    """The mean of each channel.
+
+    Example:
+        >>> net = lm.Sequential([lm.GlobalAvgPool()], input=lm.Image(None, None, 3))
+        >>> net.predict(np.ones((2, 5, 7, 3))).shape
+        (2, 3)
+    """
 
     def reduce(self, x: Array, mask: Array, axes: tuple[int, ...]) -> Array:
         if mask is None:

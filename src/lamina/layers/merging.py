@@ -40,9 +40,21 @@ class Merge(Joining, aliases=("concatenate",)):
     Attributes:
         axis: The axis of users' arrays to join along, the batch being 0. By default the features
             or channels. `Stack` joins along the batch.
+
+    Example:
+        >>> net = lm.Graph({"a": 2, "b": 2}, {"out": (lm.Merge(), "a", "b")}, ["out"])
+        >>> net.predict({"a": [[1, 2]], "b": [[3, 4]]}).tolist()
+        [[1.0, 2.0, 3.0, 4.0]]
     """
 
     axis: int | None = None
+
+    def restores(self, inputs: Inputs) -> bool:
+        first = inputs[0].shape
+        if first.series and inside_axis(first, self.axis) == 1:
+            # What is joined in front of a series leaves its padding at the end.
+            return any(signal.mask is not None for signal in inputs[:-1])
+        return super().restores(inputs)
 
     def apply(self, p: Parameters, inputs: Inputs, context: LayerContext) -> Signal:
         first = inputs[0]
@@ -74,7 +86,13 @@ class Elementwise(Joining, abstract=True):
 
 
 class Add(Elementwise):
-    """The sum of its inputs, as in a residual connection."""
+    """The sum of its inputs, as in a residual connection.
+
+    Example:
+        >>> net = lm.Graph({"a": 2, "b": 2}, {"out": (lm.Add(), "a", "b")}, ["out"])
+        >>> net.predict({"a": [[1, 2]], "b": [[3, 4]]}).tolist()
+        [[4.0, 6.0]]
+    """
 
     def combine(self, values: list[Array]) -> Array:
         return functools.reduce(np.add, values)

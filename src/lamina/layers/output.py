@@ -62,7 +62,14 @@ class Output(Layer):
             error after any other activation.
         loss_weight: Multiplies the loss, to balance several outputs.
         zero_masked: Whether the output is 0 at masked steps. DL4J computes it there too.
+
+    Example:
+        >>> net = lm.Sequential([lm.Output(3)], input=4)
+        >>> net.predict(np.ones((2, 4))).shape
+        (2, 3)
     """
+
+    needs_given_steps = True
 
     units: Count
     activation: ActivationLike | None = None
@@ -83,6 +90,8 @@ class Output(Layer):
 
 class LossLayer(Layer, named="loss"):
     """A loss with no parameters: over the channels of each example, step, pixel or voxel."""
+
+    needs_given_steps = True
 
     loss: LossLike | None = None
     activation: ActivationLike | None = None

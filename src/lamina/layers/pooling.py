@@ -97,13 +97,25 @@ class PNormPool(Pool, abstract=True):
 
 
 class MaxPool1D(MaxPool):
-    """The maximum of each window of a series: `MaxPool1D(kernel=2, stride=None)`."""
+    """The maximum of each window of a series: `MaxPool1D(kernel=2, stride=None)`.
+
+    Example:
+        >>> net = lm.Sequential([lm.MaxPool1D(2)], input=lm.Series(1))
+        >>> net.predict(np.array([[[1], [4], [3], [2]]])).tolist()
+        [[[4.0], [3.0]]]
+    """
 
     rank = 1
 
 
 class MaxPool2D(MaxPool):
-    """The maximum of each window of an image: `MaxPool2D(kernel=2, stride=None)`."""
+    """The maximum of each window of an image: `MaxPool2D(kernel=2, stride=None)`.
+
+    Example:
+        >>> net = lm.Sequential([lm.MaxPool2D(2)], input=lm.Image(8, 8, 3))
+        >>> net.predict(np.ones((1, 8, 8, 3))).shape
+        (1, 4, 4, 3)
+    """
 
     rank = 2
 

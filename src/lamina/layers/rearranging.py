@@ -66,7 +66,7 @@ class Permute(Layer):
         (x,) = inputs
         shape, order = x.shape, (0, *self.order)
         if len(shape) != len(self.order):
-            raise ShapeError(f"{self.order} is no order of the axes of {shape.outside}.")
+            raise ShapeError(f"{self.order} is not a permutation of the axes of {shape.outside}.")
         first = x.channels_first if self.channels_first is None else self.channels_first
         sources = [shape.arranged(tuple(range(len(order))))[axis] for axis in order]
         time_at = 2 if first and len(shape) == 2 else 1
@@ -89,6 +89,8 @@ class ReshapeBatch(Layer):
         channels_first: Whether `shape`, and what follows, has its channels first. By default, as
             the input does.
     """
+
+    needs_given_steps = True
 
     shape: tuple[int, ...]
     order: Literal["C", "F"] = "C"
@@ -136,6 +138,8 @@ class Stack(Joining):
     Series are padded at the end to the longest, and the padding is masked. `Unstack` parts them.
     """
 
+    needs_given_steps = True
+
     def apply(self, p: Parameters, inputs: Inputs, context: LayerContext) -> Signal:
         first, series = inputs[0], inputs[0].shape.series
         if len({(s.shape.series, s.shape[s.shape.series :]) for s in inputs}) > 1:
@@ -160,6 +164,8 @@ def _lengthened(x: Array, length: dims.Size) -> Array:
 class Unstack(Layer):
     """Part `index`, from 0, of a batch that is cut into `count` equal parts."""
 
+    needs_given_steps = True
+
     index: Natural
     count: Count
 
@@ -170,8 +176,8 @@ class Unstack(Layer):
     def apply(self, p: Parameters, inputs: Inputs, context: LayerContext) -> Signal:
         (x,) = inputs
         value, mask = (
-            None if whole is None else np.split(whole, self.count)[self.index]
-            for whole in (x.value, x.mask)
+            None if stacked is None else np.split(stacked, self.count)[self.index]
+            for stacked in (x.value, x.mask)
         )
         return Signal(value, mask, x.series, x.channels_first)
 
@@ -181,6 +187,8 @@ class FoldTime(Layer):
 
     This is DL4J's order. `TimeDistributed` is the simpler way to apply layers to each step.
     """
+
+    needs_given_steps = True
 
     def apply(self, p: Parameters, inputs: Inputs, context: LayerContext) -> Signal:
         (x,) = inputs
@@ -194,6 +202,7 @@ class FoldTime(Layer):
 class UnfoldTime(Layer):
     """Undoes `FoldTime`. Its second input is the series that was folded, for its size and mask."""
 
+    needs_given_steps = True
     arity: ClassVar[tuple[int, int | None]] = (2, 2)
 
     def apply(self, p: Parameters, inputs: Inputs, context: LayerContext) -> Signal:

@@ -15,6 +15,11 @@ class Reshape(Layer):
         shape: Without the batch. One size may be -1, for what is left.
         channels_first: Whether `shape`, and what follows, has its channels first. By default, as
             the input does.
+
+    Example:
+        >>> net = lm.Sequential([lm.Reshape((2, -1))], input=6)
+        >>> net.predict(np.ones((5, 6))).shape
+        (5, 2, 3)
     """
 
     shape: int | tuple[int, ...]
@@ -41,7 +46,13 @@ class Reshape(Layer):
 
 
 class Flatten(Layer):
-    """Each example, time included, as a vector, in the axis order of the network's arrays."""
+    """Each example, time included, as a vector, in the axis order of the network's arrays.
+
+    Example:
+        >>> net = lm.Sequential([lm.Flatten()], input=lm.Image(2, 2, 3))
+        >>> net.predict(np.ones((5, 2, 2, 3))).shape
+        (5, 12)
+    """
 
     def apply(self, p: Parameters, inputs: Inputs, context: LayerContext) -> Signal:
         (x,) = inputs

@@ -13,7 +13,6 @@ from lamina.layers.sliding import (
     pad_axes,
     resized,
     resized_mask,
-    time_mask,
 )
 
 
@@ -28,7 +27,7 @@ class Upsampling(Spatial, abstract=True):
     def apply(self, p: Parameters, inputs: Inputs, context: LayerContext) -> Signal:
         source, factors = inputs[0], self.per_axis("size")
         self.require_rank(source.shape)
-        x, mask = source.value, time_mask(source)
+        x, mask = source.value, source.time_mask
         for axis, factor in enumerate(factors, 1):
             x = np.repeat(x, factor, axis)
         return resized(source, x, source.mask if mask is None else np.repeat(mask, factors[0], 1))
@@ -40,7 +39,7 @@ class Border(Spatial, abstract=True):
     def _moved_mask(self, source: Signal, shorter_by: int, context: LayerContext) -> Array:
         if source.shape.series and shorter_by:
             context.needs_whole_series()
-        mask = time_mask(source)
+        mask = source.time_mask
         return source.mask if mask is None else resized_mask(mask, shorter_by)
 
 

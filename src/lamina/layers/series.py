@@ -7,6 +7,7 @@ import numpy as np
 
 from lamina.engine import Array, ops
 from lamina.errors import ShapeError
+from lamina.layers.alignment import take_steps
 from lamina.layers.base import Inputs, Layer, LayerContext, Parameters, require_series
 from lamina.layers.signal import Signal
 from lamina.layers.wrappers import last_step
@@ -73,13 +74,11 @@ class ReverseTime(Layer):
         x = _masked_as_last(inputs)
         if x.mask is None or self.ignore_mask:
             return x.carrying(x.value[:, ::-1])
-        batch, time, *step = x.value.shape
-        present, places = (x.step_mask() != 0) * 1.0, ops.arange(time)
+        present, places = (x.step_mask() != 0) * 1.0, ops.arange(x.value.shape[1])
         before, after = present @ (places[:, None] < places), present @ (places[:, None] > places)
         # A step comes from the one that has as many present steps before it as it has after it.
         mirrors = (after[:, :, None] == before[:, None]) * (present * places)[:, None]
-        rows = mirrors.sum(axis=2) + ops.arange(batch)[:, None] * ops.scalar(time)
-        return x.carrying(ops.gather(x.value.reshape(batch * time, *step), rows))
+        return x.carrying(take_steps(x.value, mirrors.sum(axis=2)))
 
 
 def _masked_as_last(inputs: Inputs) -> Signal:

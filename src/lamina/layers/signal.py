@@ -94,6 +94,25 @@ class Objective:
     bounds: tuple[float, float] = (-math.inf, math.inf)
 
 
+@dataclass(frozen=True, eq=False)
+class Shift:
+    """Where a batch of series was in its padding, before each row was moved to start at step 0.
+
+    Attributes:
+        before: For each row, the masked steps before its series.
+        after: Those after it.
+        length: The number of steps, padding included.
+    """
+
+    before: Array
+    after: Array
+    length: dims.Size
+
+
+IN_PLACE = Shift(None, None, 0)
+"""Marks a signal that was moved back, so that it does not inherit its layer's input's shift."""
+
+
 @dataclass(frozen=True)
 class Signal:
     """A layer's input or output.
@@ -104,6 +123,7 @@ class Signal:
         series: Whether axis 1 is time.
         channels_first: Whether users' arrays have their channels first.
         filled: Whether masked steps hold values, as behind some of DL4J's layers, and not zeros.
+        shift: How `lamina.layers.alignment` moved the series that this one is computed from.
         state: A recurrent layer's final state.
         objective: An output layer's loss.
         autoencoder: Behind one, answers `question(layer, p, x, context)` on the input that reached
@@ -118,6 +138,7 @@ class Signal:
     objective: Objective | None = None
     autoencoder: Callable[[Callable[..., Array]], Array] | None = None
     filled: bool = False
+    shift: Shift | None = None
 
     @property
     def shape(self) -> ExampleShape:
@@ -139,6 +160,11 @@ class Signal:
         if len(shape) - shape.series == 1:
             return x
         return shape.to_outside(x).reshape(*x.shape[: 1 + shape.series], shape.features)
+
+    @property
+    def time_mask(self) -> Array:
+        """The `(batch, time)` mask of a series, or None if it has none or masks whole rows."""
+        return self.mask if self.mask is not None and self.mask.ndim == 2 else None
 
     def step_mask(self) -> Array:
         """The mask of a series as `(batch, time)`, or None."""

@@ -49,7 +49,7 @@ class Spatial(Layer, abstract=True):
         return value
 
     def margins(self, option: str) -> tuple[tuple[int, int], ...]:
-        """An option's (before, after) pair for each axis. With one axis, the pair may be bare."""
+        """An option's (before, after) pair for each axis. One axis takes a plain pair too."""
         value = getattr(self, option)
         if self.rank == 1 and isinstance(value, tuple) and list(map(type, value)) == [int, int]:
             return ((value[0], value[1]),)
@@ -147,7 +147,7 @@ class Sliding(Spatial, abstract=True):
         margins = ((0, 0),) * self.rank if self.padding == "valid" else self.margins("padding")
         return tuple(e - 1 - sum(pair) for e, pair in zip(self.extents, margins, strict=True))
 
-    def admit(self, source: Signal, context: LayerContext) -> None:
+    def check_input(self, source: Signal, context: LayerContext) -> None:
         """Refuse an input of the wrong rank, and streaming if the window looks across time."""
         self.require_rank(source.shape)
         if source.shape.series and (self.extents[0], self.strides[0], self.shrinkage[0]) != (
@@ -159,8 +159,8 @@ class Sliding(Spatial, abstract=True):
 
     def place(self, source: Signal, context: LayerContext) -> Placed:
         """Lay the window over the input."""
-        self.admit(source, context)
-        x, mask = source.value, time_mask(source)
+        self.check_input(source, context)
+        x, mask = source.value, source.time_mask
         window = self.window(x.shape[1:-1])
         if mask is None:
             return Placed(x, window, None, source.mask)
@@ -175,11 +175,6 @@ class Sliding(Spatial, abstract=True):
             x, mask = (_padded_by_row(one, mask, extent, stride) for one in (x, mask))
             window = window._replace(padding=((0, 0), *window.padding[1:]))
         return Placed(x, window, mask, after)
-
-
-def time_mask(source: Signal) -> Array:
-    """The (batch, time) mask of a series, or None if it has none or masks whole rows."""
-    return source.mask if source.mask is not None and source.mask.ndim == 2 else None
 
 
 def resized(source: Signal, value: Array, mask: Array) -> Signal:

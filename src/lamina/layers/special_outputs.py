@@ -27,6 +27,8 @@ class CenterLossOutput(Layer):
         alpha_per_example: Divides that move by the batch size as well, as DL4J does.
     """
 
+    needs_given_steps = True
+
     units: Count
     activation: ActivationLike | None = None
     loss: LossLike | None = None
@@ -54,8 +56,8 @@ class CenterLossOutput(Layer):
             offset = x - classes @ p["cL"]
             if context.training:
                 context.update(p["cL"], p["cL"] + self._moves(classes, offset))
-            pull = self.loss_weight * self.center_weight / 2 * (offset * offset).sum(axis=-1)
-            return plain.rows(labels, present) + pull
+            center_loss = self.loss_weight * self.center_weight / 2 * (offset * offset).sum(axis=-1)
+            return plain.rows(labels, present) + center_loss
 
         return replace(y, objective=replace(plain, rows=rows))
 
@@ -78,6 +80,8 @@ class OneClassOutput(Layer):
         initial_r: The first value of `r`.
         squeeze: Gives the scores with no axis of size 1 after them, as DL4J does.
     """
+
+    needs_given_steps = True
 
     hidden: Count
     activation: ActivationLike = "identity"

@@ -35,6 +35,7 @@ class Subgraph(Layer):
             reshaping in. By default, that of the network around it.
     """
 
+    shares_steps = False
     arity: ClassVar[tuple[int, int | None]] = (1, None)
 
     inputs: tuple[str, ...]
@@ -65,7 +66,7 @@ class Subgraph(Layer):
 
     def check(self) -> None:
         if self.output not in self.nodes:
-            raise ConfigError(f"Subgraph: its output {self.output!r} is none of its nodes.")
+            raise ConfigError(f"Subgraph: its output {self.output!r} is not one of its nodes.")
         if self.channels_first and len(self.channels_first) != len(self.inputs):
             raise ConfigError("Subgraph: channels_first needs one value for each input.")
 

@@ -255,6 +255,7 @@ class Shared(Layer):
             of an autoencoder with tied weights does.
     """
 
+    shares_steps = False
     arity = (1, None)
 
     target: str

@@ -7,7 +7,17 @@ import numpy as np
 
 from lamina.engine import Array, ops
 from lamina.errors import ConfigError, ShapeError
-from lamina.layers.base import Inputs, Layer, LayerContext, Parameters, declare, require_series, run
+from lamina.layers.alignment import aligned, restored
+from lamina.layers.base import (
+    Inputs,
+    Layer,
+    LayerContext,
+    Parameters,
+    declare,
+    require_series,
+    run,
+    within,
+)
 from lamina.layers.parameters import Declared
 from lamina.layers.signal import ExampleShape, Signal, select
 from lamina.validation import Coerce
@@ -24,6 +34,7 @@ def each(shape: Any) -> tuple[ExampleShape, ...]:
 class Wrapper(Layer, abstract=True):
     """A layer around `inner`, with its parameters and keys. Unnamed, it takes its name too."""
 
+    shares_steps = False
     arity: ClassVar[tuple[int, int | None]] = (1, None)
 
     inner: LayerLike
@@ -62,23 +73,34 @@ class Frozen(Wrapper):
 
     def apply(self, p: Parameters, inputs: Inputs, context: LayerContext) -> Signal:
         if not self.backprop:
-            inputs = tuple(_cut_off(signal) for signal in inputs)
+            inputs = tuple(_detached(signal) for signal in inputs)
         return run(self.inner, p, inputs, replace(context, training=False, frozen=True))
 
 
-def _cut_off(signal: Signal) -> Signal:
+def _detached(signal: Signal) -> Signal:
     state = tuple(map(ops.stop_gradient, signal.state))
     return replace(signal, value=ops.stop_gradient(signal.value), state=state)
 
 
 class TimeDistributed(Wrapper):
-    """Applies a layer, or a list of layers, to every step of a series, as one large batch."""
+    """Applies a layer, or a list of layers, to every step of a series, as one large batch.
+
+    Example:
+        >>> net = lm.Sequential([lm.TimeDistributed(lm.Dense(4))], input=lm.Series(3))
+        >>> net.predict(np.ones((2, 5, 3))).shape
+        (2, 5, 4)
+    """
+
+    shares_steps = True
 
     def parameters(self, shape: Any) -> dict[str, Declared]:
         for one in each(shape):
             require_series(one)
         steps = [one.step or ExampleShape((1,)) for one in each(shape)]
         return declare(self.inner, steps)
+
+    def restores(self, inputs: Inputs) -> bool:
+        return super().restores(inputs) or any(one.needs_given_steps for one in within(self.inner))
 
     def apply(self, p: Parameters, inputs: Inputs, context: LayerContext) -> Signal:
         batch, time = inputs[0].value.shape[:2]
@@ -114,7 +136,14 @@ class Bidirectional(Wrapper):
 
     Attributes:
         mode: How the two outputs are joined. "concat" puts the forward one first.
+
+    Example:
+        >>> net = lm.Sequential([lm.Bidirectional(lm.LSTM(4))], input=lm.Series(3))
+        >>> net.predict(np.ones((2, 5, 3))).shape
+        (2, 5, 8)
     """
+
+    shares_steps = True
 
     mode: Literal["concat", "add", "mul", "average"] = "concat"
 
@@ -125,15 +154,7 @@ class Bidirectional(Wrapper):
 
     def apply(self, p: Parameters, inputs: Inputs, context: LayerContext) -> Signal:
         context.needs_whole_series()
-        ahead, back = (
-            run(
-                self.inner,
-                {key[1:]: value for key, value in p.items() if key[0] == way},
-                tuple(_directed(signal, way, first=i == 0) for i, signal in enumerate(inputs)),
-                replace(context, memory=None),
-            )
-            for way in "fb"
-        )
+        ahead, back = (self._read(way, p, inputs, replace(context, memory=None)) for way in "fb")
         if ahead.objective:
             raise ConfigError("an output layer cannot be bidirectional. Put it after this layer.")
         a, b = ahead.value, back.value[:, ::-1] if back.shape.series else back.value
@@ -145,6 +166,14 @@ class Bidirectional(Wrapper):
             np.concatenate(pair, -1) for pair in zip(ahead.state, back.state, strict=True)
         )
         return replace(ahead.carrying(y), state=state, filled=ahead.filled)
+
+    def _read(self, way: str, p: Parameters, inputs: Inputs, context: LayerContext) -> Signal:
+        given = [_directed(replace(s, shift=None), way, i == 0) for i, s in enumerate(inputs)]
+        # Backwards, a series' padding comes first. A recurrent layer steps over it as it is.
+        if way == "b" and context.aligns and not hasattr(unwrapped(self.inner)[-1], "cell"):
+            given = [aligned(signal) for signal in given]
+        own = {key[1:]: value for key, value in p.items() if key[0] == way}
+        return restored(run(self.inner, own, tuple(given), context))
 
 
 def _directed(signal: Signal, way: str, first: bool) -> Signal:
@@ -160,7 +189,13 @@ def _directed(signal: Signal, way: str, first: bool) -> Signal:
 
 
 class LastTimeStep(Wrapper):
-    """The last step of a layer's output that is not masked; zeros if all are."""
+    """The last step of a layer's output that is not masked; zeros if all are.
+
+    Example:
+        >>> net = lm.Sequential([lm.LastTimeStep(lm.GRU(4))], input=lm.Series(3))
+        >>> net.predict(np.ones((2, 5, 3))).shape
+        (2, 4)
+    """
 
     def apply(self, p: Parameters, inputs: Inputs, context: LayerContext) -> Signal:
         y = run(self.inner, p, inputs, context)
