@@ -5,6 +5,7 @@ import joblib
 import numpy as np
 import pandas as pd
 import pytest
+from scipy import sparse
 from sklearn import datasets
 from sklearn.decomposition import PCA
 from sklearn.metrics import roc_auc_score
@@ -137,3 +138,30 @@ def test_extras_are_imported_on_use():
         "assert lm.sklearn.Classifier"
     )
     subprocess.run([sys.executable, "-c", code], check=True)
+
+
+@pytest.mark.parametrize("draw", ["normal", "poisson"])
+def test_new_rows_are_flagged_as_often_as_asked_after_training_on_few(draw):
+    rows = getattr(np.random.default_rng(0), draw)(0.3, size=(600, 40))
+    detector = OutlierDetector(random_state=0).fit(rows[:100])
+    assert (detector.predict(rows[:100]) == -1).sum() == 10
+    assert 0.03 < (detector.predict(rows[100:]) == -1).mean() < 0.18
+
+
+def test_a_sparse_matrix_gives_the_model_of_the_dense_one(rng):
+    x = rng.normal(size=(60, 6)) * (rng.random((60, 6)) < 0.3)
+    y, given = x.sum(axis=1), sparse.coo_array(x)
+    dense, thin = (Regressor(**QUICK, random_state=0).fit(one, y) for one in (x, given))
+    np.testing.assert_allclose(thin.predict(given), dense.predict(x), atol=1e-9)
+
+
+def test_float32_columns_do_not_round_the_targets(rng):
+    x = rng.normal(size=(100, 1)).astype(np.float32)
+    y = 1.7e9 + 20 * x[:, 0].astype(float)
+    assert Regressor(epochs=30, random_state=0).fit(x, y).score(x, y) > 0.98
+
+
+def test_the_classifiers_network_knows_the_classes():
+    x, y = IRIS[0], IRIS[1] + 1
+    model = Classifier(**QUICK, random_state=0).fit(x, y)
+    assert model.network_.evaluate(x, y).accuracy == model.score(x, y)

@@ -20,6 +20,11 @@ class Moments:
         self.high: Any = -np.inf
 
     @property
+    def center(self) -> Array:
+        """The mean: exactly the value of a constant, whatever the rounding."""
+        return np.where(self.low < self.high, self.mean, self.low)
+
+    @property
     def std(self) -> Array:
         """The population standard deviation: exactly 0 for a constant, whatever the rounding."""
         spread = np.sqrt(self.squares / np.maximum(self.count, 1))

@@ -162,6 +162,10 @@ class Standardize(_FeatureNormalizer):
 
     Attributes:
         labels: Whether labels are scaled too, and outputs scaled back, as suits regression.
+
+    Example:
+        >>> lm.Standardize().fitted([[1.0], [5.0]]).std
+        (2.0,)
     """
 
     _: KW_ONLY
@@ -171,7 +175,7 @@ class Standardize(_FeatureNormalizer):
     label_std: Statistic = None
 
     def _statistics(self, moments: Moments) -> dict[str, Array]:
-        return {"mean": moments.mean, "std": np.where(moments.std == 0, 1.0, moments.std)}
+        return {"mean": moments.center, "std": np.where(moments.std == 0, 1.0, moments.std)}
 
     def _scaling(self, prefix: str) -> Scaling | None:
         pair = self._pair(f"{prefix}mean", f"{prefix}std")

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+from scipy import sparse
 from sklearn.base import BaseEstimator
 from sklearn.utils import check_random_state
 from sklearn.utils.validation import check_is_fitted, validate_data
@@ -20,6 +21,7 @@ FLOATS = (np.float64, np.float32)
 _USUAL_EPOCHS, _FEWEST_EPOCHS, _UPDATES = 100, 20, (300, 2000)
 # Without `weight_decay`, it is this much per column per row, up to a limit.
 _DECAY, _MOST_DECAY = 40, 1.5
+_DENSE_AT_ONCE = 1 << 20
 
 
 @dataclass(kw_only=True, repr=False, eq=False)
@@ -65,10 +67,10 @@ class NetworkEstimator(BaseEstimator):  # type: ignore[misc]
         run = {"epochs": epochs, "batch_size": self.batch_size, "progress": bool(self.verbose)}
         return options, run
 
-    def _checked(self, X: Any) -> Any:
+    def _checked(self, X: Any, **checks: Any) -> Any:
         """Rows to predict."""
         check_is_fitted(self, "network_")
-        return validate_data(self, X, reset=False, dtype=FLOATS)
+        return validate_data(self, X, reset=False, dtype=FLOATS, **checks)
 
 
 def widths(hidden: Any) -> tuple[Any, ...]:
@@ -77,8 +79,15 @@ def widths(hidden: Any) -> tuple[Any, ...]:
 
 
 def mean_and_std(values: Any, weights: Any = None) -> tuple[Any, Any]:
-    """Of each column. A constant one has a deviation of 1, however its mean was rounded."""
+    """Of each column. A constant one has that value as its mean, and a deviation of 1."""
+    if sparse.issparse(values):
+        columns, step = values.tocsc(), max(1, _DENSE_AT_ONCE // values.shape[0])
+        starts = range(0, values.shape[1], step)
+        parts = [mean_and_std(columns[:, at : at + step].toarray("C"), weights) for at in starts]
+        means, deviations = map(np.concatenate, zip(*parts, strict=True))
+        return means, deviations
     values = np.asarray(values, np.float64)
     mean = np.average(values, axis=0, weights=weights)
     std = np.sqrt(np.average((values - mean) ** 2, axis=0, weights=weights))
-    return mean, np.where(np.ptp(values, axis=0) > 0, std, 1.0)
+    varies = np.ptp(values, axis=0) > 0
+    return np.where(varies, mean, values[0]), np.where(varies, std, 1.0)

@@ -11,6 +11,7 @@ from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import validate_data
 
 from lamina.data.normalizers import Standardize
+from lamina.data.schema import ClassNames
 from lamina.errors import DataError
 from lamina.layers.dense import Dense
 from lamina.layers.dropout import Dropout
@@ -58,6 +59,11 @@ class _Supervised(NetworkEstimator):
                 layers.append(one)
         return layers
 
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.sparse = True
+        return tags
+
 
 @dataclass(kw_only=True, repr=False, eq=False)
 class Classifier(ClassifierMixin, _Supervised):  # type: ignore[misc]
@@ -69,27 +75,36 @@ class Classifier(ClassifierMixin, _Supervised):  # type: ignore[misc]
 
     Attributes:
         classes_: The classes, in the order of `predict_proba`'s columns.
-        network_: The trained `lm.Sequential`. It takes unscaled rows.
+        network_: The trained `lm.Sequential`. It takes unscaled rows, and knows the classes.
+
+    Example:
+        >>> model = lm.sklearn.Classifier(random_state=0).fit([[0], [1], [8], [9]], [3, 3, 7, 7])
+        >>> model.predict([[0.5], [8.5]]).tolist()
+        [3, 7]
     """
 
     class_weight: Any = None
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Train a new network."""
-        X, y = validate_data(self, X, y, dtype=FLOATS)
+        X, y = validate_data(self, X, y, accept_sparse="csr", dtype=FLOATS)
         check_classification_targets(y)
         self.classes_, indices = np.unique(y, return_inverse=True)
         if len(self.classes_) < 2:
             raise DataError("y holds one class only. A classifier needs at least two.")
-        weights = checked_weights(sample_weight, len(X))
+        weights = checked_weights(sample_weight, X.shape[0])
         if self.class_weight is not None:
-            weights = checked_weights(weights * compute_sample_weight(self.class_weight, y), len(X))
+            weights = checked_weights(
+                weights * compute_sample_weight(self.class_weight, y), X.shape[0]
+            )
         output = Output(len(self.classes_), loss="cross_entropy")
-        return self._train(X, indices, weights, output, scale_labels=False)
+        self._train(X, indices, weights, output, scale_labels=False)
+        self.network_.schema = ClassNames(classes=tuple(map(str, self.classes_)))
+        return self
 
     def predict_proba(self, X: Any) -> Any:
         """The probability of each class, for each row."""
-        X = self._checked(X)
+        X = self._checked(X, accept_sparse="csr")
         return self.network_.predict(X)
 
     def predict(self, X: Any) -> Any:
@@ -108,20 +123,30 @@ class Regressor(RegressorMixin, _Supervised):  # type: ignore[misc]
 
     Attributes:
         network_: The trained `lm.Sequential`. It takes unscaled rows, and gives unscaled targets.
+
+    Example:
+        >>> x = np.linspace(0, 1, 50).reshape(-1, 1)
+        >>> model = lm.sklearn.Regressor(random_state=0).fit(x, 100 * x[:, 0])
+        >>> model.score(x, 100 * x[:, 0]) > 0.99
+        True
     """
 
     loss: Any = "mse"
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Train a new network."""
-        X, y = validate_data(self, X, y, dtype=FLOATS, multi_output=True, y_numeric=True)
-        self._flat, y = y.ndim == 1, np.asarray(y, X.dtype).reshape(len(X), -1)
+        X, y = validate_data(
+            self, X, y, accept_sparse="csr", dtype=FLOATS, multi_output=True, y_numeric=True
+        )
+        self._flat, y = y.ndim == 1, np.asarray(y, np.float64).reshape(X.shape[0], -1)
         output = Output(y.shape[1], activation="identity", loss=self.loss)
-        return self._train(X, y, checked_weights(sample_weight, len(X)), output, scale_labels=True)
+        return self._train(
+            X, y, checked_weights(sample_weight, X.shape[0]), output, scale_labels=True
+        )
 
     def predict(self, X: Any) -> Any:
         """The targets of each row, with as many axes as `y` had."""
-        X = self._checked(X)
+        X = self._checked(X, accept_sparse="csr")
         predicted = self.network_.predict(X)
         return predicted[:, 0] if self._flat else predicted
 

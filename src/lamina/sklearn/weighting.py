@@ -3,6 +3,7 @@
 from typing import Any
 
 import numpy as np
+from scipy import sparse
 from sklearn.utils import check_array
 
 from lamina.errors import DataError, ShapeError
@@ -27,10 +28,30 @@ def canonical(x: Any, y: Any, weights: Any) -> tuple[Any, Any, Any]:
     A heavy row is split into copies, so that no batch is ruled by it; the rows at most double.
     """
     kept = np.flatnonzero(weights)
-    table = np.ascontiguousarray(np.column_stack([x[kept], y[kept].astype(x.dtype)]))
-    as_bytes = table.view(np.dtype((np.void, table.itemsize * table.shape[1]))).ravel()
-    _, firsts, groups = np.unique(as_bytes, return_index=True, return_inverse=True)
+    keys = (_sparse_keys if sparse.issparse(x) else _dense_keys)(x[kept], y[kept])
+    _, firsts, groups = np.unique(keys, return_index=True, return_inverse=True)
     totals = np.bincount(groups, weights[kept])
     copies = np.maximum(1, np.round(totals / totals.mean())).astype(int)
     rows, shares = np.repeat(kept[firsts], copies), np.repeat(totals / copies, copies)
     return x[rows], y[rows], shares / shares.mean()
+
+
+def _label_bytes(x: Any, y: np.ndarray) -> np.ndarray:
+    """Class indices are spelt in the type of `x`, and targets keep their own."""
+    labels = np.ascontiguousarray(y, y.dtype if y.dtype.kind == "f" else x.dtype)
+    return labels.reshape(len(y), -1).view(np.uint8)
+
+
+def _dense_keys(x: np.ndarray, y: np.ndarray) -> np.ndarray:
+    table = np.hstack([np.ascontiguousarray(x).view(np.uint8), _label_bytes(x, y)])
+    return table.view(np.dtype((np.void, table.shape[1]))).ravel()
+
+
+def _sparse_keys(x: Any, y: np.ndarray) -> np.ndarray:
+    """Keys that sort as the dense ones would, so that both forms give the same model."""
+    x.sum_duplicates()
+    x.eliminate_zeros()
+    cells = np.empty(x.nnz, [("from_end", ">u8"), ("value", x.dtype)])
+    cells["from_end"], cells["value"] = x.shape[1] - x.indices, x.data
+    rows = zip(np.split(cells, x.indptr[1:-1]), _label_bytes(x, y), strict=True)
+    return np.array([row.tobytes() + bytes(8) + label.tobytes() for row, label in rows], object)
