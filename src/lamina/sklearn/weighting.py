@@ -43,7 +43,7 @@ def _label_bytes(x: Any, y: np.ndarray) -> np.ndarray:
 
 
 def _dense_keys(x: np.ndarray, y: np.ndarray) -> np.ndarray:
-    table = np.hstack([np.ascontiguousarray(x).view(np.uint8), _label_bytes(x, y)])
+    table = np.hstack([np.ascontiguousarray(x + 0.0).view(np.uint8), _label_bytes(x, y)])
     return table.view(np.dtype((np.void, table.shape[1]))).ravel()
 
 
