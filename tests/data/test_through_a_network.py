@@ -1,12 +1,14 @@
 """Raw data given straight to a network."""
 
 import shutil
+import tracemalloc
 
 import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
 from PIL import Image
+from scipy import sparse
 
 import lamina as lm
 
@@ -47,3 +49,45 @@ def test_series_in_frames_are_matched_by_column(tmp_path):
     net = net.replace(1, lm.Output(3))
     net.fit(tmp_path)
     assert net.schema.classes == ("hop", "run", "walk")
+
+
+def small_network(width=4):
+    return lm.Sequential([lm.Output(3)], input=width, seed=0, normalizer=lm.Standardize())
+
+
+@pytest.mark.parametrize("form", ["csr_matrix", "csc_array", "coo_matrix"])
+def test_a_sparse_matrix_gives_what_the_dense_one_does(rng, form):
+    x, y = rng.normal(size=(40, 4)) * (rng.random((40, 4)) < 0.4), np.arange(40) % 3
+    found = []
+    for given in (x, getattr(sparse, form)(x)):
+        net = small_network()
+        history = net.fit(given, y, validation=(given, y))
+        scores = net.step(given, y), net.evaluate(given, y).loss, history.val_loss[0]
+        found.append([*scores, *net.predict(given).ravel()])
+    np.testing.assert_allclose(*found, rtol=1e-5)
+
+
+def test_a_sparse_matrix_is_never_dense_as_a_whole():
+    x = sparse.eye_array(4000, format="csr")
+    net, y = lm.Sequential([lm.Output(3)], input=4000), np.arange(4000) % 3
+    tracemalloc.start()
+    try:
+        net.fit(x, y, validation=0.1), net.predict(x), net.evaluate(x, y)
+        assert tracemalloc.get_traced_memory()[1] < 4000 * 4000 * 4 / 2
+    finally:
+        tracemalloc.stop()
+
+
+@pytest.mark.parametrize("container", [tuple, list])
+def test_validation_data_may_have_weights(rng, container):
+    x, y, weights = rng.normal(size=(20, 4)), np.arange(20) % 3, rng.random(20)
+    net = small_network()
+    history = net.fit(x, y, validation=container([x, y, weights]))
+    losses = -np.log(net.predict(x)[np.arange(20), y])
+    assert history.val_loss[0] == pytest.approx(np.mean(weights * losses), rel=1e-5)
+
+
+def test_the_history_names_the_class_of_a_binary_metric(rng):
+    x, y = rng.normal(size=(20, 4)), ["bad"] * 3 + ["good"] * 17
+    net = lm.Sequential([lm.Output(1, "sigmoid", loss="binary_cross_entropy")], input=4)
+    assert "val_f1 of bad" in str(net.fit(x, y, validation=(x, y)))

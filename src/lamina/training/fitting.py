@@ -6,10 +6,13 @@ from typing import Any
 
 import numpy as np
 
+from lamina.classes import weights_by_index
 from lamina.data.batch import Batch
+from lamina.data.conversion import is_path, is_sparse
 from lamina.data.dataset import Dataset
 from lamina.data.examples import Examples
-from lamina.errors import ConfigError, DataError, suggest
+from lamina.data.loading import batch_of
+from lamina.errors import ConfigError, DataError
 from lamina.execution import scoring
 from lamina.execution.batching import dataset_of
 from lamina.execution.feed import Feed, Field, prepared
@@ -37,6 +40,8 @@ def fit(
     extra = _class_weights(network, options.class_weight, data)
     stepper = stepper_for(Workload(network, Gradients(), data, options, extra))
 
+    titles: dict[str, str] = {}
+
     def validate(data: Dataset) -> Logs:
         found = stepper.evaluate(data)
         by_prefix = (
@@ -46,11 +51,14 @@ def fit(
         for prefix, one in by_prefix.items():
             scores = one.scores() if one.count else {}
             logs |= {f"val_{prefix}{name}": value for name, value in scores.items()}
+            titles.update({f"val_{prefix}{n}": f"val_{prefix}{one.title_of(n)}" for n in scores})
         return logs
 
     if saved and saved["settings"]["layer"] is not None:
         saved = None  # A checkpoint of pretraining: this run starts from its weights.
-    return Loop(net, stepper, held_out, validate).run(saved)
+    history = Loop(net, stepper, held_out, validate).run(saved)
+    history.titles = titles
+    return history
 
 
 def pretrain(net: Model, network: Network, batch: Batch, options: Fit, saved: Any) -> History:
@@ -94,8 +102,8 @@ def _datasets(
     if isinstance(given, Real):
         if not isinstance(data, Examples) or not 0 < float(given) < 1:
             raise ConfigError(
-                f"validation={given} must be a share between 0 and 1, of data that is no stream "
-                "and not augmented. Otherwise give validation data, such as (x, y)."
+                f"validation={given} must be a share between 0 and 1, of data that is neither a "
+                "stream nor augmented. Otherwise give validation data, such as (x, y)."
             )
         data, held_out = data.split(float(given), network.blueprint.seed % 2**63)
     schema, normalizer = network.schema, network.blueprint.options.normalizer
@@ -107,6 +115,9 @@ def _datasets(
         if normalizer is not None and not normalizer.is_fitted:
             first = any(given.shape.channels_first for given in network.blueprint.inputs.values())
             network.set_normalizer(normalizer.fitted(data, channels_first=first))
+            if isinstance(data, Examples):
+                # It was not rounded for the normalizer's sake, and now it is known if it may be.
+                data = dataset_of(network, Batch(data), labelled)
         check_data(network, data, labelled)
         if held_out is not None:
             check_data(network, held_out, labelled, "In the validation data: ")
@@ -119,11 +130,23 @@ def _datasets(
 
 
 def _as_batch(given: Any, labelled: bool) -> Batch:
-    if isinstance(given, tuple) and len(given) == 2 and not isinstance(given[0], Batch):
-        return Batch(*given)
-    if labelled and isinstance(given, np.ndarray):
+    # Without labels, a list is one of examples or series.
+    several = isinstance(given, tuple) or (labelled and isinstance(given, list))
+    if several and len(given) in (2, 3) and not _holds_batches(given):
+        return batch_of(given)
+    if labelled and (isinstance(given, np.ndarray) or is_sparse(given)):
         raise DataError("validation needs labels too: give (x, y).")
+    if isinstance(given, tuple) and not _holds_batches(given):
+        raise DataError(
+            f"validation must be (x, y) or (x, y, weights), not a tuple of {len(given)}. "
+            "For masks, give an lm.Batch."
+        )
     return Batch(given)
+
+
+def _holds_batches(given: Sequence[Any]) -> bool:
+    """Whether these are batches or paths, rather than the arrays of one batch."""
+    return all(isinstance(one, Batch) or (is_path(one) and type(given) is list) for one in given)
 
 
 def _class_weights(network: Network, given: Any, data: Dataset) -> Feed:
@@ -142,20 +165,8 @@ def _class_weights(network: Network, given: Any, data: Dataset) -> Feed:
             )
         given = data.class_weights()
     if isinstance(given, Mapping):
-        given = _by_index(given, count, network.schema.classes if network.schema else None)
+        given = weights_by_index(given, count, network.schema.classes if network.schema else None)
     weights = prepared(given, network.dtype, "class_weight")
     if weights.shape != (count,) or not (np.isfinite(weights) & (weights >= 0)).all():
         raise DataError(f"class_weight needs a weight of at least 0 for each of {count} classes.")
     return {Field("class_weight", heads[0]): weights}
-
-
-def _by_index(given: Mapping[Any, float], count: int, names: Sequence[str] | None) -> list[float]:
-    index: dict[Any, int] = {i: i for i in range(count)} | {n: i for i, n in enumerate(names or ())}
-    weights = [1.0] * count
-    for key, weight in given.items():
-        if key not in index:
-            raise DataError(
-                f"class_weight has {key!r}, which is no class. {suggest(key, map(str, index))}"
-            )
-        weights[index[key]] = weight
-    return weights

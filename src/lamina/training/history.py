@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Mapping, Sequence
+from types import MappingProxyType
 
 from lamina.evaluation.display import Table
 
@@ -10,7 +11,12 @@ class History(dict[str, list[float]]):
     """One value per epoch, by name: "loss" and, with validation, "val_loss" and the metrics.
 
     The names are attributes too, as in `history.loss`.
+
+    Attributes:
+        titles: How names are shown, such as "val_f1 of spam" for a metric of one class.
     """
+
+    titles: Mapping[str, str] = MappingProxyType({})
 
     def __getattr__(self, name: str) -> list[float]:
         if name not in self:
@@ -24,7 +30,7 @@ class History(dict[str, list[float]]):
 
     def _table(self) -> Table:
         rows = [[i, *row] for i, row in enumerate(zip(*self.values(), strict=True), 1)]
-        return Table(["epoch", *self], rows)
+        return Table(["epoch", *(self.titles.get(name, name) for name in self)], rows)
 
     def __str__(self) -> str:
         return self._table().text()

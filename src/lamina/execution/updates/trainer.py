@@ -12,7 +12,7 @@ import numpy as np
 from lamina.backends.base import Plan, PlanCache
 from lamina.data.batch import Batch
 from lamina.errors import DataError
-from lamina.execution.batching import is_numeric, single_batch
+from lamina.execution.batching import is_numeric, needs_encoding, single_batch
 from lamina.execution.checks import check_values
 from lamina.execution.compiler import PERSISTENT, BoundCall, compiler_of
 from lamina.execution.feed import Feed, Field, feed_of, rows_of
@@ -88,6 +88,8 @@ class Trainer:
     def step_arrays(self, x: np.ndarray, y: np.ndarray, in_run: bool = False) -> float:
         """`step` on two plain arrays. For shapes that it has met, it does little but one call."""
         network: Any = self._network()
+        if self.labelled and needs_encoding(network, y):
+            y = single_batch(network, Batch(x, y)).y
         alias = self.update, x.shape, x.dtype, y.shape, y.dtype
         call = self.compiler.calls.get(alias)
         if call is not None and x.flags.aligned and y.flags.aligned:

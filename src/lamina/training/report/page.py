@@ -84,13 +84,21 @@ def _curves(found: Findings) -> list[str]:
         chart = charts.losses(found.epochs_at(points[:, 0]), points[:, 1], history)
         cards.append(_card("Loss", "", _figure(chart)))
     if names := [name for name in history if name.endswith(_PLOTTED_METRICS)]:
-        cards.append(_card("Validation", "", _figure(charts.metrics(history, names))))
+        shown = {_metric_title(found, name): history[name] for name in names}
+        cards.append(_card("Validation", "", _figure(charts.metrics(shown, shown))))
     if len(points) and found.recorder.layers:
         nodes = found.net._blueprint.by_name
         titles = [_short_title(nodes[name]) for name in found.recorder.layers]
         chart = charts.ratios(points[:, 0], dict(zip(titles, points[:, 2:].T, strict=True)))
         cards.append(_card("Update-to-parameter ratio", "about 0.001 is usual", _figure(chart)))
     return cards
+
+
+def _metric_title(found: Findings, name: str) -> str:
+    """A name of the history, with its class if the metric is that of one class."""
+    output, _, metric = name.removeprefix("val_").rpartition("_")
+    evaluation = found.evaluations.get(output)
+    return name.removesuffix(metric) + evaluation.title_of(metric) if evaluation else name
 
 
 def _short_title(node: Node) -> str:
