@@ -120,7 +120,7 @@ def test_stopping_at_a_step_ends_all_of_pretraining():
         ({"epochs": -1}, "epochs"),
         ({"validation": 1.5}, "between 0 and 1"),
         ({"validation": (X[:, :2], Y)}, "In the validation data"),
-        ({"class_weight": {7: 1}}, "no class"),
+        ({"class_weight": {7: 1}}, "not a class"),
         ({"class_weight": [1, -1, 1]}, "at least 0"),
         ({"sample_weight": np.ones(3)}, "one row per example"),
         ({"sample_weight": np.where(np.arange(40) == 39, np.nan, 1)}, r"NaN at \[39\]"),
