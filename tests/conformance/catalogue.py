@@ -14,8 +14,8 @@ from conformance.cases import DIFFERENCES, GRADIENT, NAMES, STEPS
 from conformance.record import RECORDED
 
 import lamina as lm
-from lamina.formats.dl4j import steps
-from lamina.formats.dl4j.source import short_name
+from lamina.formats.dl4j.json_object import short_name
+from lamina.formats.dl4j.reading import steps
 from lamina.formats.dl4j.tables import functions, options, randomness, updaters
 from lamina.formats.dl4j.tables.preprocessors import PREPROCESSORS
 

@@ -1,22 +1,47 @@
 """Model files. Each format's code is imported on use."""
 
 import os
+import warnings
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from lamina.errors import FormatError
+import numpy as np
+
+from lamina.errors import ConfigError, FormatError
 from lamina.formats import native
+from lamina.formats.options import ReadOptions
+from lamina.formats.recognition import FORMATS, recognize
 from lamina.network.network import Network
 
 
-def read(path: str | os.PathLike[str], custom: Mapping[str, Any] | None) -> Network:
-    """The network in a native or DL4J file, told apart by content."""
-    if native.recognizes(path):
-        return native.read(path, custom or {})
-    from lamina.formats import dl4j
+def read(path: str | os.PathLike[str], custom: Mapping[str, Any] | None, **given: Any) -> Network:
+    """The network in a file of any format that has a reader. `given` fills `ReadOptions`."""
+    options = ReadOptions(custom or {}, **given)
+    kind = recognize(Path(path))
+    if kind.read is None:
+        raise FormatError(f"{path} is {kind.description}.")
+    for other in FORMATS:
+        for name in other.options:
+            if name not in kind.options and getattr(options, name) is not None:
+                raise ConfigError(
+                    f"{name} applies to {other.description}, and {path} is {kind.description}."
+                )
+    network = kind.read(Path(path), options)
+    _warn_if_not_finite(network, path)
+    return network
 
-    return dl4j.read(path, custom or {})
+
+def _warn_if_not_finite(network: Network, path: str | os.PathLike[str]) -> None:
+    params = network.params
+    slots = network.blueprint.slots
+    if keys := [slot.full_key for slot in slots if not np.isfinite(params[slot.span]).all()]:
+        warnings.warn(
+            f"{path}: {params.size - np.isfinite(params).sum():,} of its {params.size:,} weights "
+            f"are NaN or infinite, in {', '.join(keys[:5])}{' and more' if keys[5:] else ''}. Its "
+            "training had diverged before it was saved, so use an earlier copy of the model.",
+            stacklevel=4,
+        )
 
 
 def export(network: Network, path: str | os.PathLike[str], masks: bool = False) -> None:
@@ -29,9 +54,9 @@ def export(network: Network, path: str | os.PathLike[str], masks: bool = False) 
 
         onnx.write(network, path, masks)
     elif suffix == ".zip":
-        from lamina.formats import dl4j
+        from lamina.formats.dl4j.writing import writer
 
-        dl4j.write(network, path)
+        writer.write(network, Path(path))
     else:
         raise FormatError(
             f"{path}: the suffix chooses the format. Use .onnx, .zip for DL4J, or {native.SUFFIX}."

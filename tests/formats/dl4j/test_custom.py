@@ -144,7 +144,7 @@ def test_java_objects_are_named_and_left_out(entries, tmp_path):
         net = lm.load(zipped(tmp_path / "model.zip", entries))
     assert net.normalizer is None
     assert "normalizer.bin is a Java object" in str(notes[0].message)
-    assert "['objects/labels', 'preprocessor.bin']" in str(notes[1].message)
+    assert "['preprocessor.bin']" in str(notes[1].message)
     assert sorted(path.name for path in tmp_path.iterdir()) == ["model.zip", "sound.zip"]
 
 

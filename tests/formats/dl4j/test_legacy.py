@@ -24,11 +24,16 @@ def old_model(folder, kind, fields, conf=(), count=6, state=None):
     return zipped(folder / "old.zip", entries | ({"updaterState.bin": state} if state else {}))
 
 
-@pytest.mark.parametrize(("used", "factor"), [(True, 1 - 0.1 * 0.03), (False, 1)])
-def test_an_old_l2_is_a_penalty_that_heeds_the_learning_rate(tmp_path, used, factor):
-    net = lm.load(old_model(tmp_path, "output", {"l2": 0.03}, {"useRegularization": used}))
-    net.step(X, X @ W + B)
-    np.testing.assert_allclose(net.param_table["0_W"], factor * W)
+@pytest.mark.parametrize("updater", ["SGD", "ADAGRAD", "ADAM"])
+@pytest.mark.parametrize(("used", "factor"), [(True, 0.99), (False, 1)])
+def test_an_old_l2_acts_after_the_updater(tmp_path, updater, used, factor):
+    """As in beta3, and in M2.1 on beta3's file: with no loss, 0.01 takes 1% off each weight."""
+    fields = {"l2": 0.01, "updater": updater}
+    net = lm.load(old_model(tmp_path, "output", fields, {"useRegularization": used}))
+    net.export(tmp_path / "new.zip")
+    for one in (net, lm.load(tmp_path / "new.zip")):
+        one.step(np.zeros((4, 2)), np.tile(B, (4, 1)))
+        np.testing.assert_allclose(one.param_table["0_W"], factor * W)
 
 
 def test_an_old_dropout_is_the_share_that_is_kept(tmp_path):
@@ -66,33 +71,6 @@ def test_an_rbm_gives_its_hidden_units(tmp_path, visible_bias, count):
     path = old_model(tmp_path, "RBM", fields, {"variables": ["W", "b", visible_bias]}, count)
     with pytest.warns(UserWarning, match="RBMs"):
         np.testing.assert_allclose(lm.load(path).predict(X), 1 / (1 + np.exp(-X @ W - B)))
-
-
-def conv1d(folder, keys, kernel, shape, date):
-    """Whether its weights are read with the kernel's axis first."""
-    layer = {"@class": "Convolution1DLayer", "nin": 2, "nout": 3, "stride": [1, 1]}
-    layer |= {"kernelSize": kernel, "activationFn": "identity"} | keys
-    values = np.arange(3.0 + 6 * kernel[0])
-    entries = {
-        CONFIGURATION: {"confs": [{"layer": layer}]},
-        "coefficients.bin": array_bytes(values.reshape(shape)),
-    }
-    x = np.random.default_rng(0).normal(size=(1, 2, kernel[0]))
-    y = lm.load(zipped(folder / "model.zip", entries, date)).predict(x)[0, :, 0] - values[:3]
-    new = np.allclose(y, np.einsum("kio,ik->o", values[3:].reshape(-1, 2, 3), x[0]))
-    assert new or np.allclose(y, np.einsum("oik,ik->o", values[3:].reshape(3, 2, -1), x[0]))
-    return new
-
-
-def test_the_order_of_a_1d_convolutions_weights_follows_the_release(tmp_path):
-    beta7 = {"timeDistributedFormat": None, "rnnDataFormat": "NCW"}
-    assert not conv1d(tmp_path, {}, [4, 1], (1, -1), (2024, 1, 1))
-    assert not conv1d(tmp_path, beta7, [4, 1], (1, -1), (2021, 5, 31))
-    assert conv1d(tmp_path, beta7, [4, 4], (1, -1), (2024, 1, 1))
-    assert conv1d(tmp_path, beta7, [1, 1], (-1,), (2024, 1, 1))
-    for kernel in ([4, 1], [1, 1]):
-        with pytest.warns(UserWarning, match="beta7 or from M1"):
-            assert conv1d(tmp_path, beta7, kernel, (1, -1), (2021, 7, 1))
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])

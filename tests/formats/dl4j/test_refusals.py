@@ -1,4 +1,4 @@
-"""A file that is no sound DL4J model gets an error that says what it is, and what is wrong."""
+"""A file that is not a valid DL4J model gets an error that says what it is, and what is wrong."""
 
 import json
 import tracemalloc
@@ -70,7 +70,7 @@ def test_a_changed_weight_fails_the_zips_checksum(entries, tmp_path):
     ("content", "message"),
     [
         (b"\x89HDF\r\n\x1a\n" + bytes(99), "HDF5 file, probably a Keras model"),
-        (json.dumps(KERAS_JSON).encode(), "describes a Keras model"),
+        (json.dumps(KERAS_JSON).encode(), "is a Keras model"),
         ({"config.json": KERAS_JSON, "model.weights.h5": b""}, "is a Keras model"),
         (b"2 3\nthe \0\0\x80\x3f", "word vectors, not a network"),
         (b"the 0.418 -0.24968 0.1\n", "word vectors, not a network"),
@@ -78,13 +78,19 @@ def test_a_changed_weight_fails_the_zips_checksum(entries, tmp_path):
         ({"config.json": {}, "syn0.txt": b"", "codes.txt": b""}, "word vectors, not a network"),
         ({"photo.jpg": b"", "notes.txt": b""}, "not one DL4J model.*'photo.jpg', 'notes.txt'"),
         ({}, "not one DL4J model.*holds nothing"),
-        ({CONFIGURATION: {"port": 80}}, "JSON, but no DL4J network"),
+        ({CONFIGURATION: {"port": 80}}, "JSON, but not a DL4J network"),
         ({CONFIGURATION: b'{"confs": ['}, "not valid JSON"),
         (b"---\nbackpropType: Standard\n", "in YAML.*toJson"),
         (b"\xac\xed\0\5sr", "Java-serialised object"),
         (array_bytes([1.0]), "an ND4J array, not a model"),
         (b"version https://git-lfs.github.com/spec/v1\n", "Git LFS pointer"),
         (b"", "is empty"),
+        (bytes.fromhex("1c000000 00000000 00001200 1e000000 04000800"), "SameDiff graph"),
+        (bytes.fromhex("20000000 00000000 18002200 00000400 08000c00"), "SameDiff graph"),
+        ({"samediff.fb": b"", "trainingConfig.json": {}}, "SameDiff graph"),
+        (b"\x08\x08\x12\x06lamina", "ONNX model"),
+        (b"\0\nNORMALIZER\0\0\0\1", "a DL4J normalizer.*normalizer_file="),
+        ({f"a/{CONFIGURATION}": {}, f"b/{CONFIGURATION}": {}}, "in 2 folders"),
     ],
 )
 def test_a_file_of_another_kind(tmp_path, content, message):

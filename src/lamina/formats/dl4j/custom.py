@@ -5,7 +5,7 @@ from collections.abc import Callable
 from typing import Any, TypeVar
 
 from lamina.errors import ConfigError
-from lamina.formats.dl4j.source import TAG, Json, Source, is_set, short_name
+from lamina.formats.dl4j.json_object import TAG, Json, JsonObject, is_java_name, is_set, short_name
 from lamina.parts import Part, fields
 
 P = TypeVar("P", bound=Part)
@@ -14,26 +14,27 @@ P = TypeVar("P", bound=Part)
 _KEYS = {"size": "nout", "units": "nout", "activation": "activationfn", "loss": "lossfn"}
 
 
-def is_supplied(source: Source) -> bool:
+def is_supplied(source: JsonObject) -> bool:
     """Whether the user gave a part for this object's class."""
     return _supplied(source) is not None
 
 
-def _supplied(source: Source) -> Any:
-    custom = source.reading.custom
+def _supplied(source: JsonObject) -> Any:
+    custom = source.context.custom
     # Old files hold the short name only, so a full name in `custom` must find them too.
     by_short_name = (part for name, part in custom.items() if short_name(name) == source.java)
-    return custom.get(source.java) or custom.get(source.short) or next(by_short_name, None)
+    part = custom.get(source.java) or custom.get(source.short) or next(by_short_name, None)
+    return None if is_java_name(part) else part
 
 
-def build(source: Source, family: type[P], read_nested: Callable[[str, Source], Any]) -> P:
+def build(source: JsonObject, family: type[P], read_nested: Callable[[str, JsonObject], Any]) -> P:
     """The user's part for an object: as given, from a class, or from a function of the object."""
     part = _supplied(source)
     if isinstance(part, type) and issubclass(part, Part):
         values = _arguments(part, source.json)
         for name, value in values.items():
             if isinstance(value, dict) and TAG in value:
-                values[name] = read_nested(name, Source(value, source.reading))
+                values[name] = read_nested(name, JsonObject(value, source.context))
         part = part(**values)
     elif callable(part) and not isinstance(part, Part):
         try:
@@ -66,11 +67,11 @@ def _is_family(cls: type) -> bool:
     return "members" in vars(cls)
 
 
-def required(substitute: Any) -> Callable[[Source], Any]:
+def required(substitute: Any) -> Callable[[JsonObject], Any]:
     """For classes that predictions need: note each, and go on reading so as to find them all."""
 
-    def stand_in(source: Source) -> Any:
-        source.reading.missing[source.java] = None
+    def placeholder(source: JsonObject) -> Any:
+        source.context.missing[source.java] = None
         return substitute
 
-    return stand_in
+    return placeholder

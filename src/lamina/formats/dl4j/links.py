@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple, Protocol
 
-from lamina.formats.dl4j.source import Json, Source
+from lamina.formats.dl4j.json_object import Json, JsonObject
 
 
 class Inexpressible(Exception):
@@ -14,14 +14,14 @@ class Link(NamedTuple):
     """`read` gives values for the part's `fields`, and `write` gives keys of the JSON object."""
 
     fields: tuple[str, ...]
-    read: Callable[[Source], Mapping[str, Any]]
+    read: Callable[[JsonObject], Mapping[str, Any]]
     write: Callable[[Any], Json]
 
 
 class Family(Protocol):
     """What reads and writes the parts of one kind."""
 
-    def read(self, source: Source) -> Any:
+    def read(self, source: JsonObject) -> Any:
         """The part that a JSON object describes."""
 
     def write(self, part: Any) -> Json:
@@ -42,7 +42,7 @@ def key(
     """A field and the key `name`. If the key is absent: `default`, or else the field's own."""
     java = name or field
 
-    def reader(source: Source) -> Json:
+    def reader(source: JsonObject) -> Json:
         value = source.get(java, default)
         return {} if value is None else {field: read(value)}
 
@@ -73,7 +73,7 @@ def choice(field: str, name: str, choices: Mapping[Any, Any], default: Any = Non
 def nested(field: str, name: str, family: Family) -> Link:
     """A field that holds another part."""
 
-    def reader(source: Source) -> Json:
+    def reader(source: JsonObject) -> Json:
         return {field: family.read(source.child(name))} if source.get(name, None) else {}
 
     return Link((field,), reader, key(field, name, write=family.write).write)
@@ -101,10 +101,10 @@ def unwritten(*fields: str) -> Link:
     return Link(fields, lambda source: {}, lambda part: {})
 
 
-def inert(*names: str, **written: Any) -> Link:
+def ignored(*names: str, **written: Any) -> Link:
     """Keys that change no number. Java gets the `written` ones with these values."""
 
-    def reader(source: Source) -> Json:
+    def reader(source: JsonObject) -> Json:
         source.seen.update(names, written)
         return {}
 

@@ -1,4 +1,4 @@
-"""Stand-ins for Java classes that only training needs, and that nobody has supplied."""
+"""Placeholders for Java classes that only training needs, and that nobody has supplied."""
 
 import json
 import re
@@ -6,8 +6,8 @@ from collections.abc import Iterable
 from typing import Any, NoReturn
 
 from lamina.errors import FormatError
+from lamina.formats.dl4j.json_object import TAG, Json, JsonObject, is_java_name, short_name
 from lamina.formats.dl4j.links import Inexpressible
-from lamina.formats.dl4j.source import Json, Source, short_name
 from lamina.nn.constraints import Constraint
 from lamina.nn.losses import Loss
 from lamina.nn.noise import Noise
@@ -15,6 +15,9 @@ from lamina.nn.schedules import Schedule
 from lamina.nn.updaters import Updater
 from lamina.nn.weight_noise import WeightNoise
 from lamina.parts import Part
+
+# Old files hold short names only. These are the classes of DL4J's own add-ons.
+_FULL_NAMES = {"ActorCriticLoss": "org.deeplearning4j.rl4j.network.ac.ActorCriticLoss"}
 
 
 def request(classes: Iterable[str]) -> str:
@@ -30,22 +33,31 @@ def request(classes: Iterable[str]) -> str:
 
 
 class Missing(Part, abstract=True):
-    """Stands in for what only training needs, and keeps its JSON so that it can go back to Java."""
+    """Replaces a class that only training needs, and keeps its JSON for export."""
 
     reason: str
     json: str = ""
 
     @classmethod
-    def standing_in(cls, source: Source) -> "Missing":
-        """A stand-in for an object of an unknown class."""
-        source.reading.missing_for_training[source.java] = None
-        return cls(request([source.java]), json.dumps(source.json))
+    def placeholder_for(cls, source: JsonObject) -> "Missing":
+        """A placeholder for an object of an unknown class."""
+        source.context.missing_for_training[source.java] = None
+        names = (source.context.custom.get(source.java), _FULL_NAMES.get(source.java))
+        full_name = next(filter(is_java_name, names), source.java)
+        return cls(request([source.java]), json.dumps(source.json | {TAG: full_name}))
 
     def original(self) -> Json:
         """The object as the file had it."""
         if not self.json:
             raise Inexpressible("what Lamina left out when it read the model")
-        return dict(json.loads(self.json))
+        original = dict(json.loads(self.json))
+        if not is_java_name(name := original[TAG]):
+            supplied = json.dumps({name: f"com.example.{name}"})
+            raise Inexpressible(
+                f"the class {name!r:.200} without its package, which the old file left out. Give "
+                f"its full name, as in lm.load(path, custom={supplied:.500})"
+            )
+        return original
 
     def refuse(self, *args: Any, **named: Any) -> NoReturn:
         """Take the place of whichever method training calls."""

@@ -6,9 +6,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from lamina.formats.dl4j import custom, missing
-from lamina.formats.dl4j.links import Link, choice, implied, inert, key, keys, nested, preferred
-from lamina.formats.dl4j.source import Json, Source
-from lamina.formats.dl4j.table import NESTABLE, Entry, Table
+from lamina.formats.dl4j.json_object import Json, JsonObject
+from lamina.formats.dl4j.links import Link, choice, ignored, implied, key, keys, nested, preferred
+from lamina.formats.dl4j.tables.table import NESTABLE, Entry, Table
 from lamina.nn import activations as a
 from lamina.nn import distributions, losses
 
@@ -97,7 +97,9 @@ _WEIGHTS = key(
 )
 _SOFTMAX_CLIP = key("clip", "softmaxClipEps")
 
-LOSSES = Table(losses.Loss, "org.nd4j.linalg.lossfunctions.impl.", missing.MissingLoss.standing_in)
+LOSSES = Table(
+    losses.Loss, "org.nd4j.linalg.lossfunctions.impl.", missing.MissingLoss.placeholder_for
+)
 LOSSES.add(
     # Unclipped, DL4J's formula divides 0 by 0 once a sigmoid saturates.
     Entry(
@@ -115,7 +117,7 @@ LOSSES.add(
     Entry("LossMAE", losses.MAE, _WEIGHTS),
     Entry("LossMAPE", losses.MAPE, _WEIGHTS),
     Entry("LossMCXENT", losses.CrossEntropy, _WEIGHTS, _SOFTMAX_CLIP),
-    Entry("LossMixtureDensity", losses.MixtureDensity, key("mixtures"), inert("labelWidth")),
+    Entry("LossMixtureDensity", losses.MixtureDensity, key("mixtures"), ignored("labelWidth")),
     Entry("LossMSE", losses.MSE, _WEIGHTS),
     Entry("LossMSLE", losses.MSLE, _WEIGHTS),
     Entry("LossMultiLabel", losses.MultiLabel),
@@ -128,8 +130,8 @@ LOSSES.add(
 NESTABLE.extend([ACTIVATIONS, LOSSES])
 
 
-def _read_composite(source: Source) -> Json:
-    members = (Source(one, source.reading) for one in source.get("reconstructionDistributions"))
+def _read_composite(source: JsonObject) -> Json:
+    members = (JsonObject(one, source.context) for one in source.get("reconstructionDistributions"))
     parts = zip(source.get("distributionSizes"), map(RECONSTRUCTIONS.read, members), strict=True)
     return {"parts": tuple(parts)}
 
@@ -170,6 +172,6 @@ RECONSTRUCTIONS.add(
         "CompositeReconstructionDistribution",
         distributions.Composite,
         Link(("parts",), _read_composite, _write_composite),
-        inert("totalSize"),
+        ignored("totalSize"),
     ),
 )

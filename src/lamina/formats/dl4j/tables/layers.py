@@ -4,21 +4,19 @@ import re
 from collections.abc import Sequence
 from typing import Any
 
-from lamina.formats.dl4j.layer_table import IMAGE, LAYERS, SERIES, VECTOR, VOLUME, Order
-from lamina.formats.dl4j.layer_table import LayerEntry as Entry
+from lamina.formats.dl4j.json_object import Json, JsonObject
 from lamina.formats.dl4j.links import (
     Inexpressible,
     Link,
     choice,
+    ignored,
     implied,
-    inert,
     key,
     keys,
     nested,
     preferred,
     unwritten,
 )
-from lamina.formats.dl4j.source import Json, Source
 from lamina.formats.dl4j.tables.functions import (
     ACTIVATIONS,
     LOSSES,
@@ -26,6 +24,8 @@ from lamina.formats.dl4j.tables.functions import (
     RECONSTRUCTIONS,
     activation,
 )
+from lamina.formats.dl4j.tables.layer_table import IMAGE, LAYERS, SERIES, VECTOR, VOLUME, Order
+from lamina.formats.dl4j.tables.layer_table import LayerEntry as Entry
 from lamina.formats.dl4j.tables.randomness import Initialization
 from lamina.layers import attention
 from lamina.layers.autoencoders import VAE, AutoEncoder
@@ -49,8 +49,8 @@ _UNITS = [key("units", "nout"), activation()]
 _BIAS = key("bias", "hasBias")
 _LOSS = nested("loss", "lossFn", LOSSES)
 _LAYER_NORM = key("layer_norm", "hasLayerNorm")
-_NO_ACTIVATION = inert(activationFn=ACTIVATIONS.write(Identity()))
-_PRETRAINED = inert("lossFunction", "visibleBiasInit", "preTrainIterations")
+_NO_ACTIVATION = ignored(activationFn=ACTIVATIONS.write(Identity()))
+_PRETRAINED = ignored("lossFunction", "visibleBiasInit", "preTrainIterations")
 
 
 def same_width(layer: Any, inputs: Sequence[ExampleShape], output: ExampleShape) -> Json:
@@ -64,23 +64,23 @@ def _mixture(layer: Any, inputs: Sequence[ExampleShape], output: ExampleShape) -
     return {"lossFn": LOSSES.write(layer.loss) | {"labelWidth": layer.loss.label_width(output[-1])}}
 
 
-def _read_reconstruction(source: Source) -> Json:
+def _read_reconstruction(source: JsonObject) -> Json:
     """DL4J's formula for an autoencoder's gradient is that of cross-entropy after a sigmoid."""
     if source.get("sparsity", 0):
-        source.reading.warn("Its autoencoder has a sparsity, which pretraining here does without.")
+        source.context.warn("Its autoencoder has a sparsity, which pretraining here does without.")
     sigmoid = source.child("activationFn").short == "ActivationSigmoid"
     entropy = re.search("ENT|KL", str(source.get("lossFunction", "")))
     return {"loss": "binary_cross_entropy"} if sigmoid and entropy else {}
 
 
-def _read_batch_norm(source: Source) -> Json:
+def _read_batch_norm(source: JsonObject) -> Json:
     learned, gamma, beta = not source.get("lockGammaBeta", False), *_constants(source)
     # DL4J applies locked constants only if neither is neutral.
     applied = learned or (gamma != 1 and beta != 0)
     return {"learned": learned} | ({"gamma": gamma, "beta": beta} if applied else {})
 
 
-def _constants(source: Source) -> tuple[float, float]:
+def _constants(source: JsonObject) -> tuple[float, float]:
     return source.get("gamma", 1.0), source.get("beta", 0.0)
 
 
@@ -90,7 +90,7 @@ def _write_batch_norm(layer: BatchNorm) -> Json:
     return {"lockGammaBeta": not layer.learned, "gamma": layer.gamma, "beta": layer.beta}
 
 
-def _slopes(source: Source) -> list[int | None]:
+def _slopes(source: JsonObject) -> list[int | None]:
     shared = source.get("sharedAxes", ())
     return [None if i in shared else size for i, size in enumerate(source.get("inputShape"), 1)]
 
@@ -123,7 +123,7 @@ LAYERS.add(
         BatchNorm,
         keys(decay="decay", eps="eps"),
         Link(("learned", "gamma", "beta"), _read_batch_norm, _write_batch_norm),
-        inert("minibatch", useLogStd=False),
+        ignored("minibatch", useLogStd=False),
         ranks=(VECTOR, IMAGE),
         order=Order("cnn2DFormat"),
         width="nin",
@@ -135,7 +135,7 @@ LAYERS.add(
         [*_UNITS, _LOSS],
         keys(alpha="alpha", center_weight="lambda"),
         preferred(alpha_per_example=True),
-        inert("gradientCheck", hasBias=True),
+        ignored("gradientCheck", hasBias=True),
         **_OF_VECTORS,
     ),
     Entry("layers.DenseLayer", Dense, _UNITS, _BIAS, _LAYER_NORM, **_OF_VECTORS),
@@ -161,7 +161,7 @@ LAYERS.add(
         Embedding,
         *_EMBEDDING,
         _BIAS,
-        inert(inferInputLength=True, inputLength=1),
+        ignored(inferInputLength=True, inputLength=1),
         ranks=SERIES,
         order=Order("outputFormat", "NCW", "NWC"),
     ),
@@ -182,8 +182,8 @@ LAYERS.add(
         keys(hidden="hiddenSize", nu="nu", initial_r="initialRValue"),
         activation(),
         preferred(squeeze=True),
-        inert("lossFn", "lastEpochSinceRUpdated", "activation", "hasBias"),
-        inert(windowSize=10000, configureR=False, nout=1),
+        ignored("lossFn", "lastEpochSinceRUpdated", "activation", "hasBias"),
+        ignored(windowSize=10000, configureR=False, nout=1),
         **_OF_VECTORS,
     ),
     Entry(
@@ -275,7 +275,7 @@ LAYERS.add(
         "layers.recurrent.Bidirectional",
         Bidirectional,
         choice("mode", "mode", {m.upper(): m for m in ("concat", "add", "mul", "average")}),
-        inert("bwd", "rnndataFormat"),
+        ignored("bwd", "rnndataFormat"),
         inner="fwd",
     ),
     Entry("layers.recurrent.LastTimeStep", LastTimeStep, inner="underlying"),
@@ -295,7 +295,7 @@ LAYERS.add(
 )
 
 
-def _read_heads(source: Source) -> Json:
+def _read_heads(source: JsonObject) -> Json:
     projected = source.get("projectInput", False)
     units = source.get("nout") if projected or source.short.startswith("Recurrent") else None
     size = source.get("headSize", 0) or None
@@ -337,13 +337,13 @@ LAYERS.add(
     Entry(
         "layers.RecurrentAttentionLayer",
         attention.RecurrentAttention,
-        [_HEADS, NAMED_ACTIVATION, _BIAS, preferred(masked_state="update"), inert("timeSteps")],
+        [_HEADS, NAMED_ACTIVATION, _BIAS, preferred(masked_state="update"), ignored("timeSteps")],
         **_ATTENDING,
     ),
     Entry(
         "graph.AttentionVertex",
         attention.AttentionVertex,
-        [_HEADS, inert("ninKeys", "ninValues")],
+        [_HEADS, ignored("ninKeys", "ninValues")],
         ranks=SERIES,
         width="ninQueries",
         sized=_vertex_sizes,

@@ -5,10 +5,10 @@ from typing import Any
 
 from lamina.errors import FormatError
 from lamina.formats.dl4j import missing
-from lamina.formats.dl4j.links import Inexpressible, inert, key, keys, nested
-from lamina.formats.dl4j.source import TAG, Json, Source
-from lamina.formats.dl4j.table import Entry, Table
+from lamina.formats.dl4j.json_object import TAG, Json, JsonObject
+from lamina.formats.dl4j.links import Inexpressible, ignored, key, keys, nested
 from lamina.formats.dl4j.tables.randomness import WEIGHT_NOISES, Initialization
+from lamina.formats.dl4j.tables.table import Entry, Table
 from lamina.formats.dl4j.tables.updaters import SCHEDULES, UPDATERS
 from lamina.network.slots import Slot
 from lamina.nn import constraints as c
@@ -22,7 +22,9 @@ _ON = key("on", "params", default=(), read=tuple, write=list)
 _AXES = key("axes", "dimensions", read=lambda axes: tuple(axes) or None, write=list)
 
 CONSTRAINTS = Table(
-    c.Constraint, "org.deeplearning4j.nn.conf.constraint.", missing.MissingConstraint.standing_in
+    c.Constraint,
+    "org.deeplearning4j.nn.conf.constraint.",
+    missing.MissingConstraint.placeholder_for,
 )
 CONSTRAINTS.add(
     Entry("MaxNormConstraint", c.MaxNorm, _ON, _AXES, keys(max="maxNorm", epsilon="epsilon")),
@@ -33,8 +35,8 @@ CONSTRAINTS.add(
         _AXES,
         keys(min="min", max="max", rate="rate", epsilon="epsilon"),
     ),
-    Entry("NonNegativeConstraint", c.NonNegative, _ON, inert("dimensions", "epsilon")),
-    Entry("UnitNormConstraint", c.UnitNorm, _ON, _AXES, inert("epsilon")),
+    Entry("NonNegativeConstraint", c.NonNegative, _ON, ignored("dimensions", "epsilon")),
+    Entry("UnitNormConstraint", c.UnitNorm, _ON, _AXES, ignored("epsilon")),
 )
 
 _REGULARIZERS = "org.nd4j.linalg.learning.regularization."
@@ -65,15 +67,15 @@ KEYS = (
 )
 
 
-def read_options(source: Source) -> Json:
+def read_options(source: JsonObject) -> Json:
     """The options of a layer that has parameters."""
     options = {name: value for link in _LINKS for name, value in link.read(source).items()}
     constraints = [_read_constraint(one, source) for one in source.get("constraints", ())]
     for name, prefix in _PENALTY_LISTS.items():
-        for penalty in (Source(one, source.reading) for one in source.get(name, ())):
+        for penalty in (JsonObject(one, source.context) for one in source.get(name, ())):
             if penalty.short not in PENALTIES:
                 reason = f"Lamina has nothing like the regulariser {penalty.java!r:.200}."
-                penalty.reading.warn(f"It predicts, but cannot be trained. {reason}")
+                penalty.context.warn(f"It predicts, but cannot be trained. {reason}")
                 constraints.append(missing.MissingConstraint(reason, on="all"))
                 continue
             coefficient, option = PENALTIES[penalty.short]
@@ -100,8 +102,8 @@ def _added(a: Any, b: Any) -> Any:
     raise FormatError(f"it has two penalties of one kind, {a} and {b}, which Lamina cannot add.")
 
 
-def _read_constraint(value: Json, layer: Source) -> Any:
-    constraint = CONSTRAINTS.read(Source(value, layer.reading))
+def _read_constraint(value: Json, layer: JsonObject) -> Any:
+    constraint = CONSTRAINTS.read(JsonObject(value, layer.context))
     if isinstance(constraint, missing.Missing):
         return constraint.with_fields(on="all")
     if not isinstance(constraint, c.NormConstraint) or constraint.axes is None:

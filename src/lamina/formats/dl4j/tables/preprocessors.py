@@ -5,9 +5,9 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from lamina.formats.dl4j import custom
-from lamina.formats.dl4j.layer_table import Need, Op
-from lamina.formats.dl4j.source import TAG, Json, Source
-from lamina.formats.dl4j.table import is_official, read_nested
+from lamina.formats.dl4j.json_object import TAG, Json, JsonObject
+from lamina.formats.dl4j.tables.layer_table import InputSpec, Op
+from lamina.formats.dl4j.tables.table import is_official, read_nested
 from lamina.layers.base import Layer
 from lamina.layers.rearranging import FoldTime, Permute, UnfoldTime
 from lamina.layers.reshape import Flatten, Reshape
@@ -17,64 +17,69 @@ _PLANE = ("inputHeight", "inputWidth")
 _SPACE = ("inputDepth", *_PLANE)
 
 
-def _grid(source: Source, keys: Sequence[str], first: bool = True) -> Need:
+def _grid(source: JsonObject, keys: Sequence[str], first: bool = True) -> InputSpec:
     """The image or volume that a preprocessor states. It leaves a size open with 0."""
     width, *extent = (source.get(key, 0) or None for key in ("numChannels", *keys))
-    return Need.of(tuple(extent), width, first)
+    return InputSpec.of(tuple(extent), width, first)
 
 
-def _image(source: Source) -> Need:
+def _image(source: JsonObject) -> InputSpec:
     return _grid(source, _PLANE, source.choice("format", {"NCHW": True, "NHWC": False}, "NCHW"))
 
 
-def _volume(source: Source) -> Need:
+def _volume(source: JsonObject) -> InputSpec:
     return _grid(source, _SPACE, source.get("ncdhw", True))
 
 
-def _unflatten(target: Need) -> list[Op]:
+def _unflatten(target: InputSpec) -> list[Op]:
     sizes: Any = target.sizes
     return [
-        Op(Reshape(sizes, channels_first=target.first), Need(total=math.prod(sizes), flat=True))
+        Op(
+            Reshape(sizes, channels_first=target.first),
+            InputSpec(total=math.prod(sizes), flat=True),
+        )
     ]
 
 
-def _series(source: Source) -> Need:
+def _series(source: JsonObject) -> InputSpec:
     first = source.choice("rnnDataFormat", {"NCW": True, "NWC": False}, "NCW")
-    return Need((None, None), first)
+    return InputSpec((None, None), first)
 
 
-def _fold(source: Source) -> list[Op]:
+def _fold(source: JsonObject) -> list[Op]:
     return [Op(FoldTime(), _series(source))]
 
 
-def _unfold(source: Source) -> list[Op]:
-    return [Op(UnfoldTime(), Need(first=_series(source).first))]
+def _unfold(source: JsonObject) -> list[Op]:
+    return [Op(UnfoldTime(), InputSpec(first=_series(source).first))]
 
 
-def _reshape(source: Source) -> list[Op]:
+def _reshape(source: JsonObject) -> list[Op]:
     def sizes(key: str) -> tuple[int, ...]:
         return tuple(source.get(key, ())[source.get("hasMiniBatchDimension", False) :])
 
     given, target = sizes("inputShape"), sizes("targetShape")
     stated = tuple(size if size > 0 else None for size in given) or None
-    return [Op(Reshape(target), Need(stated, total=math.prod(target)))]
+    return [Op(Reshape(target), InputSpec(stated, total=math.prod(target)))]
 
 
-def _permute(source: Source) -> list[Op]:
+def _permute(source: JsonObject) -> list[Op]:
     order = tuple(axis for axis in source.get("permutationIndices") if axis)
-    return [Op(Permute(order), Need((None,) * len(order)))]
+    return [Op(Permute(order), InputSpec((None,) * len(order)))]
 
 
-def _flatten_series(source: Source) -> list[Op]:
-    return [Op(Flatten(), Need((None, None), total=source.get("depth") * source.get("tsLength")))]
+def _flatten_series(source: JsonObject) -> list[Op]:
+    return [
+        Op(Flatten(), InputSpec((None, None), total=source.get("depth") * source.get("tsLength")))
+    ]
 
 
-def _composed(source: Source) -> list[Op]:
-    members = (Source(one, source.reading) for one in source.get("inputPreProcessors"))
+def _composed(source: JsonObject) -> list[Op]:
+    members = (JsonObject(one, source.context) for one in source.get("inputPreProcessors"))
     return [op for member in members for op in read_preprocessor(member)]
 
 
-PREPROCESSORS: dict[str, Callable[[Source], list[Op]]] = {
+PREPROCESSORS: dict[str, Callable[[JsonObject], list[Op]]] = {
     "Cnn3DToFeedForwardPreProcessor": lambda s: [Op(Flatten(), _volume(s))],
     "CnnToFeedForwardPreProcessor": lambda s: [Op(Flatten(), _image(s))],
     "CnnToRnnPreProcessor": lambda s: [Op(Flatten(), _image(s)), *_unfold(s)],
@@ -94,7 +99,7 @@ PREPROCESSORS: dict[str, Callable[[Source], list[Op]]] = {
 }
 
 
-def read_preprocessor(source: Source) -> list[Op]:
+def read_preprocessor(source: JsonObject) -> list[Op]:
     """The moves that a preprocessor makes. A user's own is supplied as a layer."""
     if custom.is_supplied(source):
         return [Op(custom.build(source, Layer, read_nested))]
@@ -116,13 +121,13 @@ def reshaping(given: Sequence[int], target: Sequence[int], first: bool = True) -
         return [{TAG: _KERAS + "ReshapePreprocessor"} | sizes]
     steps = []
     if len(given) > 1:
-        steps.append(_stating("Cnn{}ToFeedForwardPreProcessor", given, first))
+        steps.append(_cnn_preprocessor("Cnn{}ToFeedForwardPreProcessor", given, first))
     if len(target) > 1:
-        steps.append(_stating("FeedForwardToCnn{}PreProcessor", target, first=True))
+        steps.append(_cnn_preprocessor("FeedForwardToCnn{}PreProcessor", target, first=True))
     return steps
 
 
-def _stating(java: str, sizes: Sequence[int], first: bool) -> Json:
+def _cnn_preprocessor(java: str, sizes: Sequence[int], first: bool) -> Json:
     channels, *extent = sizes if first else (sizes[-1], *sizes[:-1])
     deep = len(extent) == 3
     order = {"ncdhw": first} if deep else {} if first else {"format": "NHWC"}

@@ -3,9 +3,9 @@
 from typing import Any
 
 from lamina.formats.dl4j import custom, missing
-from lamina.formats.dl4j.links import Inexpressible, Link, implied, inert, key, keys, nested
-from lamina.formats.dl4j.source import TAG, Json, Source
-from lamina.formats.dl4j.table import Entry, Table
+from lamina.formats.dl4j.json_object import TAG, Json, JsonObject
+from lamina.formats.dl4j.links import Inexpressible, Link, ignored, implied, key, keys, nested
+from lamina.formats.dl4j.tables.table import Entry, Table
 from lamina.formats.dl4j.tables.updaters import scheduled
 from lamina.layers import dropout
 from lamina.nn import initializers as i
@@ -30,7 +30,7 @@ DISTRIBUTIONS.add(
     Entry("UniformDistribution", i.RandomUniform, keys(lower="lower", upper="upper")),
 )
 
-# Stored weights make an initialiser idle, so one that either side lacks becomes the default.
+# With stored weights an initialiser is unused, so one that either side lacks becomes the default.
 INITIALIZERS = Table(i.Initializer, "org.deeplearning4j.nn.weights.", lambda source: i.Xavier())
 INITIALIZERS.add(
     Entry("WeightInitConstant", i.Constant, key("value")),
@@ -61,7 +61,7 @@ class Initialization:
     """Initialisers, which Java divides into schemes and wrapped distributions."""
 
     @staticmethod
-    def read(source: Source) -> Any:
+    def read(source: JsonObject) -> Any:
         """The initialiser that a JSON object describes."""
         if source.short != "WeightInitDistribution":
             return INITIALIZERS.read(source)
@@ -82,10 +82,10 @@ class Initialization:
 
 _KEPT = scheduled("rate", "p", "pschedule", kept=True)
 
-DROPOUTS = Table(noise.Noise, _CONF + "dropout.", missing.MissingNoise.standing_in)
+DROPOUTS = Table(noise.Noise, _CONF + "dropout.", missing.MissingNoise.placeholder_for)
 DROPOUTS.add(
     Entry("AlphaDropout", noise.Alpha, _KEPT, keys(alpha="alpha", scale="lambda")),
-    Entry("Dropout", noise.Plain, _KEPT, inert("helperAllowFallback", "initializedHelper")),
+    Entry("Dropout", noise.Plain, _KEPT, ignored("helperAllowFallback", "initializedHelper")),
     Entry("GaussianDropout", noise.Gaussian, scheduled("rate", "rate", "rateSchedule")),
     Entry("GaussianNoise", noise.Additive, scheduled("std", "stddev", "stddevSchedule")),
     Entry("SpatialDropout", noise.Spatial, _KEPT),
@@ -104,7 +104,7 @@ NOISE_LAYERS: dict[type, type[dropout.NoiseLayer]] = {
 def _on_biases(name: str) -> Link:
     """DL4J's noise on biases stays on at inference, so it cannot express noise that does not."""
 
-    def reader(source: Source) -> Json:
+    def reader(source: JsonObject) -> Json:
         return dict.fromkeys(("biases", "biases_at_inference"), source.get(name, False))
 
     def writer(part: Any) -> Json:
@@ -118,7 +118,7 @@ def _on_biases(name: str) -> Link:
 _DRAWN = [nested("distribution", "distribution", DISTRIBUTIONS), _on_biases("applyToBias")]
 
 WEIGHT_NOISES = Table(
-    weight_noise.WeightNoise, _CONF + "weightnoise.", missing.MissingWeightNoise.standing_in
+    weight_noise.WeightNoise, _CONF + "weightnoise.", missing.MissingWeightNoise.placeholder_for
 )
 WEIGHT_NOISES.add(
     Entry(

@@ -4,11 +4,9 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
-from lamina.formats.dl4j.layer_table import IMAGE, LAYERS, SERIES, Order
-from lamina.formats.dl4j.layer_table import LayerEntry as Entry
-from lamina.formats.dl4j.legacy import KERNEL_FIRST, PATCHES_BY_COLUMN
-from lamina.formats.dl4j.links import Inexpressible, Link, implied, inert, key, keys, nested
-from lamina.formats.dl4j.source import Json, Source
+from lamina.formats.dl4j.json_object import Json, JsonObject
+from lamina.formats.dl4j.links import Inexpressible, Link, ignored, implied, key, keys, nested
+from lamina.formats.dl4j.reading.legacy import KERNEL_FIRST, PATCHES_BY_COLUMN
 from lamina.formats.dl4j.tables.functions import (
     LOSSES,
     NAMED_ACTIVATION,
@@ -16,6 +14,8 @@ from lamina.formats.dl4j.tables.functions import (
     read_inline_array,
     write_inline_array,
 )
+from lamina.formats.dl4j.tables.layer_table import IMAGE, LAYERS, SERIES, Order
+from lamina.formats.dl4j.tables.layer_table import LayerEntry as Entry
 from lamina.formats.dl4j.tables.layers import same_width
 from lamina.layers import capsules, convolution, depthwise, global_pooling, pooling, resizing
 from lamina.layers.blocks import SpaceToBatch, SpaceToDepth
@@ -32,13 +32,13 @@ _MODES = {"Truncate": None, "Strict": None, "Same": "same"}
 
 
 def _per_axis(value: Any, rank: int) -> Any:
-    """Java's list as Lamina takes it. A 1D layer's has an idle second element."""
+    """Java's list as Lamina takes it. A 1D layer's has an unused second element."""
     values = tuple(value[:rank]) if isinstance(value, list) else (value,)
     return values[0] if len(set(values)) == 1 else values
 
 
 def _window(rank: int, kernel: str = "kernelSize", mode: str = "convolutionMode") -> Link:
-    def reader(source: Source) -> Json:
+    def reader(source: JsonObject) -> Json:
         causal = {"Causal": "causal"} if source.short == "Convolution1DLayer" else {}
         amounts = _per_axis(source.get("padding", 0), rank)
         return {
@@ -56,12 +56,12 @@ def _window(rank: int, kernel: str = "kernelSize", mode: str = "convolutionMode"
         if any(a != b for a, b in margins) or (layer.padding == "causal" and not convolves):
             raise Inexpressible(f"padding={layer.padding!r}")
         # As in M2.1, a 1D convolution's kernel is repeated.
-        idle = rank == 1
+        padded = rank == 1
         return {
-            kernel: [*layer.kernels, *[layer.kernels[0] if convolves else 1] * idle],
-            "stride": [*layer.strides, *[1] * idle],
-            "padding": [*(before for before, _ in margins), *[0] * idle],
-            "dilation": [*layer.per_axis("dilation"), *[1] * idle],
+            kernel: [*layer.kernels, *[layer.kernels[0] if convolves else 1] * padded],
+            "stride": [*layer.strides, *[1] * padded],
+            "padding": [*(before for before, _ in margins), *[0] * padded],
+            "dilation": [*layer.per_axis("dilation"), *[1] * padded],
             mode: layer.padding.title() if named and layer.padding != "valid" else "Truncate",
         }
 
@@ -72,7 +72,7 @@ _FILTERS, _MULTIPLIER = key("filters", "nout"), key("multiplier", "depthMultipli
 _AFFINE = [
     activation(),
     key("bias", "hasBias"),
-    inert("convolutionType", "cnn2dDataFormat", "mode"),
+    ignored("convolutionType", "cnn2dDataFormat", "mode"),
 ]
 
 
@@ -109,14 +109,14 @@ LAYERS.add(
 
 def _whole(value: float) -> int:
     if value != int(value):
-        raise Inexpressible(f"p={value}, which is no whole number")
+        raise Inexpressible(f"p={value}, which is not an integer")
     return int(value)
 
 
 def _pool(java: str, order: Order, kind: str, part: Any, *links: Link) -> Entry:
-    idle = inert("pnorm", "avgPoolIncludePadInDivisor", eps=1e-8)
+    unused = ignored("pnorm", "avgPoolIncludePadInDivisor", eps=1e-8)
     shape: Json = {"ranks": part.rank + 1, "order": order, "when": {"poolingType": kind}}
-    return Entry(f"layers.{java}", part, _window(part.rank), idle, links, **shape)
+    return Entry(f"layers.{java}", part, _window(part.rank), unused, links, **shape)
 
 
 _1D = Order("cnn2dDataFormat", trains_last=False)
@@ -135,13 +135,13 @@ LAYERS.add(
 )
 
 
-def _pooled(source: Source) -> tuple[list[int], bool]:
+def _pooled(source: JsonObject) -> tuple[list[int], bool]:
     """The axes that are pooled, and whether they are all that follow channels which come first."""
     axes = sorted(source.get("poolingDimensions", ()))
     return axes, axes == list(range(2, 2 + len(axes)))
 
 
-def _read_global(source: Source) -> Json:
+def _read_global(source: JsonObject) -> Json:
     axes, first = _pooled(source)
     usual = first or axes == list(range(1, 1 + len(axes)))
     return {
@@ -161,10 +161,10 @@ class _GlobalEntry(Entry):
 
     takes_channels_last = False
 
-    def need(self, source: Source) -> Any:
+    def spec(self, source: JsonObject) -> Any:
         axes, first = _pooled(source)
-        need = super().need(source)
-        return need.of((None,) * len(axes), None, first) if axes else need
+        spec = super().spec(source)
+        return spec.of((None,) * len(axes), None, first) if axes else spec
 
     def shape_keys(self, layer: Any, inputs: Sequence[ExampleShape], first: bool) -> Json:
         return {} if first else {"poolingDimensions": list(range(1, len(inputs[0])))}
@@ -176,7 +176,7 @@ LAYERS.add(
             "layers.GlobalPoolingLayer",
             part,
             Link(("axes", "keep_axes"), _read_global, _write_global),
-            _POWER if kind == "PNORM" else inert("pnorm"),
+            _POWER if kind == "PNORM" else ignored("pnorm"),
             when={"poolingType": kind},
         )
         for kind, part in {
@@ -280,7 +280,7 @@ LAYERS.add(
 def _local_window(rank: int) -> Link:
     window = _window(rank, "kernel", "cm")
 
-    def reader(source: Source) -> Json:
+    def reader(source: JsonObject) -> Json:
         if (fields := dict(window.read(source)))["dilation"] != 1:
             raise source.unsupported("dilation", "DL4J applies it to the output's size alone")
         return fields
@@ -294,7 +294,7 @@ def _local_window(rank: int) -> Link:
     return Link(window.fields, reader, writer)
 
 
-def _local_input(source: Source) -> list[int]:
+def _local_input(source: JsonObject) -> list[int]:
     size, width = source.get("inputSize"), source.get("nin")
     sizes = size if isinstance(size, list) else [size]
     return [*sizes, width] if source.get("format", None) == "NHWC" else [width, *sizes]
@@ -314,7 +314,7 @@ _LOCAL = [
     _FILTERS,
     NAMED_ACTIVATION,
     key("bias", "hasBias"),
-    inert("outputSize", "featureDim", "paddingR", "paddingBr"),
+    ignored("outputSize", "featureDim", "paddingR", "paddingBr"),
 ]
 _LOCAL_SHAPE: Json = {"width": "nin", "sizes": _local_input, "sized": _local_sizes}
 _BY_COLUMN = implied(column_major_patches=True)._replace(
@@ -322,7 +322,7 @@ _BY_COLUMN = implied(column_major_patches=True)._replace(
 )
 
 
-def _read_rectifier(source: Source) -> Json:
+def _read_rectifier(source: JsonObject) -> Json:
     leak = source.get("leak", 0)
     rectifier = LeakyReLU(leak) if leak else ReLU()
     return {"activation": rectifier if source.get("useRelu", False) else Identity()}
@@ -366,7 +366,7 @@ LAYERS.add(
     Entry(
         "layers.PrimaryCapsules",
         capsules.PrimaryCapsules,
-        [_window(2), *_CAPSULE, key("channels"), implied(grouping="pixels"), inert("capsules")],
+        [_window(2), *_CAPSULE, key("channels"), implied(grouping="pixels"), ignored("capsules")],
         Link(("activation",), _read_rectifier, _write_rectifier),
         ranks=IMAGE,
         width="inputChannels",

@@ -3,16 +3,16 @@
 from typing import Any
 
 from lamina.formats.dl4j import missing
-from lamina.formats.dl4j.links import Link, choice, implied, inert, key, keys, nested, preferred
-from lamina.formats.dl4j.source import Json, Source
-from lamina.formats.dl4j.table import NESTABLE, Entry, Table
+from lamina.formats.dl4j.json_object import Json, JsonObject
+from lamina.formats.dl4j.links import Link, choice, ignored, implied, key, keys, nested, preferred
+from lamina.formats.dl4j.tables.table import NESTABLE, Entry, Table
 from lamina.nn import schedules as s
 from lamina.nn import updaters as u
 
 _PER = choice("per", "scheduleType", {"ITERATION": "iteration", "EPOCH": "epoch"})
 _COUNTED = [_PER, key("initial", "initialValue")]
 
-SCHEDULES = Table(s.Schedule, "org.nd4j.linalg.schedule.", missing.MissingSchedule.standing_in)
+SCHEDULES = Table(s.Schedule, "org.nd4j.linalg.schedule.", missing.MissingSchedule.placeholder_for)
 SCHEDULES.add(
     Entry(
         "CycleSchedule",
@@ -20,7 +20,7 @@ SCHEDULES.add(
         _PER,
         keys(initial="initialLearningRate", peak="maxLearningRate", length="cycleLength"),
         keys(annealing="annealingLength", decay="annealingDecay"),
-        inert("increment", "stepSize"),
+        ignored("increment", "stepSize"),
     ),
     Entry("ExponentialSchedule", s.ExponentialSchedule, _COUNTED, key("gamma")),
     Entry("FixedSchedule", s.Fixed, key("constant", "value")),
@@ -45,7 +45,7 @@ def scheduled(field: str, number: str, schedule: str, kept: bool = False) -> Lin
     With `kept`, Java holds the share that dropout keeps, where Lamina holds the share dropped.
     """
 
-    def reader(source: Source) -> Json:
+    def reader(source: JsonObject) -> Json:
         value = source.get(number, None)
         if source.get(schedule, None):
             value = SCHEDULES.read(source.child(schedule))
@@ -73,7 +73,9 @@ _RATE = scheduled("learning_rate", "learningRate", "learningRateSchedule")
 _EPSILON = key("epsilon")
 _MOMENTS = [_RATE, key("beta1"), key("beta2"), _EPSILON]
 
-UPDATERS = Table(u.Updater, "org.nd4j.linalg.learning.config.", missing.MissingUpdater.standing_in)
+UPDATERS = Table(
+    u.Updater, "org.nd4j.linalg.learning.config.", missing.MissingUpdater.placeholder_for
+)
 UPDATERS.add(
     Entry("AdaBelief", u.AdaBelief, _MOMENTS, refused="it fails in DL4J 1.0.0-M2.1"),
     Entry("AdaDelta", u.AdaDelta, key("rho"), _EPSILON),

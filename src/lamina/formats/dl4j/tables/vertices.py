@@ -2,10 +2,10 @@
 
 from typing import Any
 
-from lamina.formats.dl4j.layer_table import IMAGE, LAYERS, SERIES, VECTOR
-from lamina.formats.dl4j.layer_table import LayerEntry as Entry
-from lamina.formats.dl4j.links import Link, choice, implied, inert, key, keys, preferred
-from lamina.formats.dl4j.source import Json, Source
+from lamina.formats.dl4j.json_object import Json, JsonObject
+from lamina.formats.dl4j.links import Link, choice, ignored, implied, key, keys, preferred
+from lamina.formats.dl4j.tables.layer_table import IMAGE, LAYERS, SERIES, VECTOR
+from lamina.formats.dl4j.tables.layer_table import LayerEntry as Entry
 from lamina.layers import merging, rearranging, series
 from lamina.layers.norms import L2Normalize
 from lamina.layers.scaling import ScaleBy, ShiftBy
@@ -26,7 +26,7 @@ NAMED_INPUT: dict[type, str] = {
 }
 
 
-def _read_reversal(source: Source) -> Json:
+def _read_reversal(source: JsonObject) -> Json:
     return {"ignore_mask": not source.get("maskArrayInputName", None)}
 
 
@@ -45,7 +45,7 @@ LAYERS.add(
     Entry(
         "graph.MergeVertex",
         merging.Merge,
-        [key("axis", "mergeAxis", default=1), _JOINING, inert(modified=True)],
+        [key("axis", "mergeAxis", default=1), _JOINING, ignored(modified=True)],
         sized=_merge_axis,
     ),
     Entry("graph.PoolHelperVertex", rearranging.PoolHelper, ranks=IMAGE),
@@ -53,7 +53,7 @@ LAYERS.add(
         "graph.ReshapeVertex",
         rearranging.ReshapeBatch,
         [key("shape", "newShape"), choice("order", "reshapeOrder", {"c": "C", "f": "F"}, "c")],
-        inert("maskShape"),
+        ignored("maskShape"),
     ),
     Entry("graph.ScaleVertex", ScaleBy, key("factor", "scaleFactor")),
     Entry("graph.ShiftVertex", ShiftBy, key("offset", "shiftFactor")),

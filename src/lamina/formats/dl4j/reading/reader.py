@@ -2,7 +2,6 @@
 
 import warnings
 from collections import Counter
-from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -11,13 +10,17 @@ import numpy as np
 from lamina.data.normalizers import Normalizer
 from lamina.errors import ConfigError, FormatError
 from lamina.formats import limits
-from lamina.formats.dl4j import archive, legacy, state
-from lamina.formats.dl4j.arranging import arrange
-from lamina.formats.dl4j.inputs import infer_inputs
+from lamina.formats.dl4j import archive, updater_state
+from lamina.formats.dl4j.java_io import open_input
+from lamina.formats.dl4j.json_object import Json, JsonObject, ReadContext
 from lamina.formats.dl4j.missing import MissingUpdater, request
 from lamina.formats.dl4j.normalizers import read_normalizer
-from lamina.formats.dl4j.source import Json, Reading, Source
-from lamina.formats.dl4j.steps import Steps, blaming, read_steps
+from lamina.formats.dl4j.reading import legacy
+from lamina.formats.dl4j.reading.arranging import arrange
+from lamina.formats.dl4j.reading.inputs import infer_inputs
+from lamina.formats.dl4j.reading.steps import Steps, error_context, read_steps
+from lamina.formats.dl4j.releases import ReleaseRange
+from lamina.formats.options import ReadOptions
 from lamina.layers.wrappers import Frozen, unwrapped
 from lamina.network.blueprint import Blueprint
 from lamina.network.network import Network
@@ -26,54 +29,62 @@ from lamina.network.progress import zeros
 from lamina.network.slots import Slot
 from lamina.nn.updaters import AdaDelta, MomentUpdater, Updater
 
-# No bytes vouch for the size that a configuration alone declares. VGG-19 has 144 million.
-MAX_BARE_PARAMETERS = 200_000_000
+# No stored bytes confirm the size that a configuration alone declares. VGG-19 has 144 million.
+MAX_UNSTORED_PARAMETERS = 200_000_000
 
 
-def read(path: Path, custom: Mapping[str, Any]) -> Network:
-    """The network in a model zip or a bare configuration."""
-    with archive.opened(path) as model:
-        document, reading = model.configuration(), Reading(custom, model.release())
-        top = Source(document, reading)
-        normalizer = _normalizer(model, reading)
-        with blaming(str(path)), np.errstate(over="raise"):
-            legacy.upgrade(top.json, reading)
+def read(path: Path, options: ReadOptions) -> Network:
+    """The network in a model zip, or in a configuration alone."""
+    stated = None if options.dl4j_version is None else ReleaseRange.stated(options.dl4j_version)
+    with archive.open_archive(path) as model:
+        document, params_rank = model.configuration(), model.params_rank()
+        with error_context(str(path)):
+            release = stated or ReleaseRange.inferred(document, params_rank)
+        context = ReadContext(options.custom, release, has_weights=params_rank is not None)
+        top = JsonObject(document, context)
+        normalizer = _normalizer(model, context, options)
+        with error_context(str(path)), np.errstate(over="raise"):
+            legacy.upgrade(top.json, context)
             with limits.declaring("it"):
                 steps = read_steps(top)
-                if reading.missing:
-                    raise FormatError(request(reading.missing | reading.missing_for_training))
+                if context.missing:
+                    raise FormatError(request(context.missing | context.missing_for_training))
                 blueprint = _blueprint(top, steps, normalizer)
             counts = _count(top, "iterationCount"), _count(top, "epochCount")
-            if model.is_bare:
-                limits.check_limit("it", blueprint.size, MAX_BARE_PARAMETERS, "parameters")
+            if model.is_configuration_only:
+                limits.check_limit("it", blueprint.size, MAX_UNSTORED_PARAMETERS, "parameters")
                 network = Network(blueprint)
-        if not model.is_bare:
+        if not model.is_configuration_only:
             network = _with_weights(model, blueprint, steps)
         network.progress.iteration, network.progress.epoch = counts
         _restore_state(model, network, top)
-        if left_out := model.java_serialised():
-            reading.warn(f"Java objects are never interpreted, so these are left out: {left_out}.")
-    if reading.missing_for_training:
-        reading.warn(
-            f"It predicts, but cannot be trained yet. {request(reading.missing_for_training)}"
+        network.attachments = model.extra_entries()
+        if normalizer is None and archive.NORMALIZER in model and not options.normalizer_replaced:
+            content = model.read(archive.NORMALIZER, archive.MAX_NORMALIZER_BYTES)
+            network.attachments[archive.NORMALIZER] = content
+        if left_out := model.obsolete_entries():
+            context.warn(f"Java objects are never interpreted, so these are left out: {left_out}.")
+    if context.missing_for_training:
+        context.warn(
+            f"It predicts, but cannot be trained yet. {request(context.missing_for_training)}"
         )
-    for message in reading.warnings:
-        warnings.warn(f"{path}: {message}", stacklevel=4)
+    for message in context.warnings:
+        warnings.warn(f"{path}: {message}", stacklevel=5)
     return network
 
 
-def _count(top: Source, key: str) -> int:
+def _count(top: JsonObject, key: str) -> int:
     if not isinstance(count := top.get(key, 0), int) or not 0 <= count < 2**31:
         raise FormatError(f"its {key} cannot be {count!r:.40}.")
     return count
 
 
-def _blueprint(top: Source, steps: Steps, normalizer: Normalizer | None) -> Blueprint:
+def _blueprint(top: JsonObject, steps: Steps, normalizer: Normalizer | None) -> Blueprint:
     inputs = infer_inputs(steps, normalizer)
     entries = arrange(steps, inputs)
     options: Json = _options(top, steps) | {"normalizer": normalizer}
     if unsupported := _unsupported_training(steps):
-        top.reading.warn(f"It predicts, but cannot be trained yet. {unsupported.reason}")
+        top.context.warn(f"It predicts, but cannot be trained yet. {unsupported.reason}")
         entries = {
             name: (_with_updater(layer, unsupported), *rest)
             for name, (layer, *rest) in entries.items()
@@ -90,14 +101,14 @@ def _blueprint(top: Source, steps: Steps, normalizer: Normalizer | None) -> Blue
     return blueprint
 
 
-def _options(top: Source, steps: Steps) -> Json:
-    conf = next((step.conf for step in steps.steps if step.conf), Source({}, top.reading))
+def _options(top: JsonObject, steps: Steps) -> Json:
+    conf = next((step.conf for step in steps.steps if step.conf), JsonObject({}, top.context))
     truncated = top.choice("backpropType", {"Standard": False, "TruncatedBPTT": True}, "Standard")
     layers = (one for step in steps.steps for op in step.ops for one in unwrapped(op.layer))
     updaters = Counter(layer.updater for layer in layers if layer.updater)
     algorithm = conf.get("optimizationAlgo", "STOCHASTIC_GRADIENT_DESCENT")
     if algorithm != "STOCHASTIC_GRADIENT_DESCENT":
-        top.reading.warn(
+        top.context.warn(
             f"It was trained by {algorithm!r:.40}, with a line search. Lamina takes its updater's "
             "steps as they are, so check the learning rate before training."
         )
@@ -150,24 +161,25 @@ def _stored_updater(slot: Slot) -> Updater | None:
     return None if slot.is_statistic or stopped else slot.updater
 
 
-def _restore_state(model: archive.Archive, network: Network, top: Source) -> None:
+def _restore_state(model: archive.Archive, network: Network, top: JsonObject) -> None:
     slots = network.blueprint.slots
     if archive.UPDATER_STATE not in model:
         return
     if any(isinstance(slot.updater, MissingUpdater) for slot in slots):
-        top.reading.warn("Its updater's state is left out, since its layout is not known.")
+        top.context.warn("Its updater's state is left out, since its layout is not known.")
         return
     merged = not top.get(legacy.STATE_PER_PARAMETER, False)
-    order = list(state.stretches(slots, _stored_updater, merged))
+    order = list(updater_state.storage_order(slots, _stored_updater, merged))
     needed = sum(slot.size for slot, _ in order)
     found, vector = model.vector(archive.UPDATER_STATE, needed)
     if vector is not None:
         with np.errstate(over="ignore", invalid="ignore"):
-            state.scatter(vector, order, network.progress.state)
-        if not any(_holds_negative_squares(slot, network) for slot in slots):
+            updater_state.scatter(vector, order, network.progress.state)
+        finite = np.isfinite(network.progress.state).all()
+        if finite and not any(_holds_negative_squares(slot, network) for slot in slots):
             return
         network.progress.state[:] = network.progress.fresh(slots, network.backend).state
-    top.reading.warn(
+    top.context.warn(
         f"Its {archive.UPDATER_STATE} has {found:,} values that do not suit its updaters, "
         f"which need {needed:,}. Training starts with a fresh state."
     )
@@ -179,17 +191,29 @@ def _holds_negative_squares(slot: Slot, network: Network) -> bool:
     return squared and bool((network.progress.of(slot)[1:] < 0).any())
 
 
-def _normalizer(model: archive.Archive, reading: Reading) -> Normalizer | None:
-    if archive.NORMALIZER not in model:
+def _normalizer(
+    model: archive.Archive, context: ReadContext, options: ReadOptions
+) -> Normalizer | None:
+    """The normalizer in the file that the user named, or else in the model's zip."""
+    path = options.normalizer_file
+    if path is None and archive.NORMALIZER not in model:
         return None
-    with model.normalizer() as stream:
+    # One that is about to be replaced only tells the input's width, whatever its release.
+    release = ReleaseRange.stated("M2.1") if options.normalizer_replaced else context.release
+    with model.normalizer() if path is None else open_input(Path(path)) as stream:
+        limits.check_limit(stream.place, stream.remaining, archive.MAX_NORMALIZER_BYTES, "bytes")
         try:
-            normalizer = read_normalizer(stream)
+            normalizer = read_normalizer(stream, release)
         except ConfigError as error:
             raise FormatError(f"{stream.place} is damaged: {error!s:.300}") from None
-    if normalizer is None:
-        reading.warn(
-            f"Its {archive.NORMALIZER} is a Java object, which is never interpreted, so it is left "
-            "out. Scale the inputs as they were scaled in training."
+    if normalizer is None and path is not None:
+        raise FormatError(
+            f"{path} is a Java object, which Lamina never interprets. In Java, save one of DL4J's "
+            "own normalizers with NormalizerSerializer."
+        )
+    if normalizer is None and not options.normalizer_replaced:
+        context.warn(
+            f"Its {archive.NORMALIZER} is a Java object, which is never interpreted, so it is not "
+            "applied. Scale the inputs as they were scaled in training."
         )
     return normalizer

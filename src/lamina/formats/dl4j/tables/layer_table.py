@@ -5,9 +5,9 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from lamina.formats.dl4j import custom
+from lamina.formats.dl4j.json_object import Json, JsonObject
 from lamina.formats.dl4j.links import Link
-from lamina.formats.dl4j.source import Json, Source
-from lamina.formats.dl4j.table import Entry, Table
+from lamina.formats.dl4j.tables.table import Entry, Table
 from lamina.layers.base import Layer
 from lamina.layers.dense import ActivationLayer
 from lamina.layers.signal import ExampleShape
@@ -17,7 +17,7 @@ VECTOR, SERIES, IMAGE, VOLUME = 1, 2, 3, 4
 
 
 @dataclass(frozen=True)
-class Need:
+class InputSpec:
     """What is known of the array that a layer takes. None stands for what is not.
 
     Attributes:
@@ -37,7 +37,7 @@ class Need:
     flat: bool = False
 
     @classmethod
-    def of(cls, extent: Sizes, width: int | None, first: bool | None) -> "Need":
+    def of(cls, extent: Sizes, width: int | None, first: bool | None) -> "InputSpec":
         """An array with these sizes besides its channels."""
         return cls((*extent, width) if first is False else (width, *extent), first, width)
 
@@ -56,7 +56,7 @@ class Op(NamedTuple):
     """A layer, or one step of a preprocessor, with what it takes."""
 
     layer: Layer
-    need: Need = Need()
+    spec: InputSpec = InputSpec()
 
 
 class Order(NamedTuple):
@@ -92,7 +92,7 @@ class LayerEntry(Entry):
         ranks: int | tuple[int, ...] = (),
         order: Order | None = None,
         width: str | None = None,
-        sizes: Callable[[Source], Sequence[int | None]] | None = None,
+        sizes: Callable[[JsonObject], Sequence[int | None]] | None = None,
         sized: Sized | None = None,
         inner: str = "",
         when: Json | None = None,
@@ -120,17 +120,17 @@ class LayerEntry(Entry):
             self.order.trains_last if self.order else len(self.ranks) != 1 or VECTOR in self.ranks
         )
 
-    def need(self, source: Source) -> Need:
+    def spec(self, source: JsonObject) -> InputSpec:
         """What the JSON object says of the layer's input."""
         first = None if self.takes_channels_last else True
         if order := self.order:
             first = source.choice(order.key, {order.first: True, order.last: False}, order.first)
         width = (source.get(self.width, 0) or None) if self.width else None
         if self.sizes:
-            return Need(tuple(self.sizes(source)), first)
+            return InputSpec(tuple(self.sizes(source)), first)
         if len(self.ranks) != 1:
-            return Need(None, first, width)
-        return Need.of((None,) * (self.ranks[0] - 1), width, first)
+            return InputSpec(None, first, width)
+        return InputSpec.of((None,) * (self.ranks[0] - 1), width, first)
 
     def shape_keys(self, layer: Layer, inputs: Sequence[ExampleShape], first: bool) -> Json:
         """The keys that state the layer's axis order and the width of its input."""

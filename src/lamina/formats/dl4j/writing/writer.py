@@ -9,14 +9,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from lamina.errors import FormatError
-from lamina.formats.dl4j import archive, state
+from lamina.formats.dl4j import archive, updater_state
 from lamina.formats.dl4j.arrays import array_bytes
-from lamina.formats.dl4j.emitting import Emitter, Vertex
-from lamina.formats.dl4j.layer_table import LAYERS
+from lamina.formats.dl4j.json_object import TAG, Json
 from lamina.formats.dl4j.missing import MissingUpdater
 from lamina.formats.dl4j.normalizers import normalizer_bytes
-from lamina.formats.dl4j.source import TAG, Json
+from lamina.formats.dl4j.tables.layer_table import LAYERS
 from lamina.formats.dl4j.tables.options import updater_for
+from lamina.formats.dl4j.writing.emitting import Emitter, Vertex
 from lamina.network.network import Network
 from lamina.network.slots import Slot
 
@@ -24,7 +24,7 @@ _GRAPH = f"{LAYERS.package}graph."
 
 
 def write(network: Network, path: Path) -> None:
-    """Write the network with its updater state, counters and normalizer."""
+    """Write the network with its updater state, counters, normalizer and attachments."""
     blueprint = network.blueprint
     emitter = Emitter.of(blueprint)
     entries = {
@@ -34,6 +34,11 @@ def write(network: Network, path: Path) -> None:
         entries |= _vectors(network, emitter)
     if (normalizer := blueprint.options.normalizer) is not None:
         entries[archive.NORMALIZER] = normalizer_bytes(normalizer, blueprint)
+    entries |= {
+        name: data
+        for name, data in getattr(network, "attachments", {}).items()
+        if name not in entries
+    }
     archive.write_archive(path, entries)
 
 
@@ -41,9 +46,7 @@ def _vectors(network: Network, emitter: Emitter) -> dict[str, bytes]:
     slots = network.blueprint.slots
     if not slots:
         return {archive.COEFFICIENTS: b"", archive.NO_PARAMETERS: b""}
-    moved = {
-        slot for one in emitter.vertices if one.described for slot in one.described.kernel_first
-    }
+    moved = {slot for one in emitter.vertices if one.layer for slot in one.layer.kernel_first}
 
     def stored(slot: Slot, values: NDArray[Any]) -> NDArray[Any]:
         if slot not in moved:
@@ -54,10 +57,14 @@ def _vectors(network: Network, emitter: Emitter) -> dict[str, bytes]:
     if not any(isinstance(slot.updater, MissingUpdater) for slot in slots):
         vectors[archive.UPDATER_STATE] = [
             stored(slot, network.progress.of(slot)[plane])
-            for slot, plane in state.stretches(slots, updater_for)
+            for slot, plane in updater_state.storage_order(slots, updater_for)
         ]
+    # One axis is how M2.1 stores the parameters, and how a reader knows its conventions apply.
+    shapes = {archive.COEFFICIENTS: (-1,), archive.UPDATER_STATE: (1, -1)}
     return {
-        name: array_bytes(np.concatenate(parts)[None]) for name, parts in vectors.items() if parts
+        name: array_bytes(np.concatenate(parts).reshape(shapes[name]))
+        for name, parts in vectors.items()
+        if parts
     }
 
 
@@ -87,15 +94,15 @@ def _configuration(network: Network, emitter: Emitter) -> Json:
 def _is_chain(emitter: Emitter) -> bool:
     before = [*emitter.inputs, *emitter.vertices]
     return all(
-        vertex.described and not vertex.described.is_vertex and list(vertex.sources) == [previous]
+        vertex.layer and not vertex.layer.is_vertex and list(vertex.sources) == [previous]
         for vertex, previous in zip(emitter.vertices, before, strict=False)
     )
 
 
 def _layer_conf(vertex: Vertex, name: str, conf: Json) -> Json:
-    assert vertex.described is not None
-    layer = _named(vertex.described.json, name)
-    return conf | {"layer": layer, "variables": vertex.described.keys}
+    assert vertex.layer is not None
+    layer = _named(vertex.layer.json, name)
+    return conf | {"layer": layer, "variables": vertex.layer.keys}
 
 
 def _named(layer: Json, name: str) -> Json:
@@ -137,10 +144,10 @@ def _graph(emitter: Emitter, conf: Json) -> Json:
 
 
 def _vertex(vertex: Vertex, conf: Json) -> Json:
-    if vertex.described is None:
+    if vertex.layer is None:
         return {TAG: f"{_GRAPH}PreprocessorVertex", "preProcessor": vertex.preprocessor}
-    if vertex.described.is_vertex:
-        json = vertex.described.json
+    if vertex.layer.is_vertex:
+        json = vertex.layer.json
         return _named(json, vertex.name) if "Attention" in str(json) else json
     layer = _layer_conf(vertex, vertex.name, conf)
     return {TAG: f"{_GRAPH}LayerVertex", "layerConf": layer, "preProcessor": vertex.preprocessor}

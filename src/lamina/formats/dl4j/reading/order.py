@@ -23,7 +23,7 @@ def topological_order(inputs: Sequence[str], sources: Mapping[str, Sequence[str]
     order = []
     while ready:
         order.append(ready.popleft())
-        for name in _as_java_visits(consumers[order[-1]], numbers):
+        for name in _in_hash_set_order(consumers[order[-1]], numbers):
             waiting[name].remove(order[-1])
             if not waiting[name]:
                 ready.append(name)
@@ -33,7 +33,7 @@ def topological_order(inputs: Sequence[str], sources: Mapping[str, Sequence[str]
     return order
 
 
-def _as_java_visits(names: list[str], numbers: Mapping[str, int]) -> list[str]:
+def _in_hash_set_order(names: list[str], numbers: Mapping[str, int]) -> list[str]:
     """DL4J keeps consumers' numbers in a hash set, and so meets them bucket by bucket."""
     buckets = 16
     while len(names) > 0.75 * buckets:

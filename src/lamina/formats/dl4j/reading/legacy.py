@@ -6,7 +6,7 @@ With no version in a file, each field is recognised for itself. Old class names 
 from collections.abc import Callable, Iterable
 from typing import Any
 
-from lamina.formats.dl4j.source import TAG, Json, Reading, is_set, short_name
+from lamina.formats.dl4j.json_object import TAG, Json, ReadContext, is_set, short_name
 from lamina.formats.dl4j.tables.functions import ACTIVATIONS, LOSSES, RECONSTRUCTIONS
 from lamina.formats.dl4j.tables.randomness import DISTRIBUTIONS, INITIALIZERS
 
@@ -85,6 +85,8 @@ _POLICIES = {
     "Inverse": ("InverseSchedule", {"gamma": "lrPolicyDecayRate", "power": "lrPolicyPower"}),
     "Step": ("StepSchedule", {"decayRate": "lrPolicyDecayRate", "step": "lrPolicySteps"}),
 }
+# An old penalty: the class that M2.1 reads it as, and its key for the coefficient.
+_PENALTIES = {"l1": ("L1Regularization", "l1"), "l2": ("WeightDecay", "coeff")}
 _FLAT_UPDATER_KEYS = (
     *("learningRate", "biasLearningRate", "learningRateSchedule", "momentum", "momentumSchedule"),
     *("rho", "rmsDecay", "adamMeanDecay", "adamVarDecay", "epsilon"),
@@ -94,7 +96,7 @@ _LOSS_KEYS = ("lossFn", "lossPositionScale", "lossClassPredictions")
 _INNER_KEYS = ("layer", "underlying", "fwd", "bwd")
 
 
-def upgrade(document: Json, reading: Reading) -> None:
+def upgrade(document: Json, context: ReadContext) -> None:
     """Rewrite a configuration in place."""
     confs = list(document.get("confs") or ())
     _each(document.get("inputPreProcessors") or {}, _preprocessor)
@@ -105,7 +107,7 @@ def upgrade(document: Json, reading: Reading) -> None:
             document[STATE_PER_PARAMETER] = isinstance(_innermost(layer).get("updater"), str) and (
                 not _innermost(layer).get("iupdater")
             )
-            conf["layer"] = _layer(layer, conf, reading)
+            conf["layer"] = _layer(layer, conf, context)
             # Only an unwrapped layer goes by its list of variables.
             if "var" in (conf.get("variables") or ()) and "useLogStd" in layer:
                 layer["useLogStd"] = False
@@ -127,7 +129,7 @@ def _apply(parent: Json, keys: Iterable[str], change: Callable[[Any], Any]) -> N
 
 
 def _tagged(value: Any, names: dict[str, str]) -> Json:
-    """An object that names its class as `{name: fields}` or as a bare name, with a tag instead."""
+    """An object that names its class as `{name: fields}` or as a name alone, with a tag instead."""
     if isinstance(value, str):
         value = {value: {}}
     if TAG not in value and len(value) == 1:
@@ -165,8 +167,9 @@ def _activation(value: Any) -> Json:
 
 def _loss(value: Any) -> Json:
     loss = _tagged(value, _LOSS_NAMES)
-    loss.pop("configProperties", None)
-    loss.pop("numOutputs", None)
+    if short_name(loss.get(TAG, "")) in _LOSS_NAMES.values():
+        loss.pop("configProperties", None)
+        loss.pop("numOutputs", None)
     return loss
 
 
@@ -201,19 +204,19 @@ def _vertex(value: Json, confs: list[Json]) -> Json:
     return vertex
 
 
-def _layer(layer: Json, conf: Json, reading: Reading) -> Json:
-    _apply(layer, _INNER_KEYS, lambda inner: _layer(_tagged(inner, _LAYERS), conf, reading))
+def _layer(layer: Json, conf: Json, context: ReadContext) -> Json:
+    _apply(layer, _INNER_KEYS, lambda inner: _layer(_tagged(inner, _LAYERS), conf, context))
     layer.pop("legacyBatchScaledL2", None)
     _same_diff(layer)
-    _pretrained(layer, conf, reading)
+    _pretrained(layer, conf, context)
     _functions(layer)
     _initializers(layer)
-    _updaters(layer, conf, reading)
+    _updaters(layer, conf, context)
     _penalties(layer, conf)
     _dropout(layer, conf)
     kind = short_name(layer.get(TAG, ""))
     if kind == "Convolution1DLayer":
-        layer[KERNEL_FIRST] = _is_kernel_first(layer, reading)
+        layer[KERNEL_FIRST] = _is_kernel_first(layer, context)
     if kind == "LocallyConnected2D":
         layer[PATCHES_BY_COLUMN] = "format" in layer
     if kind.startswith("Upsampling") and isinstance(layer.get("size"), int):
@@ -226,18 +229,14 @@ def _layer(layer: Json, conf: Json, reading: Reading) -> Json:
     return layer
 
 
-def _is_kernel_first(layer: Json, reading: Reading) -> bool:
+def _is_kernel_first(layer: Json, context: ReadContext) -> bool:
     """From 1.0.0-M1 on, a 1D convolution's weights are [kernel, in, out], not [out, in, kernel]."""
     if "timeDistributedFormat" not in layer:
         return "rnnDataFormat" in layer  # Both came with beta7, and Lamina writes only the second.
-    # Only from M2 on is the kernel's size repeated. Otherwise beta7 and M1 write the same JSON.
-    if reading.release is None and layer["kernelSize"][1] == 1:
-        reading.warn(
-            "It may come from DL4J 1.0.0-beta7 or from M1, which order the weights of 1D "
-            "convolutions differently. They are read as M1 and later read them. For beta7, see "
-            "'Conv1D' in the manual's page on DL4J."
-        )
-    return reading.release != "beta7"
+    long_axes = sum(size > 1 for size in (layer["kernelSize"][0], layer["nin"], layer["nout"]))
+    if long_axes < 2 or not context.has_weights:
+        return True  # The order makes no difference.
+    return context.release.is_at_least("M1", "the order of a 1D convolution's weights")
 
 
 def _same_diff(layer: Json) -> None:
@@ -246,14 +245,14 @@ def _same_diff(layer: Json) -> None:
         layer["iupdater"] = layer.pop("updater")
 
 
-def _pretrained(layer: Json, conf: Json, reading: Reading) -> None:
+def _pretrained(layer: Json, conf: Json, context: ReadContext) -> None:
     """An RBM has an autoencoder's parameters. Up to 0.6, neither stored its visible bias."""
     if layer.get(TAG) == "RBM":
         units = layer.pop("hiddenUnit")
         layer.update({TAG: "AutoEncoder", "activationFn": _HIDDEN_UNITS[units]})
         for key in ("visibleUnit", "k"):
             layer.pop(key, None)
-        reading.warn(
+        context.warn(
             "DL4J 1.0 dropped RBMs, and Lamina reads them as autoencoders. Those give the hidden "
             "units' mean, and pretrain in another way."
         )
@@ -301,7 +300,7 @@ def _initializers(layer: Json) -> None:
         _apply(layer.get(key) or {}, ["distribution"], _distribution)
 
 
-def _updaters(layer: Json, conf: Json, reading: Reading) -> None:
+def _updaters(layer: Json, conf: Json, context: ReadContext) -> None:
     """Up to 0.9 the updater's settings lie among the layer's, and the schedule in the conf."""
     if "updater" not in layer:
         return
@@ -319,7 +318,7 @@ def _updaters(layer: Json, conf: Json, reading: Reading) -> None:
         return
     rate = flat.get("learningRate", updater["learningRate"])
     for key, start in {"biasUpdater": flat.get("biasLearningRate", rate), "iupdater": rate}.items():
-        schedule = _policy(start, flat.get("learningRateSchedule"), conf, reading)
+        schedule = _policy(start, flat.get("learningRateSchedule"), conf, context)
         if key == "iupdater" or start != rate:
             layer[key] = updater | {"learningRate": start, "learningRateSchedule": schedule}
 
@@ -328,7 +327,7 @@ def _by_iteration(start: float, values: Json) -> Json:
     return {TAG: "MapSchedule", "scheduleType": "ITERATION", "values": {"0": start} | values}
 
 
-def _policy(start: Any, values: Json | None, conf: Json, reading: Reading) -> Json | None:
+def _policy(start: Any, values: Json | None, conf: Json, context: ReadContext) -> Json | None:
     policy = conf.get("learningRatePolicy") or "None"
     if policy == "Schedule" and values:
         return _by_iteration(start, values)
@@ -338,7 +337,7 @@ def _policy(start: Any, values: Json | None, conf: Json, reading: Reading) -> Js
         if all(map(is_set, settings.values())):
             return {TAG: java, "scheduleType": "ITERATION", "initialValue": start} | settings
     if policy not in ("None", "Schedule"):
-        reading.warn(
+        context.warn(
             f"The learning-rate policy {policy!r:.40} exists neither in Lamina nor in DL4J 1.0, so "
             "training keeps the last rate. Choose a schedule with set_learning_rate."
         )
@@ -346,14 +345,14 @@ def _policy(start: Any, values: Json | None, conf: Json, reading: Reading) -> Js
 
 
 def _penalties(layer: Json, conf: Json) -> None:
-    """DL4J turns an old l2 into decay that ignores the learning rate; here it stays a penalty."""
+    """Before beta4, l2 was added to the updater's step: it is decay that ignores the rate."""
     found: dict[str, list[Json]] = {"regularization": [], "regularizationBias": []}
-    for kind in ("l1", "l2"):
+    for kind, (java, key) in _PENALTIES.items():
         for old in (kind, f"{kind}Bias", f"bias{kind.upper()}"):
             value = layer.pop(old, None)
             if is_set(value) and value > 0 and conf.get("useRegularization", True):
                 schedule = {TAG: "FixedSchedule", "value": value}
-                penalty = {TAG: f"{kind.upper()}Regularization", kind: schedule}
+                penalty = {TAG: java, key: schedule, "applyLR": False}
                 found["regularization" if old == kind else "regularizationBias"].append(penalty)
     layer.update({key: penalties for key, penalties in found.items() if penalties})
 

@@ -8,8 +8,8 @@ from collections.abc import Callable
 from dataclasses import fields, replace
 
 from lamina.data.normalizers import Normalizer
-from lamina.formats.dl4j.layer_table import Need, Op, Sizes
-from lamina.formats.dl4j.steps import Step, Steps
+from lamina.formats.dl4j.reading.steps import Step, Steps
+from lamina.formats.dl4j.tables.layer_table import InputSpec, Op, Sizes
 from lamina.layers import merging, rearranging, resizing, series
 from lamina.layers.attention import AttentionVertex
 from lamina.layers.base import Layer
@@ -38,23 +38,23 @@ _WIDTH_KEEPING = (
     *(rearranging.FoldTime, rearranging.UnfoldTime, series.RepeatVector, series.LastStep),
     series.DuplicateToSeries,
 )
-_ALIKE = (merging.Elementwise, rearranging.Stack)
+_SAME_SHAPED_INPUTS = (merging.Elementwise, rearranging.Stack)
 
 
 def infer_inputs(network: Steps, normalizer: Normalizer | None) -> dict[str, Input]:
     """The type of each input."""
-    widths, needs = _known_widths(network), dict[str, Need]()
+    widths, specs = _known_widths(network), dict[str, InputSpec]()
     for step in reversed(network.steps):
-        need = needs.get(step.name, Need())
+        spec = specs.get(step.name, InputSpec())
         for op in reversed(step.ops):
-            need = _before(op, need)
-        for source, own in zip(step.sources, _of_sources(step, need, widths), strict=True):
-            needs[source] = _filled(needs.get(source, Need()), own)
+            spec = _before(op, spec)
+        for source, own in zip(step.sources, _of_sources(step, spec, widths), strict=True):
+            specs[source] = _merged(specs.get(source, InputSpec()), own)
     inputs = {}
     for index, name in enumerate(network.inputs):
         scaling = normalizer and normalizer.input_scaling(name, index)
         fitted = len(scaling.subtract) if scaling and len(scaling.subtract) > 1 else None
-        inputs[name] = _input(_filled(needs.get(name, Need()), Need(width=fitted)))
+        inputs[name] = _input(_merged(specs.get(name, InputSpec()), InputSpec(width=fitted)))
     return inputs
 
 
@@ -63,70 +63,74 @@ def _known_widths(network: Steps) -> dict[str, int | None]:
     widths: dict[str, int | None] = {}
     for step in network.steps:
         passed = step.ops and isinstance(
-            step.ops[-1].layer, SHAPE_KEEPING + _WIDTH_KEEPING + _ALIKE
+            step.ops[-1].layer, SHAPE_KEEPING + _WIDTH_KEEPING + _SAME_SHAPED_INPUTS
         )
         stated = step.ops and getattr(step.ops[-1].layer, "units", None)
         widths[step.name] = widths.get(step.sources[0]) if passed else stated or None
     return widths
 
 
-def _of_sources(step: Step, need: Need, widths: dict[str, int | None]) -> list[Need]:
+def _of_sources(step: Step, spec: InputSpec, widths: dict[str, int | None]) -> list[InputSpec]:
     """What a step needs of each of its sources, given what it needs of the first."""
     layer = unwrapped(step.ops[-1].layer)[-1] if step.ops else None
     others = len(step.sources) - 1
     if isinstance(layer, merging.Merge):
         known = [widths.get(source) or 0 for source in step.sources]
-        rest = need.channels - sum(known) if need.channels and known.count(0) == 1 else None
-        return [_with_width(need, width or rest) for width in known]
-    if isinstance(layer, (*_ALIKE, merging.L2Distance)):
-        return [need] * (1 + others)
+        rest = spec.channels - sum(known) if spec.channels and known.count(0) == 1 else None
+        return [_with_width(spec, width or rest) for width in known]
+    if isinstance(layer, (*_SAME_SHAPED_INPUTS, merging.L2Distance)):
+        return [spec] * (1 + others)
     if isinstance(layer, AttentionVertex):
         stated = map(step.nested()[-1].get, ("ninKeys", "ninValues"))
-        return [need, *(Need.of((None,), width, first=True) for width in stated)]
+        return [spec, *(InputSpec.of((None,), width, first=True) for width in stated)]
     # The others read only a series' mask or length, or are the user's own.
-    return [need, *[Need((None, None)) if layer and layer.built_in else Need()] * others]
+    return [spec, *[InputSpec((None, None)) if layer and layer.built_in else InputSpec()] * others]
 
 
-def _with_width(need: Need, width: int | None) -> Need:
-    return Need.of(need.extent, width, need.first) if need.sizes else Need(None, need.first, width)
+def _with_width(spec: InputSpec, width: int | None) -> InputSpec:
+    return (
+        InputSpec.of(spec.extent, width, spec.first)
+        if spec.sizes
+        else InputSpec(None, spec.first, width)
+    )
 
 
-def _before(op: Op, after: Need) -> Need:
+def _before(op: Op, after: InputSpec) -> InputSpec:
     """What the input of `op` must be like, for its output to be like `after`."""
     layers = unwrapped(op.layer)
-    layer, need = layers[-1], op.need
+    layer, spec = layers[-1], op.spec
     if any(isinstance(one, LastTimeStep | TimeDistributed) for one in layers):
-        after = Need(width=after.channels)
-    if after.sizes and need.first is not None:
+        after = InputSpec(width=after.channels)
+    if after.sizes and spec.first is not None:
         # The layer that makes an array decides which of its axes are the channels.
-        after = replace(after, first=need.first, width=None)
-    if isinstance(layer, SHAPE_KEEPING + _ALIKE):
-        return _filled(need, after)
+        after = replace(after, first=spec.first, width=None)
+    if isinstance(layer, SHAPE_KEEPING + _SAME_SHAPED_INPUTS):
+        return _merged(spec, after)
     if isinstance(layer, merging.Merge):
-        return _filled(Need(first=layer.axis == 1), after) if after.sizes else after
+        return _merged(InputSpec(first=layer.axis == 1), after) if after.sizes else after
     if isinstance(layer, rearranging.Subset):
         return _with_width(after, None)
-    if isinstance(layer, Reshape) and need.flat:
-        return replace(need, sizes=layer.sizes, first=after.first is not False)
-    if isinstance(layer, Flatten) and need.sizes is None:
-        return Need(total=after.channels)
+    if isinstance(layer, Reshape) and spec.flat:
+        return replace(spec, sizes=layer.sizes, first=after.first is not False)
+    if isinstance(layer, Flatten) and spec.sizes is None:
+        return InputSpec(total=after.channels)
     if isinstance(layer, rearranging.Permute) and len(after.sizes or ()) == len(layer.order):
-        return _filled(need, _unpermuted(layer.order, after))
+        return _merged(spec, _unpermuted(layer.order, after))
     if isinstance(layer, _WIDTH_KEEPING):
         width = after.total if after.flat else after.channels
-        extent = need.extent or (None,) * isinstance(layer, GlobalPool)
-        need = _filled(need, Need.of(extent, width, need.first))
-    if after.sizes and len(after.extent) == len(need.extent) and (growth := _growth(layer)):
+        extent = spec.extent or (None,) * isinstance(layer, GlobalPool)
+        spec = _merged(spec, InputSpec.of(extent, width, spec.first))
+    if after.sizes and len(after.extent) == len(spec.extent) and (growth := _growth(layer)):
         pairs = zip(after.extent, growth, strict=True)
         extent = tuple(None if None in pair else sum(pair) for pair in pairs)  # type: ignore[arg-type]
-        need = _filled(need, Need.of(extent, None, need.first))
-    return need
+        spec = _merged(spec, InputSpec.of(extent, None, spec.first))
+    return spec
 
 
-def _unpermuted(order: tuple[int, ...], after: Need) -> Need:
+def _unpermuted(order: tuple[int, ...], after: InputSpec) -> InputSpec:
     sizes = after.sizes or ()
     channels = order[-1 if after.first is False else 0]
-    return Need(tuple(sizes[order.index(axis)] for axis in sorted(order)), first=channels == 1)
+    return InputSpec(tuple(sizes[order.index(axis)] for axis in sorted(order)), first=channels == 1)
 
 
 def _growth(layer: Layer) -> Sizes:
@@ -141,29 +145,29 @@ def _growth(layer: Layer) -> Sizes:
     return ()
 
 
-def _filled(need: Need, other: Need) -> Need:
+def _merged(spec: InputSpec, other: InputSpec) -> InputSpec:
     """`need`, with what only `other` knows."""
-    if need.sizes and other.sizes:
-        if len(need.sizes) != len(other.sizes):
-            return need
-        need = replace(
-            need, sizes=tuple(a or b for a, b in zip(need.sizes, other.sizes, strict=True))
+    if spec.sizes and other.sizes:
+        if len(spec.sizes) != len(other.sizes):
+            return spec
+        spec = replace(
+            spec, sizes=tuple(a or b for a, b in zip(spec.sizes, other.sizes, strict=True))
         )
-    names = (field.name for field in fields(Need))
-    need = replace(need, **{n: getattr(other, n) for n in names if getattr(need, n) is None})
-    need = replace(need, flat=need.flat or other.flat, tokens=need.tokens or other.tokens)
-    if need.sizes and need.width and not need.channels:
-        return replace(need, sizes=Need.of(need.extent, need.width, need.first).sizes)
-    return need
+    names = (field.name for field in fields(InputSpec))
+    spec = replace(spec, **{n: getattr(other, n) for n in names if getattr(spec, n) is None})
+    spec = replace(spec, flat=spec.flat or other.flat, tokens=spec.tokens or other.tokens)
+    if spec.sizes and spec.width and not spec.channels:
+        return replace(spec, sizes=InputSpec.of(spec.extent, spec.width, spec.first).sizes)
+    return spec
 
 
-def _input(need: Need) -> Input:
-    first, extent, width = need.first is not False, need.extent, need.channels
-    if need.tokens:
+def _input(spec: InputSpec) -> Input:
+    first, extent, width = spec.first is not False, spec.extent, spec.channels
+    if spec.tokens:
         return Tokens(channels_first=first)
     if not extent:
-        return Vector(width or need.total)
+        return Vector(width or spec.total)
     if len(extent) == 1:
         return Series(Vector(width), extent[0], channels_first=first, keeps_masked=True)
     kind: Callable[..., Input] = Image if len(extent) == 2 else Volume
-    return kind(*extent, width, channels_first=first, accepts_flat=need.flat)
+    return kind(*extent, width, channels_first=first, accepts_flat=spec.flat)

@@ -8,14 +8,14 @@ from typing import Any, NamedTuple
 from lamina.errors import FormatError, LaminaError
 from lamina.formats import limits
 from lamina.formats.dl4j import custom
-from lamina.formats.dl4j.layer_table import LAYERS, LayerEntry, Need, Op
-from lamina.formats.dl4j.order import topological_order
-from lamina.formats.dl4j.source import TAG, Json, Source
-from lamina.formats.dl4j.table import read_nested
+from lamina.formats.dl4j.json_object import TAG, Json, JsonObject
+from lamina.formats.dl4j.reading.order import topological_order
 from lamina.formats.dl4j.tables import options
 from lamina.formats.dl4j.tables import spatial as _spatial  # noqa: F401 (fills the table)
+from lamina.formats.dl4j.tables.layer_table import LAYERS, InputSpec, LayerEntry, Op
 from lamina.formats.dl4j.tables.preprocessors import read_preprocessor
 from lamina.formats.dl4j.tables.randomness import DROPOUTS, NOISE_LAYERS
+from lamina.formats.dl4j.tables.table import read_nested
 from lamina.formats.dl4j.tables.vertices import NAMED_INPUT
 from lamina.layers.attention import QueryAttention
 from lamina.layers.autoencoders import AutoEncoder
@@ -42,7 +42,7 @@ _WITH_DROPOUT = (
     *(Upsampling2D, Upsampling3D, MaxPool3D, AvgPool3D),
 )
 # Keys that any layer may hold, and that change no number unless its own entry reads them.
-_IDLE_KEYS = (
+_IGNORED_KEYS = (
     *("nin", "nout", "activationFn", "timeDistributedFormat", "helperAllowFallback", "name"),
     *("layerParams", "vertexParams", "paramWeightInit", "dataType", "pretrain", "outputVertex"),
     *("cudnnAlgoMode", "cudnnAllowFallback", "cudnnBwdDataAlgo", "cudnnBwdFilterAlgo"),
@@ -63,10 +63,10 @@ class Step(NamedTuple):
     label: str
     sources: tuple[str, ...]
     ops: list[Op]
-    source: Source
-    conf: Source | None = None
+    source: JsonObject
+    conf: JsonObject | None = None
 
-    def nested(self) -> list[Source]:
+    def nested(self) -> list[JsonObject]:
         """The JSON object, and then each one that it wraps."""
         found = [self.source]
         while key := next(filter(found[-1].json.get, ("layer", "underlying", "fwd")), None):
@@ -84,7 +84,7 @@ class Steps(NamedTuple):
 
 
 @contextmanager
-def blaming(label: str) -> Iterator[None]:
+def error_context(label: str) -> Iterator[None]:
     """Turn whatever malformed JSON causes into a `FormatError` that starts with `label`."""
     try:
         yield
@@ -94,20 +94,20 @@ def blaming(label: str) -> Iterator[None]:
         raise FormatError(f"{label}: it is malformed ({error!r:.200}).") from error
 
 
-def read_steps(top: Source) -> Steps:
+def read_steps(top: JsonObject) -> Steps:
     """The steps of a chain or a graph whose configuration has been upgraded."""
     return _chain(top) if top.get("confs", None) else _graph(top)
 
 
-def _chain(top: Source) -> Steps:
-    confs = [Source(conf, top.reading) for conf in top.get("confs")]
+def _chain(top: JsonObject) -> Steps:
+    confs = [JsonObject(conf, top.context) for conf in top.get("confs")]
     before, steps = top.get("inputPreProcessors", {}), list[Step]()
     names = [conf.child("layer").get("layerName", "") for conf in confs]
     for index, (conf, name) in enumerate(zip(confs, names, strict=True)):
         # Where the user gave no name, DL4J's stands in for the index, which its keys go by.
         own = name and not str(name).removeprefix("layer").isdigit() and names.count(name) == 1
         label = f"layer {index}{f' {name!r:.80}' if own else ''} ({conf.child('layer').short:.80})"
-        with blaming(label):
+        with error_context(label):
             ops = _layer_ops(conf, before.get(str(index)))
         sources = (steps[-1].name if steps else CHAIN_INPUT,)
         own_name = str(name) if own and name != CHAIN_INPUT else str(index)
@@ -115,7 +115,7 @@ def _chain(top: Source) -> Steps:
     return Steps([CHAIN_INPUT], steps, [steps[-1].name], chain=True)
 
 
-def _graph(top: Source) -> Steps:
+def _graph(top: JsonObject) -> Steps:
     inputs, vertices = list(top.get("networkInputs")), top.get("vertices")
     sources = {name: tuple(top.get("vertexInputs")[name]) for name in vertices}
     limits.check_limit("it", len(inputs), limits.MAX_LAYERS, "inputs")
@@ -128,13 +128,13 @@ def _graph(top: Source) -> Steps:
     steps = []
     for name in order:
         if name in vertices:
-            vertex = Source(vertices[name], top.reading)
-            with blaming(f"vertex {name!r:.80}"):
+            vertex = JsonObject(vertices[name], top.context)
+            with error_context(f"vertex {name!r:.80}"):
                 steps.append(_vertex(name, sources[name], vertex))
     return Steps(inputs, steps, list(top.get("networkOutputs")), chain=False)
 
 
-def _vertex(name: str, sources: tuple[str, ...], vertex: Source) -> Step:
+def _vertex(name: str, sources: tuple[str, ...], vertex: JsonObject) -> Step:
     conf = None
     if vertex.short == "LayerVertex":
         conf = vertex.child("layerConf")
@@ -149,41 +149,41 @@ def _vertex(name: str, sources: tuple[str, ...], vertex: Source) -> Step:
     return Step(name, f"vertex {name!r:.80} ({vertex.short:.80})", sources, ops, vertex, conf)
 
 
-def _layer_ops(conf: Source, preprocessor: Json | None) -> list[Op]:
-    before = read_preprocessor(Source(preprocessor, conf.reading)) if preprocessor else []
+def _layer_ops(conf: JsonObject, preprocessor: Json | None) -> list[Op]:
+    before = read_preprocessor(JsonObject(preprocessor, conf.context)) if preprocessor else []
     return [*before, _read_layer(conf.child("layer"))]
 
 
-def _read_layer(source: Source) -> Op:
-    source.seen.update(_IDLE_KEYS, NAMED_INPUT.values())
+def _read_layer(source: JsonObject) -> Op:
+    source.seen.update(_IGNORED_KEYS, NAMED_INPUT.values())
     if source.short == "GravesBidirectionalLSTM" and not custom.is_supplied(source):
         one_way = source.json | {TAG: "GravesLSTM", "idropout": None}
         both = {TAG: "Bidirectional", "mode": "ADD", "fwd": one_way}
-        layer, need = _read_layer(Source(both, source.reading))
-        return Op(_heeding_masks(layer), need)
+        layer, spec = _read_layer(JsonObject(both, source.context))
+        return Op(_with_masking(layer), spec)
     entry = LAYERS.entry(source)
     if not isinstance(entry, LayerEntry):
         layer = LAYERS.read(source)
         for key, value in source.json.items() if not custom.is_supplied(source) else ():
             # An unknown layer may hold other unknown classes, which the one error should name.
             if isinstance(value, dict) and TAG in value:
-                read_nested(key, Source(value, source.reading))
-        return Op(_with_options(layer, source), Need(width=source.get("nin", 0) or None))
-    need = entry.need(source)
+                read_nested(key, JsonObject(value, source.context))
+        return Op(_with_options(layer, source), InputSpec(width=source.get("nin", 0) or None))
+    spec = entry.spec(source)
     if entry.inner:
-        return _wrapped(entry, source, need)
+        return _wrapped(entry, source, spec)
     if source.short == "EmbeddingSequenceLayer":
-        need = replace(need, tokens=True)
+        spec = replace(spec, tokens=True)
     layer = _with_options(LAYERS.read(source), source)
-    return Op(_noise_layer(layer) if source.short == "DropoutLayer" else layer, need)
+    return Op(_noise_layer(layer) if source.short == "DropoutLayer" else layer, spec)
 
 
-def _wrapped(entry: LayerEntry, source: Source, need: Need) -> Op:
-    inner, inner_need = _read_layer(source.child(entry.inner))
+def _wrapped(entry: LayerEntry, source: JsonObject, spec: InputSpec) -> Op:
+    inner, inner_spec = _read_layer(source.child(entry.inner))
     if entry.part in (LastTimeStep, MaskZero):
-        inner = _heeding_masks(inner)
+        inner = _with_masking(inner)
     if entry.part is TimeDistributed:
-        inner_need = Need.of((None,), inner_need.channels, need.first)
+        inner_spec = InputSpec.of((None,), inner_spec.channels, spec.first)
     constraints: Any = inner.constraints
     if entry.part is Bidirectional and constraints:
         both_ways = [
@@ -193,14 +193,14 @@ def _wrapped(entry: LayerEntry, source: Source, need: Need) -> Op:
             for one in constraints
         ]
         inner = inner.with_fields(constraints=both_ways)
-    return Op(LAYERS.read(source, inner=inner), inner_need)
+    return Op(LAYERS.read(source, inner=inner), inner_spec)
 
 
-def _heeding_masks(layer: Layer) -> Layer:
+def _with_masking(layer: Layer) -> Layer:
     """DL4J's LSTMs never see the mask, unless what wraps them hands it over."""
     if isinstance(layer, Recurrent):
         return layer.with_fields(masked_state="reset")
-    return layer.with_children(_heeding_masks)
+    return layer.with_children(_with_masking)
 
 
 def applies_dropout(kind: type[Layer]) -> bool:
@@ -208,7 +208,7 @@ def applies_dropout(kind: type[Layer]) -> bool:
     return issubclass(kind, _WITH_DROPOUT) or not kind.built_in
 
 
-def _with_options(layer: Any, source: Source) -> Any:
+def _with_options(layer: Any, source: JsonObject) -> Any:
     """The layer with the file's options, where it has not chosen its own."""
     found: Json = {}
     if source.get("idropout", None) and applies_dropout(type(layer)):

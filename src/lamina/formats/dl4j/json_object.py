@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from lamina.errors import FormatError
+from lamina.formats.dl4j.releases import ReleaseRange
 
 Json = dict[str, Any]
 TAG = "@class"
@@ -13,15 +14,12 @@ _REQUIRED: Any = object()
 
 
 @dataclass
-class Reading:
-    """What the user supplied for a file, and what they must be told about it.
-
-    Attributes:
-        release: As `Archive.release` gives it.
-    """
+class ReadContext:
+    """What the user supplied for a file, and what they must be told about it."""
 
     custom: Mapping[str, Any]
-    release: str | None
+    release: ReleaseRange
+    has_weights: bool
     missing: dict[str, None] = field(default_factory=dict)
     missing_for_training: dict[str, None] = field(default_factory=dict)
     warnings: dict[str, None] = field(default_factory=dict)
@@ -31,13 +29,13 @@ class Reading:
         self.warnings[message] = None
 
 
-class Source:
+class JsonObject:
     """One JSON object. It remembers which keys were looked at, so that none goes unnoticed."""
 
-    def __init__(self, json: Any, reading: Reading) -> None:
+    def __init__(self, json: Any, context: ReadContext) -> None:
         if not isinstance(json, dict):
-            raise FormatError(f"{json!r:.60} stands where a JSON object belongs.")
-        self.json, self.reading = json, reading
+            raise FormatError(f"Expected a JSON object, got {json!r:.60}.")
+        self.json, self.context = json, context
         self.seen = {TAG}
 
     @property
@@ -66,9 +64,9 @@ class Source:
             raise self.unsupported(key, f"Lamina knows {', '.join(map(str, choices))}")
         return choices[value]
 
-    def child(self, key: str) -> "Source":
+    def child(self, key: str) -> "JsonObject":
         """The object under a key."""
-        return Source(self.get(key), self.reading)
+        return JsonObject(self.get(key), self.context)
 
     def unsupported(self, key: str, reason: str) -> FormatError:
         """The error for a value that would change the numbers in a way that we cannot follow."""
@@ -82,6 +80,11 @@ class Source:
 def is_set(value: Any) -> bool:
     """Whether a JSON value is something other than null or NaN."""
     return value not in (None, "NaN") and not (isinstance(value, float) and math.isnan(value))
+
+
+def is_java_name(value: Any) -> bool:
+    """Whether a value is the name of a Java class with its package."""
+    return isinstance(value, str) and "." in value
 
 
 def short_name(java: str) -> str:

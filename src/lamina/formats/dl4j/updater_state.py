@@ -11,7 +11,7 @@ from lamina.nn.updaters import Updater
 UpdaterOf = Callable[[Slot], Updater | None]
 
 
-def stretches(
+def storage_order(
     slots: Iterable[Slot], updater_of: UpdaterOf, merged: bool = True
 ) -> Iterator[tuple[Slot, int]]:
     """Each parameter and plane of its state, in the vector's order.
@@ -21,7 +21,7 @@ def stretches(
     """
     blocks: list[list[Slot]] = []
     for slot in slots:
-        if merged and blocks and _alike(blocks[-1][-1], slot, updater_of):
+        if merged and blocks and _in_one_block(blocks[-1][-1], slot, updater_of):
             blocks[-1].append(slot)
         else:
             blocks.append([slot])
@@ -31,7 +31,7 @@ def stretches(
             yield from ((slot, plane) for slot in block)
 
 
-def _alike(a: Slot, b: Slot, updater_of: UpdaterOf) -> bool:
+def _in_one_block(a: Slot, b: Slot, updater_of: UpdaterOf) -> bool:
     if a.param.pretrain_only != b.param.pretrain_only:
         return False
     return updater_of(a) == updater_of(b) and not (a.param.pretrain_only and a.node != b.node)

@@ -10,13 +10,13 @@ from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 from lamina.errors import FormatError
-from lamina.formats.dl4j.arranging import FLATTENING, HEADS, STEPWISE
-from lamina.formats.dl4j.describing import Described, describe, entry_for, wants_first
+from lamina.formats.dl4j.json_object import Json
 from lamina.formats.dl4j.links import Inexpressible
-from lamina.formats.dl4j.source import Json
-from lamina.formats.dl4j.steps import applies_dropout
+from lamina.formats.dl4j.reading.arranging import FLATTENING, HEADS, STEPWISE
+from lamina.formats.dl4j.reading.steps import applies_dropout
 from lamina.formats.dl4j.tables import preprocessors
 from lamina.formats.dl4j.tables.vertices import NAMED_INPUT
+from lamina.formats.dl4j.writing.describing import LayerJson, entry_for, layer_json, wants_first
 from lamina.layers.base import Layer
 from lamina.layers.batch_norm import BatchNorm
 from lamina.layers.capsules import PrimaryCapsules
@@ -43,11 +43,11 @@ class Vertex:
 
     name: str
     sources: Sequence["Vertex"] = ()
-    described: Described | None = None
+    layer: LayerJson | None = None
     preprocessor: Json | None = None
 
 
-class _Held(NamedTuple):
+class _Value(NamedTuple):
     """A Lamina signal of this `shape`, as DL4J holds it.
 
     Attributes:
@@ -66,10 +66,10 @@ class _Held(NamedTuple):
     origin: str | None = None
     trained: bool = False
 
-    def then(self, steps: Sequence[Json], **changes: Any) -> "_Held":
+    def then(self, steps: Sequence[Json], **changes: Any) -> "_Value":
         return self._replace(pending=(*self.pending, *steps), **changes)
 
-    def brought(self, folded: bool, first: bool) -> "_Held":
+    def arranged(self, folded: bool, first: bool) -> "_Value":
         """The same signal, folded and ordered as asked."""
         held, rank = self, len(self.shape) - folded
         if folded != self.folded:
@@ -85,13 +85,13 @@ class _Held(NamedTuple):
 
 
 @dataclass(frozen=True)
-class _Within:
+class _Wrappers:
     """What the wrappers around a layer ask of it. `backprop` is None unless it is frozen."""
 
     stepwise: bool = False
     backprop: bool | None = None
 
-    def frozen(self, backprop: bool) -> "_Within":
+    def frozen(self, backprop: bool) -> "_Wrappers":
         return replace(self, backprop=backprop and self.backprop is not False)
 
 
@@ -112,13 +112,13 @@ class Emitter:
         for node in blueprint.nodes:
             try:
                 result = emitter._add(
-                    node.name, node.layer, _sources(held, node.sources), _Within()
+                    node.name, node.layer, _sources(held, node.sources), _Wrappers()
                 )
                 if node.name in blueprint.outputs:
                     result = emitter._output(node.name, result)
-            except Inexpressible as fault:
+            except Inexpressible as error:
                 raise FormatError(
-                    f"{node.label}: DL4J cannot express {fault}. Change that, or export to ONNX."
+                    f"{node.label}: DL4J cannot express {error}. Change that, or export to ONNX."
                 ) from None
             held[node.name] = result
         for vertex in filter(_lacks_capsule_count, emitter.vertices):
@@ -128,14 +128,14 @@ class Emitter:
         emitter.outputs = [held[name].vertex for name in blueprint.outputs]
         return emitter
 
-    def _input(self, name: str, shape: ExampleShape) -> _Held:
+    def _input(self, name: str, shape: ExampleShape) -> _Value:
         if shape.series and len(shape) > 2:
             raise FormatError(
                 f"input {name!r}: DL4J cannot express a series of images or volumes. Declare a "
                 "series of vectors, and reshape each step."
             )
         self.inputs.append(Vertex(name))
-        held = _Held(
+        held = _Value(
             self.inputs[-1], shape, shape.channels_first, origin=name if shape.series else None
         )
         if len(shape) < 3 or None in shape:
@@ -143,15 +143,15 @@ class Emitter:
         # This lets images through as they are. It records their size, and admits flat ones too.
         return held.then(preprocessors.reshaping([shape.features], shape.outside))
 
-    def _output(self, name: str, held: _Held) -> _Held:
-        held = held.brought(False, held.shape.channels_first)
+    def _output(self, name: str, held: _Value) -> _Value:
+        held = held.arranged(False, held.shape.channels_first)
         if held.pending or held.vertex.name != name:
             for vertex in self.vertices:
                 vertex.name += "_inner" * (vertex.name == name)
-            held = self._leaf(name, ActivationLayer("identity"), [held], _Within())
+            held = self._leaf(name, ActivationLayer("identity"), [held], _Wrappers())
         return held
 
-    def _add(self, name: str, layer: Layer, given: list[_Held], within: _Within) -> _Held:
+    def _add(self, name: str, layer: Layer, given: list[_Value], within: _Wrappers) -> _Value:
         if layer.input_dropout is not None and not _keeps_dropout(layer):
             noise = ActivationLayer("identity", input_dropout=layer.input_dropout)
             given = [
@@ -185,7 +185,7 @@ class Emitter:
             return self._leaf(name, ActivationLayer(layer.activation), [plain], within)  # type: ignore[attr-defined]
         return self._leaf(name, layer, given, within)
 
-    def _leaf(self, name: str, layer: Layer, given: list[_Held], within: _Within) -> _Held:
+    def _leaf(self, name: str, layer: Layer, given: list[_Value], within: _Wrappers) -> _Value:
         """Emit one layer, perhaps in wrappers that DL4J has too."""
         core, shape = unwrapped(layer)[-1], given[0].shape
         for frozen in (one for one in unwrapped(layer) if isinstance(one, Frozen)):
@@ -206,7 +206,7 @@ class Emitter:
         seen = [one.step if folded else one for one in shapes]
         entry = entry_for(core, seen)
         first = wants_first(core, entry, seen[0], given[0].first)
-        described = describe(
+        described = layer_json(
             layer, seen, result.step if folded else result, first, self._slots, within.backprop
         )
         if key := NAMED_INPUT.get(type(core)):
@@ -214,22 +214,22 @@ class Emitter:
             given = given[:1]
         elif len(given) > 1 and not described.is_vertex:
             raise Inexpressible("a recurrent layer that starts from another's state")
-        vertex = self._vertex(name, described, [held.brought(folded, first) for held in given])
+        vertex = self._vertex(name, described, [held.arranged(folded, first) for held in given])
         if isinstance(core, PrimaryCapsules | DuplicateToSeries):
             first = result.channels_first
         origin = described.json.get("inputName") or next(
             (x.origin for x in given if x.origin), None
         )
         trained |= within.backprop is None and len(self._slots) < waiting
-        return _Held(vertex, result, first, folded, (), origin, trained)
+        return _Value(vertex, result, first, folded, (), origin, trained)
 
-    def _named_input(self, layer: Layer, given: list[_Held]) -> str | None:
+    def _named_input(self, layer: Layer, given: list[_Value]) -> str | None:
         last = given[-1]
         if isinstance(layer, DuplicateToSeries) and not (last.vertex in self.inputs and last.first):
             raise Inexpressible("a length that is not that of a channels-first input")
         return None if getattr(layer, "ignore_mask", False) else last.origin
 
-    def _vertex(self, name: str, described: Described, given: list[_Held]) -> Vertex:
+    def _vertex(self, name: str, described: LayerJson, given: list[_Value]) -> Vertex:
         sources, own = [held.vertex for held in given], None
         for index, held in enumerate(given):
             step = preprocessors.composed(held.pending)
@@ -242,7 +242,7 @@ class Emitter:
         return self.vertices[-1]
 
 
-def _sources(held: dict[str, _Held], names: Sequence[str]) -> list[_Held]:
+def _sources(held: dict[str, _Value], names: Sequence[str]) -> list[_Value]:
     if any(name.endswith(STATE) for name in names):
         raise Inexpressible("a recurrent layer's state as an input")
     return [held[name] for name in names]
@@ -263,17 +263,17 @@ def _has_separate_activation(layer: Any, shape: ExampleShape) -> bool:
 
 
 def _lacks_capsule_count(vertex: Vertex) -> bool:
-    return vertex.described is not None and vertex.described.json.get("capsules", 0) is None
+    return vertex.layer is not None and vertex.layer.json.get("capsules", 0) is None
 
 
-def _moved(layer: Layer, held: _Held, stepwise: bool) -> _Held:
+def _moved(layer: Layer, held: _Value, stepwise: bool) -> _Value:
     """A layer that only moves values becomes preprocessors of whatever reads it."""
     result = shape_after(TimeDistributed(layer) if stepwise else layer, [held.shape])
     if isinstance(layer, FixedSize):
         if _lacks_capsule_count(held.vertex):
-            held.vertex.described.json["capsules"] = result.outside[0]  # type: ignore[union-attr]
+            held.vertex.layer.json["capsules"] = result.outside[0]  # type: ignore[union-attr]
         return held._replace(shape=result)
-    held = held.brought(stepwise, held.shape.channels_first)
+    held = held.arranged(stepwise, held.shape.channels_first)
     before, after = (one.step if stepwise else one for one in (held.shape, result))
     if isinstance(layer, Permute):
         steps = preprocessors.permuting(layer.order)

@@ -4,9 +4,9 @@ from collections import deque
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from lamina.formats.dl4j.layer_table import LAYERS, SERIES, LayerEntry
+from lamina.formats.dl4j.json_object import TAG, Json
 from lamina.formats.dl4j.links import Inexpressible
-from lamina.formats.dl4j.source import TAG, Json
+from lamina.formats.dl4j.tables.layer_table import LAYERS, SERIES, LayerEntry
 from lamina.formats.dl4j.tables.options import write_options
 from lamina.formats.dl4j.tables.randomness import DROPOUTS
 from lamina.layers import attention
@@ -37,7 +37,7 @@ _HANDLED = (*fields(ParameterOptions), "name", "input_dropout", "inner")
 _TRAINABLE_IN_JAVA = (LossLayer, Dropout, RepeatVector)
 
 
-class Described(NamedTuple):
+class LayerJson(NamedTuple):
     """A layer's JSON object.
 
     Attributes:
@@ -51,7 +51,7 @@ class Described(NamedTuple):
     kernel_first: list[Slot]
 
 
-def _as_java_has_it(layer: Any, inputs: int, width: int | None = None) -> Layer:
+def _java_equivalent(layer: Any, inputs: int, width: int | None = None) -> Layer:
     """The layer as the part that has an entry in the table."""
     if isinstance(layer, NoiseLayer):
         return Dropout(input_dropout=layer.noise())
@@ -73,7 +73,7 @@ def _as_java_has_it(layer: Any, inputs: int, width: int | None = None) -> Layer:
 
 def entry_for(layer: Layer, shapes: Sequence[ExampleShape], strict: bool = True) -> Any:
     """The first entry for this kind of layer on these inputs. Unless `strict`, perhaps None."""
-    part = type(_as_java_has_it(layer, len(shapes)))
+    part = type(_java_equivalent(layer, len(shapes)))
     rank = SERIES if shapes[0].series and len(shapes[0]) == 1 else len(shapes[0])
     entries = [entry for entry in LAYERS if isinstance(entry, LayerEntry) and entry.part is part]
     fitting = [entry for entry in entries if not entry.ranks or rank in entry.ranks]
@@ -99,20 +99,20 @@ def wants_first(layer: Any, entry: LayerEntry, shape: ExampleShape, as_held: boo
     return steps_last or shape.channels_first or not entry.takes_channels_last
 
 
-def describe(
+def layer_json(
     layer: Layer,
     inputs: Sequence[ExampleShape],
     output: ExampleShape,
     first: bool,
     slots: deque[Slot],
     backprop: bool | None,
-) -> Described:
+) -> LayerJson:
     """The JSON for a layer and its wrappers. Its parameters are taken off the front of `slots`.
 
     `backprop` is None unless the layer is frozen, which DL4J can only do from outside.
     """
     *wrappers, core = [one for one in unwrapped(layer) if not isinstance(one, Frozen)]
-    core = _as_java_has_it(core, len(inputs), output[-1] if output else None)
+    core = _java_equivalent(core, len(inputs), output[-1] if output else None)
     if isinstance(core, attention.AttentionVertex) and len(inputs) == 2:
         raise Inexpressible("attention with two inputs; give it the keys again as its values")
     if isinstance(core, Elementwise) and len(set(map(len, inputs))) > 1:
@@ -136,11 +136,11 @@ def describe(
         json = _wrapped(Frozen(core, backprop), json, entry)
     elif backprop is False and own:
         json = {TAG: f"{LAYERS.package}graph.FrozenVertex", "underlying": json}
-    return Described(json, entry.is_vertex, keys, _kernel_first(core, own))
+    return LayerJson(json, entry.is_vertex, keys, _kernel_first(core, own))
 
 
 def _is_graves_both_ways(wrapper: Layer, core: Any) -> bool:
-    """That class heeds the mask, which a GravesLSTM inside Bidirectional does not."""
+    """That class applies the mask, which a GravesLSTM inside Bidirectional does not."""
     summed = isinstance(wrapper, Bidirectional) and wrapper.mode == "add"
     plain = core.input_dropout is None and not core.constraints
     return summed and plain and getattr(core, "peepholes", False) and core.masked_state != "ignore"

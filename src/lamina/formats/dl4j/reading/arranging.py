@@ -11,9 +11,9 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from lamina.errors import FormatError
-from lamina.formats.dl4j.inputs import SHAPE_KEEPING
-from lamina.formats.dl4j.layer_table import Need, Op
-from lamina.formats.dl4j.steps import Step, Steps, blaming
+from lamina.formats.dl4j.reading.inputs import SHAPE_KEEPING
+from lamina.formats.dl4j.reading.steps import Step, Steps, error_context
+from lamina.formats.dl4j.tables.layer_table import InputSpec, Op
 from lamina.layers.autoencoders import Reconstructing
 from lamina.layers.base import Layer
 from lamina.layers.batch_norm import BatchNorm
@@ -52,7 +52,7 @@ HEADS = (Output, LossLayer, CenterLossOutput, OneClassOutput)
 
 
 @dataclass
-class _Flow:
+class _Path:
     """A step's input on its way through the preprocessor.
 
     Attributes:
@@ -90,17 +90,17 @@ class _Flow:
                 (self.last_move(Reshape, Permute) or unmoved).with_fields(channels_first=first)
             )
 
-    def meet(self, need: Need) -> None:
+    def conform(self, spec: InputSpec) -> None:
         """Make the flow what the next layer takes, or say why it cannot be."""
-        if need.first is not None and (len(self.seen) > 1 or need.sizes):
-            self.read_as(need.first)
+        if spec.first is not None and (len(self.seen) > 1 or spec.sizes):
+            self.read_as(spec.first)
         found = self.seen.outside
-        wanted = None if need.tokens else need.sizes
-        if wanted is None and need.width and len(found) == 1:
-            wanted = (need.width,)
-        if need.total and found.count(None) == 1 and not all(wanted or [None]):
+        wanted = None if spec.tokens else spec.sizes
+        if wanted is None and spec.width and len(found) == 1:
+            wanted = (spec.width,)
+        if spec.total and found.count(None) == 1 and not all(wanted or [None]):
             known = math.prod(size for size in found if size)
-            wanted = tuple(size or need.total // known for size in found)
+            wanted = tuple(size or spec.total // known for size in found)
         if wanted is None:
             return
         if len(found) != len(wanted) or any(
@@ -117,28 +117,28 @@ def _described(sizes: tuple[Any, ...]) -> str:
 
 def arrange(network: Steps, inputs: Mapping[str, Input]) -> dict[str, tuple[Any, ...]]:
     """The entries of the Lamina graph: `{name: (layer, *sources)}`."""
-    flows = {name: _Flow(given.shape) for name, given in inputs.items()}
+    flows = {name: _Path(given.shape) for name, given in inputs.items()}
     entries = {}
     for step in network.steps:
-        with blaming(step.label):
+        with error_context(step.label):
             given = [flows[source] for source in step.sources]
             layer, flows[step.name] = _arranged(step, given, step.name in network.outputs)
         entries[step.name] = (layer, *step.sources)
     return entries
 
 
-def _arranged(step: Step, given: list[_Flow], is_output: bool) -> tuple[Layer, _Flow]:
-    flow = _Flow(given[0].shape, given[0].folded)
+def _arranged(step: Step, given: list[_Path], is_output: bool) -> tuple[Layer, _Path]:
+    flow = _Path(given[0].shape, given[0].folded)
     only_moves = step.source.short == "PreprocessorVertex"
     ops = step.ops + [Op(ActivationLayer("identity"))] * only_moves
-    layer, need = ops[-1]
+    layer, spec = ops[-1]
     for op in ops[:-1]:
         _preprocess(flow, op)
     core = unwrapped(layer)[-1]
     if flow.folded and is_output:
         flow.folded = False
         flow.move(FoldTime())
-    flow.meet(need)
+    flow.conform(spec)
     plain = all(isinstance(one, Frozen) for one in unwrapped(layer)[:-1])
     if plain and isinstance(core, FLATTENING[:-1]):
         flow.last_move(Flatten)
@@ -148,43 +148,43 @@ def _arranged(step: Step, given: list[_Flow], is_output: bool) -> tuple[Layer, _
 
     shapes = [flow.shape, *(other.shape for other in given[1:])]
     keeps_shape = plain and isinstance(core, SHAPE_KEEPING)
-    result = _Flow(flow.shape if keeps_shape else shape_after(layer, shapes), flow.folded)
+    result = _Path(flow.shape if keeps_shape else shape_after(layer, shapes), flow.folded)
     before = [TimeDistributed(move) if folded else move for move, _, folded in flow.moves]
     if only_moves and before:
         layer = before.pop()
     return Prepared(layer, before if before[1:] else before[0]) if before else layer, result
 
 
-def _preprocess(flow: _Flow, op: Op) -> None:
-    layer, need = op
+def _preprocess(flow: _Path, op: Op) -> None:
+    layer, spec = op
     rank = len(flow.seen)
     if isinstance(layer, FoldTime):
         if rank > 1:
-            flow.meet(need)
+            flow.conform(spec)
             flow.folded = True
     elif isinstance(layer, UnfoldTime):
-        _unfold(flow, bool(need.first))
+        _unfold(flow, bool(spec.first))
     elif isinstance(layer, Flatten):
         if rank > 1:
-            flow.meet(_unless_known(need, flow.seen))
+            flow.conform(_unless_known(spec, flow.seen))
             flow.move(layer)
     elif isinstance(layer, Reshape):
         # A preprocessor that makes images lets one through as it is.
-        if not (need.flat and rank == len(layer.sizes)) and flow.seen.outside != layer.sizes:
-            flow.meet(Need(total=need.total))
+        if not (spec.flat and rank == len(layer.sizes)) and flow.seen.outside != layer.sizes:
+            flow.conform(InputSpec(total=spec.total))
             flow.move(layer)
     elif isinstance(layer, Permute):
-        _permute(flow, layer, _unless_known(need, flow.seen))
+        _permute(flow, layer, _unless_known(spec, flow.seen))
     else:
         flow.move(layer)
 
 
-def _unless_known(need: Need, shape: ExampleShape) -> Need:
+def _unless_known(spec: InputSpec, shape: ExampleShape) -> InputSpec:
     """Old releases did not check the sizes that a preprocessor states, and some are wrong."""
-    return need if None in shape else Need(first=need.first)
+    return spec if None in shape else InputSpec(first=spec.first)
 
 
-def _unfold(flow: _Flow, first: bool) -> None:
+def _unfold(flow: _Path, first: bool) -> None:
     if flow.folded:
         if flow.shape.channels_first != first:
             flow.read_as(first)
@@ -193,8 +193,8 @@ def _unfold(flow: _Flow, first: bool) -> None:
         flow.move(Reshape((-1, 1) if first else (1, -1), channels_first=first))
 
 
-def _permute(flow: _Flow, layer: Permute, need: Need) -> None:
-    flow.meet(need)
+def _permute(flow: _Path, layer: Permute, spec: InputSpec) -> None:
+    flow.conform(spec)
     order = layer.order
     if earlier := flow.last_move(Permute):
         order = tuple(earlier.order[axis - 1] for axis in order)

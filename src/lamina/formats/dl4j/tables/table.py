@@ -4,14 +4,14 @@ from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 from lamina.formats.dl4j import custom, missing
+from lamina.formats.dl4j.json_object import TAG, Json, JsonObject, short_name
 from lamina.formats.dl4j.links import Inexpressible, Link
-from lamina.formats.dl4j.source import TAG, Json, Source, short_name
 from lamina.parts import Part
 
 _OFFICIAL = ("org.deeplearning4j.", "org.nd4j.")
 
 
-def is_official(source: Source) -> bool:
+def is_official(source: JsonObject) -> bool:
     """Whether the object's class may be DL4J's own: it is in its packages, or has an old name."""
     return source.java.startswith(_OFFICIAL) or source.java == source.short
 
@@ -35,7 +35,7 @@ class Entry:
         groups = ([link] if isinstance(link, Link) else link for link in links)
         self.links = [link for group in groups for link in group]
 
-    def read(self, source: Source, **given: Any) -> Part:
+    def read(self, source: JsonObject, **given: Any) -> Part:
         """The part that the JSON object describes, with any other fields `given`."""
         found = {k: v for link in self.links for k, v in link.read(source).items()}
         return self.part(**found, **given)
@@ -54,13 +54,17 @@ class Entry:
 class Table:
     """The Java classes of one kind.
 
-    `stand_in` makes a part for a class that neither the table nor the user knows.
+    `placeholder` makes a part for a class that neither the table nor the user knows.
     """
 
     def __init__(
-        self, family: type[Part], package: str, stand_in: Callable[[Source], Any], tag: str = TAG
+        self,
+        family: type[Part],
+        package: str,
+        placeholder: Callable[[JsonObject], Any],
+        tag: str = TAG,
     ) -> None:
-        self.family, self.package, self.stand_in, self.tag = family, package, stand_in, tag
+        self.family, self.package, self.placeholder, self.tag = family, package, placeholder, tag
         self._entries: dict[str, list[Entry]] = {}
 
     def add(self, *entries: Entry) -> None:
@@ -71,7 +75,7 @@ class Table:
     def __iter__(self) -> Iterator[Entry]:
         return (entry for entries in self._entries.values() for entry in entries)
 
-    def entry(self, source: Source) -> Entry | None:
+    def entry(self, source: JsonObject) -> Entry | None:
         """The entry for the object's class, unless that is a user's class or the user's part."""
         if (
             not is_official(source)
@@ -84,15 +88,15 @@ class Table:
                 return entry
         raise source.unsupported(next(iter(entry.when)), "Lamina does not know that value")
 
-    def read(self, source: Source, **given: Any) -> Any:
+    def read(self, source: JsonObject, **given: Any) -> Any:
         """The part that a JSON object describes."""
         if custom.is_supplied(source):
             return custom.build(source, self.family, read_nested)
         if (entry := self.entry(source)) is None:
-            return self.stand_in(source)
+            return self.placeholder(source)
         part = entry.read(source, **given)
         for key in source.unseen():
-            source.reading.warn(
+            source.context.warn(
                 f"{source.short} has the key {key!r:.60}, which DL4J 1.0.0-M2.1 does not use "
                 "either. It was left out."
             )
@@ -102,14 +106,14 @@ class Table:
         self, part: Part, handled: Iterable[str] = (), suits: Callable[[Entry], bool] = bool
     ) -> tuple[Entry, Json]:
         """The first entry that `suits` and can express a part, with the JSON that it makes."""
-        faults = []
+        errors = []
         for entry in (entry for entry in self if entry.part is type(part) and suits(entry)):
             try:
                 java = entry.java if entry.java.startswith(_OFFICIAL) else self.package + entry.java
                 return entry, {self.tag: java} | entry.write(part, handled)
-            except Inexpressible as fault:
-                faults.append(fault)
-        raise faults[0] if faults else Inexpressible(type(part).__name__)
+            except Inexpressible as error:
+                errors.append(error)
+        raise errors[0] if errors else Inexpressible(type(part).__name__)
 
     def write(self, part: Any) -> Json:
         """The JSON object that describes a part."""
@@ -120,7 +124,7 @@ NESTABLE: list[Table] = []
 """The tables whose parts a user's class may hold in its fields."""
 
 
-def read_nested(key: str, source: Source) -> Any:
+def read_nested(key: str, source: JsonObject) -> Any:
     """The part that an object under this key of a user's class describes, or else the object."""
     known = (table for table in NESTABLE if table.entry(source))
     named = (table for table in NESTABLE if table.family.family in key.lower())

@@ -1,0 +1,1 @@
+"""From a DL4J model file to a network."""
