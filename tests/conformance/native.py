@@ -85,6 +85,10 @@ NETWORKS = {
             min=(0, -1), max=(2, 3), labels=True, label_min=(1, 1), label_max=(3, 1)
         ),
     ),
+    # DL4J takes a deviation of 1e-5 or less for a constant column's, and no range is smaller.
+    "at-the-floor": _chain(2, _OUT, normalizer=lm.Standardize(mean=(0, 1), std=(2, 1e-5))),
+    "below-the-floor": _chain(2, _OUT, normalizer=lm.Standardize(mean=(0, 1), std=(2, 1e-7))),
+    "narrow-range": _chain(2, _OUT, normalizer=lm.MinMax(min=(0, 0), max=(2, 1e-7))),
     "residual": _graph(
         {"x": IMAGE},
         conv=(lm.Conv2D(2, padding="same"), "x"),
