@@ -24,6 +24,7 @@ from lamina.execution.tasks import Gradients, InputGradient, Predict, Score
 from lamina.execution.updates import rates
 from lamina.execution.updates.trainer import trainer_of
 from lamina.formats import native, pickling
+from lamina.formats.options import ReadOptions
 from lamina.inspection import editing, footprint, nesting, profiling
 from lamina.inspection.summary import Summary, summary
 from lamina.inspection.view import LayerView, assign
@@ -461,14 +462,33 @@ class Sequential(Graph):
         )
 
 
-def load(path: Path, custom: Mapping[str, Any] | None = None, **options: Any) -> Graph:
+def load(
+    path: Path,
+    custom: Mapping[str, Any] | None = None,
+    *,
+    dl4j_version: str | None = None,
+    normalizer_file: Path | None = None,
+    **options: Any,
+) -> Graph:
     """Open a native file or a DL4J model, whatever its suffix.
 
     Args:
         custom: The classes and functions of your own that the file names, by name.
+        dl4j_version: The release that trained a DL4J model, such as "1.0.0-beta7". An error asks
+            for it if the file leaves it open and the results depend on it.
+        normalizer_file: A DL4J model's normalizer, if it was saved apart.
         **options: As for `with_options`.
+
+    Example:
+        >>> lm.Sequential([lm.Output(3)], input=4).export("model.zip")
+        >>> lm.load("model.zip").predict([[1, 2, 3, 4]]).shape
+        (1, 3)
     """
-    return _public(formats.read(path, custom), options)
+    replaced = "normalizer" in options
+    if replaced and normalizer_file is not None:
+        raise ConfigError("Give either normalizer or normalizer_file, not both.")
+    reading = ReadOptions(custom or {}, dl4j_version, normalizer_file, replaced)
+    return _public(formats.read(path, reading), options)
 
 
 def pretrained(source: Path, size: int | None = None, **options: Any) -> Graph:

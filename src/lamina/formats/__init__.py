@@ -2,9 +2,7 @@
 
 import os
 import warnings
-from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
@@ -15,9 +13,8 @@ from lamina.formats.recognition import FORMATS, recognize
 from lamina.network.network import Network
 
 
-def read(path: str | os.PathLike[str], custom: Mapping[str, Any] | None, **given: Any) -> Network:
-    """The network in a file of any format that has a reader. `given` fills `ReadOptions`."""
-    options = ReadOptions(custom or {}, **given)
+def read(path: str | os.PathLike[str], options: ReadOptions) -> Network:
+    """The network in a file of any format that has a reader."""
     kind = recognize(Path(path))
     if kind.read is None:
         raise FormatError(f"{path} is {kind.description}.")

@@ -36,13 +36,6 @@ _MISDESCRIBED = (
 )
 
 
-def recognizes(path: str | os.PathLike[str]) -> bool:
-    """Whether the file starts as safetensors does: the length of a JSON object, then that."""
-    with open(path, "rb") as file:
-        start = file.read(9)
-    return start[4:] == b"\0\0\0\0{"
-
-
 def check_savable(blueprint: Blueprint) -> None:
     """Raise a `FormatError` that names whatever in the declaration a file could not hold."""
     _check_limits(blueprint)
@@ -108,6 +101,9 @@ def serialize(network: Network, encoder: Encoder) -> tuple[str, bytes]:
             "metadata": network.metadata,
             "run": network.run and network.run(),
         }
+        if network.attachments:
+            files = network.attachments.items()
+            sections["attachments"] = {name: np.frombuffer(data, np.uint8) for name, data in files}
         for name, section in sections.items():
             with _naming(f"the network's {name}"):
                 document[name] = encoder.encode(section)
@@ -222,6 +218,8 @@ def deserialize(
     _check_fit(path, "parameters", arrays["params"].shape, (blueprint.size,))
     network = Network(blueprint, zeros(blueprint.size, blueprint.options.dtype), shared=False)
     network.schema, network.metadata = document["schema"], dict(document["metadata"])
+    files = document.get("attachments", {}).items()
+    network.attachments = {str(name): array.tobytes() for name, array in files}
     _restore(network, path, document, arrays)
     return network
 
@@ -255,7 +253,7 @@ def holds_unfinished_run(path: str | os.PathLike[str]) -> bool:
     """Whether there is a checkpoint with training left to resume. Version 1 may always have."""
     try:
         with _reading(path):
-            run = os.path.isfile(path) and recognizes(path) and _contents(path)[0]["run"]
+            run = os.path.isfile(path) and _contents(path)[0]["run"]
             return bool(run and not run.get("finished"))
     except FormatError:
         return False

@@ -137,6 +137,7 @@ def _edited(old: Network, origins: Mapping[str, str] | None = None, **changes: A
         blueprint = blueprint.changed(options=blueprint.options.with_fields(normalizer=normalizer))
     new = Network(blueprint)
     new.metadata, new.schema = copy.deepcopy(old.metadata), old.schema
+    new.attachments = dict(old.attachments)
     if old.schema is not None and not len(label_sources) == len(before.outputs) == len(
         blueprint.outputs
     ):

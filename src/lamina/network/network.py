@@ -28,6 +28,7 @@ class Network:
     Attributes:
         kept_params: `params`, as plans take them: perhaps on a device. So too `kept_work`.
         pretraining: The progress of each layer that has been pretrained, by name.
+        attachments: Files that came in the model's archive, by name, to go back out with it.
         run: Gives what `fit` needs to resume its latest run, to be saved with the model.
         lock: Held while training.
         filled_by: The trainer whose gradients `work` holds; it is zero elsewhere.
@@ -54,6 +55,7 @@ class Network:
         self.pretraining: dict[str, Progress] = {}
         self.schema: Schema | None = None
         self.metadata: dict[str, Any] = {}
+        self.attachments: dict[str, bytes] = {}
         self.run: Callable[[], dict[str, Any]] | None = None
         self.lock, self.fixed = fork_safe_lock(wait=True), fixed
         self.notified: set[tuple[str, str]] = set()
@@ -106,7 +108,7 @@ class Network:
 
     def __getstate__(self) -> dict[str, Any]:
         names = ("blueprint", "params", "work", "progress", "pretraining", "schema", "metadata")
-        return {name: getattr(self, name) for name in names} | {"fixed": self.fixed}
+        return {name: getattr(self, name) for name in (*names, "attachments", "fixed")}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         # Copies, since joblib hands large arrays to its workers as read-only memory maps.

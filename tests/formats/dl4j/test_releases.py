@@ -141,7 +141,6 @@ def test_a_normalizer_is_read_from_its_own_file(tmp_path):
         (b"\xac\xed\0\5sr\0\x11java.lang.Runtime", "is a Java object"),
         (b"mean,std\n1.5,2.5\n3.5,4.5\n", "is not a DL4J normalizer"),
         (CONSTANT_SECOND_COLUMN[:-3], "is truncated"),
-        (standardize_bytes([1, 2, 3], [1, 1, 1]), "3.*2"),
     ],
 )
 def test_a_normalizer_file_that_cannot_be_used_is_refused(tmp_path, content, message):

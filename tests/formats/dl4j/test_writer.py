@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 from conformance.native import LAYER_CASES, NETWORKS, batch_for, sandwiched
-from formats.dl4j.models import CONFIGURATION, entries_of
+from formats.dl4j.models import CONFIGURATION, entries_of, zipped
 
 import lamina as lm
 
@@ -55,3 +55,33 @@ def test_layers_without_parameters_have_the_keys_that_dl4js_parser_expects(tmp_p
     assert list(frozen)[-2:] == ["layerName", "underlying"]
     for layer in others:
         assert all(layer[key] for key in ("iupdater", "weightInitFn", "activationFn"))
+
+
+def steps_under_a_steady_gradient(net, count):
+    """How far each parameter moves in the last of `count` updates."""
+    for _ in range(count):
+        before = net.params.copy()
+        net.step(np.ones((1, 1)), np.full((1, 1), 1e6))
+    return net.params - before
+
+
+@pytest.mark.parametrize("updater", [lm.Adam, lm.AMSGrad, lm.AdaMax, lm.Nadam])
+def test_a_layer_that_joined_late_goes_on_at_its_rate_under_dl4js_count(tmp_path, updater):
+    layers = [lm.Frozen(lm.Dense(1)), lm.Output(1, loss="mse")]
+    net = lm.Sequential(layers, 1, updater=updater(1e-6), init="ones", dtype="float64")
+    steps_under_a_steady_gradient(net, 300)
+    net = net.unfreeze(0)
+    steps_under_a_steady_gradient(net, 2)
+    net.export(tmp_path / "model.zip")
+    steps = steps_under_a_steady_gradient(lm.load(tmp_path / "model.zip"), 1)
+    np.testing.assert_allclose(steps, 1e-6, rtol=1e-2)
+
+
+def test_without_a_stored_state_the_first_step_is_the_rate(tmp_path):
+    net = lm.Sequential([lm.Output(1, loss="mse")], 1, updater=lm.Adam(1e-6), dtype="float64")
+    net.export(tmp_path / "model.zip")
+    entries = entries_of(tmp_path / "model.zip")
+    entries[CONFIGURATION]["iterationCount"] = 5000
+    del entries["updaterState.bin"]
+    net = lm.load(zipped(tmp_path / "model.zip", entries))
+    np.testing.assert_allclose(steps_under_a_steady_gradient(net, 1), 1e-6, rtol=1e-6)

@@ -13,6 +13,10 @@ RELEASES = (
 )
 
 
+class UncertainReleaseError(FormatError):
+    """The results depend on a release that the file does not show."""
+
+
 class ReleaseRange(NamedTuple):
     """The earliest and the latest release that a model may come from."""
 
@@ -50,10 +54,10 @@ class ReleaseRange(NamedTuple):
         return cls(earliest, "M2.1" if params_rank is None else "M2")
 
     def is_at_least(self, release: str, change: str) -> bool:
-        """Whether the model is from `release` or later, which made `change`. Refuses to guess."""
+        """Whether the model is from `release`, which made `change`, or later. Never guesses."""
         earliest, latest, index = map(RELEASES.index, (*self, release))
         if earliest < index <= latest:
-            raise FormatError(
+            raise UncertainReleaseError(
                 f"DL4J 1.0.0-{release} changed {change}, and this model may come from any release "
                 f"from 1.0.0-{self.earliest} to 1.0.0-{self.latest}. Give the one that trained it, "
                 f'as in dl4j_version="1.0.0-{self.earliest}" or --dl4j-version '

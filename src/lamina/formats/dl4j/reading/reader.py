@@ -19,7 +19,7 @@ from lamina.formats.dl4j.reading import legacy
 from lamina.formats.dl4j.reading.arranging import arrange
 from lamina.formats.dl4j.reading.inputs import infer_inputs
 from lamina.formats.dl4j.reading.steps import Steps, error_context, read_steps
-from lamina.formats.dl4j.releases import ReleaseRange
+from lamina.formats.dl4j.releases import ReleaseRange, UncertainReleaseError
 from lamina.formats.options import ReadOptions
 from lamina.layers.wrappers import Frozen, unwrapped
 from lamina.network.blueprint import Blueprint
@@ -57,7 +57,10 @@ def read(path: Path, options: ReadOptions) -> Network:
         if not model.is_configuration_only:
             network = _with_weights(model, blueprint, steps)
         network.progress.iteration, network.progress.epoch = counts
-        _restore_state(model, network, top)
+        if not _restore_state(model, network, top) and (updates := network.progress.iteration):
+            # With a fresh state, Adam's bias correction starts again too.
+            trained = (slot for slot in blueprint.slots if not slot.is_statistic)
+            network.progress.missed = {slot.full_key: updates for slot in trained}
         network.attachments = model.extra_entries()
         if normalizer is None and archive.NORMALIZER in model and not options.normalizer_replaced:
             content = model.read(archive.NORMALIZER, archive.MAX_NORMALIZER_BYTES)
@@ -161,13 +164,14 @@ def _stored_updater(slot: Slot) -> Updater | None:
     return None if slot.is_statistic or stopped else slot.updater
 
 
-def _restore_state(model: archive.Archive, network: Network, top: JsonObject) -> None:
+def _restore_state(model: archive.Archive, network: Network, top: JsonObject) -> bool:
+    """Whether the file has an updater's state that could be used."""
     slots = network.blueprint.slots
     if archive.UPDATER_STATE not in model:
-        return
+        return False
     if any(isinstance(slot.updater, MissingUpdater) for slot in slots):
         top.context.warn("Its updater's state is left out, since its layout is not known.")
-        return
+        return False
     merged = not top.get(legacy.STATE_PER_PARAMETER, False)
     order = list(updater_state.storage_order(slots, _stored_updater, merged))
     needed = sum(slot.size for slot, _ in order)
@@ -177,12 +181,13 @@ def _restore_state(model: archive.Archive, network: Network, top: JsonObject) ->
             updater_state.scatter(vector, order, network.progress.state)
         finite = np.isfinite(network.progress.state).all()
         if finite and not any(_holds_negative_squares(slot, network) for slot in slots):
-            return
+            return True
         network.progress.state[:] = network.progress.fresh(slots, network.backend).state
     top.context.warn(
         f"Its {archive.UPDATER_STATE} has {found:,} values that do not suit its updaters, "
         f"which need {needed:,}. Training starts with a fresh state."
     )
+    return False
 
 
 def _holds_negative_squares(slot: Slot, network: Network) -> bool:
@@ -204,6 +209,8 @@ def _normalizer(
         limits.check_limit(stream.place, stream.remaining, archive.MAX_NORMALIZER_BYTES, "bytes")
         try:
             normalizer = read_normalizer(stream, release)
+        except UncertainReleaseError as error:
+            raise FormatError(f"{stream.place}: {error}") from None
         except ConfigError as error:
             raise FormatError(f"{stream.place} is damaged: {error!s:.300}") from None
     if normalizer is None and path is not None:

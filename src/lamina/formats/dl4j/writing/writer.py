@@ -18,7 +18,9 @@ from lamina.formats.dl4j.tables.layer_table import LAYERS
 from lamina.formats.dl4j.tables.options import updater_for
 from lamina.formats.dl4j.writing.emitting import Emitter, Vertex
 from lamina.network.network import Network
+from lamina.network.progress import Progress
 from lamina.network.slots import Slot
+from lamina.nn.updaters import Nadam
 
 _GRAPH = f"{LAYERS.package}graph."
 
@@ -34,11 +36,7 @@ def write(network: Network, path: Path) -> None:
         entries |= _vectors(network, emitter)
     if (normalizer := blueprint.options.normalizer) is not None:
         entries[archive.NORMALIZER] = normalizer_bytes(normalizer, blueprint)
-    entries |= {
-        name: data
-        for name, data in getattr(network, "attachments", {}).items()
-        if name not in entries
-    }
+    entries |= {name: data for name, data in network.attachments.items() if name not in entries}
     archive.write_archive(path, entries)
 
 
@@ -56,7 +54,7 @@ def _vectors(network: Network, emitter: Emitter) -> dict[str, bytes]:
     vectors = {archive.COEFFICIENTS: [stored(slot, network.params[slot.span]) for slot in slots]}
     if not any(isinstance(slot.updater, MissingUpdater) for slot in slots):
         vectors[archive.UPDATER_STATE] = [
-            stored(slot, network.progress.of(slot)[plane])
+            stored(slot, _state(network.progress, slot, plane))
             for slot, plane in updater_state.storage_order(slots, updater_for)
         ]
     # One axis is how M2.1 stores the parameters, and how a reader knows its conventions apply.
@@ -66,6 +64,19 @@ def _vectors(network: Network, emitter: Emitter) -> dict[str, bytes]:
         for name, parts in vectors.items()
         if parts
     }
+
+
+def _state(progress: Progress, slot: Slot, plane: int) -> NDArray[Any]:
+    """One of the updater's variables, scaled so that DL4J's bias correction gives what ours does.
+
+    DL4J counts updates for the whole network, not for each parameter, and has a Nadam of its own.
+    """
+    values, ours = np.asarray(progress.of(slot)[plane]), slot.updater
+    if not (updates := progress.updates_of(slot)):
+        return values
+    theirs = ours.with_fields(corrected=False) if isinstance(ours, Nadam) else ours
+    wanted = theirs.bias_corrections(progress.iteration)[plane]
+    return values * (wanted / ours.bias_corrections(updates)[plane])
 
 
 def _configuration(network: Network, emitter: Emitter) -> Json:
