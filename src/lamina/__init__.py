@@ -1,10 +1,9 @@
 """Lamina: declared neural networks, traced once and run in one native call."""
 
 import importlib
-import sys
 from typing import TYPE_CHECKING
 
-from lamina import data, evaluation, memory
+from lamina import activations, data, dl4j, evaluation, initializers, losses, memory, noise
 from lamina.backends.native import set_threads
 from lamina.data.batch import Batch, Steps
 from lamina.data.normalizers import ImageScaler, MinMax, MultiNormalizer, Normalizer, Standardize
@@ -18,7 +17,6 @@ from lamina.errors import (
     ShapeError,
     WorkspaceError,
 )
-from lamina.formats import dl4j
 from lamina.layers.attention import (
     AttentionVertex,
     LearnedSelfAttention,
@@ -114,7 +112,6 @@ from lamina.layers.yolo import Yolo2Output
 from lamina.memory import detach, no_workspace, workspace, workspace_of
 from lamina.model import Graph, Sequential, load, pretrained
 from lamina.network.inputs import Image, Series, Tokens, Vector, Volume
-from lamina.nn import activations, initializers, losses, noise
 from lamina.nn.activations import Activation
 from lamina.nn.constraints import Constraint, MaxNorm, MinMaxNorm, NonNegative, UnitNorm
 from lamina.nn.distributions import (
@@ -370,10 +367,6 @@ __all__ = [
     "workspace",
     "workspace_of",
 ]
-
-# So that `from lamina.losses import MSE` works as well as `lm.losses.MSE`.
-for _module in (activations, dl4j, initializers, losses, noise):
-    sys.modules[f"lamina.{_module.__name__.rpartition('.')[2]}"] = _module
 
 # `lm.sklearn` is imported on use, since scikit-learn is an extra and takes a second to import.
 if TYPE_CHECKING:
