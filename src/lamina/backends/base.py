@@ -1,5 +1,7 @@
 """What a backend is: something that turns programs and sizes into a plan that runs."""
 
+import math
+import random
 import weakref
 from abc import ABC, abstractmethod
 from collections.abc import Hashable, Iterable, Mapping, Sequence
@@ -28,6 +30,13 @@ def zeros(size: int, dtype: Any) -> np.ndarray:
     return padded[start : start + size]
 
 
+def copy_of(array: np.ndarray) -> np.ndarray:
+    """A flat copy, in memory from `zeros`."""
+    copy = zeros(array.size, array.dtype)
+    copy.reshape(array.shape)[...] = array
+    return copy
+
+
 class Timing(NamedTuple):
     """One instruction of a profiled run."""
 
@@ -46,6 +55,13 @@ class Plan(Protocol):
         The buffers come in the order of the names that the plan was made with. Each is a
         C-contiguous array of any shape, of the backend's dtype (the key: uint32).
         """
+
+
+class PlanCost(NamedTuple):
+    """Estimates of a plan's size, and of how many of its runs take as long as making it did."""
+
+    nbytes: int = 1 << 20
+    runs: float = math.inf
 
 
 class Run(Protocol):
@@ -79,9 +95,6 @@ class Backend(ABC):
     overlaps: ClassVar[bool] = False
     """Whether the host is free to work while a plan runs. See `Run`."""
 
-    packs: ClassVar[bool] = True
-    """Whether it gains from having parameters that never change as constants of the program."""
-
     chunk_elements: ClassVar[int] = 1 << 21
     """The size of the largest tensor when a large batch is predicted in chunks.
 
@@ -108,27 +121,59 @@ class Backend(ABC):
         """
         return array
 
+    def snapshot(self, params: np.ndarray, cuts: Iterable[int]) -> Any:
+        """As `keep`, but a copy, which is what every later plan will get as "params"."""
+        return self.keep(copy_of(params), cuts)
+
+    def cost(self, plan: Plan) -> PlanCost:
+        return PlanCost()
+
 
 Entry = TypeVar("Entry")
 
 
 class PlanCache(Generic[Entry]):
-    """A bounded cache, which drops its oldest entry. `get` is a plain dict's, for speed."""
+    """A cache of limited bytes. `get` is a plain dict's, for speed. Writers must take turns.
 
-    def __init__(self, capacity: int = 64) -> None:
+    It drops entries at random. Dropping the oldest would miss every time in a cycle of shapes that
+    is slightly too long for it.
+    """
+
+    FEWEST = 8
+    """The number of entries that it keeps, however large they are."""
+
+    def __init__(self, capacity: int = 64 << 20) -> None:
+        self.capacity, self.nbytes = capacity, 0
         self._entries: dict[Hashable, Entry] = {}
-        self._capacity = capacity
+        self._held: dict[Hashable, tuple[int, list[Hashable]]] = {}
+        self._random = random.Random(0)
         self.get = self._entries.get
         _caches.add(self)
 
-    def put(self, key: Hashable, entry: Entry) -> Entry:
-        self._entries[key] = entry
-        for oldest in list(self._entries)[: -self._capacity]:
-            self._entries.pop(oldest, None)
+    def put(self, key: Hashable, entry: Entry, nbytes: int = PlanCost().nbytes) -> Entry:
+        self._drop(key)
+        while self.nbytes + nbytes > self.capacity and len(self._held) >= self.FEWEST:
+            self._drop(self._random.choice(list(self._held)))
+        self._entries[key], self._held[key] = entry, (nbytes, [key])
+        self.nbytes += nbytes
         return entry
 
+    def alias(self, name: Hashable, key: Hashable) -> None:
+        """Let `name` find the entry of `key` too, for as long as that is kept."""
+        if name not in self._entries and key in self._held:
+            self._entries[name] = self._entries[key]
+            self._held[key][1].append(name)
+
+    def _drop(self, key: Hashable) -> None:
+        nbytes, names = self._held.pop(key, (0, []))
+        self.nbytes -= nbytes
+        for name in names:
+            self._entries.pop(name, None)
+
     def clear(self) -> None:
+        self._held.clear()
         self._entries.clear()
+        self.nbytes = 0
 
 
 _caches: weakref.WeakSet[PlanCache[Any]] = weakref.WeakSet()

@@ -1,6 +1,7 @@
 """Constant folding, for programs whose parameters no longer change."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from typing import Any
 
 from lamina.backends.numpy_backend import Evaluator
@@ -17,12 +18,18 @@ from lamina.engine.primitives.sources import ARRAY, CONSTANT, RANDOM, READ
 _LEFT_ALONE = (BROADCAST, RANDOM, HOST_CALL, SCAN)
 
 
-def fold_constants(program: Program, buffers: Mapping[str, Any], dtype: Any) -> Program:
+def fold_constants(
+    program: Program,
+    buffers: Mapping[str, Any],
+    dtype: Any,
+    evaluate: Callable[[Node], Sequence[Any]] | None = None,
+) -> Program:
     """Turn reads of the flat `buffers` into array constants, and compute what follows from them.
 
-    An array that comes from a transposition is a strided view, not a copy.
+    An array that comes from a transposition is a strided view, not a copy. `evaluate` may stand in
+    for `evaluated`, to give arrays of its own kind.
     """
-    evaluator = Evaluator(buffers, {}, dtype)
+    evaluate = evaluate or partial(evaluated, buffers=buffers, dtype=dtype)
 
     def known(node: Node) -> bool:
         return node.op in (ARRAY, CONSTANT) and not isinstance(node.attrs["value"], Dim)
@@ -36,10 +43,15 @@ def fold_constants(program: Program, buffers: Mapping[str, Any], dtype: Any) -> 
         left_alone = node.op in _LEFT_ALONE or isinstance(node.op, Composite)
         if not foldable or not static or left_alone or _symbolic(node):
             return node.rebuilt(inputs).outputs
-        arrays = [evaluator.evaluate(x.node, [])[0] for x in inputs]
-        return [sources.array(y) for y in evaluator.evaluate(node, arrays)]
+        return [sources.array(y) for y in evaluate(node.rebuilt(inputs))]
 
     return program.rewritten(rule)
+
+
+def evaluated(node: Node, buffers: Mapping[str, Any], dtype: Any) -> list[Any]:
+    """The results of a node whose inputs are constants."""
+    evaluator = Evaluator(buffers, {}, dtype)
+    return evaluator.evaluate(node, [evaluator.evaluate(x.node, [])[0] for x in node.inputs])
 
 
 def _symbolic(node: Node) -> bool:

@@ -75,6 +75,12 @@ class Examples(Dataset):
         """Whether some array is read, decoded or made dense only as its rows are asked for."""
         return any(isinstance(store, Stored) for store in self._named_stores().values())
 
+    @property
+    def lengths(self) -> Array | None:
+        """Each example's longest series, if series differ in length."""
+        ragged = [store.lengths[self._rows()] for store in self._ragged()]
+        return np.max(ragged, axis=0) if ragged else None
+
     def batch_count(self, batch_size: int) -> int:
         return -(-len(self) // batch_size)
 

@@ -1,7 +1,7 @@
 """Predicting and evaluating: the workers take pieces of the data in turn."""
 
 import itertools
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from functools import partial
 from typing import Any
 
@@ -10,12 +10,10 @@ from lamina.distributed.blocks import Blocks, Rows, with_blocks
 from lamina.distributed.job import Job
 from lamina.distributed.worker import Replica
 from lamina.errors import DataError
-from lamina.execution import scoring
-from lamina.execution.batching import batches
+from lamina.execution import chunking, scoring
 from lamina.execution.checks import counting_from
 from lamina.execution.compiler import compiler_of
-from lamina.execution.feed import Feed, feed_of, rows_of
-from lamina.execution.inference import PREDICT, chunks
+from lamina.execution.feed import Feed, rows_of
 from lamina.execution.outputs import concatenated, named, unwrap_single
 from lamina.execution.running import compute
 from lamina.execution.tasks import Predict, Score, Task
@@ -59,24 +57,18 @@ def _pieces(
             for start in range(low, high, most):
                 yield start, blocks.rows(start, min(start + most, high))
         return
-    done = 0
-    for feed in _feeds(job.network, task, batch, size, job.crew.size):
+    for rows, feed in _feeds(job.network, task, batch, size, job.crew.size):
         # A copy, since a reader may reuse its arrays before the wave is sent.
-        yield done, {field: array.copy() for field, array in feed.items()}
-        done += rows_of(feed)
+        yield rows[0] if len(rows) else 0, {field: array.copy() for field, array in feed.items()}
 
 
 def _feeds(
     network: Network, task: Task, batch: Batch, size: int | None, workers: int = 1
-) -> Iterator[Feed]:
-    labelled = isinstance(task, Score)
-    for one in batches(network, batch, labelled, size):
-        feed = feed_of(
-            network.blueprint, one if labelled else Batch(one.x, mask=one.mask), labelled
-        )
+) -> Iterator[tuple[chunking.Rows, Feed]]:
+    for rows, feed in chunking.feeds(network, task, batch, size, workers):
         compiler_of(network).traced_for(task, feed)
-        if rows_of(feed) or not labelled:
-            yield from chunks(network, PREDICT if labelled else task, feed, workers)
+        if len(rows) or not isinstance(task, Score):
+            yield rows, feed
 
 
 def _run(job: Job, task: Task, wave: list[tuple[int, Any]], size: int | None) -> list[Outputs]:
@@ -90,9 +82,9 @@ def _compute(
     network, outputs = replica.network, []
     if isinstance(piece, Rows):
         examples = piece.read(network, isinstance(task, Score))
-        feeds = _feeds(network, task, Batch(examples), size)
+        feeds: Iterable[Feed] = (feed for _, feed in _feeds(network, task, Batch(examples), size))
     else:
-        feeds = iter([piece])
+        feeds = [piece]
     for feed in feeds:
         with counting_from(done):
             outputs.append((rows_of(feed), compute(network, task, feed)))

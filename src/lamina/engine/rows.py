@@ -1,18 +1,17 @@
 """Whether a program treats the examples of a batch apart, so that a batch can be cut up."""
 
-import math
-from collections.abc import Mapping
+from collections import defaultdict
 
-from lamina.engine.dims import Dim, Size, bind, bind_shape
+from lamina.engine.dims import Dim, Shape, Size, bind
 from lamina.engine.ir import Node, Program, ancestors
 from lamina.engine.primitives.markers import HOST_CALL
 from lamina.engine.primitives.moves import CONCAT, GATHER, PAD, SLICE, TRANSPOSE
 from lamina.engine.primitives.sources import CONSTANT, IOTA, RANDOM
 
 
-def widest_row(program: Program, sizes: Mapping[str, int]) -> int | None:
-    """The most elements that one example has in any tensor, or None if examples may interact."""
-    one, two = {**sizes, "batch": 1}, {**sizes, "batch": 2}
+def row_shapes(program: Program) -> set[Shape]:
+    """The shapes of the tensors that have a row per example; none if examples may interact."""
+    one, two = (defaultdict(lambda: 1 << 16, batch=rows) for rows in (1, 2))
 
     def grows(size: Size) -> bool:
         return isinstance(size, Dim) and bind(size, one) != bind(size, two)
@@ -37,6 +36,5 @@ def widest_row(program: Program, sizes: Mapping[str, int]) -> int | None:
     results = [write.value for write in program.writes]
     nodes = ancestors(results)
     if not all(by_rows(y.shape) for y in results) or any(map(mixes, nodes)):
-        return None
-    shapes = [y.shape for node in nodes for y in node.outputs if by_rows(y.shape)]
-    return max(math.prod(bind_shape(shape, one)) for shape in shapes)
+        return set()
+    return {y.shape for node in nodes for y in node.outputs if by_rows(y.shape)}

@@ -1,11 +1,9 @@
-"""Whatever users give as data, as batches of arrays."""
+"""Whatever users give as data, as a dataset or as one batch of arrays."""
 
-from collections.abc import Iterator
 from typing import Any
 
 from lamina.classes import EncodedLabels, number_in
 from lamina.data.batch import Batch
-from lamina.data.conversion import is_frame, is_path
 from lamina.data.conversion import is_numeric as is_numeric
 from lamina.data.dataset import Dataset
 from lamina.data.examples import Examples
@@ -13,9 +11,6 @@ from lamina.data.loading import as_dataset
 from lamina.errors import DataError
 from lamina.network.blueprint import Head
 from lamina.network.network import Network
-
-READ_AT_ONCE = 128
-"""Examples per batch of a dataset, which may be far larger than memory."""
 
 
 def dataset_of(network: Network, batch: Batch, labels: bool = True) -> Dataset:
@@ -77,21 +72,3 @@ def single_batch(network: Network, batch: Batch, labels: bool = True) -> Batch:
     if not isinstance(dataset, Examples):
         raise DataError("This call takes one batch. For a stream of batches use fit or evaluate.")
     return dataset.arrays()
-
-
-def batches(
-    network: Network, batch: Batch, labels: bool, size: int | None = None
-) -> Iterator[Batch]:
-    """Batches of `size`; by default, what is in memory as one, and what may be large as several."""
-    if size is None and is_arrays(batch):
-        return iter([single_batch(network, batch, labels)])
-    dataset, x = dataset_of(network, batch, labels), batch.x
-    if not isinstance(dataset, Examples):
-        return (
-            single_batch(network, one) if labels and needs_encoding(network, one.y) else one
-            for one in dataset.batches(size or READ_AT_ONCE)
-        )
-    large = dataset.is_lazy or isinstance(x, Dataset) or is_path(x) or is_frame(x)
-    if size is None and not large:
-        return iter([dataset.arrays()])
-    return dataset.batches(size or READ_AT_ONCE)

@@ -1,13 +1,15 @@
 """Explaining a failed check on data: which value it was, and where."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
+import sys
+from collections.abc import Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager
 from typing import Any
 
 import numpy as np
 
 from lamina.backends.numpy_backend import NumpyBackend
 from lamina.engine import dims, ir
+from lamina.engine.primitives.sources import READ
 from lamina.engine.simplify import simplify
 from lamina.errors import DataError
 from lamina.execution.compiler import PERSISTENT, BoundCall
@@ -29,13 +31,19 @@ class InvalidValueError(DataError):
 
 
 @contextmanager
-def counting_from(row: int) -> Iterator[None]:
-    """Report an invalid value in a slice of the data, which starts at `row`, by its row in all."""
+def located_at(rows: Sequence[int] | np.ndarray) -> Iterator[None]:
+    """Report an invalid value in a part of the data, which holds these rows, by its row in all."""
     try:
         yield
     except InvalidValueError as error:
-        error.index[0] += row
+        if error.index and error.index[0] < len(rows):
+            error.index[0] = int(rows[error.index[0]])
         raise
+
+
+def counting_from(row: int) -> AbstractContextManager[None]:
+    """As `located_at`, for consecutive rows."""
+    return located_at(range(row, sys.maxsize))
 
 
 def check_values(network: Network, call: BoundCall, feed: Feed, buffers: tuple[Any, ...]) -> None:
@@ -47,8 +55,13 @@ def check_values(network: Network, call: BoundCall, feed: Feed, buffers: tuple[A
             np.empty(dims.bind_shape(v.shape, call.sizes), network.dtype) for v in check[:2]
         )
         writes = [ir.Write("invalid", 0, check[0]), ir.Write("values", 0, check.values)]
-        plan = backend.plan([simplify(ir.Program(writes))], names, call.sizes)
-        plan.run(*map(np.asarray, buffers), *feed.values(), invalid, values)
+        program = simplify(ir.Program(writes))
+        # Only what it reads, since the others may have to be unpacked or fetched from a device.
+        read = {node.attrs["buffer"] for node in program.nodes if node.op is READ} | {ir.KEY}
+        kept = [
+            np.asarray(b if n in read else ()) for n, b in zip(PERSISTENT, buffers, strict=True)
+        ]
+        backend.plan([program], names, call.sizes).run(*kept, *feed.values(), invalid, values)
         if len(bad := np.argwhere(np.isnan(invalid))):
             value = values[tuple(bad[0])]
             found = "NaN" if np.isnan(value) else f"{value:g}"

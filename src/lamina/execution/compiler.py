@@ -2,14 +2,16 @@
 
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 from lamina.backends.base import Plan, PlanCache
-from lamina.backends.folding import fold_constants
 from lamina.engine import dims, ir
+from lamina.engine.primitives.sources import RANDOM
 from lamina.engine.recompute import recompute
+from lamina.engine.rows import row_shapes
 from lamina.engine.simplify import simplify
 from lamina.engine.sizes import check_sizes
 from lamina.engine.tensor import tracing
@@ -24,6 +26,8 @@ from lamina.network.network import Network
 PERSISTENT = ("params", "gradients", "state", "scalars", ir.KEY, "loss")
 """The buffers that every plan takes, before its batch's fields and its outputs."""
 
+_NODE_BYTES = 2_000
+
 
 @dataclass(frozen=True)
 class Traced:
@@ -33,6 +37,17 @@ class Traced:
     fields: Mapping[Field, dims.Shape]
     outputs: Mapping[str, dims.Shape]
     checks: Sequence[Check]
+
+    @cached_property
+    def row_shapes(self) -> set[dims.Shape]:
+        """Those of the tensors that have a row per example; none if examples may interact."""
+        return row_shapes(self.program)
+
+    @cached_property
+    def draws(self) -> bool:
+        """Whether it draws random numbers."""
+        return any(node.op is RANDOM for node in self.program.nodes)
+
     needing_larger_batch: Sequence[str]
 
 
@@ -62,12 +77,11 @@ class Compiler:
 
     def __init__(self, network: Network) -> None:
         self.blueprint, self.backend, self.dtype = network.blueprint, network.backend, network.dtype
-        self.fixed = network.params if network.fixed and self.backend.packs else None
         self.scalars = Scalars(self.dtype)
         kept = network.kept_params, network.kept_work, network.progress.kept_state
         self.buffers = *kept, self.scalars.array, network.key(0), network.loss
         self._traces: PlanCache[Traced | dims.SizeDependent] = PlanCache()
-        self.calls: PlanCache[BoundCall] = PlanCache(128)
+        self.calls: PlanCache[BoundCall] = PlanCache()
         self._lock = fork_safe_lock(wait=False)
 
     def call(
@@ -77,7 +91,8 @@ class Compiler:
         key = (task, *then, *((field, array.shape) for field, array in feed.items()))
         call = self.calls.get(key) or self._bind(key, task, feed, then)
         if alias is not None:
-            self.calls.put(alias, call)
+            with self._lock:
+                self.calls.alias(alias, key)
         return call
 
     def _bind(self, key: Hashable, task: Task, feed: Feed, then: Sequence[ir.Program]) -> BoundCall:
@@ -87,7 +102,8 @@ class Compiler:
             outputs = {name: dims.bind_shape(s, sizes) for name, s in traced.outputs.items()}
             buffers = [*PERSISTENT, *(f.buffer for f in feed), *(f"out:{name}" for name in outputs)]
             plan = self.backend.plan([traced.program, *then], buffers, sizes)
-            return self.calls.put(key, BoundCall(traced, sizes, plan, outputs, self.dtype))
+            call = BoundCall(traced, sizes, plan, outputs, self.dtype)
+            return self.calls.put(key, call, self.backend.cost(plan).nbytes)
 
     def traced_for(self, task: Task, feed: Feed) -> tuple[Traced, dict[str, int]]:
         """The task's program for this feed, whose shapes it checks, and the feed's sizes."""
@@ -123,8 +139,9 @@ class Compiler:
             try:
                 found = self._trace(task, Trace(self.blueprint, fields, sizes, self.scalars))
             except dims.SizeDependent as reason:
-                found = reason
-            self._traces.put(key, found)
+                found = dims.SizeDependent(*reason.args)  # Its traceback would hold the caller.
+            nodes = len(found.program.nodes) if isinstance(found, Traced) else 1
+            self._traces.put(key, found, nodes * _NODE_BYTES)
         if isinstance(found, dims.SizeDependent):
             raise dims.SizeDependent(*found.args)
         return found
@@ -136,8 +153,6 @@ class Compiler:
             program = simplify(trace.program())
         if options.cache == "none" and isinstance(task, Gradients):
             program = recompute(program)
-        if self.fixed is not None:
-            program = fold_constants(program, {"params": self.fixed}, options.dtype)
         outputs = {name: value.shape for name, value in trace.outputs.items()}
         return Traced(program, trace.shapes, outputs, trace.checks, trace.needing_larger_batch)
 

@@ -1,83 +1,87 @@
-"""Predicting: on arrays or raw data, in chunks that keep memory small, and with a snapshot."""
+"""Predicting, on arrays or raw data, with the live parameters or with a snapshot."""
 
-from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 
+from lamina.backends.base import zeros
 from lamina.data.batch import Batch
-from lamina.engine.primitives.sources import RANDOM
-from lamina.engine.rows import widest_row
+from lamina.data.conversion import is_numeric
+from lamina.data.schema import Schema
 from lamina.errors import DataError
-from lamina.execution.batching import batches, dataset_of, is_numeric  # noqa: F401
-from lamina.execution.checks import counting_from
+from lamina.execution.checks import located_at
+from lamina.execution.chunking import feeds
 from lamina.execution.compiler import compiler_of
-from lamina.execution.feed import Feed, feed_of, rows_of
 from lamina.execution.outputs import concatenated, named, unwrap_single
-from lamina.execution.running import compute
+from lamina.execution.rounding import rounding_of
 from lamina.execution.tasks import Predict, Task
+from lamina.network.blueprint import Blueprint
 from lamina.network.network import Network
-from lamina.network.progress import zeros
+from lamina.network.slots import leading
 
 PREDICT = Predict()
-_SMALLEST_CHUNK = 64
 
 
-def chunks(network: Network, task: Task, feed: Feed, workers: int = 1) -> Iterator[Feed]:
-    """The feed, cut up if it is large or shared, and no row's result depends on another row."""
-    rows = size = rows_of(feed)
-    if rows > _SMALLEST_CHUNK and not getattr(task, "training", False):
-        traced, sizes = compiler_of(network).traced_for(task, feed)
-        if widest := widest_row(traced.program, sizes):
-            cached = 1 << (network.backend.chunk_elements // widest).bit_length() >> 1
-            size = max(_SMALLEST_CHUNK, min(cached, -(-rows // workers)))
-    if size >= rows:
-        yield feed
-        return
-    for start in range(0, rows, size):
-        yield {field: array[start : start + size] for field, array in feed.items()}
+def computed(network: Network, task: Task, batch: Batch, alias: Any = None) -> dict[str, Any]:
+    """The task's outputs for all of the data, one row per example.
 
-
-def computed(network: Network, task: Task, batch: Batch) -> dict[str, Any]:
-    """The task's outputs for all of the data, one row per example."""
-    parts, done = [], 0
-    for one in batches(network, batch, labels=False):
-        for feed in chunks(network, task, feed_of(network.blueprint, Batch(one.x, mask=one.mask))):
-            with counting_from(done):
-                parts.append(compute(network, task, feed))
-            done += rows_of(feed)
+    If one run of one plan gave them, and that needs only its arrays, the call gets the `alias`.
+    """
+    parts, places, rounding = [], [], rounding_of(network)
+    for rows, feed in feeds(network, task, batch):
+        with located_at(rows):
+            outputs, is_exact = rounding.compute(network, task, feed)
+        parts.append(outputs)
+        places.append(rows)
     if not parts:
         raise DataError("The data holds no examples.")
-    return concatenated(parts)
+    if alias and is_exact and len(parts) == len(feed) == len(outputs) == 1:
+        compiler = compiler_of(network)
+        if not compiler.call(task, feed).traced.draws:
+            compiler.call(task, feed, alias=alias)
+    return concatenated(parts, places)
 
 
 def predict(network: Network, x: Any, mask: Any = None, task: Predict = PREDICT) -> Any:
-    plain = mask is None and task is PREDICT and type(x) is np.ndarray
-    compiler = compiler_of(network)
-    if plain and x.flags.aligned and (call := compiler.calls.get((x.shape, x.dtype))):
-        (shape,) = call.outputs.values()
-        y = np.empty(shape, call.dtype)
-        if call.plan.run(*compiler.buffers, np.ascontiguousarray(x, call.dtype), y):
-            return y
-    result = unwrap_single(named(computed(network, task, Batch(x, mask=mask))))
-    if plain and is_numeric(x) and isinstance(result, np.ndarray):
-        feed = feed_of(network.blueprint, Batch(x))
-        program = compiler.traced_for(task, feed)[0].program
-        draws = any(node.op is RANDOM for node in program.nodes)
-        if not draws and next(chunks(network, task, feed)) is feed:
-            compiler.call(task, feed, alias=(x.shape, x.dtype))
-    return result
+    alias = None
+    if mask is None and task is PREDICT and type(x) is np.ndarray:
+        compiler, alias = compiler_of(network), (x.shape, x.dtype)
+        if x.flags.aligned and (call := compiler.calls.get(alias)):
+            (shape,) = call.outputs.values()
+            y = np.empty(shape, call.dtype)
+            if call.plan.run(*compiler.buffers, np.ascontiguousarray(x, call.dtype), y):
+                return y
+    outputs = computed(network, task, Batch(x, mask=mask), alias if is_numeric(x) else None)
+    return unwrap_single(named(outputs))
 
 
 class Predictor:
-    """`predict` on a snapshot of the parameters, packed for speed. Threads may share it."""
+    """`predict` on a snapshot of the parameters, packed for speed. Threads may share it.
+
+    It holds one copy of the weights, whatever shapes it meets, and it can be pickled.
+
+    Example:
+        >>> net = lm.Sequential([lm.Dense(8, "relu"), lm.Output(3)], input=4)
+        >>> predictor = net.predictor()
+        >>> predictor(np.zeros((5, 4))).shape
+        (5, 3)
+    """
 
     def __init__(self, network: Network) -> None:
-        params = zeros(len(network.params), network.dtype)
         with network.lock:
-            params[:] = network.params
-        self._network = Network(network.blueprint, params, fixed=True, shared=False)
-        self._network.schema = network.schema
+            self.__setstate__((network.blueprint, network.params, network.schema))
 
     def __call__(self, x: Any, mask: Any = None) -> Any:
+        """The outputs for `x`, which is anything that `predict` takes."""
         return predict(self._network, x, mask)
+
+    def __getstate__(self) -> tuple[Blueprint, np.ndarray, Schema | None]:
+        return self._network.blueprint, self._network.params, self._network.schema
+
+    def __setstate__(self, state: Any) -> None:
+        if isinstance(state, dict):  # From version 1, which pickled a whole network.
+            state = state["_network"].blueprint, state["_network"].params, state["_network"].schema
+        blueprint, params, schema = state
+        network = self._network = Network(blueprint, zeros(len(params), params.dtype), shared=False)
+        cuts = [slot.offset for slot in leading(blueprint.slots)]
+        network.kept_params, network.schema = network.backend.snapshot(params, cuts), schema

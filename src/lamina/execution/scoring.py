@@ -9,11 +9,8 @@ from lamina.classes import EncodedLabels
 from lamina.data.batch import Batch
 from lamina.errors import DataError
 from lamina.evaluation import Classification, Evaluation, MultiLabel, Regression
-from lamina.execution.batching import batches
-from lamina.execution.checks import counting_from
-from lamina.execution.compiler import compiler_of
-from lamina.execution.feed import Feed, feed_of, rows_of
-from lamina.execution.inference import PREDICT, chunks
+from lamina.execution.checks import located_at
+from lamina.execution.chunking import feeds
 from lamina.execution.outputs import unwrap_single
 from lamina.execution.running import compute
 from lamina.execution.tasks import Score, Task
@@ -24,24 +21,15 @@ def scores(
     network: Network, task: Task, batch: Batch, batch_size: int | None = None
 ) -> Iterator[tuple[int, dict[str, Any]]]:
     """Each chunk's number of examples, and the task's outputs on it."""
-    done, labelled = 0, isinstance(task, Score)
-    for one in batches(network, batch, labelled, batch_size):
-        for feed in _parts(network, task, feed_of(network.blueprint, one, labelled)):
-            if rows := rows_of(feed):
-                with counting_from(done):
-                    outputs = compute(network, task, feed)
-                yield rows, outputs
-                done += rows
-    if not done:
+    found = False
+    for rows, feed in feeds(network, task, batch, batch_size):
+        if len(rows):
+            with located_at(rows):
+                outputs = compute(network, task, feed)
+            found = True
+            yield len(rows), outputs
+    if not found:
         raise DataError("The data holds no examples.")
-
-
-def _parts(network: Network, task: Task, feed: Feed) -> Iterator[Feed]:
-    """For metrics, as `predict` would cut it. A loss alone may be one of the whole batch."""
-    if not getattr(task, "detailed", False):
-        return iter([feed])
-    compiler_of(network).traced_for(task, feed)
-    return chunks(network, PREDICT, feed)
 
 
 def mean_loss(network: Network, task: Task, batch: Batch) -> float:

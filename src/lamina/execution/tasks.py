@@ -61,6 +61,17 @@ class Score(Task):
 
 
 @dataclass(frozen=True)
+class ExampleLosses(Task):
+    """Each output's losses before they are summed, which show if examples affect each other's."""
+
+    def build(self, trace: Trace) -> None:
+        signals = trace.forward(False)
+        for name, labels in supervised_loss(trace, signals)[1].items():
+            if objective := signals[name].objective:
+                trace.output(name, objective.rows(labels.values, None))
+
+
+@dataclass(frozen=True)
 class Inspect(Task):
     """Only the checks on a batch."""
 

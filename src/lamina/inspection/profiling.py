@@ -16,9 +16,10 @@ from lamina.engine.ir import Scope
 from lamina.errors import DataError
 from lamina.evaluation.display import Table
 from lamina.execution.batching import single_batch
+from lamina.execution.chunking import chunks
 from lamina.execution.compiler import BoundCall, compiler_of
 from lamina.execution.feed import Feed, feed_of, rows_of
-from lamina.execution.inference import PREDICT, chunks
+from lamina.execution.inference import PREDICT
 from lamina.execution.running import compute
 from lamina.execution.tasks import Gradients
 from lamina.execution.updates.trainer import trainer_of

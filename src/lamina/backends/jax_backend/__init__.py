@@ -13,7 +13,6 @@ from lamina.engine.ir import Program
 
 class JaxBackend(Backend):
     overlaps = True
-    packs = False  # XLA would compile a copy of the weights into the program of each batch size.
     chunk_elements = 1 << 25  # A GPU needs this much work to hide the round trip.
 
     def __init__(self, settings: Settings) -> None:

@@ -1,18 +1,24 @@
 """The native backend and its plans."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
 from lamina import _native
-from lamina.backends.base import Backend, Settings, Timing
+from lamina.backends.base import Backend, Plan, PlanCost, Settings, Timing
 from lamina.backends.native.builder import Builder, Instruction, Target
+from lamina.backends.native.constants import Constant
 from lamina.backends.native.linking import link
 from lamina.backends.native.lowering import Lowering
 from lamina.backends.native.planner import Placement
 from lamina.backends.native.processor import get_instruction_set, get_threads
+from lamina.backends.native.snapshot import Snapshot
 from lamina.engine.ir import KEY, Program, Scope
+
+# What one instruction adds to a plan: its bytes, and the operations that could be done in the time
+# that planning it takes.
+_INSTRUCTION_BYTES, _INSTRUCTION_FLOPS = 2_000, 2e6
 
 
 class NativePlan(_native.Plan):
@@ -36,6 +42,11 @@ class NativePlan(_native.Plan):
         super().__init__(routine, list(self._memory.values()), checks)
         self._work = [(each.scope, each.name, each.flops) for each in instructions]
         self._retained = builder.retained
+        flops = sum(each.flops for each in instructions)
+        self.cost = PlanCost(
+            (1 + len(instructions)) * _INSTRUCTION_BYTES + _own_bytes(builder.retained),
+            len(instructions) * _INSTRUCTION_FLOPS / (flops or 1),
+        )
 
     def memory(self) -> dict[str, int]:
         """The bytes that a run takes from each workspace."""
@@ -55,6 +66,11 @@ class NativePlan(_native.Plan):
         return [Timing(scope, name, seconds, flops) for (scope, name, flops), seconds in timed]
 
 
+def _own_bytes(retained: Iterable[Any]) -> int:
+    """The size of the constants that were made for one plan."""
+    return sum(one.nbytes for one in retained if isinstance(one, Constant))
+
+
 def _buffer_use(instructions: Sequence[Instruction]) -> tuple[dict[str, int], set[str | None]]:
     """How many elements of each buffer the instructions reach, and which buffers they write."""
     reach: dict[str, int] = {}
@@ -65,12 +81,24 @@ def _buffer_use(instructions: Sequence[Instruction]) -> tuple[dict[str, int], se
 
 
 class NativeBackend(Backend):
+    _snapshot: Snapshot | None = None
+
+    def snapshot(self, params: np.ndarray, cuts: Iterable[int]) -> Snapshot:
+        self._snapshot = Snapshot(params, cuts)
+        return self._snapshot
+
+    def cost(self, plan: Plan) -> PlanCost:
+        assert isinstance(plan, NativePlan)
+        return plan.cost
+
     def plan(
         self, stages: Sequence[Program], buffers: Sequence[str], sizes: Mapping[str, int]
     ) -> NativePlan:
         dtype, precision = np.dtype(self.settings.dtype), self.settings.precision
-        builder = Builder(Target(dtype, get_instruction_set(), get_threads(), precision), [])
+        builder = Builder(
+            Target(dtype, get_instruction_set(), get_threads(), precision), [self._snapshot]
+        )
         lowering = Lowering(builder, sizes)
         for stage in stages:
-            lowering.add(stage)
+            lowering.add(self._snapshot.folded_into(stage) if self._snapshot else stage)
         return NativePlan(builder, buffers, self.settings)

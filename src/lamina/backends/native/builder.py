@@ -67,10 +67,10 @@ class Builder:
     def constant(self, value: Any) -> View:
         """A view of an array that never changes, in the order that it already has in memory."""
         if isinstance(value, Weights):
-            view = value.view
-        else:
-            with np.errstate(over="ignore"):
-                view = view_of(np.asarray(value, self.target.dtype))
+            self.retained.append(value)
+            return value.view
+        with np.errstate(over="ignore"):
+            view = view_of(np.asarray(value, self.target.dtype))
         self.retained.append(view.storage.array)
         return view
 

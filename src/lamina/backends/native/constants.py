@@ -1,49 +1,59 @@
 """Arrays that never change, kept once in each layout that kernels read them in."""
 
-import hashlib
-import weakref
 from collections.abc import Callable, Hashable
 from functools import partial
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
 from lamina import _native
-from lamina.backends.base import zeros
+from lamina.backends.base import copy_of, zeros
 from lamina.backends.native.views import Storage, View, dense
 from lamina.engine.primitives.moves import inverse
-from lamina.memory import no_workspace
 
 
 class Constant:
     """A flat array, and its copies in other layouts. Any number of plans and threads may share it.
 
-    Once the array can be made again, from a packed copy or by `remake`, it is kept only if a
-    kernel reads it as it is.
+    Once the array can be made again, it is kept only if a kernel reads it as it is.
     """
 
-    def __init__(self, values: np.ndarray, remake: Callable[[], np.ndarray] | None = None) -> None:
-        self.size, self.dtype = values.size, values.dtype
-        self._values: Callable[[], np.ndarray] = remake or (lambda: values)
-        self._is_kept = remake is None
+    __slots__ = ("_copies", "_is_kept", "_make", "_pinned", "dtype", "size")
+
+    def __init__(
+        self, size: int, dtype: np.dtype[Any], make: Callable[[], np.ndarray], is_kept: bool = False
+    ) -> None:
+        self.size, self.dtype, self._make, self._is_kept = size, dtype, make, is_kept
         self._copies: dict[Hashable, Constant] = {}
-        self._pinned: dict[None, tuple[int, np.ndarray]] = {}
+        self._pinned: list[tuple[int, np.ndarray]] = []  # Racing threads all take the first.
+
+    @classmethod
+    def of(cls, values: np.ndarray) -> Self:
+        return cls(values.size, values.dtype, lambda: values, is_kept=True)
+
+    @property
+    def nbytes(self) -> int:
+        """Its size, with its copies."""
+        return self.size * self.dtype.itemsize + sum(one.nbytes for one in self._copies.values())
 
     def values(self) -> np.ndarray:
-        return self._pinned[None][1] if self._pinned else self._values()
+        return self._pinned[0][1] if self._pinned else self._make()
 
     def address(self) -> int:
         """Where the array lies, from now on."""
         if not self._pinned:
-            values = self._values()
-            self._pinned.setdefault(None, (_address(values), values))
-        return self._pinned[None][0]
+            values = self._make()
+            self._pinned.append((_address(values), values))
+        return self._pinned[0][0]
+
+    def derived(self, key: Hashable, size: int, make: Callable[[], np.ndarray]) -> Storage:
+        """A function of it, which is computed anew for each of its own layouts."""
+        return Storage(array=self._copies.setdefault(key, Constant(size, self.dtype, make)))
 
     def contiguous(self, x: View) -> View:
         """A C-contiguous copy of a view of it."""
         if (copy := self._copies.get(key := x[1:])) is None:
-            with no_workspace():
-                copy = self._copies.setdefault(key, Constant(array_of(x).flatten()))
+            copy = self._copies.setdefault(key, Constant.of(copy_of(array_of(x))))
         return dense(Storage(array=copy), 0, x.shape)
 
     def packed(self, x: View, kernel: _native.Kernel, instruction_set: str) -> View:
@@ -52,11 +62,17 @@ class Constant:
         _, name, sizes, lossless, nbytes = kernel.packing
         if (copy := self._copies.get(key := (*x[1:], instruction_set, name, *sizes))) is None:
             packed = _packed(kernel, self.values()[x.offset :], nbytes)
-            copy = self._copies.setdefault(key, Constant(packed))
+            copy = self._copies.setdefault(key, Constant.of(packed))
             if lossless and self._is_kept and _covers(x, self.size):
-                self._values = partial(_unpacked, kernel, copy.values(), self.size)
+                self._make = partial(_unpacked, kernel, copy.values(), self.size)
                 self._is_kept = False
         return dense(Storage(array=copy), 0, (copy.size,))
+
+    def release(self) -> None:
+        """Free the arrays now. Programs that name it last until the garbage collector runs."""
+        while self._copies:
+            self._copies.popitem()[1].release()
+        del self._make, self._pinned
 
 
 def _address(array: np.ndarray) -> int:
@@ -88,10 +104,12 @@ def _unpacked(kernel: _native.Kernel, packed: np.ndarray, size: int) -> np.ndarr
 
 def view_of(array: np.ndarray) -> View:
     """An array as a constant, in the order that it already has in memory."""
+    if array.ndim == 0:
+        return View(Storage(array=Constant.of(array.flatten())), 0, (), ())
     order = _memory_order(array.strides)
     flat = np.require(array.transpose(order), requirements=["C", "A"]).reshape(-1)
     shape = tuple(array.shape[axis] for axis in order)
-    return dense(Storage(array=Constant(flat)), 0, shape).transposed(inverse(order))
+    return dense(Storage(array=Constant.of(flat)), 0, shape).transposed(inverse(order))
 
 
 def array_of(x: View) -> np.ndarray:
@@ -113,22 +131,15 @@ class Weights:
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
         return np.array(array_of(self.view), dtype, copy=copy)
 
+    def scaled(self, by: np.ndarray) -> "Weights":
+        """Times a small array, in the same order in memory."""
+        x, order = self.view, _memory_order(self.view.strides)
 
-_by_content: weakref.WeakValueDictionary[Hashable, Constant] = weakref.WeakValueDictionary()
+        def make() -> np.ndarray:
+            scaled = copy_of(array_of(x).transpose(order))
+            with np.errstate(all="ignore"):
+                scaled.reshape(x.transposed(order).shape).transpose(inverse(order))[...] *= by
+            return scaled
 
-
-def shared(compute: Callable[[], np.ndarray], cheap: bool = False) -> Any:
-    """What `compute` gives; if that is large, as `Weights` that all programs have in common.
-
-    A `cheap` result is not kept, but computed again for each layout.
-    """
-    with no_workspace():
-        array = compute()
-        if array.size < Weights.SMALLEST:
-            return array
-        view = view_of(array)
-    constant, values = view.storage.array, view.storage.array.values()
-    if cheap:
-        constant = Constant(values, lambda: view_of(compute()).storage.array.values())
-    key = values.dtype, hashlib.sha256(values.data).digest()
-    return Weights(view._replace(storage=Storage(array=_by_content.setdefault(key, constant))))
+        storage = x.storage.array.derived((*x[1:], by.shape, by.tobytes()), x.size, make)
+        return Weights(dense(storage, 0, x.transposed(order).shape).transposed(inverse(order)))

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from lamina.backends.native.constants import Weights
 from lamina.engine.ir import Node, Program, Value
 from lamina.engine.primitives import sources
 from lamina.engine.primitives.elementwise import ADD, MUL
@@ -29,7 +30,9 @@ class _Affine(NamedTuple):
     def scaled(self, by: Any) -> "_Affine":
         x, w = self.product.inputs
         filters = by.reshape(-1, *[1] * (len(w.shape) - 1)) if self.product.op is CONV else by
-        product = self.product.rebuilt([x, sources.array(w.node.attrs["value"] * filters)])
+        weights = w.node.attrs["value"]
+        scaled = weights.scaled(filters) if isinstance(weights, Weights) else weights * filters
+        product = self.product.rebuilt([x, sources.array(scaled)])
         return _Affine(product, None if self.shift is None else self.shift * by)
 
     def value(self) -> Value:
@@ -52,7 +55,7 @@ def fold_scales(program: Program) -> Program:
                 if x in known and reads[x] == 1 and _is_per_channel(other, x):
                     change = known[x].shifted if node.op is ADD else known[x].scaled
                     with np.errstate(all="ignore"):
-                        known[y] = change(other.node.attrs["value"].reshape(-1))
+                        known[y] = change(np.ravel(other.node.attrs["value"]))
         return [known[y].value()] if y in known else node.rebuilt(inputs).outputs
 
     return program.rewritten(rule)
