@@ -68,6 +68,10 @@ class Converter:
     def examples(self, given: Batch) -> Examples:
         if given.x is None or (isinstance(given.x, Mapping) and not given.x):
             raise DataError(f"x is {given.x}. Give the examples as an array, or as a dataset.")
+        if isinstance(given.weight, Mapping):
+            raise DataError(
+                "The weights are one number per example. For classes, use class_weight."
+            )
         schema, y = self.schema, given.y
         stored = isinstance(y, Mapping | Steps | Stored | Ragged) or is_sparse(y) or is_ragged(y)
         text = y is not None and not stored and is_text(y := to_array(y, "y"))

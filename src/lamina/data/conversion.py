@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
-from lamina.classes import EncodedLabels
+from lamina.classes import EncodedLabels, number_in
 from lamina.errors import DataError
 
 Array = NDArray[Any]
@@ -106,7 +106,9 @@ def to_numbers(value: Any, name: str) -> Array:
 def _described(array: Array) -> str:
     """What an array holds in place of numbers, and the remedy."""
     if is_text(array):
-        return "text. lm.data.table reads tables that hold text."
+        place, word = next((one for one in np.ndenumerate(array) if _is_word(one[1])), ((), None))
+        found = f"text, such as {str(word)!r:.40} at {list(place)}" if place else "text"
+        return f"{found}. lm.data.table reads tables that hold text."
     if array.dtype.kind in "Mm":
         return f"{array.dtype} values. Count them in a unit, as with .astype('int64')."
     if array.dtype.kind == "c":
@@ -119,8 +121,12 @@ def _described(array: Array) -> str:
     for place, item in np.ndenumerate(array):
         if not isinstance(item, Real | None):
             where = f" at {list(place)}" if place else ""
-            return f"a {type(item).__name__}{where}: {item!r:.60}."
+            return f"the {type(item).__name__} {item!r:.60}{where}."
     return f"{array.dtype} values."
+
+
+def _is_word(item: Any) -> bool:
+    return isinstance(item, str) and number_in(item.strip()) is None
 
 
 def cast(array: Array, dtype: DTypeLike | None) -> Array:

@@ -60,6 +60,16 @@ def as_dataset(
         raise DataError("A Ray Dataset is read by workers: add cluster=lm.Ray(workers=...).")
     if is_path(x) or is_frame(x) or isinstance(x, Dataset) or (schema and schema.accepts(x)):
         x, y = _read(x, y, schema, labels, shape)
+    if isinstance(y, str):
+        raise DataError(f"y is {y!r:.60}, but only a table has named columns. Give the labels.")
+    if (
+        labels
+        and y is None
+        and isinstance(x, list | tuple)
+        and _is_pair(tuple(x))
+        and x[1].ndim < 2
+    ):
+        raise DataError("x seems to be the pair (x, y). Give them as two arguments.")
     given = Batch(x, y, mask, label_mask, weight)
     extras = {name: one for name, one in vars(given).items() if one is not None and name != "x"}
     converter = Converter(dtype, schema, channels_first, exact, class_axes)
@@ -67,11 +77,12 @@ def as_dataset(
         return _joined(x, extras, replace(converter, schema=schema or x.schema))
     if isinstance(x, Batch):
         return converter.examples(replace(x, **extras))
-    if isinstance(x, Dataset) or _is_stream(x):
+    if isinstance(x, Dataset) or is_stream(x):
         if extras:
             raise DataError(
                 f"Batches carry their own labels, masks and weights, so {', '.join(extras)} "
-                "cannot be given beside them. Put them in each lm.Batch."
+                "cannot be given beside them. Put them in each lm.Batch. If x yields single "
+                "examples, give list(x)."
             )
         return x if isinstance(x, Dataset) else _BatchStream(x, converter)
     return converter.examples(given)
@@ -101,11 +112,20 @@ def _read(
     return (dataset if schema is None else dataset.encoded_by(schema, labels)), y
 
 
-def _is_stream(x: Any) -> bool:
+def is_stream(x: Any) -> bool:
+    """Whether `x` yields batches, rather than being or listing examples."""
     if isinstance(x, list | tuple):
-        return bool(x) and isinstance(x[0], Batch)
+        return bool(x) and (isinstance(x[0], Batch) or _is_pair(x[0]))
     array_like = hasattr(x, "__array__") or hasattr(x, "__dlpack__") or is_sparse(x)
     return isinstance(x, Iterable) and not array_like and not isinstance(x, Mapping | range)
+
+
+def _is_pair(item: Any) -> bool:
+    """Whether it is `(x, y)`, or that and weights. The steps of a series would share a shape."""
+    if not isinstance(item, tuple) or len(item) not in (2, 3):
+        return False
+    x, y = (getattr(one, "shape", ()) for one in item[:2])
+    return len(x) > 1 and x != y and x[:1] == y[:1]
 
 
 def _joined(examples: Examples, extras: dict[str, Any], converter: Converter) -> Examples:
@@ -162,12 +182,17 @@ class _BatchStream(Dataset):
                 f"An iterable of data must yield lm.Batch objects or (x, y) pairs, "
                 f"not {type(item).__name__}."
             )
+        if np.isscalar(item.y):
+            raise DataError(
+                "An iterable of data must yield batches, but this yields single examples. "
+                "Give them as two arrays, x and y."
+            )
         if all(one is None or is_numeric(one) for one in vars(item).values()):
             return item
         examples = self._converter.examples(item)
         if examples.schema is not self._converter.schema:
             raise DataError(
                 "A stream of batches cannot have text labels, as one batch may lack a class. "
-                "Give class indices."
+                "Name the classes first: net.schema = lm.data.Schema.of_labels(names)."
             )
         return examples.arrays()
