@@ -91,3 +91,29 @@ def test_the_history_names_the_class_of_a_binary_metric(rng):
     x, y = rng.normal(size=(20, 4)), ["bad"] * 3 + ["good"] * 17
     net = lm.Sequential([lm.Output(1, "sigmoid", loss="binary_cross_entropy")], input=4)
     assert "val_f1 of bad" in str(net.fit(x, y, validation=(x, y)))
+
+
+X, Y = np.zeros((6, 4)), np.arange(6) % 3
+
+
+@pytest.mark.parametrize(
+    ("arguments", "cause"),
+    [
+        (((X, Y),), r"seems to be the pair \(x, y\)"),
+        ((X, "label"), "only a table has named columns"),
+        ((zip(X, Y, strict=True),), "yields single examples"),
+        (([[1, 2, 3, "n/a"]], [0]), r"such as 'n/a' at \[0, 3\]"),
+        (([[[1, 2], [3]]], [0]), r"x\[0\]\[1\] has length 1, but x\[0\]\[0\] has length 2"),
+        ((X.astype("datetime64[s]"), Y), "Count them in a unit"),
+        ((np.zeros(6, [("a", "f4")]), Y), "records with the fields a"),
+    ],
+)
+def test_errors_name_the_cause(arguments, cause):
+    with pytest.raises(lm.DataError, match=cause):
+        small_network().fit(*arguments)
+
+
+def test_a_list_of_pairs_is_a_stream_of_batches():
+    net = small_network()
+    net.fit([(X, Y), (X, Y), (X, Y)])
+    assert net.iteration == 3

@@ -11,7 +11,7 @@ class Batch:
 
     Attributes:
         x: The inputs, batch first.
-        y: The labels: class indices, or rows shaped like the output.
+        y: The labels: class names or indices, or rows shaped like the output.
         mask: `(batch, time)`, 1 where an input step is present.
         label_mask: 1 where a label counts. Defaults to the mask that reaches the output.
         weight: `(batch,)`, each example's weight in the loss.

@@ -120,6 +120,11 @@ class Examples(Dataset):
 
         With `stratify`, and labels that are classes, each class is split in that proportion and
         keeps at least one example to train on.
+
+        Example:
+            >>> train, test = lm.data.from_arrays(np.eye(8), [0, 0, 0, 0, 1, 1, 1, 1]).split(0.25)
+            >>> test.labels.tolist()
+            [0, 1]
         """
         if not 0 < share < 1:
             raise ConfigError(f"The share to hold out must lie between 0 and 1, not {share}.")
@@ -137,7 +142,12 @@ class Examples(Dataset):
         return self.subset(~held), self.subset(held)
 
     def class_weights(self) -> dict[Any, float]:
-        """Weights for `fit(class_weight=...)` under which every class counts the same in all."""
+        """Weights for `fit(class_weight=...)` under which every class counts the same in all.
+
+        Example:
+            >>> lm.data.from_arrays(np.eye(6), [0, 0, 0, 0, 1, 1]).class_weights()
+            {0: 0.75, 1: 1.5}
+        """
         classes = self._classes()
         if classes is None:
             raise DataError("Class weights need labels that are classes.")

@@ -187,6 +187,11 @@ class MinMax(_FeatureNormalizer):
 
     Attributes:
         labels: Whether labels are scaled too, and outputs scaled back, as suits regression.
+
+    Example:
+        >>> scaler = lm.MinMax(-1, 1).fitted([[10.0], [30.0]])
+        >>> scaler.input_scaling().apply(np.array([[25.0]])).tolist()
+        [[0.5]]
     """
 
     low: float = 0.0

@@ -87,7 +87,17 @@ def bucket(length: int) -> int:
 
 
 def pad_series(series: Sequence[Any], channels_first: bool = False) -> tuple[Array, Array]:
-    """Pad series with zeros to the longest. Returns the batch and its `(batch, time)` mask."""
+    """Pad series with zeros to the longest. Returns the batch and its `(batch, time)` mask.
+
+    Args:
+        series: Arrays of `(time, features)`, or of `(time,)` for tokens.
+        channels_first: Whether they are `(features, time)` instead.
+
+    Example:
+        >>> x, mask = lm.data.pad_series([[5, 6, 7], [8]])
+        >>> x.tolist(), mask.tolist()
+        ([[5, 6, 7], [8, 0, 0]], [[1.0, 1.0, 1.0], [1.0, 0.0, 0.0]])
+    """
     ragged = Ragged(series, "series", channels_first=channels_first)
     rows = np.arange(len(ragged))
     return ragged.padded(rows, ragged.longest), ragged.mask(rows, ragged.longest)

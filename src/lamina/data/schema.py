@@ -38,7 +38,7 @@ class Schema(Part, family="schema"):
 
     @staticmethod
     def of_labels(y: Any) -> "Schema":
-        """The schema that numbers the text labels in `y` in sorted order."""
+        """The schema whose classes are the distinct labels in `y`, in sorted order."""
         return ClassNames(classes=sorted_names(np.unique(_as_text(to_array(y, "y"))).tolist()))
 
     @property
@@ -83,7 +83,7 @@ class Schema(Part, family="schema"):
 
 
 class ClassNames(Schema):
-    """The schema of a model that was trained on arrays with text labels."""
+    """The schema of a model that was trained on arrays, and knows only its classes."""
 
     def accepts(self, x: Any) -> bool:
         return isinstance(x, Dataset)

@@ -14,6 +14,15 @@ class MultiLabel(Decisions):
     """Each output is a yes or no of its own, yes above `threshold`. Averages are macro averages.
 
     A mask may cover whole rows or single labels.
+
+    Args:
+        classes: The name of each output.
+        threshold: The output above which the answer is yes.
+
+    Example:
+        >>> result = lm.evaluation.MultiLabel().add([[1, 0], [1, 1]], [[0.9, 0.2], [0.8, 0.3]])
+        >>> result.accuracy, result.exact_match
+        (0.75, 0.5)
     """
 
     def __init__(self, classes: Sequence[str] | None = None, threshold: float = 0.5) -> None:

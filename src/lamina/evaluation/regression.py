@@ -38,6 +38,13 @@ class Regression(Evaluation):
     """Errors and explained variance, in constant memory. Each is the mean over the columns.
 
     A mask may cover whole rows or single labels.
+
+    Args:
+        columns: The name of each output.
+
+    Example:
+        >>> lm.evaluation.Regression().add(labels=[1.0, 3.0], outputs=[[2.0], [3.0]]).mae
+        0.5
     """
 
     def __init__(self, columns: Sequence[str] | None = None) -> None:
