@@ -17,7 +17,7 @@ from lamina.training.listeners.base import STOP, Listener, Logs, Model, watching
 from lamina.training.listeners.checkpoint import Checkpoint
 from lamina.training.listeners.early_stopping import EarlyStopping
 from lamina.training.listeners.progress_bar import ProgressBar
-from lamina.training.preflight import checking_batch_size
+from lamina.training.lone_examples import LoneExamples
 from lamina.training.steppers import Stepper
 
 
@@ -72,6 +72,7 @@ class Loop:
         # Checkpoints go last, so that they hold what the others made of the same step.
         self.listeners = sorted(listeners, key=lambda one: isinstance(one, Checkpoint))
         self._started: list[Listener] = []
+        self._lone = LoneExamples(stepper)
 
     def run(self, saved: Mapping[str, Any] | None) -> History:
         """Train to the end, going on from the `saved` result of `snapshot` if there is one.
@@ -202,9 +203,7 @@ class Loop:
         batches = iter(
             workload.data.batches(options.batch_size, options.shuffle, seed, epoch, at.batches)
         )
-        if at.epoch or at.batches:
-            return batches
-        return checking_batch_size(workload.trainer, batches, self.stepper.workers)
+        return self._lone.screened(batches, at.batches, first=not (at.epoch or at.batches))
 
     def _steps(self, interrupts: Interrupts) -> bool:
         """The rest of an epoch's updates. False if something stopped them."""
@@ -212,6 +211,8 @@ class Loop:
         watchers = watching_steps(self.listeners)
         try:
             for loss, rows, batches in self.stepper.steps(self._batches(), at.batches, interrupts):
+                if rows == 1:
+                    loss /= self._lone.weight
                 at.step, at.batches = at.step + 1, at.batches + batches
                 at.examples, at.loss = at.examples + rows, at.loss + loss * rows
                 if watchers:

@@ -1,7 +1,5 @@
 """Checking data before the first update, so that an error in it changes nothing."""
 
-import copy
-import itertools
 from collections.abc import Iterator, Mapping
 from typing import Any, TypeGuard
 
@@ -17,7 +15,6 @@ from lamina.execution.checks import InvalidValueError
 from lamina.execution.feed import feed_of, rows_of
 from lamina.execution.running import compute
 from lamina.execution.tasks import Inspect
-from lamina.execution.updates.trainer import Trainer
 from lamina.network.network import Network
 
 # Enough that the calls cost little beside the reading, and few enough to stay in cache.
@@ -67,26 +64,6 @@ def _with_given_shapes(
     except ShapeError as restated:
         error = restated
     return ShapeError(f"{prefix}{error}")
-
-
-def checking_batch_size(
-    trainer: Trainer, batches: Iterator[Batch], workers: int
-) -> Iterator[Batch]:
-    """The same batches, unless their examples would reach batch norm one at a time throughout.
-
-    An epoch has at most one short batch, so two tell.
-    """
-    if not any(slot.is_statistic for slot in trainer.slots):
-        return batches
-    seen, feed = [], None
-    for batch in itertools.islice(batches, 2):
-        feed = trainer.feed(batch)
-        if rows_of(feed) > workers:
-            return itertools.chain(seen, [batch], batches)
-        seen.append(copy.deepcopy(batch))  # A reader may reuse its arrays.
-    if feed is not None:
-        trainer.check_batch_size({field: array[:1] for field, array in feed.items()})
-    return itertools.chain(seen, batches)
 
 
 def is_in_memory(data: Dataset) -> TypeGuard[Examples]:

@@ -105,7 +105,7 @@ class Trainer:
             is_numeric(x)
             and is_numeric(y)
             and len(feed) == 1 + self.labelled
-            and not (network.blueprint.options.truncate or self._needing_larger_batch(feed))
+            and not (network.blueprint.options.truncate or self.needing_larger_batch(feed))
             and alias[0] is self.update
         ):
             self.compiler.call(self.task, feed, [self.update.program], alias=alias)
@@ -118,7 +118,7 @@ class Trainer:
         `in_run`, which has looked at its batches as a whole.
         """
         with self.network.lock:
-            lone = not in_run and self._needing_larger_batch(feed)
+            lone = not in_run and self.needing_larger_batch(feed)
             if lone and self.progress.iteration == self._after_lone_example:
                 self.check_batch_size(feed)
             loss = math.fsum(self.steps(feed))
@@ -126,7 +126,7 @@ class Trainer:
                 self._after_lone_example = self.progress.iteration
             return loss
 
-    def _needing_larger_batch(self, feed: Feed) -> list[str]:
+    def needing_larger_batch(self, feed: Feed) -> list[str]:
         if rows_of(feed) > 1 or not any(slot.is_statistic for slot in self.slots):
             return []
         layers = self.compiler.traced_for(self.task, feed)[0].needing_larger_batch
@@ -134,7 +134,7 @@ class Trainer:
 
     def check_batch_size(self, feed: Feed) -> None:
         """Refuse to train on nothing but batches like this one, if batch norm cannot."""
-        for name in self._needing_larger_batch(feed):
+        for name in self.needing_larger_batch(feed):
             raise DataError(
                 f"{self.network.blueprint.by_name[name].label} gets one value per channel from "
                 "each batch, and batch norm needs more to find a variance. Use larger batches "
