@@ -162,3 +162,26 @@ def test_fit_starts_afresh_from_a_checkpoint_of_pretraining_but_not_the_reverse(
     assert [logs["epoch"] for logs in kept.epochs] == [1, 2]
     with pytest.raises(lm.ConfigError, match="Resume with fit"):
         net.pretrain(X > 0, resume=checkpoint)
+
+
+def test_a_new_run_keeps_the_checkpoint_of_an_unfinished_one(checkpoint, caplog):
+    x, y = table()
+    listener, unfinished = lm.Checkpoint(checkpoint), []
+    for updates in (3, 5):
+        with pytest.raises(RuntimeError, match="power cut"):
+            small().fit(x, y, epochs=9, listeners=[listener, At(updates, crash)])
+        unfinished.append(checkpoint.read_bytes())
+    for _ in range(2):
+        small().fit(x, y, listeners=[listener])
+    kept = sorted(set(checkpoint.parent.iterdir()) - {checkpoint})
+    assert [path.name for path in kept] == [f"run.interrupted-{n}.lamina" for n in (1, 2)]
+    assert [path.read_bytes() for path in kept] == unfinished
+    assert f"resume {kept[1]}" in caplog.text
+
+
+def test_a_resumed_run_writes_over_its_own_checkpoint(checkpoint):
+    x, y = table()
+    small().fit(x, y, epochs=9, listeners=[lm.Checkpoint(checkpoint), At(3, lambda: lm.STOP)])
+    small().fit(x, y, epochs=9, listeners=[lm.Checkpoint(checkpoint)], resume=checkpoint)
+    assert list(checkpoint.parent.iterdir()) == [checkpoint]
+    assert lm.load(checkpoint).epoch == 9
