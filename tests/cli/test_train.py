@@ -82,6 +82,8 @@ def test_an_interrupted_run_resumes_to_the_same_model(lamina, fruit, monkeypatch
         stopped = lamina(line)
     assert stopped.status == 130
     assert "--resume model.checkpoint.lamina" in stopped.err
+    assert "--resume model.checkpoint.lamina" in lamina(f"{line} --seed 1").err
+    assert [path.name for path in Path().glob("*checkpoint*")] == ["model.checkpoint.lamina"]
     assert lamina(f"{line} --resume model.checkpoint.lamina").status == 0
     assert (lm.load("model.lamina").params == lm.load("unbroken.lamina").params).all()
     assert not Path("model.checkpoint.lamina").exists()

@@ -1,14 +1,4 @@
-import signal
-
 import pytest
-
-
-@pytest.fixture(autouse=True)
-def interruptible():
-    """A shell starts its background jobs deaf to Ctrl-C."""
-    before = signal.signal(signal.SIGINT, signal.default_int_handler)
-    yield
-    signal.signal(signal.SIGINT, before)
 
 
 @pytest.fixture

@@ -1,5 +1,7 @@
 """`lamina train`."""
 
+import itertools
+import re
 import sys
 import time
 from pathlib import Path
@@ -110,7 +112,7 @@ def train(
             net, validation, sheet, label if net.schema is None and label else ()
         )
     tell(f"Training {len(net.params):,} parameters on {len(examples):,} examples.")
-    checkpoint = output.with_name(f"{output.stem}.checkpoint.lamina")
+    checkpoint = _checkpoint_path(output, resume)
     try:
         history = net.fit(
             augment(examples, flip=flip, crop=crop) if flip or crop else examples,
@@ -133,6 +135,19 @@ def train(
     tell(f"Wrote {output}. On the {'training' if held_out is None else 'held-out'} examples:")
     run = {"model": str(output), "examples": len(examples), "held_out": held_out is not None}
     show(result, run | result.to_dict() | {"history": history}, as_json)
+
+
+def _checkpoint_path(output: Path, resume: Path | None) -> Path:
+    """The checkpoint that this run resumes, if that is this output's, or else an unused name."""
+    prefix = f"{output.stem}.checkpoint"
+    beside = resume and resume.parent.resolve() == output.parent.resolve()
+    if resume and beside and re.fullmatch(rf"{re.escape(prefix)}(-\d+)?\.lamina", resume.name):
+        return resume
+    path, numbers = output.with_name(f"{prefix}.lamina"), itertools.count(2)
+    while path.exists():
+        tell(f"Keeping the checkpoint of an interrupted run. To go on with it: --resume {path}")
+        path = output.with_name(f"{prefix}-{next(numbers)}.lamina")
+    return path
 
 
 def _labelled(
