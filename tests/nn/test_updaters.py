@@ -1,3 +1,5 @@
+from functools import partial
+
 import numpy as np
 import pytest
 from members import members
@@ -104,6 +106,7 @@ def test_traced_float32_keeps_its_digits(updater, t, rng):
         (nn.AdaDelta(0.9), "adadelta", {"learning_rate": 1}),
         (nn.Adam(0.1, 0.8, 0.9, 1e-12), "adam", {"b1": 0.8, "b2": 0.9, "eps": 0}),
         (nn.AdamW(0.1, 0.8, 0.9, 1e-12), "adam", {"b1": 0.8, "b2": 0.9, "eps": 0}),
+        (nn.Nadam(0.1, 0.8, 0.9, 0.01), "nadam", {"b1": 0.8, "b2": 0.9, "eps": 0.01}),
         (nn.AdaMax(0.1, 0.8, 0.9), "adamax", {"b1": 0.8, "b2": 0.9, "eps": 0}),
         (nn.AdaBelief(0.1, 0.8, 0.9), "adabelief", {"b1": 0.8, "b2": 0.9}),
     ],
@@ -132,7 +135,9 @@ def test_forms_that_differ_from_optax_agree_with_their_formulas():
     expected = {
         nn.Adam: alpha * m / (np.sqrt(v) + 0.05),
         nn.AMSGrad: alpha * m / (np.sqrt(np.maximum.accumulate(v)) + 0.05),
-        nn.Nadam: 0.1 * (0.8 * m + 0.2 * GRADIENTS) / ((1 - 0.8**t) * (np.sqrt(v) + 0.05)),
+        partial(nn.Nadam, corrected=False): 0.1
+        * (0.8 * m + 0.2 * GRADIENTS)
+        / ((1 - 0.8**t) * (np.sqrt(v) + 0.05)),
     }
     for kind, u in expected.items():
         np.testing.assert_allclose(steps(kind(0.1, 0.8, 0.6, 0.05)), u)

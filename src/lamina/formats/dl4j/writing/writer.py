@@ -20,7 +20,8 @@ from lamina.formats.dl4j.writing.emitting import Emitter, Vertex
 from lamina.network.network import Network
 from lamina.network.progress import Progress
 from lamina.network.slots import Slot
-from lamina.nn.updaters import Nadam
+from lamina.nn.schedules import Fixed
+from lamina.nn.updaters import MomentUpdater, Nadam
 
 _GRAPH = f"{LAYERS.package}graph."
 
@@ -53,8 +54,9 @@ def _vectors(network: Network, emitter: Emitter) -> dict[str, bytes]:
 
     vectors = {archive.COEFFICIENTS: [stored(slot, network.params[slot.span]) for slot in slots]}
     if not any(isinstance(slot.updater, MissingUpdater) for slot in slots):
+        iteration = _iteration(network)
         vectors[archive.UPDATER_STATE] = [
-            stored(slot, _state(network.progress, slot, plane))
+            stored(slot, _state(network.progress, slot, plane, iteration))
             for slot, plane in updater_state.storage_order(slots, updater_for)
         ]
     # One axis is how M2.1 stores the parameters, and how a reader knows its conventions apply.
@@ -66,7 +68,17 @@ def _vectors(network: Network, emitter: Emitter) -> dict[str, bytes]:
     }
 
 
-def _state(progress: Progress, slot: Slot, plane: int) -> NDArray[Any]:
+def _iteration(network: Network) -> int:
+    """The count of the layer that most needs its bias correction, unless a schedule follows it."""
+    progress, updaters = network.progress, {s: updater_for(s) for s in network.blueprint.slots}
+    rates = [rate for updater in updaters.values() for rate in updater.schedules().values()]
+    if not all(isinstance(rate, Fixed) for rate in rates):
+        return progress.iteration
+    counts = [progress.updates_of(s) for s, u in updaters.items() if isinstance(u, MomentUpdater)]
+    return min(counts, default=progress.iteration)
+
+
+def _state(progress: Progress, slot: Slot, plane: int, iteration: int) -> NDArray[Any]:
     """One of the updater's variables, scaled so that DL4J's bias correction gives what ours does.
 
     DL4J counts updates for the whole network, not for each parameter, and has a Nadam of its own.
@@ -75,7 +87,7 @@ def _state(progress: Progress, slot: Slot, plane: int) -> NDArray[Any]:
     if not (updates := progress.updates_of(slot)):
         return values
     theirs = ours.with_fields(corrected=False) if isinstance(ours, Nadam) else ours
-    wanted = theirs.bias_corrections(progress.iteration)[plane]
+    wanted = theirs.bias_corrections(iteration)[plane]
     return values * (wanted / ours.bias_corrections(updates)[plane])
 
 
@@ -93,7 +105,7 @@ def _configuration(network: Network, emitter: Emitter) -> Json:
         "backpropType": "TruncatedBPTT" if options.truncate else "Standard",
         **dict.fromkeys(("tbpttFwdLength", "tbpttBackLength"), options.truncate or 20),
         **dict.fromkeys(("trainingWorkspaceMode", "inferenceWorkspaceMode"), "ENABLED"),
-        "iterationCount": network.progress.iteration,
+        "iterationCount": _iteration(network),
         "epochCount": network.progress.epoch,
         "validateOutputLayerConfig": False,
     }
