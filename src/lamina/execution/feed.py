@@ -102,6 +102,7 @@ def sizes_of(blueprint: Blueprint, feed: Feed) -> dict[str, int]:
     """The batch size, and each free size as `<input>.<channels-last axis>`.
 
     The length of a piece of a series, streamed or truncated, is free even if the series' is not.
+    "capacity" is the room in a stream's caches.
     """
     sizes = {"batch": rows_of(feed)}
     for (role, name, _), array in feed.items():
@@ -109,6 +110,8 @@ def sizes_of(blueprint: Blueprint, feed: Feed) -> dict[str, int]:
             shape = blueprint.shapes[name]
             inside = shape.to_inside(array).shape[1:]
             sizes |= {f"{name}.{i}": size for i, size in enumerate(inside) if size != shape[i]}
+        elif role == "cache":
+            sizes["capacity"] = array.shape[2]
     return sizes
 
 
