@@ -20,7 +20,7 @@ _NONE, _STANDARDIZE, _MIN_MAX = range(3)
 # DL4J raises any smaller range or standard deviation to this. From M2 on, it then takes such a
 # deviation for that of a constant column, and divides by 1.
 _FLOOR = 1e-5
-_ABOVE_FLOOR = 1.00000001e-5
+_ABOVE_FLOOR = float(np.nextafter(_FLOOR, 1))
 _VGG16_MEANS = (103.939, 116.779, 123.68)
 
 Range = tuple[float, float] | None
