@@ -73,3 +73,10 @@ def test_a_replaced_file_keeps_its_permissions_and_its_links(tmp_path):
     assert link.is_symlink()
     assert stat.S_IMODE(path.stat().st_mode) == 0o600
     np.testing.assert_array_equal(lm.load(path).params, network().params)
+
+
+def test_two_listeners_may_not_write_one_file(tmp_path):
+    (tmp_path / "link").symlink_to(tmp_path / "run")
+    listeners = [lm.Checkpoint(tmp_path / "run"), lm.Report(tmp_path / "link")]
+    with pytest.raises(lm.ConfigError, match="Checkpoint and Report would both write"):
+        network().fit(np.ones((2, 40)), [0, 1], listeners=listeners)

@@ -9,9 +9,13 @@ from pathlib import Path
 from typing import Any, TextIO, cast
 
 from lamina.atomic import is_stream, replacing, same_file
+from lamina.data import pictures
+from lamina.data.readers.listing import LABEL_TABLES, walk
 from lamina.errors import ConfigError
 from lamina.evaluation.display import printable
 from lamina.training.listeners.base import check_destination
+
+_NEVER_DATA = (".html", ".json", ".lamina", ".onnx", ".zip")
 
 
 def tell(message: str) -> None:
@@ -34,11 +38,13 @@ def open_output(path: Path | None) -> Iterator[TextIO]:
         yield cast(TextIO, codecs.getwriter("utf-8")(file, "backslashreplace"))
 
 
-def check_output(path: Path, *sources: Path | None, outputs: Iterable[Path | None] = ()) -> None:
+def check_output(
+    path: Path, *sources: Path | str | None, outputs: Iterable[Path | None] = ()
+) -> None:
     """Refuse, before any work is done, a place that cannot or must not be written to.
 
     Args:
-        sources: The files that the command reads.
+        sources: The files and folders that the command reads.
         outputs: The other files that it writes.
     """
     check_destination(path, "output")
@@ -46,5 +52,17 @@ def check_output(path: Path, *sources: Path | None, outputs: Iterable[Path | Non
         return
     if any(one and same_file(path, one) for one in outputs):
         raise ConfigError(f"Two outputs would both be written to {path}. Give one another name.")
-    if any(one and same_file(path, one) for one in sources):
+    inputs = (file for one in sources if one for file in _files_read(Path(one).expanduser()))
+    if path.exists() and any(same_file(path, file) for file in inputs):
         raise ConfigError(f"Writing {path} would destroy an input. Give another name.")
+
+
+def _files_read(source: Path) -> list[Path]:
+    """The file itself, or the data in a folder. An earlier run's output may lie among that."""
+    if not source.is_dir():
+        return [source]
+    files = [file for file in walk(source) if file.suffix.lower() not in _NEVER_DATA]
+    images = [file for file in files if file.suffix.lower() in pictures.SUFFIXES]
+    if 2 * len(images) < len(files):
+        return files
+    return images + [file for file in files if file.name.lower() in LABEL_TABLES]

@@ -1,12 +1,16 @@
 """The options of `fit` and `pretrain`."""
 
+import itertools
 from collections.abc import Mapping
 from dataclasses import KW_ONLY
 from typing import Annotated, Any, Self
 
+from lamina.atomic import is_stream, same_file
 from lamina.errors import ConfigError
 from lamina.parts import Part, fields
 from lamina.training.listeners.base import Listener
+from lamina.training.listeners.checkpoint import Checkpoint
+from lamina.training.report.listener import Report
 from lamina.validation import Coerce, Count, Natural
 
 
@@ -15,6 +19,13 @@ def _listeners(given: Any) -> list[Listener]:
     for one in listeners:
         if not isinstance(one, Listener):
             raise ConfigError(f"Expected lm.Listener objects, got {one!r:.60}.")
+    writers = [one for one in listeners if isinstance(one, Checkpoint | Report)]
+    for first, second in itertools.combinations(writers, 2):
+        if same_file(first.path, second.path) and not is_stream(first.path):
+            raise ConfigError(
+                f"{type(first).__name__} and {type(second).__name__} would both write "
+                f"{first.path}. Give one another path."
+            )
     return listeners
 
 
