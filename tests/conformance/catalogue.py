@@ -1,6 +1,6 @@
 """The manual's table of DL4J's classes, made from the reader's tables and the recorded cases.
 
-In `tests/`, `python -m conformance.catalogue` writes the page anew.
+In `tests/`, `python -m conformance.catalogue` writes the page again.
 """
 
 import io
@@ -18,6 +18,7 @@ from lamina.formats.dl4j.json_object import short_name
 from lamina.formats.dl4j.reading import steps
 from lamina.formats.dl4j.tables import functions, options, randomness, updaters
 from lamina.formats.dl4j.tables.preprocessors import PREPROCESSORS
+from lamina.nn.schedules import Fixed
 
 PAGE = Path(__file__).parents[2] / "docs" / "dl4j-types.md"
 INTRODUCTION = """\
@@ -72,6 +73,8 @@ def evidence():
 
 
 def public_name(part):
+    if part is Fixed:
+        return "a number"
     homes = {"lm": lm} | {f"lm.{name}": getattr(lm, name) for name in SUBMODULES}
     name = part.__name__
     return next(f"`{key}.{name}`" for key, home in homes.items() if getattr(home, name, 0) is part)

@@ -1,6 +1,6 @@
 """Runs DL4J, and keeps what it computed in `recorded.tar.xz`.
 
-`python tests/conformance/record.py` makes that archive anew. It needs a JDK 17 and Maven.
+`python tests/conformance/record.py` makes that archive again. It needs a JDK 17 and Maven.
 """
 
 import io
