@@ -10,6 +10,7 @@ from typing import Annotated, Any, Literal
 from typer import Exit, Option
 
 import lamina as lm
+from lamina.atomic import is_stream
 from lamina.cli import options
 from lamina.cli.config import Config
 from lamina.cli.defaults import Problem
@@ -81,13 +82,15 @@ def train(
     as_json: options.Json = False,
 ) -> None:
     """Train a network, evaluate it on held-out data, and save it."""
-    check_output(output, data, config, validation)
+    inputs = data, config, validation, *(label or ())  # The labels may be a file of their own.
+    check_output(output, *inputs)
+    checkpoint = _checkpoint_path(Path(output.name) if is_stream(output) else output, resume)
     if output.suffix.lower() in (".onnx", ".zip"):
         raise lm.ConfigError(f"Train to a .lamina file, then make {output} with lamina convert.")
     cluster = lm.Ray(workers) if workers else None
     listeners: list[lm.Listener] = [] if sys.stderr.isatty() else [_Log()]
     if report is not None:
-        check_output(report, data, config, validation, resume, output)
+        check_output(report, *inputs, resume, outputs=[output, checkpoint])
         listeners.append(lm.Report(report, title=output.name))
     sheet = options.sheet_options(separator, decimal, dates, no_header, missing)
     roles = options.given(columns=columns, ignore=ignore, categories=categories, numbers=numbers)
@@ -112,7 +115,6 @@ def train(
             net, validation, sheet, label if net.schema is None and label else ()
         )
     tell(f"Training {len(net.params):,} parameters on {len(examples):,} examples.")
-    checkpoint = _checkpoint_path(output, resume)
     try:
         history = net.fit(
             augment(examples, flip=flip, crop=crop) if flip or crop else examples,

@@ -35,7 +35,6 @@ def conv1d(folder, keys, kernel, shape, date=(2025, 1, 1), **options):
 
 def test_a_1d_convolution_is_read_in_the_order_that_its_file_shows(tmp_path):
     assert not conv1d(tmp_path, {}, [4, 1], ROW)
-    assert conv1d(tmp_path, SINCE_BETA7 | {"rnnDataFormat": None}, [4, 1], ROW)
     assert conv1d(tmp_path, BETA7, [4, 4], ROW, date=(2020, 6, 1))
     assert conv1d(tmp_path, BETA7, [1, 1], VECTOR)
 

@@ -44,14 +44,13 @@ class ReleaseRange(NamedTuple):
         recent = [one for one in _objects(configuration) if "timeDistributedFormat" in one]
         if not recent:
             return cls("0.x", "beta6")
-        earliest = "beta7"
-        for layer in recent:
-            if str(layer.get("@class")).endswith(("Convolution1DLayer", "Convolution1D")):
-                if layer["kernelSize"][1] > 1:  # From M2 on, the kernel's size is repeated.
-                    return cls("M2", "M2.1")
-                if layer.get("rnnDataFormat") is None:
-                    earliest = "M1"
-        return cls(earliest, "M2.1" if params_rank is None else "M2")
+        # From M2 on, the size of a 1D convolution's kernel is repeated.
+        repeated = any(
+            str(one.get("@class")).endswith(("Convolution1DLayer", "Convolution1D"))
+            and one["kernelSize"][1] > 1
+            for one in recent
+        )
+        return cls("M2" if repeated else "beta7", "M2.1" if params_rank is None else "M2")
 
     def is_at_least(self, release: str, change: str) -> bool:
         """Whether the model is from `release`, which made `change`, or later. Never guesses."""
