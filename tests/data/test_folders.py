@@ -2,10 +2,11 @@ import gzip
 
 import numpy as np
 import pytest
-from PIL import ExifTags, Image
+from PIL import Image
 
 from lamina.data import images, read, read_idx, series
 from lamina.data.pictures import ImageSchema
+from lamina.data.readers.pixels import decode
 from lamina.data.tables import spool
 from lamina.errors import ConfigError, DataError
 
@@ -36,7 +37,7 @@ def test_subfolders_are_classes_and_litter_is_skipped(tmp_path, caplog):
 
 
 @pytest.mark.parametrize(
-    ("picture", "pixel"),
+    ("image", "pixel"),
     [
         (Image.new("L", (4, 4), 7), [7, 7, 7]),
         (Image.new("RGB", (4, 4), (255, 0, 0)).convert("P"), [255, 0, 0]),
@@ -45,8 +46,8 @@ def test_subfolders_are_classes_and_litter_is_skipped(tmp_path, caplog):
         (Image.new("I;16", (4, 4), 257 * 100), [100, 100, 100]),
     ],
 )
-def test_every_mode_becomes_the_models(tmp_path, picture, pixel):
-    assert ImageSchema(2, 2).decode(put(tmp_path / "a.png", picture))[0, 0].tolist() == pixel
+def test_every_mode_becomes_the_models(tmp_path, image, pixel):
+    assert decode(put(tmp_path / "a.png", image), ImageSchema(2, 2))[0, 0].tolist() == pixel
 
 
 def test_the_parts_of_a_split_are_not_taken_for_classes(tmp_path):
@@ -56,26 +57,12 @@ def test_the_parts_of_a_split_are_not_taken_for_classes(tmp_path):
         images(tmp_path)
 
 
-def test_a_picture_is_turned_upright(tmp_path):
-    upright = np.arange(6, dtype=np.uint8).reshape(2, 3)
-    exif = Image.Exif()
-    exif[ExifTags.Base.Orientation] = 6
-    Image.fromarray(np.rot90(upright)).save(tmp_path / "a.png", exif=exif)
-    assert (images(tmp_path).arrays().x[0, ..., 0] == upright).all()
-
-
 def test_other_proportions_are_cut_or_stretched(tmp_path):
     pixels = np.zeros((20, 60), np.uint8)
     pixels[:, 10:50] = 200
     path = put(tmp_path / "a.png", Image.fromarray(pixels))
-    assert ImageSchema(10, 10, "grey").decode(path).min() == 200
-    assert ImageSchema(10, 10, "grey", crop=None).decode(path).min() == 0
-
-
-def test_a_crop_is_cut_at_whole_pixels_after_resizing(tmp_path, rng):
-    picture = Image.fromarray(rng.integers(0, 256, (30, 47, 3), np.uint8))
-    expected = np.asarray(picture.resize((17, 11), Image.Resampling.BICUBIC))[1:10, 4:13]
-    assert (ImageSchema(9, 9, crop=0.8).decode(put(tmp_path / "a.png", picture)) == expected).all()
+    assert decode(path, ImageSchema(10, 10, "grey")).min() == 200
+    assert decode(path, ImageSchema(10, 10, "grey", crop=None)).min() == 0
 
 
 def test_a_schema_without_classes_takes_the_datas(tmp_path):
@@ -100,14 +87,14 @@ def test_a_table_beside_the_files_labels_them(tmp_path):
 @pytest.mark.parametrize(
     ("name", "options", "error", "message"),
     [
-        ("cat/bad.jpg", {}, DataError, "bad.jpg cannot be read as a picture"),
+        ("cat/bad.jpg", {}, DataError, "bad.jpg cannot be read as an image"),
         ("cat/notes.txt", {"label": "age"}, DataError, "no labels.csv"),
         ("cat/notes.txt", {"decimal": ","}, ConfigError, "'decimal' does not apply"),
     ],
 )
 def test_mistakes_are_named(tmp_path, name, options, error, message):
     put(tmp_path / "cat/a.png", Image.new("L", (2, 2)))
-    put(tmp_path / name, "no picture")
+    put(tmp_path / name, "no image")
     with pytest.raises(error, match=message):
         read(tmp_path, **options)
 

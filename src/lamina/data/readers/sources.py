@@ -5,10 +5,11 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
-from lamina.data import pictures, recordings
+from lamina.data import recordings
 from lamina.data.arrays import from_arrays
 from lamina.data.conversion import is_array_file, is_frame, is_path
 from lamina.data.examples import Examples
+from lamina.data.readers import images
 from lamina.data.readers.binary import read_arrays
 from lamina.data.readers.listing import walk
 from lamina.data.schema import are_numerals
@@ -18,7 +19,7 @@ from lamina.errors import ConfigError, DataError, suggest
 
 
 def read(data: Any, label: Names | None = None, **options: Any) -> Examples:
-    """Read a table, a folder of pictures or series, or an IDX or NumPy file, whichever it is.
+    """Read a table, a folder of images or series, or an IDX or NumPy file, whichever it is.
 
     `options` are those of `table`, `images` or `series`.
     """
@@ -40,9 +41,9 @@ def read_as_given(
     """`read`, for a network that is already sized for the data and knows its own task.
 
     No column of a frame is left out as an ID, labels that are numbers stay those numbers, and
-    pictures take the `shape` of the network's input.
+    images take the `shape` of the network's input.
     """
-    if len(shape) == 3 and reader_for(data) is pictures.images:
+    if len(shape) == 3 and reader_for(data) is images.images:
         options["size"] = None if None in shape else shape[:2]
         options["mode"] = "grey" if shape[-1] == 1 else "rgb"
     if is_frame(data):
@@ -64,11 +65,11 @@ def reader_for(data: Any) -> Callable[..., Examples]:
     if not path.is_dir():
         return _array_file if is_array_file(path) else table
     suffixes = [file.suffix.lower() for file in walk(path)]
-    images = sum(suffix in pictures.SUFFIXES for suffix in suffixes)
+    image_files = sum(suffix in images.SUFFIXES for suffix in suffixes)
     tables = sum(suffix in recordings.SUFFIXES for suffix in suffixes)
-    if not images and not tables:
-        raise DataError(f"{path} holds neither pictures nor tables. Name an array file itself.")
-    return pictures.images if images >= tables else recordings.series
+    if not image_files and not tables:
+        raise DataError(f"{path} holds neither images nor tables. Name an array file itself.")
+    return images.images if image_files >= tables else recordings.series
 
 
 def _array_file(data: Any, label: Names | None = None) -> Examples:

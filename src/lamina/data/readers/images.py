@@ -1,0 +1,144 @@
+"""Folders of images."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from lamina.data.batch import Batch
+from lamina.data.examples import Examples, Stored
+from lamina.data.pictures import ImageSchema, Mode
+from lamina.data.readers.listing import Listing
+from lamina.data.readers.pixels import Samples, decode, levels_for, opened, upright_size
+from lamina.data.schema import load_by_schema
+from lamina.data.tables.reader import Names, Task, as_names
+
+SUFFIXES = frozenset(
+    {".bmp", ".gif", ".jfif", ".jpeg", ".jpg", ".pgm", ".png", ".ppm", ".tif", ".tiff", ".webp"}
+)
+SAMPLED = 64
+LARGEST_KEPT_SIZE = 128
+DEFAULT_SIZE = 64
+CACHED_BYTES = 1 << 28
+
+
+def images(
+    folder: Any,
+    label: Names | None = None,
+    *,
+    size: int | tuple[int, int] | None = None,
+    mode: Mode | None = None,
+    crop: float | None = 1.0,
+    task: Task | None = None,
+) -> Examples:
+    """Read a folder of images, with a subfolder for each class.
+
+    Args:
+        folder: The folder, or a list of files.
+        label: Take labels from this column of the folder's `labels.csv`, and not from subfolders.
+        size: The side, or `(height, width)`. By default, the images' own if they share one of at
+            most 128, and otherwise 64.
+        mode: By default `"grey"` if all the images are, and otherwise `"rgb"`.
+        crop: The share of each side that is kept, about the centre. `None` stretches instead.
+        task: As in `table`.
+
+    Returns:
+        Examples of shape (height, width, channels), with values from 0 to 255.
+
+    Example:
+        >>> import pathlib, tempfile
+        >>> from PIL import Image
+        >>> folder = tempfile.TemporaryDirectory()
+        >>> for name in ("blue", "red"):
+        ...     pathlib.Path(folder.name, name).mkdir()
+        ...     Image.new("RGB", (40, 30), name).save(f"{folder.name}/{name}/1.png")
+        >>> photos = images(folder.name, size=16)
+        >>> photos.schema.classes, photos.arrays().x.shape
+        (('blue', 'red'), (2, 16, 16, 3))
+        >>> folder.cleanup()
+    """
+    listing = Listing.of(folder, SUFFIXES)
+    size = _shared_size(_sample(listing.files)) if size is None else size
+    height, width = size if isinstance(size, tuple | list) else (size, size)
+    colour, levels = _survey(listing.files, needs_mode=mode is None)
+    labels = listing.learn_labels(as_names(label), task)
+    mode = mode or ("rgb" if colour else "grey")
+    return _examples(listing, ImageSchema(height, width, mode, crop=crop, levels=levels, **labels))
+
+
+@load_by_schema.register
+def _load(schema: ImageSchema, source: Any, labels: bool) -> Examples:
+    listing = Listing.of(source, SUFFIXES)
+    if labels and not schema.knows_labels:
+        schema = schema.with_fields(**listing.learn_labels((), None))
+        # With a new output layer, these images are what the model is about to be trained on.
+        if schema.knows_labels and schema.levels == {}:
+            schema = schema.with_fields(levels=_survey(listing.files, needs_mode=False)[1])
+    return _examples(listing, schema, labels)
+
+
+def _examples(listing: Listing, schema: ImageSchema, labels: bool = True) -> Examples:
+    stores = Batch(_Decoded(listing.files, schema), listing.labels(schema) if labels else None)
+    return Examples(stores, schema, source=listing)
+
+
+class _Decoded(Stored):
+    """Files that are decoded when asked for. As many as fit in the cache are decoded once."""
+
+    def __init__(self, files: Sequence[Path], schema: ImageSchema) -> None:
+        self._files, self._schema = files, schema
+        self._cache: dict[int, np.ndarray] = {}
+        self._cached_bytes = 0
+
+    def __len__(self) -> int:
+        return len(self._files)
+
+    def __getitem__(self, rows: np.ndarray) -> np.ndarray:
+        batch = np.empty((len(rows), *self._schema.shape), np.float32)
+        for slot, row in zip(batch, rows.tolist(), strict=True):
+            if (pixels := self._cache.get(row)) is None:
+                pixels = decode(self._files[row], self._schema)
+                if self._cached_bytes + pixels.nbytes <= CACHED_BYTES:
+                    self._cache[row] = pixels
+                    self._cached_bytes += pixels.nbytes
+            slot[...] = pixels
+        return batch
+
+
+def _sample(files: Sequence[Path]) -> Sequence[Path]:
+    return files[:: 1 + len(files) // SAMPLED]
+
+
+def _shared_size(files: Sequence[Path]) -> tuple[int, int]:
+    sizes = set()
+    for path in files:
+        with opened(path) as image:
+            large = not isinstance(image, Samples) and max(image.size) > LARGEST_KEPT_SIZE
+            sizes.add(image.size if large else upright_size(image))
+        if len(sizes) > 1 or max(min(sizes)) > LARGEST_KEPT_SIZE:
+            break
+    else:
+        if sizes:
+            return sizes.pop()
+    return DEFAULT_SIZE, DEFAULT_SIZE
+
+
+def _survey(files: Sequence[Path], needs_mode: bool) -> tuple[bool, dict[str, tuple[float, float]]]:
+    """Whether any image has colour, and one scale for all that have a type of more than 8 bits.
+
+    A sample of ordinary images settles it, unless all in it are grey and another might not be.
+    """
+    colour, extremes = False, dict[str, list[float]]()
+    for chosen in (_sample(files), files):
+        for path in chosen:
+            with opened(path) as image:
+                if isinstance(image, Samples):
+                    colour |= image.values.shape[-1] == 3
+                    extremes.setdefault(image.values.dtype.name, []).extend(image.extremes())
+                else:
+                    colour |= image.getbands()[0] not in "1L" or image.mode == "LAB"
+        if len(chosen) == len(files) or (not extremes and (colour or not needs_mode)):
+            break
+    extremes.pop("uint8", None)
+    return colour, {name: levels_for(name, min(v), max(v)) for name, v in extremes.items()}
