@@ -30,7 +30,7 @@ from lamina.inspection.summary import Summary, summary
 from lamina.inspection.view import LayerView, assign
 from lamina.layers.base import Layer
 from lamina.network.blueprint import Blueprint
-from lamina.network.inputs import Image, Input
+from lamina.network.inputs import Input
 from lamina.network.network import Network
 from lamina.network.options import Options
 from lamina.network.slots import table
@@ -499,11 +499,12 @@ def pretrained(source: Path, size: int | None = None, **options: Any) -> Graph:
         size: The side of the images. By default, the one that the model was published with.
         **options: As for `Graph`.
     """
-    from lamina.formats.pretrained import INPUT, read
+    from lamina.formats.hub import read
 
     model = read(source, validate(Count | None, size, "size"))
     options = {"normalizer": model.normalizer, **options}
-    net = Graph({INPUT: Image(*model.schema.shape)}, model.nodes, list(model.nodes)[-1], **options)
+    nodes = model.declaration.nodes
+    net = Graph(model.inputs, nodes, list(nodes)[-1], **options)
     model.fill(net.param_table)
     net.schema = model.schema
     return net

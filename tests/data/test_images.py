@@ -83,9 +83,9 @@ def test_other_layouts_of_deep_images(tmp_path):
 
 @pytest.mark.parametrize("hole", [np.nan, -np.inf, -9999])
 def test_pixels_without_data_are_black(tmp_path, hole):
-    values = np.where(RAMP == RAMP[3, 3], hole, RAMP).astype("f")
+    values = np.where(RAMP[3, 3] == RAMP, hole, RAMP).astype("f")
     path = tiff(tmp_path / "a.tif", values, extratags=[(42113, "s", 0, "-9999")])
-    assert_allclose(pixels(path)[..., 0], np.where(RAMP == RAMP[3, 3], 0, RAMP * 255), atol=1e-4)
+    assert_allclose(pixels(path)[..., 0], np.where(RAMP[3, 3] == RAMP, 0, RAMP * 255), atol=1e-4)
 
 
 def test_a_folder_has_one_scale_which_the_schema_keeps(tmp_path):

@@ -3,6 +3,7 @@
 import json
 
 import huggingface_hub
+import ml_dtypes
 import numpy as np
 import pytest
 from numpy.lib.stride_tricks import sliding_window_view
@@ -60,14 +61,17 @@ class Reference:
                         x, f"{at}.downsample.0", f"{at}.downsample.1", y.shape[1], 1, stride
                     )
                 x = (x + y).clip(0)
+        self.features = x
         w = self.draw("fc.weight", (3, x.shape[1]), -0.01, 0.01)
         return x.mean(axis=(2, 3)) @ w.T + self.draw("fc.bias", 3, -1, 1)
 
 
-def configure(folder, architecture):
-    settings = {"input_size": [3, 40, 40], "crop_pct": 0.8, "mean": MEAN, "std": STD}
-    config = {"architecture": architecture, "num_classes": 3, "pretrained_cfg": settings}
-    (folder / "config.json").write_text(json.dumps(config | {"label_names": ["a", "b", "c"]}))
+def configure(folder, architecture, settings=None, **config):
+    settings = {"input_size": [3, 40, 40], "crop_pct": 0.8, "mean": MEAN, "std": STD} | (
+        settings or {}
+    )
+    usual = {"architecture": architecture, "num_classes": 3, "label_names": ["a", "b", "c"]}
+    (folder / "config.json").write_text(json.dumps(usual | config | {"pretrained_cfg": settings}))
 
 
 def publish(folder, architecture, depths, bottleneck):
@@ -114,6 +118,66 @@ def test_fine_tuning_on_a_folder_moves_only_the_new_head(small, tmp_path):
     assert net.evaluate(tmp_path).accuracy == 1
 
 
+@pytest.fixture(scope="module")
+def shallow():
+    """The weights of a ResNet with one block in each stage, some pixels, and its last features."""
+    pixels, model = np.random.default_rng(1).uniform(0, 255, (2, 40, 40, 3)), Reference()
+    x = ((pixels / 255 - MEAN) / STD).astype(np.float32).transpose(0, 3, 1, 2)
+    model.logits(x, (1, 1, 1, 1), bottleneck=False)
+    return model.weights, pixels, model.features
+
+
+def opened(folder, weights, settings=None, model_args=None, **config):
+    save_file(weights, folder / "model.safetensors")
+    model_args = {"layers": [1, 1, 1, 1], "in_chans": 3, "num_classes": 3} | (model_args or {})
+    configure(folder, "resnet18", settings, model_args=model_args, **config)
+    return lm.pretrained(folder)
+
+
+@pytest.mark.parametrize("pool", ["max", "fast", "avgmax", "catavgmax"])
+def test_global_pool_is_followed(shallow, tmp_path, pool):
+    weights, pixels, features = shallow
+    mean, largest = features.mean(axis=(2, 3)), features.max(axis=(2, 3))
+    pooled = {"max": largest, "fast": mean, "avgmax": (mean + largest) / 2}.get(pool)
+    pooled = np.hstack([mean, largest]) if pooled is None else pooled
+    w = np.random.default_rng(0).uniform(-0.05, 0.05, (3, pooled.shape[1]))
+    given = {"global_pool": pool}
+    where = given if pool == "max" else {"model_args": given}
+    net = opened(tmp_path, weights | {"fc.weight": w}, **where)
+    assert_allclose(net.predict(pixels), softmax(pooled @ w.T + weights["fc.bias"], 1), rtol=1e-4)
+
+
+def test_preprocessing_and_class_names_are_followed(shallow, tmp_path):
+    settings = {"input_size": [3, 32, 48], "interpolation": "bilinear", "crop_mode": "border"}
+    net = opened(tmp_path, shallow[0], settings, label_names={"2": "c", "0": "a"})
+    followed = {"crop_mode": "border", "interpolation": "bilinear", "fill": (128, 102, 76)}
+    assert net.schema == ImageSchema(32, 48, crop=0.8, classes=("a", "1", "c"), **followed)
+
+
+@pytest.mark.parametrize("dtype", [ml_dtypes.bfloat16, np.float16])
+def test_weights_of_16_bits_are_read_exactly(shallow, tmp_path, dtype):
+    weights = {name: array.astype(dtype) for name, array in shallow[0].items()}
+    found = opened(tmp_path, weights).param_table["conv1_W"]
+    assert_array_equal(found, weights["conv1.weight"].astype(np.float32))
+
+
+@pytest.mark.parametrize(
+    ("given", "message"),
+    [
+        ({"model_args": {"output_stride": 8, "act_layer": "gelu"}}, "stride=8, act_layer='gelu'"),
+        ({"model_args": {"in_chans": 4}}, "4 channels"),
+        ({"settings": {"interpolation": "random"}}, "interpolation cannot be 'random'"),
+        ({"settings": {"crop_pct": 1.2}}, "crop_pct cannot be 1.2"),
+        ({"settings": {"label_offset": 1, "novel": 2}}, "label_offset=1, novel=2"),
+        ({"global_pool": "token"}, "global_pool cannot be 'token'"),
+        ({"label_names": {"7": "a"}}, "do not fit its 3 classes"),
+    ],
+)
+def test_a_setting_that_is_not_followed_is_refused(tmp_path, given, message):
+    with pytest.raises(FormatError, match=message):
+        opened(tmp_path, {}, **given)
+
+
 def test_weights_that_do_not_fit_are_all_listed(tmp_path):
     configure(tmp_path, "resnet18")
     save_file({"conv1.weight": np.zeros(2), "extra": np.zeros(1)}, tmp_path / "model.safetensors")
@@ -131,7 +195,7 @@ def test_what_is_no_timm_resnet_says_so(tmp_path):
     refused("neither a folder nor a name", tmp_path / "absent")
     refused("has no config.json")
     (tmp_path / "config.json").write_text('{"model_type": "bert"}')
-    refused("no timm model")
+    refused("not a timm model")
     configure(tmp_path, "vit_base_patch16_224")
     refused("is a vit_base_patch16_224.*resnet18")
     configure(tmp_path, "resnet18")
@@ -144,5 +208,5 @@ def test_a_failed_download_names_the_model(monkeypatch):
         raise ConnectionError("no route")
 
     monkeypatch.setattr(huggingface_hub, "hf_hub_download", offline)
-    with pytest.raises(FormatError, match=r"some/resnet is no folder.*no route"):
+    with pytest.raises(FormatError, match=r"some/resnet is not a folder.*no route"):
         lm.pretrained("some/resnet")

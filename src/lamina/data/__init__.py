@@ -4,9 +4,9 @@ from lamina.data.arrays import from_arrays
 from lamina.data.augmentation import augment
 from lamina.data.dataset import Dataset
 from lamina.data.examples import Examples
-from lamina.data.readers.images import images
 from lamina.data.ragged import pad_series
 from lamina.data.readers.binary import read_idx
+from lamina.data.readers.images import images
 from lamina.data.readers.sources import read
 from lamina.data.recordings import series
 from lamina.data.schema import Schema

@@ -142,7 +142,8 @@ def _decoded_samples(samples: Samples, schema: ImageSchema) -> np.ndarray:
     black, white = known.get(dtype) or levels_for(dtype, *samples.extremes())
     if samples.inverted:
         black, white = white, black
-    pixels = (samples.values.astype(np.float64).filled(black) - black) * 255 / (white - black)
+    stored = np.ma.filled(samples.values.astype(np.float64), black)
+    pixels = (stored - black) * 255 / (white - black)
     if samples.alpha is not None:
         opacity = samples.alpha / levels_for(dtype, 0, float(samples.alpha.max()))[1]
         pixels = pixels * opacity + 255 * (1 - opacity)

@@ -1,0 +1,133 @@
+"""What timm's models share: their config file, their preprocessing and their head."""
+
+import math
+from collections.abc import Callable, Mapping
+from typing import Any, Literal
+
+import numpy as np
+
+from lamina.data.normalizers import Standardize
+from lamina.data.pictures import CropMode, ImageSchema, Interpolation, KeptShare
+from lamina.errors import FormatError
+from lamina.formats.hub.config import Config
+from lamina.formats.hub.published import Declaration, Published
+from lamina.layers.global_pooling import GlobalAvgPool, GlobalMaxPool
+from lamina.layers.merging import Average, Merge
+from lamina.layers.output import Output
+from lamina.network.inputs import Image
+from lamina.validation import Count, Natural, Positive, ShareBelowOne
+
+INPUT = "image"
+
+Family = Callable[[str, Config, int], Declaration]
+"""From the architecture's name, its `model_args` and the number of classes, the nodes."""
+
+BATCH_NORM = {"gamma": "weight", "beta": "bias", "mean": "running_mean", "var": "running_var"}
+
+_POOLS = ("avg", "max", "avgmax", "catavgmax")
+_Pool: Any = Literal[("", "fast", *_POOLS, *(f"fast{pool}" for pool in _POOLS))]
+
+# These say where a model came from, or serve training and other ways of testing it.
+_DESCRIPTIVE = """
+    architecture classifier custom_load description file first_conv fixed_input_size
+    hf_hub_filename hf_hub_id label_descriptions license min_input_size notes origin_url paper_ids
+    paper_name pool_size source tag test_crop_pct test_input_size test_pool_size url
+""".split()  # noqa: SIM905
+
+
+def read(config: Config, families: Mapping[str, Family], size: int | None) -> Published:
+    """The model that `config` describes, for images of this side or of its own size."""
+    if "architecture" not in config.values or "pretrained_cfg" not in config.values:
+        raise FormatError(
+            f"{config.source} is not a timm model: its config has no 'architecture' and "
+            "'pretrained_cfg'."
+        )
+    architecture = config.get("architecture", str)
+    if architecture not in families:
+        raise FormatError(
+            f"{config.source} is a {architecture}. Lamina reads timm's {', '.join(families)}."
+        )
+    settings, arguments = config.section("pretrained_cfg"), config.section("model_args")
+    # Earlier releases of timm wrote these beside `model_args`, or in `pretrained_cfg`.
+    arguments.values.setdefault("global_pool", config.values.get("global_pool"))
+    classes = settings.get("num_classes", Natural, 1000)
+    classes = arguments.get("num_classes", Natural, config.get("num_classes", Natural, classes))
+    names = _class_names(config if "label_names" in config.values else settings, classes)
+    schema, normalizer = _preprocessing(settings, arguments, size)
+    declaration = families[architecture](architecture, arguments, classes)
+    settings.ignore("label_names", *_DESCRIPTIVE)
+    settings.assume(label_offset=0)
+    settings.finish()
+    arguments.finish()
+    inputs: dict[str, Any] = {INPUT: Image(*schema.shape)}
+    schema = schema.with_fields(classes=names)
+    return Published(config.source, inputs, declaration, schema, normalizer)
+
+
+def head(graph: Declaration, x: str, name: str, arguments: Config, classes: int) -> None:
+    """End a convolutional network with its `global_pool` and, if it has classes, `name`."""
+    pool = arguments.get("global_pool", _Pool, "avg")
+    pool = "avg" if pool == "fast" else pool.removeprefix("fast")
+    if pool in ("avg", "max"):
+        x = graph.add("global_pool", GlobalAvgPool() if pool == "avg" else GlobalMaxPool(), x)
+    elif pool:
+        mean = graph.add("global_pool.avg", GlobalAvgPool(), x)
+        largest = graph.add("global_pool.max", GlobalMaxPool(), x)
+        x = graph.add("global_pool", Average() if pool == "avgmax" else Merge(), mean, largest)
+    elif classes:
+        raise FormatError(f"{arguments.place} has classes, but no global_pool before them.")
+    dropout = arguments.get("drop_rate", ShareBelowOne, 0) or None
+    if classes:
+        output = Output(classes, input_dropout=dropout)
+        graph.add(name, output, x, W=("weight", np.transpose), b="bias")
+
+
+def _class_names(config: Config, count: int) -> tuple[str, ...] | None:
+    """A list, or a dict by index. A class that the dict leaves out is called by its index."""
+    given = config.values.get("label_names")
+    if not given or not count:
+        return None
+    if isinstance(given, dict):
+        named = config.get("label_names", dict[str, str | int])
+        names = [named.pop(str(index), index) for index in range(count)] + list(named)
+    else:
+        names = list(config.get("label_names", tuple[str | int, ...]))
+    # One output is the probability of the second of two classes.
+    if len(names) != count and (len(names), count) != (2, 1):
+        raise FormatError(f"{config.place} has label_names that do not fit its {count} classes.")
+    return tuple(map(str, names))
+
+
+def _preprocessing(
+    settings: Config, arguments: Config, size: int | None
+) -> tuple[ImageSchema, Standardize]:
+    channels, *sides = settings.get("input_size", tuple[Count, Count, Count], (3, 224, 224))
+    channels = arguments.get("in_chans", Count, channels)
+    if channels not in (1, 3):
+        raise FormatError(
+            f"{settings.source} takes images of {channels} channels. Lamina reads models for grey "
+            "and RGB images."
+        )
+    mean = settings.get("mean", tuple[float, ...], (0.485, 0.456, 0.406))
+    std = settings.get("std", tuple[Positive, ...], (0.229, 0.224, 0.225))
+    if not {len(mean), len(std)} <= {1, 3}:
+        raise FormatError(f"{settings.place}: mean and std need one value, or one per channel.")
+    mean, std = (
+        255 * np.broadcast_to(one if channels == 3 else np.mean(one), channels)
+        for one in (mean, std)
+    )
+    height, width = (size, size) if size else sides
+    share = settings.get("crop_pct", KeptShare, 0.875)
+    crop_mode = settings.get("crop_mode", CropMode, "center")
+    schema = ImageSchema(
+        height,
+        width,
+        "rgb" if channels == 3 else "grey",
+        # timm resizes to a whole number of pixels before it crops.
+        crop=min(side / math.floor(side / share) for side in (height, width)),
+        crop_mode=crop_mode,
+        interpolation=settings.get("interpolation", Interpolation, "bicubic"),
+    )
+    if crop_mode == "border":
+        schema = schema.with_fields(fill=[round(value) for value in np.broadcast_to(mean, 3)])
+    return schema, Standardize(mean=tuple(mean), std=tuple(std))
