@@ -11,7 +11,7 @@ Y = 20 * np.sin(X[:, :1] / 20)
 
 
 def trained(offset, x=X, y=Y, input=2, normalizer=None, **options):
-    layers = [lm.Dense(4, "tanh"), lm.Output(y.shape[-1], loss="mse")]
+    layers = [lm.Dense(4, "tanh"), lm.Output(y.ndim - 1, loss="mse")]
     normalizer = normalizer or lm.Standardize(labels=True)
     net = lm.Sequential(layers, input, normalizer=normalizer, seed=0, **options)
     net.fit(x + offset, y + offset, epochs=2, validation=0.2)
