@@ -97,7 +97,7 @@ class ClassCodes:
         if isinstance(label, str):
             hint = suggest(label, self.names)
         else:
-            hint = f"Give each label as one of {_listed(self.names)}, not as its position."
+            hint = f"Give each label as one of {listed(self.names)}, not as its position."
         return DataError(f"The label {label!r} is none of the model's classes. {hint}")
 
 
@@ -117,13 +117,14 @@ def weights_by_index(
         index = codes.index_of(label)
         if index is None or index >= count:
             hint = suggest(label, codes.names) if isinstance(label, str) else ""
-            hint = hint or f"The classes are {_listed(codes.names)}."
+            hint = hint or f"The classes are {listed(codes.names)}."
             raise DataError(f"class_weight has {label!r}, which is not a class. {hint}")
         if weights.setdefault(index, weight) != weight:
             raise DataError(f"class_weight has two weights for the class {codes.names[index]!r}.")
     return [weights.get(index, 1.0) for index in range(count)]
 
 
-def _listed(names: Sequence[str]) -> str:
+def listed(names: Sequence[str]) -> str:
+    """The first few names, for a message."""
     more = ", ..." if len(names) > _MOST_NAMES_SHOWN else ""
     return ", ".join(names[:_MOST_NAMES_SHOWN]) + more

@@ -2,22 +2,29 @@
 
 from typing import Any
 
-from lamina.classes import EncodedLabels, number_in
+from lamina.classes import EncodedLabels, listed, number_in
 from lamina.data.batch import Batch
 from lamina.data.conversion import is_numeric as is_numeric
 from lamina.data.dataset import Dataset
 from lamina.data.examples import Examples
 from lamina.data.loading import as_dataset
-from lamina.errors import DataError
+from lamina.data.ragged import Ragged
+from lamina.errors import DataError, ShapeError
 from lamina.network.blueprint import Head
 from lamina.network.network import Network
+from lamina.network.offsets import offsets_of
 
 
-def dataset_of(network: Network, batch: Batch, labels: bool = True) -> Dataset:
-    """Whatever users gave as data, read by the network's schema."""
+def dataset_of(
+    network: Network, batch: Batch, labels: bool = True, learning: bool = False
+) -> Dataset:
+    """Whatever users gave as data, read by the network's schema.
+
+    A network that is `learning` from it, and has no class names, will take on the data's.
+    """
     blueprint = network.blueprint
     first = any(given.shape.channel_axis == 1 for given in blueprint.inputs.values())
-    head = _only_head(network)
+    head, normalizer = _only_head(network), blueprint.options.normalizer
     dataset = as_dataset(
         **vars(batch),
         dtype=network.dtype,
@@ -25,11 +32,31 @@ def dataset_of(network: Network, batch: Batch, labels: bool = True) -> Dataset:
         channels_first=first,
         labels=labels,
         shape=next(iter(blueprint.inputs.values())).shape,
+        exact=bool(normalizer and not normalizer.is_fitted) or bool(offsets_of(blueprint).inputs),
         class_axes=len(head.labels) if head and head.labels else None,
     )
-    if labels and head and isinstance(dataset, Examples) and _takes_numbers(network, head, dataset):
-        return dataset.with_numbers_for_classes()
-    return dataset
+    if not isinstance(dataset, Examples):
+        return dataset
+    if not any(one.shape.series for one in blueprint.inputs.values()):
+        _check_even(dataset)
+    if (
+        not labels
+        or not head
+        or dataset.stores.y is None
+        or (network.schema and network.schema.classes)
+    ):
+        return dataset
+    return _for_unnamed_classes(head, dataset, learning)
+
+
+def _check_even(examples: Examples) -> None:
+    if isinstance(x := examples.stores.x, Ragged) and (
+        other := (x.lengths != x.lengths[0]).argmax()
+    ):
+        raise ShapeError(
+            f"x[{other}] has length {x.lengths[other]}, but x[0] has length {x.lengths[0]}. "
+            "Examples may differ in length only if the input is an lm.Series or lm.Tokens."
+        )
 
 
 def _only_head(network: Network) -> Head | None:
@@ -38,18 +65,30 @@ def _only_head(network: Network) -> Head | None:
     return heads[0] if len(heads) == 1 else None
 
 
-def _takes_numbers(network: Network, head: Head, examples: Examples) -> bool:
-    """Whether a network with no class names needs the numbers that name the data's classes.
+def _for_unnamed_classes(head: Head, examples: Examples, learning: bool) -> Examples:
+    """The examples, with labels that a network without class names cannot misread.
 
-    It does if it predicts a quantity, or if the data holds only some of its numbered classes.
+    It gets the numbers that name the classes if it predicts a quantity, or if the data holds only
+    some of its numbered classes. Otherwise the classes go to its outputs in sorted order.
     """
     classes = examples.schema.classes if examples.schema else None
-    if not classes or not head.labels or (network.schema and network.schema.classes):
-        return False
-    numbers, width = [number_in(name) for name in classes], head.labels[-1]
-    if head.kind == "values":
-        return width == 1 and None not in numbers
-    return len(classes) < max(2, width) and all(n in range(max(2, width)) for n in numbers)
+    if not classes or not head.labels:
+        return examples
+    numbers, count = [number_in(name) for name in classes], max(2, head.labels[-1])
+    quantity = head.kind == "values" and head.labels[-1] == 1
+    some = len(classes) < count and all(number in range(count) for number in numbers)
+    if (quantity and None not in numbers) or (head.kind != "values" and some):
+        return examples.with_numbers_for_classes()
+    found = f"The labels name {len(classes)} classes ({listed(classes)})"
+    if len(classes) > count:
+        has = "predicts a quantity" if quantity else f"has {count}"
+        raise DataError(f"{found}, but the network {has}. End it with lm.Output({len(classes)}).")
+    if len(classes) < count and not learning:
+        raise DataError(
+            f"{found}, and the network's {count} have no names, so they cannot be matched. "
+            "Name them first: net.schema = lm.data.Schema.of_labels(names)."
+        )
+    return examples
 
 
 def needs_encoding(network: Network, y: Any) -> bool:

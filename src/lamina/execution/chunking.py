@@ -45,7 +45,11 @@ def feeds(
 
     def feed(one: Batch) -> Feed:
         return feed_of(
-            network.blueprint, one if labelled else Batch(one.x, mask=one.mask), labelled
+            network.blueprint,
+            one if labelled else Batch(one.x, mask=one.mask),
+            labelled,
+            normalize=getattr(task, "normalize", True),
+            measured=getattr(task, "detailed", False),
         )
 
     if size is None and is_arrays(batch) and not _is_converted_lazily(network, batch.x):

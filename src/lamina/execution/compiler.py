@@ -22,6 +22,7 @@ from lamina.execution.tasks import Gradients, Task
 from lamina.execution.trace import Check, Trace
 from lamina.network.locks import fork_safe_lock
 from lamina.network.network import Network
+from lamina.network.offsets import offsets_of
 
 PERSISTENT = ("params", "gradients", "state", "scalars", ir.KEY, "loss")
 """The buffers that every plan takes, before its batch's fields and its outputs."""
@@ -72,12 +73,13 @@ class Compiler:
     Attributes:
         calls: Every bound call. One that was made with an `alias` is found by `calls.get(alias)`,
             which lets a caller that has met some arrays' shapes skip building a feed.
+        offsets: What its programs leave to their callers, if anything.
         buffers: The arrays of `PERSISTENT`, for a program that draws nothing and has no schedule.
     """
 
     def __init__(self, network: Network) -> None:
         self.blueprint, self.backend, self.dtype = network.blueprint, network.backend, network.dtype
-        self.scalars = Scalars(self.dtype)
+        self.scalars, self.offsets = Scalars(self.dtype), offsets_of(self.blueprint) or None
         kept = network.kept_params, network.kept_work, network.progress.kept_state
         self.buffers = *kept, self.scalars.array, network.key(0), network.loss
         self._traces: PlanCache[Traced | dims.SizeDependent] = PlanCache()
@@ -104,6 +106,17 @@ class Compiler:
             plan = self.backend.plan([traced.program, *then], buffers, sizes)
             call = BoundCall(traced, sizes, plan, outputs, self.dtype)
             return self.calls.put(key, call, self.backend.cost(plan).nbytes)
+
+    def plain(self, call: BoundCall, *arrays: np.ndarray) -> list[np.ndarray]:
+        """As a feed would hold them, arrays like those that a call with an alias was bound for."""
+        offsets, ready = self.offsets, []
+        for (field, shape), array in zip(call.traced.fields.items(), arrays, strict=True):
+            if offsets and field.role != "classes" and field.name in offsets:
+                array = offsets.removed(
+                    field.name, array.reshape(dims.bind_shape(shape, call.sizes))
+                )
+            ready.append(np.ascontiguousarray(array, self.dtype))
+        return ready
 
     def traced_for(self, task: Task, feed: Feed) -> tuple[Traced, dict[str, int]]:
         """The task's program for this feed, whose shapes it checks, and the feed's sizes."""

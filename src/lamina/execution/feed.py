@@ -11,6 +11,7 @@ from lamina.errors import ConfigError, DataError, ShapeError, suggest
 from lamina.layers.signal import ExampleShape
 from lamina.network.blueprint import Blueprint, Head
 from lamina.network.inputs import Tokens
+from lamina.network.offsets import NO_OFFSETS, offsets_of
 
 
 class Field(NamedTuple):
@@ -46,20 +47,32 @@ def prepared(array: Any, dtype: Any, title: str) -> Any:
 
 
 def feed_of(
-    blueprint: Blueprint, batch: Batch, labelled: bool = False, piece: bool = False
+    blueprint: Blueprint,
+    batch: Batch,
+    labelled: bool = False,
+    piece: bool = False,
+    normalize: bool = True,
+    measured: bool = False,
 ) -> Feed:
     """The batch's inputs, masks and weights and, if `labelled`, its labels.
 
-    A `piece` of a series may have any length.
+    Args:
+        piece: Whether it is a piece of a series, which may have any length.
+        normalize: Whether the program scales the data, and so needs its offsets removed.
+        measured: Whether to add what rounding takes from labels that are quantities, for metrics.
     """
     feed: Feed = {}
+    offsets = offsets_of(blueprint) if normalize else NO_OFFSETS
 
     def put(field: Field, array: Any) -> Any:
+        if field.role in ("x", "y") and field.name in offsets:
+            array = offsets.removed(field.name, array)
         feed[field] = prepared(array, blueprint.options.dtype, field.title(blueprint))
         return feed[field]
 
     for name, array in by_name(batch.x, blueprint.inputs, "x", "input").items():
-        feed[Field("x", name)] = _shaped_input(blueprint, name, put(Field("x", name), array), piece)
+        x = to_numbers(array, Field("x", name).title(blueprint))
+        put(Field("x", name), _shaped_input(blueprint, name, x, piece))
     if batch.mask is not None:
         for name, array in _masks(blueprint, batch.mask).items():
             put(Field("mask", name), array)
@@ -68,7 +81,11 @@ def feed_of(
     if labelled:
         for name, array in _labels(blueprint, batch.y).items():
             field, array = _label_field(blueprint, name, to_numbers(array, "y"))
-            put(field, array)
+            rounded = put(field, array)
+            is_quantity = blueprint.heads[name].kind == "values"
+            if measured and is_quantity and not np.can_cast(array.dtype, rounded.dtype):
+                with np.errstate(invalid="ignore"):
+                    put(Field("rounding", name), array - offsets.outputs.get(name, 0) - rounded)
         if batch.label_mask is not None:
             for name, array in _label_masks(blueprint, batch.label_mask).items():
                 mask = _squeezed(blueprint.heads[name], to_numbers(array, "label_mask"))
@@ -81,7 +98,7 @@ def rows_of(feed: Feed) -> int:
 
 
 def by_name(given: Any, names: Collection[str], title: str, kind: str) -> dict[str, Any]:
-    """`given` as a dict with exactly these keys. With one name it may be a bare array."""
+    """`given` as a dict with exactly these keys. With one name it may be a lone array."""
     if not isinstance(given, Mapping):
         if len(names) != 1:
             raise DataError(f"{title} must be a dict with an array for each {kind}: {list(names)}.")
@@ -95,7 +112,9 @@ def by_name(given: Any, names: Collection[str], title: str, kind: str) -> dict[s
 def _check_known(given: Mapping[str, Any], names: Collection[str], title: str, kind: str) -> None:
     for name in given:
         if name not in names:
-            raise DataError(f"{title} has {name!r}, which is no {kind}. {suggest(name, names)}")
+            raise DataError(
+                f"{title} has {name!r}, which is not a known {kind}. {suggest(name, names)}"
+            )
 
 
 def sizes_of(blueprint: Blueprint, feed: Feed) -> dict[str, int]:
@@ -194,12 +213,12 @@ def _label_field(blueprint: Blueprint, name: str, y: Any) -> tuple[Field, Any]:
     if _fits(y.shape[1:], labels.outside):
         return dense, y
     narrow = y.ndim == len(labels) + 1 and y.shape[axis] == 1
-    bare = np.squeeze(y, axis) if narrow else y
-    if y.ndim and _fits(bare.shape[1:], labels[:-1]):
+    squeezed = np.squeeze(y, axis) if narrow else y
+    if y.ndim and _fits(squeezed.shape[1:], labels[:-1]):
         if labels[-1] == 1:
-            return dense, np.expand_dims(bare, axis)
+            return dense, np.expand_dims(squeezed, axis)
         if kind != "values":
-            return Field("classes", name), bare
+            return Field("classes", name), squeezed
     indices = described(ExampleShape(labels[:-1])).replace("(batch)", "(batch,)")
     also = "" if kind == "values" or labels[-1] == 1 else f", or class indices of shape {indices}"
     hint = ""

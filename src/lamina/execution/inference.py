@@ -49,8 +49,11 @@ def predict(network: Network, x: Any, mask: Any = None, task: Predict = PREDICT)
         if x.flags.aligned and (call := compiler.calls.get(alias)):
             (shape,) = call.outputs.values()
             y = np.empty(shape, call.dtype)
-            if call.plan.run(*compiler.buffers, np.ascontiguousarray(x, call.dtype), y):
-                return y
+            if (offsets := compiler.offsets) is None:
+                if call.plan.run(*compiler.buffers, np.ascontiguousarray(x, call.dtype), y):
+                    return y
+            elif call.plan.run(*compiler.buffers, *compiler.plain(call, x), y):
+                return sum(offsets.outputs.values(), y)
     outputs = computed(network, task, Batch(x, mask=mask), alias if is_numeric(x) else None)
     return unwrap_single(named(outputs))
 

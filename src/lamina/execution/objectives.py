@@ -11,7 +11,6 @@ from lamina.execution.feed import Field
 from lamina.execution.trace import Trace
 from lamina.layers.signal import ExampleShape, Signal, select, spread
 from lamina.layers.topology import blaming
-from lamina.network.scaling import scaling_of
 
 
 class Labels(NamedTuple):
@@ -41,7 +40,9 @@ def _labels(trace: Trace, name: str, signal: Signal) -> Labels:
     field, (low, high) = Field("y", name), signal.objective.bounds
     y = select(present, shape.to_inside(trace.read(field, shape.arranged(sizes))))
     given = shape.to_outside(y)
-    if low == -math.inf or scaling_of(trace.blueprint, name, width):
+    if (lost := trace.read(Field("rounding", name), shape.arranged(sizes))) is not None:
+        trace.output(f"rounding:{name}", shape.to_inside(lost))
+    if low == -math.inf or trace.offsets.scaling(trace.blueprint, name, width):
         trace.require_finite(given, field)
     else:
         span = f"from {low} to {high}" if high < math.inf else f"of at least {low}"
@@ -70,7 +71,9 @@ def supervised_loss(
         assert signal.objective is not None
         with blaming(label), ir.scope(label):
             y, present = labelled[name] = _labels(trace, name, signal)
-            if y is not None and (scaling := scaling_of(trace.blueprint, name, y.shape[-1])):
+            if y is not None and (
+                scaling := trace.offsets.scaling(trace.blueprint, name, y.shape[-1])
+            ):
                 y = (y - scaling.subtract) * scaling.multiply + scaling.add
             if y is not None and present is not None and present.ndim < y.ndim - 1:
                 present = np.broadcast_to(spread(present, y.ndim - 1), y.shape[:-1])

@@ -8,7 +8,7 @@ from lamina.errors import DataError
 from lamina.execution.checks import check_values
 from lamina.execution.compiler import compiler_of
 from lamina.execution.feed import Feed
-from lamina.execution.tasks import Task
+from lamina.execution.tasks import Predict, Task
 from lamina.network.network import Network
 
 
@@ -27,4 +27,9 @@ def compute(
     if not call.plan.run(*buffers, *feed.values(), *outputs.values()):
         check_values(network, call, feed, buffers)
         raise DataError("The data changed while in use.")
+    if compiler.offsets and isinstance(task, Predict) and task.normalize:
+        for name, offset in compiler.offsets.outputs.items():
+            outputs[f"y:{name}"] = outputs[f"y:{name}"] + offset * outputs.pop(
+                f"unmasked:{name}", 1
+            )
     return outputs

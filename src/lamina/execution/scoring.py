@@ -15,6 +15,7 @@ from lamina.execution.outputs import unwrap_single
 from lamina.execution.running import compute
 from lamina.execution.tasks import Score, Task
 from lamina.network.network import Network
+from lamina.network.offsets import offsets_of
 
 
 def scores(
@@ -60,9 +61,13 @@ def evaluations(network: Network, scored: Iterable[tuple[int, dict[str, Any]]]) 
             labels, y = outputs.get(f"labels:{name}"), outputs[f"y:{name}"]
             # Some losses, such as a mixture's, have labels that cannot be compared with the output.
             if labels is not None and labels.shape == y.shape:
-                evaluation.add(
-                    labels.view(EncodedLabels), y, _spread(outputs.get(f"present:{name}"), y)
-                )
+                present = _spread(outputs.get(f"present:{name}"), y)
+                if (lost := outputs.get(f"rounding:{name}")) is not None:
+                    labels = labels.astype(np.float64) + lost
+                if (offset := offsets_of(network.blueprint).outputs.get(name)) is not None:
+                    offset = network.blueprint.shapes[name].to_inside(offset)
+                    labels, y = labels + offset, y + offset
+                evaluation.add(labels.view(EncodedLabels), y, present)
     for name, evaluation in found.items():
         evaluation.loss = _combined(network, rows, losses[name])
     return unwrap_single(found)
@@ -81,4 +86,6 @@ def _evaluation(network: Network, name: str) -> Evaluation:
     if kind == "values":
         return Regression(getattr(schema, "targets", None))
     classes = schema.classes if schema else None
+    if classes:  # The network may have outputs to spare.
+        classes += tuple(f"output {index}" for index in range(len(classes), max(2, width)))
     return MultiLabel(classes) if kind == "flags" and width > 1 else Classification(classes)

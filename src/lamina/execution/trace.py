@@ -17,7 +17,7 @@ from lamina.layers.base import Inputs, LayerContext, Parameters
 from lamina.layers.signal import Signal, select
 from lamina.layers.topology import Node, upstream, walk
 from lamina.network.blueprint import Blueprint
-from lamina.network.scaling import scaling_of
+from lamina.network.offsets import NO_OFFSETS, offsets_of
 from lamina.network.slots import Slot
 
 # Each layer numbers its random draws within a block of its own, so that they are the same whatever
@@ -40,6 +40,9 @@ class Trace:
     Args:
         fields: The arrays that the program is given.
         sizes: What stands for "batch" and each free size: a symbol, or a number.
+
+    Attributes:
+        offsets: What the caller subtracts from the data and adds to the outputs.
     """
 
     def __init__(
@@ -50,7 +53,7 @@ class Trace:
         scalars: Scalars,
     ) -> None:
         self.blueprint, self.fields, self.sizes, self.scalars = blueprint, fields, sizes, scalars
-        self.batch = sizes["batch"]
+        self.batch, self.offsets = sizes["batch"], offsets_of(blueprint)
         self.shapes: dict[Field, dims.Shape] = {}
         self.outputs: dict[str, ir.Value] = {}
         self.writes: list[ir.Write] = []
@@ -104,6 +107,7 @@ class Trace:
         "carry:<i>:<layer>".
         """
         blueprint = self.blueprint
+        self.offsets = self.offsets if normalize else NO_OFFSETS
         needed = upstream(blueprint.nodes, blueprint.outputs if targets is None else targets)
 
         def prepare(node: Node, inputs: Inputs) -> tuple[Parameters, LayerContext]:
@@ -117,7 +121,7 @@ class Trace:
         entries = {name: self._entry(name, normalize) for name in blueprint.inputs}
         # A layer that another shares is traced for its parameters even if its output is not needed.
         last = max((node.index for node in blueprint.nodes if node.name in needed), default=-1)
-        return walk(blueprint.nodes[: last + 1], entries, prepare)
+        return walk(self.offsets.nodes(blueprint)[: last + 1], entries, prepare)
 
     def context(self, node: Node, training: bool) -> LayerContext:
         return LayerContext(
@@ -160,7 +164,7 @@ class Trace:
             filled = mask is not None and getattr(
                 self.blueprint.inputs[name], "keeps_masked", False
             )
-            if normalize and (scaling := scaling_of(self.blueprint, name, x.shape[-1])):
+            if normalize and (scaling := self.offsets.scaling(self.blueprint, name, x.shape[-1])):
                 x = select(mask, (x - scaling.subtract) * scaling.multiply + scaling.add)
             elif filled:
                 x = np.where(np.isfinite(raw), raw, 0)
@@ -175,8 +179,11 @@ class Trace:
         return mask != 0
 
     def unscaled(self, name: str, signal: Signal) -> Array:
-        """An output in the labels' own units, still channels-last."""
-        scaling = scaling_of(self.blueprint, name, signal.value.shape[-1])
+        """An output in the labels' own units, still channels-last, and without its offset."""
+        if name in self.offsets.outputs and signal.mask is not None:
+            ones = np.ones_like(signal.value[..., :1])
+            self.output(f"unmasked:{name}", signal.shape.to_outside(select(signal.mask, ones)))
+        scaling = self.offsets.scaling(self.blueprint, name, signal.value.shape[-1])
         if scaling is None:
             return signal.value
         return select(

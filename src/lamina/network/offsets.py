@@ -9,6 +9,7 @@ import math
 import weakref
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
+from typing import Any
 
 import numpy as np
 
@@ -30,7 +31,7 @@ class Offsets:
     """What a network's program leaves to its caller.
 
     Attributes:
-        inputs: By name, what is subtracted from an input. It broadcasts to a channels-last batch.
+        inputs: By name, what is subtracted from an input. It broadcasts to a user's batch.
         outputs: Likewise, what is subtracted from an output's labels and added to its values.
         layers: By node, layers that scaled by themselves, as nested networks do, less that part.
     """
@@ -42,10 +43,23 @@ class Offsets:
     def __bool__(self) -> bool:
         return bool(self.inputs or self.outputs)
 
+    def __contains__(self, name: str) -> bool:
+        return name in self.inputs or name in self.outputs
+
+    def removed(self, name: str, array: np.ndarray) -> np.ndarray:
+        """That input, or that output's labels, less its offset and only then rounded."""
+        offset = self.inputs[name] if name in self.inputs else self.outputs[name]
+        rounded = np.empty(array.shape, np.float32)
+        with np.errstate(over="ignore"):
+            np.subtract(
+                array, offset.flat[0] if offset.size == 1 else offset, out=rounded, dtype=float
+            )
+        return rounded
+
     def scaling(self, blueprint: Blueprint, name: str, width: int) -> Scaling | None:
         """What is left of `scaling_of` for the program to do."""
         scaling = scaling_of(blueprint, name, width)
-        if scaling and (name in self.inputs or name in self.outputs):
+        if scaling and name in self:
             return replace(scaling, subtract=np.zeros_like(scaling.subtract))
         return scaling
 
@@ -76,7 +90,7 @@ def find_offsets(blueprint: Blueprint, ratio: float) -> Offsets:
         offsets = found.inputs if name in blueprint.inputs else found.outputs
         if scaling := scaling_of(blueprint, name, shape[-1]):
             if np.abs(scaling.subtract * scaling.multiply).max() > ratio:
-                offsets[name] = scaling.subtract
+                offsets[name] = _arranged(scaling.subtract, shape)
         elif name not in blueprint.heads:
             entries = {
                 key: (found.layers.get(key, layer), *sources)
@@ -86,18 +100,16 @@ def find_offsets(blueprint: Blueprint, ratio: float) -> Offsets:
             if moved := side(entries, name, ratio):
                 node, found.layers[node], offset = moved
                 per_element = None not in shape and len(offset) == math.prod(shape)
-                offsets[name] = offset.reshape(shape if per_element else -1)
+                offsets[name] = _arranged(offset.reshape(shape if per_element else -1), shape)
     return found
 
 
-def arranged(offset: np.ndarray, shape: ExampleShape) -> np.ndarray:
-    """An offset that broadcasts to a batch in users' order of axes."""
-    if shape.channel_axis < 0:
-        return offset
+def _arranged(offset: np.ndarray, shape: ExampleShape) -> np.ndarray:
+    """A channels-last offset, with all the axes of a batch and in users' order."""
     return np.asarray(shape.to_outside(offset[(None,) * (len(shape) + 1 - offset.ndim)]))
 
 
-_Entries = Mapping[str, tuple]  # type: ignore[type-arg]
+_Entries = Mapping[str, tuple[Any, ...]]
 _Moved = tuple[str, Layer, np.ndarray] | None
 """A node's name, its layer without the offset, and the offset."""
 

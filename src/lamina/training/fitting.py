@@ -97,7 +97,7 @@ def _datasets(
     network: Network, batch: Batch, options: Fit, labelled: bool
 ) -> tuple[Dataset, Dataset | None]:
     """The training and validation data. The first gives the network its schema and normalizer."""
-    data, given = dataset_of(network, batch, labelled), options.validation
+    data, given = dataset_of(network, batch, labelled, learning=True), options.validation
     held_out: Dataset | None = None
     if isinstance(given, Real):
         if not isinstance(data, Examples) or not 0 < float(given) < 1:

@@ -96,6 +96,8 @@ class Trainer:
             arrays: tuple[np.ndarray, ...] = (np.ascontiguousarray(x, network.dtype),)
             if self.labelled:
                 arrays += (np.ascontiguousarray(y, network.dtype),)
+            if self.compiler.offsets:
+                arrays = tuple(self.compiler.plain(call, *(x, y)[: len(arrays)]))
             with network.lock:
                 if self._apply(call.plan, self._buffers(network, len(x)) + arrays):
                     return network.loss.item()  # type: ignore[no-any-return]

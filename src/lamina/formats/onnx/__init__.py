@@ -5,6 +5,8 @@ import os
 from collections.abc import Mapping
 from typing import Any
 
+import numpy as np
+
 from lamina.atomic import replacing
 from lamina.backends.folding import fold_constants
 from lamina.engine import dims, ir
@@ -16,14 +18,17 @@ from lamina.execution.scalars import Scalars
 from lamina.execution.tasks import Predict
 from lamina.execution.trace import Trace
 from lamina.formats.encoding import Encoder
-from lamina.formats.onnx.graph import Graph, onnx
+from lamina.formats.onnx.graph import DOUBLE, FLOAT, Graph, onnx
 from lamina.formats.onnx.lowering import lower
 from lamina.formats.onnx.operators import Held, Translator
 from lamina.network.blueprint import Blueprint
 from lamina.network.network import Network
+from lamina.network.offsets import Offsets, find_offsets
 
 # Pinned, since the onnx package's own defaults run ahead of what ONNX Runtime accepts.
 OPSET, IR_VERSION = 19, 9
+# Up to this offset, in spreads, float32 resolves 0.2% of the spread, and callers expect float32.
+_LARGEST_FLOAT32_RATIO = 2.0**14
 MOST_PARAMETERS = 500_000_000
 """About as many as fit, in float32, in the 2 GB that a protocol buffer can hold."""
 
@@ -49,7 +54,8 @@ def write(network: Network, path: str | os.PathLike[str], masks: bool = False) -
             f"A mask's name is taken, among {[*inputs.values(), *outputs]}. Rename it."
         )
 
-    trace, program = _traced(blueprint, list(inputs))
+    offsets = find_offsets(blueprint, _LARGEST_FLOAT32_RATIO)
+    trace, program = _traced(blueprint, list(inputs), offsets)
     with network.lock:
         program = fold_constants(program, {"params": network.params}, network.dtype)
     graph = Graph()
@@ -57,13 +63,28 @@ def write(network: Network, path: str | os.PathLike[str], masks: bool = False) -
         for axis, size in enumerate(trace.shapes[field]):
             if isinstance(size, dims.Dim):
                 graph.symbols.setdefault(repr(size), (name, axis))
-    buffers = {field.buffer: Held(name) for field, name in inputs.items()}
-    for result, name in zip(Translator(graph, buffers).results(program), outputs, strict=True):
+    buffers, doubles = {field.buffer: Held(name) for field, name in inputs.items()}, []
+    for name, offset in offsets.inputs.items():
+        graph.layer = f"input {name!r}"
+        centered = graph.add("Sub", name, graph.constant(offset, np.float64))
+        buffers[Field("x", name).buffer] = Held(graph.add("Cast", centered, to=FLOAT))
+        doubles.append(name)
+    results = dict(zip(trace.outputs, Translator(graph, buffers).results(program), strict=True))
+    shapes = {}
+    for node, name in zip(blueprint.outputs, outputs, strict=True):
+        result, shapes[name] = results[f"y:{node}"], _declared(trace.outputs[f"y:{node}"].shape)
+        if node in offsets.outputs:
+            shift = graph.constant(offsets.outputs[node], np.float64)
+            if unmasked := results.get(f"unmasked:{node}"):
+                shift = graph.add("Mul", shift, graph.add("Cast", unmasked, to=DOUBLE))
+            result = graph.add("Add", graph.add("Cast", result, to=DOUBLE), shift)
+            doubles.append(name)
         graph.output(result, name)
     model = onnx.helper.make_model(
         graph.proto(
             {name: _declared(trace.shapes[field]) for field, name in inputs.items()},
-            {name: _declared(y.shape) for name, y in zip(outputs, program.results, strict=True)},
+            shapes,
+            doubles,
         ),
         producer_name="lamina",
         ir_version=IR_VERSION,
@@ -74,12 +95,15 @@ def write(network: Network, path: str | os.PathLike[str], masks: bool = False) -
         file.write(model.SerializeToString())
 
 
-def _traced(blueprint: Blueprint, fields: list[Field]) -> tuple[Trace, ir.Program]:
+def _traced(
+    blueprint: Blueprint, fields: list[Field], offsets: Offsets
+) -> tuple[Trace, ir.Program]:
     """The outputs alone, without the checks on data. Inputs share free sizes only if they must."""
     for tied in (False, True):
         trace = Trace(
             blueprint, fields, _symbols(blueprint, tied), Scalars(blueprint.options.dtype)
         )
+        trace.offsets = offsets
         try:
             with tracing(blueprint.options.dtype):
                 Predict().build(trace)

@@ -2,7 +2,7 @@
 
 import functools
 import itertools
-from collections.abc import Hashable, Iterable, Sequence
+from collections.abc import Collection, Hashable, Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -12,6 +12,7 @@ from lamina.extras import require
 
 onnx = require("onnx", "onnx")
 
+DOUBLE = onnx.TensorProto.DOUBLE
 FLOAT, INT64, BOOL = onnx.TensorProto.FLOAT, onnx.TensorProto.INT64, onnx.TensorProto.BOOL
 
 
@@ -87,10 +88,23 @@ class Graph:
             return self.add("Div", self._size(atom.numerator), self._size(atom.divisor))
         return self.add("Max", self._size(atom.size), self._size(0))
 
-    def proto(self, inputs: dict[str, Sequence[Any]], outputs: dict[str, Sequence[Any]]) -> Any:
-        """The finished graph, given the shapes of its float inputs and outputs by name."""
+    def proto(
+        self,
+        inputs: dict[str, Sequence[Any]],
+        outputs: dict[str, Sequence[Any]],
+        doubles: Collection[str] = (),
+    ) -> Any:
+        """The finished graph, given the shapes of its float inputs and outputs by name.
+
+        Those in `doubles` are float64.
+        """
         declared = (
-            [onnx.helper.make_tensor_value_info(name, FLOAT, shape) for name, shape in side.items()]
+            [
+                onnx.helper.make_tensor_value_info(
+                    name, DOUBLE if name in doubles else FLOAT, shape
+                )
+                for name, shape in side.items()
+            ]
             for side in (inputs, outputs)
         )
         title = "lamina" if self is self.root else self.name("Body")
