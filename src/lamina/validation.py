@@ -101,6 +101,9 @@ def _fast_path(annotation: Any, value: Any) -> Any:
         return (
             items if len(each) == len(value) and all(x is not MISSING for x in items) else MISSING
         )
+    if origin is dict and type(value) is dict:
+        pairs = [tuple(map(_fast_path, args, pair)) for pair in value.items()]
+        return MISSING if any(x is MISSING for pair in pairs for x in pair) else dict(pairs)
     if origin is typing.Literal:
         return value if type(value) is str and value in args else MISSING
     if annotation is float and type(value) in (int, float):

@@ -7,6 +7,7 @@ import tifffile
 from numpy.testing import assert_allclose, assert_array_equal
 from PIL import ExifTags, Image
 
+import lamina as lm
 from lamina.data import images
 from lamina.data.pictures import ImageSchema
 from lamina.errors import DataError
@@ -102,15 +103,19 @@ def test_a_folder_has_one_scale_which_the_schema_keeps(tmp_path):
     assert ImageSchema(2, 2).read(tmp_path).schema.levels == {"uint16": (0, 4095)}
 
 
+@pytest.mark.parametrize("levels", [None, {"uint16": (0, 4095)}])
+def test_a_saved_model_keeps_its_levels(tmp_path, levels):
+    net = lm.Sequential([lm.GlobalAvgPool()], lm.Image(2, 2, 1))
+    net.schema = ImageSchema(2, 2, "grey", levels=levels)
+    net.save(tmp_path / "net.lamina")
+    path = tiff(tmp_path / "a.tif", np.full((2, 2), 819, "u2"))
+    assert lm.load(tmp_path / "net.lamina").predict([path]).item() == (51 if levels else 3)
+
+
 def test_one_colour_image_among_grey_ones_keeps_its_colour(tmp_path):
     for index in range(130):
         Image.new("RGB" if index == 1 else "L", (2, 2), "red").save(tmp_path / f"{index:03}.png")
     assert images(tmp_path).arrays().x[1, 0, 0].tolist() == [255, 0, 0]
-
-
-def test_without_levels_integers_have_16_bits(tmp_path):
-    path = tiff(tmp_path / "a.tif", np.full((2, 2), 257 * 10, "u2"))
-    assert pixels(path, ImageSchema(2, 2, levels=None)).mean() == 10
 
 
 @pytest.mark.parametrize("orientation", UPRIGHT)
