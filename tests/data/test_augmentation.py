@@ -63,14 +63,16 @@ def test_labels_that_do_not_lie_on_the_image_stay(x, rng):
     one_hot, text = np.eye(96)[:40], rng.random((40, 5, 26))
     assert_array_equal(varied(x, one_hot).y, one_hot)
     assert_array_equal(varied(x, text, labels="fixed").y, text.astype(varied(x, one_hot).y.dtype))
-    with pytest.raises(lm.ShapeError, match="labels='pixels' or labels='fixed'"):
-        varied(x, text)
+    for unclear in (text, rng.random((40, 96))):
+        with pytest.raises(lm.ShapeError, match="labels='pixels' or labels='fixed'"):
+            varied(x, unclear)
 
 
 def test_yolo_boxes_still_frame_their_objects():
     x, y = np.zeros((40, 32, 48, 1)), np.zeros((40, 4, 6, 6))
     x[:, 10:19, 5:12] = 1
     y[:, 1, 1] = 5 / 8, 10 / 8, 12 / 8, 19 / 8, 0, 1
+    assert not varied(x, 0 * y, crop=7).y.any()
     batch = varied(x, y, crop=7)
     for image, grid in zip(batch.x[..., 0], batch.y, strict=True):
         rows, columns = np.nonzero(image)

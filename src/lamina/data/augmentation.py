@@ -106,7 +106,7 @@ class _Augmented(Dataset):
         first = _has_channels_first(images[0].shape) if first is None else first
         size = images[0].shape[2:] if first else images[0].shape[1:3]
         # Views, as (batch, height, width, channels), of all that moves.
-        kinds = {key: self._kind(key[0], array, size, first) for key, array in arrays.items()}
+        kinds = {key: self._kind(key[0], array, images[0], first) for key, array in arrays.items()}
         grids = {k: _grid(arrays[k], size, first) for k, kind in kinds.items() if kind != "fixed"}
         maps = [grid.shape[1:3] for key, grid in grids.items() if kinds[key] == "pixels"]
         move = self._drawn(random, len(images[0]), size, maps)
@@ -119,25 +119,30 @@ class _Augmented(Dataset):
             fields[field] = array if name is None else {**fields.get(field, {}), name: array}
         return replace(batch, **fields)
 
-    def _kind(self, field: str, array: np.ndarray, size: tuple[int, ...], first: bool) -> LabelKind:
-        """How an array of the batch follows images of this size."""
+    def _kind(self, field: str, array: np.ndarray, image: np.ndarray, first: bool) -> LabelKind:
+        """How an array of the batch follows these images."""
+        size = image.shape[2:] if first else image.shape[1:3]
         if field == "x":
             return "pixels" if array.ndim == 4 else "fixed"
         given = self.label_kind
         if given == "fixed" or array.ndim < 2:
             return "fixed"
         if array.ndim == 2:
-            # A dense layer's target is a flattened image, unless it is one of that many classes.
-            flat = array.shape[1] % (size[0] * size[1]) == 0
-            one_hot = np.isin(array, (0, 1)).all() and (array.sum(axis=1) == 1).all()
-            return "pixels" if flat and (given or not one_hot) else "fixed"
+            if array.shape[1] % (size[0] * size[1]):
+                return "fixed"
+            # It may be a flattened image, or a vector that happens to be as long.
+            if given or np.array_equal(array, image.reshape(len(image), -1)):
+                return "pixels"
+            if np.isin(array, (0, 1)).all() and (array.sum(axis=1) == 1).all():
+                return "fixed"
+            raise ShapeError(_unknown_labels(field, array, size))
         if array.ndim > 4:
             raise ShapeError(_unknown_labels(field, array, size))
         grid = _grid(array, size, first)
-        if grid.shape[1:3] == (1, 1) and not (given == "boxes" or _holds_boxes(grid)):
-            return "fixed"
         if field == "y" and (given == "boxes" or (given is None and _holds_boxes(grid))):
             return "boxes"
+        if grid.shape[1:3] == (1, 1):
+            return "fixed"
         if not given and array.ndim == 3 and grid.shape[1] * size[1] != grid.shape[2] * size[0]:
             raise ShapeError(_unknown_labels(field, array, size))
         return "pixels"
@@ -197,7 +202,7 @@ def _holds_boxes(grid: np.ndarray) -> bool:
     """Whether cells hold (left, top, right, bottom, *class) where there is a class, and else 0."""
     classed = grid[..., 4:].any(axis=-1)
     boxes = grid[classed]
-    if not len(boxes) or grid[~classed].any():
+    if grid.shape[-1] < 5 or grid[~classed].any():
         return False
     return bool((boxes[:, 2:4] > boxes[:, :2]).all())
 
