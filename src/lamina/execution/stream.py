@@ -1,14 +1,16 @@
 """Predicting a series piece by piece, as it arrives."""
 
-from collections.abc import Mapping
-from typing import Any
+from collections.abc import Hashable, Mapping
+from typing import Any, TypeAlias
 
 import numpy as np
 
 from lamina.data.batch import Batch, Steps
 from lamina.data.conversion import to_numbers
+from lamina.engine.dims import bind_shape
 from lamina.errors import ConfigError, DataError, ShapeError, suggest
 from lamina.execution.batching import single_batch
+from lamina.execution.compiler import compiler_of
 from lamina.execution.feed import Feed, Field, by_name, feed_of, prepared, rows_of
 from lamina.execution.outputs import named, unwrap_single
 from lamina.execution.running import compute
@@ -19,15 +21,23 @@ from lamina.network.network import Network
 _TASK = Predict(streaming=True)
 
 
+# A cache starts with room for this many steps, and doubles. Each size takes a plan.
+_LEAST_CAPACITY = 256
+
+State: TypeAlias = dict[str, tuple[Any, ...]]
+
+
 class Stream:
-    """Call it on one step, or on a chunk of steps; it carries the recurrent state between calls.
+    """Call it on one step, or on a chunk of steps; it carries the layers' state between calls.
 
     It reads the network's live parameters. One step, which has no time axis, gives outputs with
-    none.
+    none. A masked step leaves its row's state as it is.
 
-    Attributes:
-        state: Each recurrent layer's state by its name, as a tuple of `(batch, units)` arrays: (h,)
-            or, for an LSTM, (h, c). It is empty at first, and may be saved, changed and restored.
+    Example:
+        >>> layers = [lm.Embedding(50, 16), lm.TransformerBlock(2, causal=True), lm.Output(50)]
+        >>> stream = lm.Sequential(layers, input=lm.Tokens()).stream()
+        >>> stream([[3, 1, 4]]).shape, stream([1]).shape
+        ((1, 3, 50), (1, 50))
     """
 
     def __init__(self, network: Network) -> None:
@@ -36,8 +46,25 @@ class Stream:
         if not self._series:
             raise ConfigError("stream needs a network whose input is an lm.Series or lm.Tokens.")
         self._network = network
-        self.state: dict[str, tuple[Any, ...]] = {}
+        self._state: State = {}
         self._fresh: Any = None
+        # Caches are written in place, unless the user may hold them.
+        self._shared = False
+        self._cache_shapes: dict[Hashable, dict[str, tuple[int, ...]]] = {}
+
+    @property
+    def state(self) -> State:
+        """Each layer's state by name. It is empty at first, and may be saved, changed and restored.
+
+        A recurrent layer has `(batch, units)` arrays: (h,) or, for an LSTM, (h, c). Attention has
+        its steps so far `(batch, 1)`, then keys and values `(batch, kv_heads, room, head_size)`.
+        """
+        self._shared = True
+        return self._state
+
+    @state.setter
+    def state(self, state: State) -> None:
+        self._state, self._shared = state, True
 
     def __call__(self, x: Any, mask: Any = None) -> Any:
         network, shapes = self._network, self._network.blueprint.shapes
@@ -58,44 +85,79 @@ class Stream:
             single_batch(network, Batch(unwrap_single(inputs), mask=mask)),
             piece=True,
         )
-        outputs = compute(network, _TASK, feed | self._carried(rows_of(feed)))
-        self._keep(named(outputs, "carry:"))
+        carried = self._carried(feed)
+        outputs = compute(network, _TASK, feed | carried)
+        self._keep(outputs)
         results = named(outputs)
         for name, y in results.items():
             if single and shapes[name].series and y.shape[shapes[name].time_axis] == 1:
                 results[name] = y.squeeze(shapes[name].time_axis)
         return unwrap_single(results)
 
-    def _carried(self, rows: int) -> Feed:
-        feed = {} if self._fresh is None else {Field("fresh"): self._fresh}
-        for name, parts in self.state.items():
+    def _carried(self, feed: Feed) -> Feed:
+        """The fields of the state, with caches that have room for this feed."""
+        carried = {} if self._fresh is None else {Field("fresh"): self._fresh}
+        rows, wanted = rows_of(feed), self._shapes_for(feed)
+        # Each cache, with the most steps that a row has in it, which the part before it counts.
+        held: dict[str, tuple[Any, int]] = {}
+        for name, parts in self._state.items():
             for i, part in enumerate(parts):
                 if len(part) != rows:
                     raise ShapeError(
                         f"The stream holds the state of {len(part)} series, but x has {rows}. "
                         "Call reset() to start others."
                     )
-                feed[Field("carry", f"{i}:{name}")] = prepared(part, self._network.dtype, "state")
-        return feed
+                if (key := f"{i}:{name}") not in wanted:
+                    carried[Field("carry", key)] = prepared(part, self._network.dtype, "state")
+                elif before := held.get(f"{i - 1}:{name}"):
+                    held[key] = part, before[1]
+                else:
+                    held[key] = part, int(np.max(parts[i - 1], initial=0))
+        return carried | self._with_room(held, wanted) if wanted else carried
 
-    def _keep(self, carried: Mapping[str, Any]) -> None:
-        state: dict[str, tuple[Any, ...]] = {}
-        for key, part in carried.items():
-            name = key.partition(":")[2]
-            state[name] = (*state.get(name, ()), part)
-        for name in self.state.keys() - state.keys():
+    def _shapes_for(self, feed: Feed) -> dict[str, tuple[int, ...]]:
+        """The shapes of the caches that would hold this feed alone."""
+        key = tuple((field, x.shape) for field, x in feed.items())
+        if key not in self._cache_shapes:
+            traced, sizes = compiler_of(self._network).traced_for(_TASK, feed)
+            shapes = named(traced.outputs, "cache:")
+            self._cache_shapes = {key: {name: bind_shape(s, sizes) for name, s in shapes.items()}}
+        return self._cache_shapes[key]
+
+    def _with_room(
+        self, held: Mapping[str, tuple[Any, int]], wanted: Mapping[str, tuple[int, ...]]
+    ) -> Feed:
+        needed = max(shape[2] + held.get(key, (None, 0))[1] for key, shape in wanted.items())
+        capacity = max(_LEAST_CAPACITY, 1 << (needed - 1).bit_length())
+        caches = {}
+        for key, (rows, heads, _, size) in wanted.items():
+            cache, used = held.get(key, (None, 0))
+            if cache is None or self._shared or cache.shape[2] != capacity:
+                old, cache = cache, np.zeros((rows, heads, capacity, size), self._network.dtype)
+                if used:
+                    _copy_steps(old, cache, used, key.partition(":")[2])
+            caches[Field("cache", key)] = cache
+        return caches
+
+    def _keep(self, outputs: Mapping[str, Any]) -> None:
+        state: State = {}
+        for key, part in outputs.items():
+            if key.startswith(("carry:", "cache:")):
+                name = key.split(":", 2)[2]
+                state[name] = (*state.get(name, ()), part)
+        for name in self._state.keys() - state.keys():
             raise ConfigError(
                 f"The stream's state has {name!r}, which is no recurrent layer. "
                 + suggest(name, state)
             )
-        self.state, self._fresh = state, None
+        self._state, self._fresh, self._shared = state, None, False
 
     def reset(self, rows: Any = None) -> None:
         """Start new series: in these rows (indices, or a boolean per row), or else in all."""
-        if rows is None or not self.state:
-            self.state, self._fresh = {}, None
+        if rows is None or not self._state:
+            self._state, self._fresh = {}, None
             return
-        count = len(next(iter(self.state.values()))[0])
+        count = len(next(iter(self._state.values()))[0])
         fresh = np.zeros(count, self._network.dtype) if self._fresh is None else self._fresh
         try:
             fresh[list(rows) if isinstance(rows, tuple | set) else rows] = 1
@@ -105,10 +167,21 @@ class Stream:
                 "indices, or a boolean for each."
             ) from None
         self._fresh = fresh
-        self.state = {
-            name: tuple(np.where(fresh[:, None] > 0, 0, part) for part in parts)
-            for name, parts in self.state.items()
+        # A cache is emptied by zeroing its count of steps.
+        self._state = {
+            name: tuple(x if np.ndim(x) > 2 else np.where(fresh[:, None] > 0, 0, x) for x in parts)
+            for name, parts in self._state.items()
         }
+
+
+def _copy_steps(old: Any, new: np.ndarray, steps: int, layer: str) -> None:
+    old, start = np.asarray(old), new[:, :, :steps]
+    if old.ndim != 4 or old[:, :, :steps].shape != start.shape:
+        raise ShapeError(
+            f"The stream's state for {layer!r} counts {steps} steps, so it needs a cache of at "
+            f"least shape {start.shape}, not {old.shape}."
+        )
+    start[...] = old[:, :, :steps]
 
 
 def _is_one_step(x: Any, shape: ExampleShape) -> bool:

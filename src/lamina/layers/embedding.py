@@ -9,6 +9,7 @@ from lamina.errors import ConfigError, ShapeError
 from lamina.layers.base import Layer, LayerContext, Parameters, require_series
 from lamina.layers.dense import vector_width
 from lamina.layers.parameters import Param
+from lamina.layers.positions import positions
 from lamina.layers.signal import ExampleShape, Signal, select
 from lamina.nn.activations import ActivationLike, activate
 from lamina.validation import Count
@@ -59,14 +60,17 @@ class Embedding(Layer):
         return x.carrying(x.flattened() @ p["W"].T)
 
 
-class PositionEmbedding(Layer):
-    """Adds a learned vector `W[t]` to step t of a series.
+class PositionEmbedding(Layer, version_1={"restarts": True}):
+    """Adds a learned vector `W[t]` to step t of a series. A stream counts t from its start.
 
     Attributes:
         length: The most steps that a series may have. By default, the input's fixed length.
+        restarts: In truncated backpropagation, t starts from 0 in every piece.
     """
 
     length: Count | None = None
+    _: KW_ONLY
+    restarts: bool = False
 
     def parameters(self, shape: ExampleShape) -> dict[str, Param]:
         require_series(shape)
@@ -79,9 +83,12 @@ class PositionEmbedding(Layer):
         return {"W": Param((length, width), fans=(1, width))}
 
     def forward(self, p: Parameters, x: Array, context: LayerContext) -> Array:
-        context.needs_whole_series()
-        length, places = p["W"].shape[0], ops.arange(x.shape[1])
+        length = p["W"].shape[0]
+        memory = context.memory
+        if self.restarts and memory and not memory.streaming:
+            memory = None
+        places = positions(x.shape, context.inputs[0].step_mask(), memory).steps
         # Padding may reach past the table.
         steps = select(context.mask, np.broadcast_to(places + 1, x.shape[:2]))
         context.require(steps <= length, steps, f"series of at most {length} steps")
-        return x + ops.gather(p["W"], places).reshape(x.shape[1:])
+        return x + ops.gather(p["W"], places).reshape(places.shape[0], *x.shape[1:])
