@@ -54,7 +54,7 @@ def test_a_function_that_would_ruin_the_parameters_is_stopped(result):
         (lambda: nn.MapSchedule({5: 0.1}), "entry for 0"),
         (lambda: nn.CosineSchedule(1, steps=5, warmup=5), "must exceed warmup"),
         (lambda: nn.CycleSchedule(1, 2, length=5, annealing=6), "cannot exceed length"),
-        (lambda: Schedule.of([0.1]), "Give a number, a Schedule or a function"),
+        (lambda: Schedule.of([0.1]), "Expected a schedule, a number or a function"),
     ],
 )
 def test_bad_options_are_refused(make, message):

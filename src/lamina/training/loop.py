@@ -85,7 +85,7 @@ class Loop:
             self.progress.restart = Restart(*saved["restart"]) if saved.get("restart") else None
         else:
             self.progress.restart = self._restart()
-        states, error = list(saved["listeners"]) if saved else [], None
+        states = list(saved["listeners"]) if saved else []
         self.workload.network.run = self.snapshot
         try:
             with Interrupts() as interrupts:
@@ -93,11 +93,10 @@ class Loop:
                     self._start(listener, states)
                 while not (self._is_finished() or interrupts.pending) and self._steps(interrupts):
                     self._end_epoch(interrupts)
-        except BaseException as raised:
-            error = raised
-            raise
-        finally:
+        except BaseException as error:
             self._end(error)
+            raise
+        self._end(None)
         return History(self.at.earlier).followed_by(self.at.history)
 
     def _is_finished(self) -> bool:
