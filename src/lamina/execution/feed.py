@@ -75,7 +75,11 @@ def feed_of(
         put(Field("x", name), _shaped_input(blueprint, name, x, piece))
     if batch.mask is not None:
         for name, array in _masks(blueprint, batch.mask).items():
-            put(Field("mask", name), array)
+            mask = put(Field("mask", name), array)
+            # Most batches have no padding before a series. Their programs do not look for any.
+            aligns = blueprint.options.align_series and not piece
+            if aligns and mask.ndim == 2 and np.count_nonzero(mask[:, :1]) < len(mask):
+                put(Field("padded_before", name), ~mask[:, :1].any(axis=1))
     if batch.weight is not None:
         put(Field("weight"), batch.weight)
     if labelled:

@@ -18,7 +18,7 @@ def _dtype_name(value: Any) -> str:
     raise ConfigError(f"it must be 'float32' or 'float64', not {value!r}.")
 
 
-class Options(ParameterOptions, abstract=True, named="network"):
+class Options(ParameterOptions, abstract=True, named="network", version_1={"align_series": False}):
     """The defaults for the layers' options, and the options that only a network takes.
 
     Attributes:
@@ -27,6 +27,8 @@ class Options(ParameterOptions, abstract=True, named="network"):
         cache: "none" recomputes activations in the backward pass, to save memory.
         workspace: False gives every tensor its own memory; `{"cache": False}` does so for one kind.
         truncate: The steps in each piece of a series, for truncated backpropagation.
+        align_series: Whether strides, windows and positions count from each series' first present
+            step, so that padding before it gives what padding after it gives.
         normalizer: Scales the inputs, and the labels if it was fitted to them.
         reduction: Whether the loss is the mean or the sum over a batch's examples.
     """
@@ -39,6 +41,7 @@ class Options(ParameterOptions, abstract=True, named="network"):
     cache: Literal["all", "none"] = "all"
     workspace: bool | dict[str, bool] = True
     truncate: Count | None = None
+    align_series: bool = True
     normalizer: Normalizer | None = None
     reduction: Literal["mean", "sum"] = "mean"
 

@@ -54,8 +54,11 @@ def write(network: Network, path: str | os.PathLike[str], masks: bool = False) -
             f"A mask's name is taken, among {[*inputs.values(), *outputs]}. Rename it."
         )
 
+    fields = list(inputs)
+    if blueprint.options.align_series:
+        fields += [Field("padded_before", one.name) for one in inputs if one.role == "mask"]
     offsets = find_offsets(blueprint, _LARGEST_FLOAT32_RATIO)
-    trace, program = _traced(blueprint, list(inputs), offsets)
+    trace, program = _traced(blueprint, fields, offsets)
     with network.lock:
         program = fold_constants(program, {"params": network.params}, network.dtype)
     graph = Graph()
