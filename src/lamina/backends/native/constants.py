@@ -120,10 +120,7 @@ def array_of(x: View) -> np.ndarray:
 
 
 class Weights:
-    """Stands for a large constant array in a program, so that the program holds no copy of it."""
-
-    SMALLEST = 1024
-    """Each plan may as well pack an array of fewer elements for itself."""
+    """Stands for a constant array in a program, so that the program holds no copy of it."""
 
     def __init__(self, view: View) -> None:
         self.view, self.shape, self.dtype = view, view.shape, view.storage.array.dtype

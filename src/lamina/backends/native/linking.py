@@ -35,11 +35,12 @@ def link(
         for home in homes.values():
             home.kind = only_kind
     _share_in_place(instructions, homes, unshared)
-    scratch = [
-        Placement("working", instruction.kernel.scratch_bytes, when, when)
+    scratch = {
+        when: Placement("working", size, when, when)
         for when, instruction in enumerate(instructions)
-    ]
-    placements = [each for each in dict.fromkeys([*homes.values(), *scratch]) if each.size]
+        if (size := instruction.kernel.scratch_bytes)
+    }
+    placements = [each for each in dict.fromkeys([*homes.values(), *scratch.values()]) if each.size]
     sizes = _place(placements, unshared)
     regions = {name: region for region, name in enumerate(buffers, _FIRST_BUFFER)}
 
@@ -51,10 +52,11 @@ def link(
         return 0, constant_address(x)
 
     routine = _native.Routine()
-    for instruction, room in zip(instructions, scratch, strict=True):
-        operands = [address(x) for x in instruction.operands]
-        routine.append(instruction.kernel, operands, (_WORKSPACE_REGIONS[room.kind], room.offset))
-        if hasattr(routine, "confine"):
+    working, is_fenced = _WORKSPACE_REGIONS["working"], hasattr(routine, "confine")
+    for when, instruction in enumerate(instructions):
+        operands, room = [address(x) for x in instruction.operands], scratch.get(when)
+        routine.append(instruction.kernel, operands, (working, room.offset if room else 0))
+        if is_fenced:
             used = [*(homes.get(x.storage) if x else None for x in instruction.operands), room]
             routine.confine([(each.offset, each.size) if each else (0, 0) for each in used])
     return Linked(routine, {kind: sizes.get(kind, 0) for kind in PLANNED_WORKSPACES}, placements)

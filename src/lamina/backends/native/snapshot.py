@@ -4,14 +4,14 @@ import bisect
 import hashlib
 import itertools
 import weakref
-from collections.abc import Iterable, Sequence
+from collections.abc import Hashable, Iterable, Sequence
 from typing import Any
 
 import numpy as np
 
 from lamina.backends.base import copy_of, zeros
 from lamina.backends.folding import evaluated, fold_constants
-from lamina.backends.native.constants import Constant, Weights, array_of, view_of
+from lamina.backends.native.constants import Constant, Weights, view_of
 from lamina.backends.native.views import Storage, View, dense
 from lamina.engine.dims import bind_shape
 from lamina.engine.ir import Node, Program
@@ -28,7 +28,7 @@ class Snapshot:
     _tensors: Sequence[Constant] = ()
 
     def __init__(self, params: np.ndarray, cuts: Iterable[int]) -> None:
-        self._computed: dict[bytes, Constant] = {}
+        self._computed: dict[Hashable, Constant] = {}
         self._dtype, self._cuts = params.dtype, sorted({0, *cuts, params.size})
         self._tensors = [
             Constant.of(copy_of(params[start:stop]))
@@ -55,18 +55,14 @@ class Snapshot:
 
     def _evaluate(self, node: Node) -> list[Any]:
         if view := self._view(node):
-            return [
-                Weights(view) if view.storage.array.size >= Weights.SMALLEST else array_of(view)
-            ]
+            return [Weights(view)]
         return [self._shared(y) for y in evaluated(node, {}, self._dtype)]
 
-    def _shared(self, array: np.ndarray) -> np.ndarray | Weights:
-        """A large result is kept once, however many programs compute it."""
-        if array.size < Weights.SMALLEST:
-            return array
+    def _shared(self, array: np.ndarray) -> Weights:
+        """A result is kept once, however many programs compute it."""
         view = view_of(array)
         digest = hashlib.sha256(view.storage.array.values().data).digest()
-        constant = self._computed.setdefault(digest, view.storage.array)
+        constant = self._computed.setdefault((array.dtype, digest), view.storage.array)
         return Weights(view._replace(storage=Storage(array=constant)))
 
     def _view(self, node: Node) -> View | None:
