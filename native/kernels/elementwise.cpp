@@ -25,7 +25,7 @@ enum class Role {
   total,  // an output that is summed into one element
 };
 
-struct Stream {
+struct OperandWalk {
   Role role;
   Layout layout;
   Draw draw{};
@@ -137,7 +137,8 @@ class Elementwise final : public Kernel {
     }
   }
 
-  static Slot<T> open(const Stream& stream, T* data, Stage& stage, int64_t begin, int64_t count) {
+  static Slot<T> open(const OperandWalk& stream, T* data, Stage& stage, int64_t begin,
+                      int64_t count) {
     if (stream.role == Role::draw) {
       stream.draw.fill(stage.block, reinterpret_cast<const uint32_t*>(data), begin, count);
       return {stage.block, -1};
@@ -179,7 +180,8 @@ class Elementwise final : public Kernel {
     }
   }
 
-  static void close(const Stream& stream, T* data, Stage& stage, int64_t begin, int64_t count) {
+  static void close(const OperandWalk& stream, T* data, Stage& stage, int64_t begin,
+                    int64_t count) {
     if (stream.role == Role::total) {
       stage.total += sum_lanes(load(stage.block));
       return;
@@ -190,7 +192,7 @@ class Elementwise final : public Kernel {
   }
 
   int64_t count_, temporaries_, block_;
-  std::vector<Stream> streams_;
+  std::vector<OperandWalk> streams_;
   std::vector<Tile<T>> constants_;
   std::vector<Step> steps_;
   int threads_;

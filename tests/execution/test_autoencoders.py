@@ -153,7 +153,7 @@ def test_the_pretraining_loss_is_the_negative_bound(x):
 def test_what_has_no_probability_says_so(x):
     with pytest.raises(lm.ConfigError, match="reconstruction_error"):
         vae(distribution=lm.LossDistribution("mse"))[0].reconstruction_log_probability(x)
-    with pytest.raises(lm.ConfigError, match=r"layer 1 \(Output\) is no autoencoder"):
+    with pytest.raises(lm.ConfigError, match=r"Expected an autoencoder, got layer 1 \(Output\)"):
         vae(lm.Output(2))[1].encode(x)
 
 

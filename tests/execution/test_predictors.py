@@ -133,6 +133,7 @@ class Centred(lm.Layer):
 
 SERIES = {
     "attention": lambda: [lm.MultiHeadAttention(2), lm.LayerNorm(), lm.Output(3)],
+    "block": lambda: [lm.PositionEmbedding(20), lm.TransformerBlock(2), lm.GlobalMaxPool()],
     "pooled": lambda: [lm.Bidirectional(lm.GRU(4)), lm.GlobalAvgPool(), lm.Output(3)],
     "reset": lambda: [lm.LastTimeStep(lm.LSTM(4, masked_state="reset"))],
     "strided": lambda: [lm.Conv1D(4, 3, stride=2, padding="same")],

@@ -4,12 +4,13 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
+from lamina.backends.base import zeros
 from lamina.backends.native import set_threads
 from lamina.data.examples import Examples
 from lamina.data.schema import Schema
 from lamina.network.blueprint import Blueprint
 from lamina.network.network import Network
-from lamina.network.progress import Counters, zeros
+from lamina.network.progress import Counters
 
 
 @dataclass

@@ -1,7 +1,8 @@
 """Checks that wait until a program's symbolic sizes are bound."""
 
 import math
-from collections.abc import Mapping
+import weakref
+from collections.abc import Hashable, Mapping
 
 from lamina.engine.dims import Dim, bind, bind_shape
 from lamina.engine.ir import Node, Program
@@ -12,10 +13,16 @@ from lamina.errors import ShapeError
 LARGEST = 1 << 46
 """More values than any machine can hold, and few enough that no sum of offsets overflows."""
 
+# A deep network repeats a few shapes, so one node of each kind is checked.
+_distinct: weakref.WeakKeyDictionary[Program, list[Node]] = weakref.WeakKeyDictionary()
+
 
 def check_sizes(program: Program, sizes: Mapping[str, int]) -> None:
     """Refuse an input too short for a window or slice that reads it, or too large to be held."""
-    for node in program.nodes:
+    if program not in _distinct:
+        firsts = {_signature(node): node for node in reversed(program.nodes)}
+        _distinct[program] = sorted(firsts.values(), key=lambda node: node.serial)
+    for node in _distinct[program]:
         for value in node.outputs:
             shape = bind_shape(value.shape, sizes)
             if (count := math.prod(filter(None, shape))) > LARGEST:
@@ -35,6 +42,12 @@ def check_sizes(program: Program, sizes: Mapping[str, int]) -> None:
                 f"{node.scope.layer}: an input of shape {shape} is too small for this layer. "
                 "Give it longer series or larger images."
             )
+
+
+def _signature(node: Node) -> Hashable:
+    """All that the checks look at."""
+    shapes = (value.shape for value in (*node.inputs[:1], *node.outputs))
+    return node.op, *shapes, *(tuple(node.attrs.get(name, ())) for name in ("start", "step"))
 
 
 def _pins(node: Node) -> bool:

@@ -76,5 +76,5 @@ def _node(blueprint: Blueprint, name: str) -> Node:
     if name not in blueprint.pretrainable:
         nested = any(isinstance(one, Reconstructing) for one in within(node.layer))
         hint = "Make the one in it a layer of its own" if nested else "Use lm.VAE or lm.AutoEncoder"
-        raise ConfigError(f"{node.label} is no autoencoder. {hint}.")
+        raise ConfigError(f"Expected an autoencoder, got {node.label}. {hint}.")
     return node

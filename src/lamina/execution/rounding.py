@@ -20,6 +20,7 @@ from lamina.layers.global_pooling import GlobalPool
 from lamina.layers.merging import Elementwise, Merge
 from lamina.layers.output import LossLayer, Output
 from lamina.layers.subgraph import Subgraph
+from lamina.layers.transformer import TransformerBlock
 from lamina.network.blueprint import Blueprint
 from lamina.network.network import Network
 from lamina.nn.activations import FunctionActivation, PositionSoftmax
@@ -31,7 +32,15 @@ _STEADY = 8
 _IGNORING_PADDING = (
     *(dense.Dense, dense.ActivationLayer, Output, LossLayer, Embedding, PositionEmbedding),
     *(norms.LayerNorm, norms.RMSNorm, norms.L2Normalize, BatchNorm, NoiseLayer),
-    *(attention.QueryAttention, recurrent.Recurrent, GlobalPool, Elementwise, Merge, Subgraph),
+    *(
+        attention.QueryAttention,
+        recurrent.Recurrent,
+        TransformerBlock,
+        GlobalPool,
+        Elementwise,
+        Merge,
+        Subgraph,
+    ),
     *(wrappers.Frozen, wrappers.Bidirectional, wrappers.LastTimeStep),
 )
 
@@ -97,7 +106,9 @@ class Rounding:
         rows, padded = rows_of(feed), dict(feed)
         masks = [feed.get(Field("mask", name)) for name in self._series]
         given = [mask for mask in masks if mask is not None]
-        if len(given) in (0, len(masks)) and all(mask.any(axis=1).all() for mask in given):
+        lengths = {feed[Field("x", name)].shape[axis] for name, axis in self._series.items()}
+        alike = len(lengths) == 1 and len(given) in (0, len(masks))
+        if alike and all(mask.any(axis=1).all() for mask in given):
             for (name, axis), mask in zip(self._series.items(), masks, strict=True):
                 x = feed[Field("x", name)]
                 mask = np.ones((rows, x.shape[axis]), self._dtype) if mask is None else mask

@@ -13,13 +13,14 @@ import safetensors
 import safetensors.numpy
 
 from lamina.atomic import replacing
+from lamina.backends.base import zeros
 from lamina.errors import FormatError, LaminaError
 from lamina.formats import limits
 from lamina.formats.encoding import TAG, Encoder, decode, tagged, with_stored_defaults
 from lamina.network.blueprint import Blueprint
 from lamina.network.network import Network
 from lamina.network.options import Options
-from lamina.network.progress import Progress, zeros
+from lamina.network.progress import Progress
 
 SUFFIX = ".lamina"
 VERSION = 2

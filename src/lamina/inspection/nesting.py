@@ -16,7 +16,8 @@ def as_layer(network: Network) -> Layer:
     blueprint = network.blueprint
     if len(blueprint.outputs) > 1:
         raise ConfigError(
-            f"a network with the outputs {list(blueprint.outputs)} is no layer. Cut it."
+            "a network that is used as a layer must have one output, but this has "
+            f"{list(blueprint.outputs)}. Choose one with cut."
         )
     entries, (output,), inputs = blueprint.entries, blueprint.outputs, list(blueprint.inputs)
     for i, name in enumerate(blueprint.inputs):

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from lamina.backends.base import Timing
+from lamina.backends.base import Timing, copy_of
 from lamina.backends.native import get_instruction_set, get_threads, measured_peak
 from lamina.data.batch import Batch
 from lamina.engine.ir import Scope
@@ -26,7 +26,6 @@ from lamina.execution.updates.trainer import trainer_of
 from lamina.execution.updates.truncation import pieces
 from lamina.inspection.footprint import blank_inputs, blank_targets
 from lamina.network.network import Network
-from lamina.network.progress import zeros
 
 # Runs are repeated for this long, within these limits, and each kernel's median is taken.
 _SECONDS, _FEWEST_RUNS, _MOST_RUNS = 0.3, 3, 100
@@ -112,14 +111,14 @@ def profile(network: Network, batch: Batch) -> Profile:
     feed = feed_of(network.blueprint, single_batch(network, batch, labelled), labelled)
     if not rows_of(feed):
         raise DataError("The batch is empty.")
-    return _measured(_stand_in(network), Gradients() if labelled else None, feed)
+    return _measured(_native_copy(network), Gradients() if labelled else None, feed)
 
 
 def profile_made_up(
     network: Network, batch_size: int, length: int | None, training: bool
 ) -> Profile:
     """On a made-up batch, with `length` for every free size."""
-    network, task, random = _stand_in(network), None, np.random.default_rng(0)
+    network, task, random = _native_copy(network), None, np.random.default_rng(0)
     # Zeros and ones will do as measurements, probabilities and tokens alike.
     feed = {
         field: random.integers(2, size=blank.shape, dtype=np.uint8).astype(network.dtype)
@@ -132,12 +131,10 @@ def profile_made_up(
     return _measured(network, task, feed)
 
 
-def _stand_in(network: Network) -> Network:
+def _native_copy(network: Network) -> Network:
     """A copy on the native backend, which may be trained without harm."""
     options = network.blueprint.options.with_fields(backend="native")
-    params = zeros(network.blueprint.size, network.dtype)
-    params[:] = network.params
-    return Network(network.blueprint.changed(options=options), params)
+    return Network(network.blueprint.changed(options=options), copy_of(network.params))
 
 
 def _measured(network: Network, task: Gradients | None, feed: Feed) -> Profile:

@@ -62,7 +62,9 @@ class Blueprint:
             raise ConfigError("A network needs at least one output.")
         for name in self.outputs:
             if name not in self.by_name:
-                raise ConfigError(f"The output {name!r} is no node. {suggest(name, self.by_name)}")
+                raise ConfigError(
+                    f"Unknown node {name!r} in the outputs. {suggest(name, self.by_name)}"
+                )
         self.seed = int.from_bytes(os.urandom(4)) if options.seed is None else options.seed
         self.options = options.with_fields(seed=self.seed)
 

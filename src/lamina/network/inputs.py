@@ -31,8 +31,8 @@ class Input(Part, family="input"):
         if isinstance(value, Integral):
             return Vector(int(value))
         raise ConfigError(
-            f"{value!r} is no input type. Give a size, or lm.Vector, lm.Image, lm.Volume, "
-            "lm.Series or lm.Tokens."
+            f"Expected an input type, got {value!r}. Give a size, or lm.Vector, lm.Image, "
+            "lm.Volume, lm.Series or lm.Tokens."
         )
 
 

@@ -7,13 +7,14 @@ from typing import Any
 import numpy as np
 
 from lamina import backends
+from lamina.backends.base import copy_of, zeros
 from lamina.backends.resident import share
 from lamina.data.schema import Schema
 from lamina.errors import ConfigError, ShapeError
 from lamina.layers.topology import Node
 from lamina.network.blueprint import Blueprint
 from lamina.network.locks import fork_safe_lock
-from lamina.network.progress import Progress, zeros
+from lamina.network.progress import Progress
 from lamina.network.slots import Slot, leading
 
 
@@ -22,11 +23,10 @@ class Network:
 
     Args:
         params: A flat vector to live in, as it is. By default, a new one is initialised.
-        fixed: Promises that the parameters never change, so that they can be packed.
         shared: Whether others go on using the `params` that are given.
 
     Attributes:
-        kept_params: `params`, as plans take them: perhaps on a device. So too `kept_work`.
+        kept_params: `params`, as plans take them: on a device or packed. So too `kept_work`.
         pretraining: The progress of each layer that has been pretrained, by name.
         attachments: Files that came in the model's archive, by name, to go back out with it.
         run: Gives what `fit` needs to resume its latest run, to be saved with the model.
@@ -37,9 +37,7 @@ class Network:
             Nothing in it may refer strongly to the network, which must be freed once dropped.
     """
 
-    def __init__(
-        self, blueprint: Blueprint, params: Any = None, fixed: bool = False, shared: bool = True
-    ) -> None:
+    def __init__(self, blueprint: Blueprint, params: Any = None, shared: bool = True) -> None:
         self.dtype, slots = np.dtype(blueprint.options.dtype), blueprint.slots
         self.backend = backends.create(blueprint.options.backend, blueprint.options.settings())
         if params is None:
@@ -57,7 +55,7 @@ class Network:
         self.metadata: dict[str, Any] = {}
         self.attachments: dict[str, bytes] = {}
         self.run: Callable[[], dict[str, Any]] | None = None
-        self.lock, self.fixed = fork_safe_lock(wait=True), fixed
+        self.lock = fork_safe_lock(wait=True)
         self.notified: set[tuple[str, str]] = set()
         self.filled_by: object = None
         self.samples_drawn = 0
@@ -108,13 +106,13 @@ class Network:
 
     def __getstate__(self) -> dict[str, Any]:
         names = ("blueprint", "params", "work", "progress", "pretraining", "schema", "metadata")
-        return {name: getattr(self, name) for name in (*names, "attachments", "fixed")}
+        return {name: getattr(self, name) for name in (*names, "attachments")}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         # Copies, since joblib hands large arrays to its workers as read-only memory maps.
-        params = zeros(len(state["params"]), state["params"].dtype)
-        params[:] = state.pop("params")
-        Network.__init__(self, state.pop("blueprint"), params, state.pop("fixed"), shared=False)
+        params = copy_of(state.pop("params"))
+        state.pop("fixed", None)  # Of version 1.
+        Network.__init__(self, state.pop("blueprint"), params, shared=False)
         self.work[:] = state.pop("work")
         self.progress.copy_from(state.pop("progress"))
         for name, saved in state.pop("pretraining").items():

@@ -6,21 +6,9 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from lamina.backends.base import Backend
-from lamina.memory import no_workspace
+from lamina.backends.base import Backend, zeros
 from lamina.network.slots import Slot, leading
 from lamina.nn.schedules import Schedule
-
-_CACHE_LINE = 64
-
-
-def zeros(size: int, dtype: Any) -> Any:
-    """A long-lived vector that starts on a cache line. Its pages cost nothing until written."""
-    width = np.dtype(dtype).itemsize
-    with no_workspace():
-        padded = np.zeros(size + _CACHE_LINE // width, dtype)
-    start = -padded.ctypes.data % _CACHE_LINE // width
-    return padded[start : start + size]
 
 
 class Restart(NamedTuple):

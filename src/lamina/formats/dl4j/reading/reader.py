@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from lamina.backends.base import zeros
 from lamina.data.normalizers import Normalizer
 from lamina.errors import ConfigError, FormatError
 from lamina.formats import limits
@@ -25,7 +26,6 @@ from lamina.layers.wrappers import Frozen, unwrapped
 from lamina.network.blueprint import Blueprint
 from lamina.network.network import Network
 from lamina.network.options import Options
-from lamina.network.progress import zeros
 from lamina.network.slots import Slot
 from lamina.nn.updaters import AdaDelta, MomentUpdater, Updater
 
