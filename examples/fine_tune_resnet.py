@@ -2,7 +2,7 @@
 
     python examples/fine_tune_resnet.py [FOLDER]
 
-FOLDER has a subfolder of pictures for each class. Without it, the example makes one from Zalando's
+FOLDER has a subfolder of images for each class. Without it, the example makes one from Zalando's
 Fashion-MNIST, which Debian ships as dataset-fashion-mnist. It needs the extras `data`, `hub` and
 `onnx`, and onnxruntime. The model is written to fine_tuned.onnx.
 """
@@ -26,21 +26,21 @@ PER_CLASS = 100
 def write_garments(folder):
     """Some of Fashion-MNIST's photographs, as PNG files in a subfolder for each class."""
     if not FASHION.is_dir():
-        sys.exit("Give a folder of pictures, or run: apt-get install dataset-fashion-mnist")
-    pictures = lm.data.read_idx(FASHION / "t10k-images-idx3-ubyte.gz")
+        sys.exit("Give a folder of images, or run: apt-get install dataset-fashion-mnist")
+    images = lm.data.read_idx(FASHION / "t10k-images-idx3-ubyte.gz")
     labels = lm.data.read_idx(FASHION / "t10k-labels-idx1-ubyte.gz")
     for label, name in GARMENTS.items():
         (folder / name).mkdir()
-        for number, picture in enumerate(pictures[labels == label][:PER_CLASS]):
-            Image.fromarray(picture).save(folder / name / f"{number}.png")
+        for number, image in enumerate(images[labels == label][:PER_CLASS]):
+            Image.fromarray(image).save(folder / name / f"{number}.png")
     return folder
 
 
 def fine_tune(folder, size, epochs):
     trunk = lm.pretrained("timm/resnet18.a1_in1k", size, updater=lm.Adam(3e-3), seed=0).freeze()
-    pictures = lm.data.images(folder, size=size, mode="rgb", crop=trunk.schema.crop)
-    train, test = pictures.split(0.2, seed=0)
-    net = trunk.replace("fc", lm.Output(len(pictures.schema.classes)))
+    images = lm.data.images(folder, size=size, mode="rgb", crop=trunk.schema.crop)
+    train, test = images.split(0.2, seed=0)
+    net = trunk.replace("fc", lm.Output(len(images.schema.classes)))
     net.fit(train, epochs=epochs)
     print(net.evaluate(test))
 

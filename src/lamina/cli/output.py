@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any, TextIO, cast
 
 from lamina.atomic import is_stream, replacing, same_file
-from lamina.data import pictures
+from lamina.data.readers.images import SUFFIXES
 from lamina.data.readers.listing import LABEL_TABLES, walk
 from lamina.errors import ConfigError
 from lamina.evaluation.display import printable
@@ -62,7 +62,7 @@ def _files_read(source: Path) -> list[Path]:
     if not source.is_dir():
         return [source]
     files = [file for file in walk(source) if file.suffix.lower() not in _NEVER_DATA]
-    images = [file for file in files if file.suffix.lower() in pictures.SUFFIXES]
+    images = [file for file in files if file.suffix.lower() in SUFFIXES]
     if 2 * len(images) < len(files):
         return files
     return images + [file for file in files if file.name.lower() in LABEL_TABLES]
