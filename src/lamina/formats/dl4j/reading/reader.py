@@ -119,6 +119,7 @@ def _options(top: JsonObject, steps: Steps) -> Json:
         "seed": conf.get("seed", None),
         "dtype": "float64" if top.get("dataType", None) == "DOUBLE" else "float32",
         "truncate": top.get("tbpttFwdLength") if truncated else None,
+        "align_series": False,
         "reduction": "mean" if conf.get("miniBatch", True) else "sum",
         # Layers that are added later then train as most of the others do.
         "updater": next((updater for updater, _ in updaters.most_common(1)), None),
