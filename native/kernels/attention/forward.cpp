@@ -1,5 +1,5 @@
 // Each block of queries passes over the keys that it sees, a block at a time. It keeps a running
-// maximum and sum, and rescales its results whenever the maximum grows.
+// maximum and sum, and rescales its results whenever the maximum has grown much.
 
 #include "kernels/attention/attention.h"
 #include "kernels/attention/weights.h"
@@ -171,6 +171,8 @@ class Attention final : public Kernel {
       largest =
           larger(larger(low, larger(load(row + 2 * stride), load(row + 3 * stride))), largest);
     }
+    // Weights a few thousand times too large do no harm, and then most blocks need no rescaling.
+    largest = largest > before + 8 ? largest : before;
     for (T* row = scores; row < scores + rows * stride; row += kScoreRows * stride) {
       Vec<T> x[kScoreRows];
       LAMINA_UNROLL for (int r = 0; r < kScoreRows; ++r) x[r] = load(row + r * stride) - largest;

@@ -19,24 +19,34 @@ inline constexpr T kHiddenScore = -std::numeric_limits<T>::infinity();
 template <class T>
 inline constexpr T kNoMaximum = std::numeric_limits<T>::lowest();
 
+// x[i] = f(i). Left alone, the compiler would finish each chain before it starts the next.
+template <int Count, class F>
+LAMINA_INLINE void in_turn(Vec<float> (&x)[Count], const F& f) {
+  LAMINA_UNROLL for (int i = 0; i < Count; ++i) {
+    x[i] = f(i);
+#if defined(__x86_64__)
+    asm volatile("" : "+v"(x[i]));
+#endif
+  }
+}
+
 // exp of each, for arguments that cannot overflow: within 2 ulp near 0, where weights count, and
 // exactly 0 below the normal range. It takes two thirds of the general function's instructions.
 template <int Count>
 LAMINA_INLINE void exponentiate(Vec<float> (&x)[Count]) {
-  const Vec<float> floor = broadcast(-88.f), log2e = broadcast(1.44269504f);
+  // Were the floor known, the compiler would take two instructions for the maximum.
+  const Vec<float> floor = in_register(broadcast(-88.f)), log2e = broadcast(1.44269504f);
   const Vec<float> rounder = broadcast(series::kRounder + 127);  // leaves the biased exponent
   Vec<float> scale[Count], power[Count];
-  LAMINA_UNROLL for (int i = 0; i < Count; ++i) x[i] = floor > x[i] ? floor : x[i];
-  LAMINA_UNROLL for (int i = 0; i < Count; ++i) scale[i] = fma(x[i], log2e, rounder);
-  LAMINA_UNROLL for (int i = 0; i < Count; ++i) x[i] = fma(x[i], log2e, rounder - scale[i]);
-  LAMINA_UNROLL for (int i = 0; i < Count; ++i) power[i] = broadcast(0.0013264727f);
+  in_turn(x, [&](int i) { return floor > x[i] ? floor : x[i]; });
+  in_turn(scale, [&](int i) { return fma(x[i], log2e, rounder); });
+  in_turn(x, [&](int i) { return fma(x[i], log2e, rounder - scale[i]); });
   // The minimax polynomial of 2^x between -1/2 and 1/2.
-  LAMINA_UNROLL for (const float c : {0.009671513f, 0.055507336f, 0.24022242f, 0.693147f, 1.f}) {
-    LAMINA_UNROLL for (int i = 0; i < Count; ++i) power[i] = fma(power[i], x[i], broadcast(c));
+  in_turn(power, [&](int i) { return series::polynomial(x[i], 0.009671513f, 0.0013264727f); });
+  LAMINA_UNROLL for (const float c : {0.055507336f, 0.24022242f, 0.693147f, 1.f}) {
+    in_turn(power, [&](int i) { return fma(power[i], x[i], broadcast(c)); });
   }
-  LAMINA_UNROLL for (int i = 0; i < Count; ++i) {
-    x[i] = power[i] * Vec<float>(Words<float>(scale[i]) << 23);
-  }
+  in_turn(x, [&](int i) { return power[i] * Vec<float>(Words<float>(scale[i]) << 23); });
 }
 
 template <int Count>
