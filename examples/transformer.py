@@ -1,67 +1,83 @@
-"""Train a small causal transformer on the characters of Python's own help texts, and sample it."""
+"""Train a character GPT on a text file, and write more such text through the key-value cache."""
 
 import argparse
+import time
+from pathlib import Path
 from pydoc_data.topics import topics
 
 import numpy as np
 
 import lamina as lm
 
-CONTEXT, WIDTH, HEADS, BLOCKS, BATCH = 64, 64, 4, 2, 16
+CONTEXT, WIDTH, HEADS, BLOCKS, BATCH = 128, 128, 4, 4, 16
 
 
-def transformer(vocabulary, steps):
-    """Blocks of attention and a dense network, each with a norm before it and a path around it."""
-    nodes, last = {"embedded": (lm.Embedding(vocabulary, WIDTH), "characters")}, "embedded"
-    for block in range(BLOCKS):
-        branches = {
-            f"attention{block}": [lm.MultiHeadAttention(HEADS, causal=True, rotary=True)],
-            f"dense{block}": [lm.Dense(4 * WIDTH, activation="relu"), lm.Dense(WIDTH)],
-        }
-        for name, layers in branches.items():
-            nodes[name] = ([lm.RMSNorm(), *layers], last)
-            nodes[f"after_{name}"] = (lm.Add(), last, name)
-            last = f"after_{name}"
-    nodes["normed"] = (lm.RMSNorm(), last)
-    nodes["next"] = (lm.Output(vocabulary), "normed")
-    updater = lm.Adam(lm.CosineSchedule(6e-3, steps))
-    return lm.Graph({"characters": lm.Tokens()}, nodes, ["next"], updater=updater, seed=0)
+def gpt(vocabulary, steps):
+    layers = [
+        lm.Embedding(vocabulary, WIDTH),
+        *[lm.TransformerBlock(HEADS, causal=True, rotary=True) for _ in range(BLOCKS)],
+        lm.LayerNorm(),
+        lm.Output(vocabulary),
+    ]
+    updater = lm.Adam(lm.CosineSchedule(3e-3, steps, warmup=steps // 20), beta2=0.99)
+    return lm.Sequential(layers, input=lm.Tokens(), updater=updater, seed=0)
 
 
-def windows(text, starts):
+def python_manual():
+    """Some topics repeat others, and a repeat must not reach the held-out text."""
+    paragraphs = dict.fromkeys("\n\n".join(topics.values()).split("\n\n"))
+    return " ".join(" ".join(paragraphs).split())
+
+
+def windows(tokens, starts):
     """Pieces of the text, and the character that follows each of theirs."""
-    pieces = text[starts[:, None] + np.arange(CONTEXT + 1)]
+    pieces = tokens[starts[:, None] + np.arange(CONTEXT + 1)]
     return pieces[:, :-1], pieces[:, 1:]
 
 
-def sample(net, prompt, length, rng, temperature=0.6):
-    written = list(prompt)
+def generate(net, prompt, length, rng, temperature=0.7):
+    """Each character is one step of a stream, which has cached all that came before."""
+    stream, written = net.predictor().stream(), list(prompt)
+    room = 0
     for _ in range(length):
-        odds = net.predict(np.array([written[-CONTEXT:]]))[0, -1].astype(float) ** (1 / temperature)
+        if room:
+            odds, room = stream(written[-1:])[0], room - 1
+        else:  # It never learned to look further back, so it starts again from half a context.
+            stream.reset()
+            odds, room = stream([written[-CONTEXT // 2 :]])[0, -1], CONTEXT // 2
+        odds = odds.astype(float) ** (1 / temperature)
         written.append(rng.choice(len(odds), p=odds / odds.sum()))
     return written
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("file", nargs="?", type=Path, help="UTF-8; by default Python's manual")
     parser.add_argument("--steps", type=int, default=1000, help="number of updates")
-    steps = parser.parse_args().steps
+    parser.add_argument("--length", type=int, default=400, help="characters to write")
+    args = parser.parse_args()
+    try:
+        text = args.file.read_text("utf-8-sig") if args.file else python_manual()
+    except (OSError, UnicodeDecodeError) as error:
+        parser.error(f"{args.file} cannot be read as UTF-8 text: {error}")
+    if len(text) < (least := 3 * (CONTEXT + 1)):
+        parser.error(f"{args.file} has {len(text)} characters, and needs at least {least}.")
 
-    # Some topics repeat others, and a repeat must not reach the held-out text.
-    paragraphs = dict.fromkeys("\n\n".join(topics.values()).split("\n\n"))
-    alphabet, text = np.unique(list(" ".join(" ".join(paragraphs).split())), return_inverse=True)
-    train, test = np.split(text, [len(text) * 19 // 20])
-    held_out = windows(test, np.arange(0, len(test) - CONTEXT, CONTEXT))
-    shares = np.bincount(text) / len(text)
+    alphabet, tokens = np.unique(
+        np.frombuffer(text.encode("utf-32-le"), "<u4"), return_inverse=True
+    )
+    train, test = np.split(tokens, [-max(len(tokens) // 20, CONTEXT + 1)])
+    held_out = windows(test, np.arange(0, len(test) - CONTEXT, CONTEXT)[:512])
+    shares = np.bincount(tokens) / len(tokens)
     print(f"Letter frequencies alone: {-shares @ np.log2(shares):.2f} bits per character")
 
-    net, rng = transformer(len(alphabet), steps), np.random.default_rng(0)
-    for step in range(1, steps + 1):
+    net, rng, start = gpt(len(alphabet), args.steps), np.random.default_rng(0), time.perf_counter()
+    for step in range(1, args.steps + 1):
         net.step(*windows(train, rng.integers(len(train) - CONTEXT, size=BATCH)))
-        if step % 250 == 0 or step == steps:
-            bits = net.loss(*held_out) / CONTEXT / np.log(2)
-            print(f"Step {step}: {bits:.2f} bits per held-out character")
-    print("".join(alphabet[sample(net, test[:CONTEXT], 200, rng)]))
+        if step % 250 == 0 or step == args.steps:
+            bits, seconds = net.loss(*held_out) / CONTEXT / np.log(2), time.perf_counter() - start
+            print(f"Step {step}, {seconds:.0f} s: {bits:.2f} bits per held-out character")
+    print("".join(map(chr, alphabet[generate(net, test[: CONTEXT // 2], args.length, rng)])))
 
 
 if __name__ == "__main__":

@@ -62,8 +62,11 @@ class BoundCall:
     outputs: Mapping[str, tuple[int, ...]]
     dtype: np.dtype[Any]
 
-    def new_outputs(self) -> dict[str, np.ndarray]:
-        """Arrays for the plan to fill, in its order."""
+    def new_outputs(self, given: Mapping[str, np.ndarray] | None = None) -> dict[str, np.ndarray]:
+        """Arrays for the plan to fill, in its order. Those that are not `given` are new."""
+        if given:
+            shapes = self.outputs.items()
+            return {k: given[k] if k in given else np.empty(s, self.dtype) for k, s in shapes}
         return {name: np.empty(shape, self.dtype) for name, shape in self.outputs.items()}
 
 

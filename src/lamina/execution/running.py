@@ -1,5 +1,6 @@
 """Running a task on a network, for one batch."""
 
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -13,9 +14,16 @@ from lamina.network.network import Network
 
 
 def compute(
-    network: Network, task: Task, feed: Feed, key: np.ndarray | None = None
+    network: Network,
+    task: Task,
+    feed: Feed,
+    key: np.ndarray | None = None,
+    into: Mapping[str, np.ndarray] | None = None,
 ) -> dict[str, Any]:
-    """Run a task that changes nothing, by default with the draws of the next gradient pass."""
+    """Run a task that changes nothing, by default with the draws of the next gradient pass.
+
+    `into` has the arrays to write some outputs to.
+    """
     compiler, progress = compiler_of(network), network.progress
     call = compiler.call(task, feed)
     if getattr(task, "training", False):
@@ -23,7 +31,7 @@ def compute(
     key = network.key(progress.iteration) if key is None else key
     kept = network.kept_params, network.kept_work, progress.kept_state
     buffers = *kept, compiler.scalars.array, key, network.loss
-    outputs = call.new_outputs()
+    outputs = call.new_outputs(into)
     if not call.plan.run(*buffers, *feed.values(), *outputs.values()):
         check_values(network, call, feed, buffers)
         raise DataError("The data changed while in use.")

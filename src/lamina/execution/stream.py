@@ -86,7 +86,8 @@ class Stream:
             piece=True,
         )
         carried = self._carried(feed)
-        outputs = compute(network, _TASK, feed | carried)
+        caches = {field.buffer: x for field, x in carried.items() if field.role == "cache"}
+        outputs = compute(network, _TASK, feed | carried, into=caches)
         self._keep(outputs)
         results = named(outputs)
         for name, y in results.items():

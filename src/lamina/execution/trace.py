@@ -190,7 +190,9 @@ class Trace:
             signal.mask, (signal.value - scaling.add) / scaling.multiply + scaling.subtract
         )
 
-    def recall(self, start: Sequence[Array]) -> tuple[list[Array], Callable[[Any], None]]:
+    def recall(
+        self, start: Sequence[Array], growing: bool = False
+    ) -> tuple[list[Array], Callable[[Any], None]]:
         layer = self.entered[-1]
         before = sum(name.partition(":")[2] == layer for name in self._carried)
         names = [f"{before + i}:{layer}" for i in range(len(start))]
@@ -198,12 +200,15 @@ class Trace:
         fresh = self.read(Field("fresh"), (self.batch,))
 
         def recalled(name: str, first: Array) -> Array:
+            if growing:
+                shape = (*first.shape[:2], self.sizes.get("capacity"), *first.shape[3:])
+                return first if (cache := self.read(Field("cache", name), shape)) is None else cache
             kept = self.read(Field("carry", name), first.shape)
             return first if kept is None else kept if fresh is None else select(fresh, first, kept)
 
         def keep(state: Sequence[Array]) -> None:
             for name, part in zip(names, state, strict=True):
-                self.output(f"carry:{name}", part)
+                self.output(f"{'cache' if growing else 'carry'}:{name}", part)
 
         return [recalled(name, first) for name, first in zip(names, start, strict=True)], keep
 

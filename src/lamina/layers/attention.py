@@ -93,8 +93,6 @@ class QueryAttention(AttentionOptions, Attention, abstract=True):
         masked_queries: Gives a masked step a result like any other, as in DL4J, and not 0.
     """
 
-    shares_steps: ClassVar[bool] = False
-
     _: KW_ONLY
     bias: bool = False
     dropout: RateLike = 0.0
@@ -115,6 +113,11 @@ class QueryAttention(AttentionOptions, Attention, abstract=True):
         sizes["o"] = found["Wo"].shape[1]
         return found | {f"b{role}": Param((size,), role="bias") for role, size in sizes.items()}
 
+    def restores(self, inputs: Inputs) -> bool:
+        """Keys share their steps with values, and with queries only under a causal mask."""
+        _, keys, values = _roles(inputs)
+        return (self.causal or keys.shift is not values.shift) and super().restores(inputs)
+
     def apply(self, p: Parameters, inputs: Inputs, context: LayerContext) -> Signal:
         queries, keys, values = _roles(inputs)
         roles = replace(queries, mask=None) if self.masked_queries else queries, keys, values
@@ -126,7 +129,10 @@ class QueryAttention(AttentionOptions, Attention, abstract=True):
         else:
             q, k, v = (self.project(p, role, x) for role, x in zip("qkv", series, strict=True))
             heads = Heads(q, k, v, k.shape[2])
-        y = self.attend(heads, roles[0].step_mask(), key_mask, self.dropout, context)
+        query_mask = key_mask if len(inputs) == 1 else queries.step_mask()
+        y = self.attend(
+            heads, None if self.masked_queries else query_mask, key_mask, self.dropout, context
+        )
         return replace(queries.carrying(self.combine(p, y)), filled=self.masked_queries)
 
 

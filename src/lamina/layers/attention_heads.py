@@ -3,11 +3,12 @@
 from dataclasses import KW_ONLY
 from typing import Any, Literal, NamedTuple
 
-from lamina.engine import Array, ops
-from lamina.engine.composites.attention import attention, rotary_tables
+from lamina.engine import Array, dims, ops
+from lamina.engine.composites.attention import attention, cached_attention, rotary_tables
 from lamina.engine.primitives.moves import mismatch
 from lamina.errors import ConfigError
 from lamina.layers.base import Layer, LayerContext
+from lamina.layers.positions import positions
 from lamina.nn.noise import RateLike, current
 from lamina.nn.schedules import Fixed
 from lamina.validation import Count, Positive
@@ -20,6 +21,11 @@ class Heads(NamedTuple):
     k: Array = None
     v: Array = None
     kv_heads: int = 1
+
+    @property
+    def query_heads(self) -> int:
+        """The heads of queries."""
+        return int(self.q.shape[2] - (2 * self.kv_heads if self.k is None else 0))
 
     @property
     def keys(self) -> Array:
@@ -44,6 +50,11 @@ def attend(heads: Heads, key_mask: Array) -> Array:
 
 def _side_by_side(y: Array) -> Array:
     return y.reshape(*y.shape[:2], y.shape[2] * y.shape[3])
+
+
+def _require_equal(a: dims.Size, b: dims.Size, of_a: str, of_b: str) -> None:
+    if a != b:
+        mismatch(f"it has {a} {of_a}, but {b} {of_b}. They must be equal.", a, b)
 
 
 class AttentionOptions(Layer, abstract=True):
@@ -83,29 +94,36 @@ class AttentionOptions(Layer, abstract=True):
         context: LayerContext,
     ) -> Array:
         """The heads' results side by side, as (batch, time, features)."""
-        (batch, keys), queries = heads.keys.shape[:2], heads.q.shape[1]
-        if heads.values.shape[1] != keys:
-            message = f"it has {keys} steps of keys, but {heads.values.shape[1]} of values."
-            mismatch(message, keys, heads.values.shape[1])
-        if heads.q.shape[0] != batch:
-            message = f"it has {heads.q.shape[0]} series of queries, but {batch} of keys."
-            mismatch(message, heads.q.shape[0], batch)
+        memory = context.memory if context.memory and context.memory.streaming else None
+        if not self.causal:
+            context.needs_whole_series("Set causal=True, or use predict.")
+        _require_equal(heads.keys.shape[1], heads.values.shape[1], "steps of keys", "of values")
+        _require_equal(heads.q.shape[0], heads.keys.shape[0], "series of queries", "of keys")
+        (batch, queries, _, size), keys = heads.q.shape, heads.keys.shape[1]
+        of_queries = positions(heads.q.shape, query_mask, memory)
+        alike = heads.k is None and query_mask is key_mask
+        of_keys = of_queries if alike else positions(heads.keys.shape, key_mask, memory)
+        tables = [*self._rotation(of_queries.steps, size), *self._rotation(of_keys.steps, size)]
+        operands = [*heads[:3], query_mask, key_mask, *tables]
         attrs = heads.attributes() | {"interleaved": self.rotary_layout == "interleaved"}
-        operands = [*heads[:3], query_mask, key_mask]
-        context.needs_whole_series()
-        for steps in (queries, keys):
-            operands += self._rotation(ops.arange(steps)[None], heads)
+        if memory:
+            _require_equal(queries, keys, "streamed steps of queries", "of keys")
+            widths = size, heads.values.shape[3]
+            empty = [ops.full((batch, heads.kv_heads, keys, width), 0) for width in widths]
+            cache, store = memory.recall(empty, growing=True)
+            y, *cache = cached_attention.apply(*operands, of_keys.before, *cache, **attrs)
+            store(cache)
+            return _side_by_side(y)
         keep = None
         if context.training and dropout != Fixed(0):
-            count = heads.q.shape[2] - (2 * heads.kv_heads if heads.k is None else 0)
             keep = 1 - current(dropout, context)
-            attrs["draw"] = context.random.reserve((batch, count, queries, keys))
+            attrs["draw"] = context.random.reserve((batch, heads.query_heads, queries, keys))
         (y,) = attention.apply(*operands, keep, **attrs, causal=self.causal)
         return _side_by_side(y)
 
-    def _rotation(self, positions: Array, heads: Heads) -> tuple[Array, Array]:
+    def _rotation(self, steps: Array, size: int) -> tuple[Array, Array]:
         if not self.rotary:
             return None, None
-        if (size := heads.q.shape[3]) % 2:
+        if size % 2:
             raise ConfigError(f"rotary=True needs an even head_size, not {size}.")
-        return rotary_tables(positions, size, self.rotary_base, self.rotary_layout == "interleaved")
+        return rotary_tables(steps, size, self.rotary_base, self.rotary_layout == "interleaved")

@@ -29,8 +29,14 @@ class Memory(Protocol):
 
     streaming: bool
 
-    def recall(self, start: Sequence[Array]) -> tuple[list[Array], Callable[[Any], None]]:
-        """The state to go on from (`start`, in rows that are new), and where to leave the next."""
+    def recall(
+        self, start: Sequence[Array], growing: bool = False
+    ) -> tuple[list[Array], Callable[[Any], None]]:
+        """The state to go on from (`start`, in rows that are new), and where to leave the next.
+
+        A `growing` state is a cache, whose steps the state that was recalled just before it counts.
+        `start` is (batch, heads, this piece's steps, size), and comes back with room for them all.
+        """
 
 
 @dataclass(frozen=True)
@@ -58,10 +64,10 @@ class LayerContext(Context):
     memory: Memory | None = None
     aligns: bool = False
 
-    def needs_whole_series(self) -> None:
+    def needs_whole_series(self, remedy: str = "Use predict.") -> None:
         """Called by a layer that looks across time and keeps no state, so cannot be streamed."""
         if self.memory is not None and self.memory.streaming:
-            raise ConfigError("it needs the whole series, so it cannot be streamed. Use predict.")
+            raise ConfigError(f"it needs the whole series, so it cannot be streamed. {remedy}")
 
 
 class Layer(ParameterOptions, family="layer"):

@@ -32,12 +32,12 @@ def backward(call: BoundOperation, *inputs: View | None) -> list[View | None]:
 
 @lowers(cached_attention)
 def cached(call: BoundOperation, *inputs: View | None) -> list[View | None]:
+    """The kernel copies the old cache only if it is not given the same memory for the new one."""
     lengths, *old = call.contiguous(*inputs[_SHARED:])
     outputs: list[View | None] = [call.builder.temporary(shape) for shape in call.shapes]
     entries = {"capacity": [call.shapes[1][2]], "causal": [1]}
     own = [outputs[0], None, lengths, *old, *outputs[1:]]
-    in_place = list(zip(outputs[1:], old, strict=True))
-    _launch(call, "attention", [*inputs[:_SHARED], None], own, outputs, entries, 1, in_place)
+    _launch(call, "attention", [*inputs[:_SHARED], None], own, outputs, entries, 1)
     return outputs
 
 
@@ -67,7 +67,6 @@ def _launch(
     outputs: Sequence[View | None],
     entries: dict[str, list[int]],
     passes: float,
-    in_place: Sequence[tuple[View | None, View | None]] = (),
 ) -> None:
     """`inputs` are the operands of `attention`, and `passes` the work over its forward pass's."""
     q, k, v = _separate(call, inputs[:3])
@@ -90,4 +89,4 @@ def _launch(
     if ints["causal"][0]:
         scores = diagonal * (diagonal + 1) // 2 + (queries - diagonal) * keys
     flops = passes * 2 * batch * heads * scores * (size + value_size)
-    call.launch(kernel, operands, outputs, ints, {"scale": [call.attrs["scale"]]}, flops, in_place)
+    call.launch(kernel, operands, outputs, ints, {"scale": [call.attrs["scale"]]}, flops)
