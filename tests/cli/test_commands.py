@@ -127,7 +127,7 @@ def test_a_mistake_gives_one_line(lamina, model, line, status, message):
 @pytest.mark.parametrize(
     ("line", "module", "extra"),
     [
-        ("predict m.lamina fruit.csv", "duckdb", "data"),
+        ("predict m.lamina fruit.csv", "charset_normalizer", "data"),
         ("train fruit.csv --label size --config c.yaml", "yaml", "data"),
         ("report m.lamina", "plotly", "report"),
         ("demo", "sklearn.datasets", "sklearn"),

@@ -15,12 +15,14 @@ def evaluate(
     decimal: options.Decimal = None,
     dates: options.Dates = None,
     no_header: options.NoHeader = False,
+    encoding: options.Encoding = None,
+    sheet: options.WorkbookSheet = None,
     dl4j_version: options.Dl4jVersion = None,
     normalizer_file: options.NormalizerFile = None,
     as_json: options.Json = False,
 ) -> None:
     """Measure a model on labelled data."""
     net = options.load(model, dl4j_version, normalizer_file)
-    sheet = options.sheet_options(separator, decimal, dates, no_header, missing)
-    result = net.evaluate(labelled_batches(net, data, sheet, label, ignore))
+    reading = options.reading(separator, decimal, dates, no_header, missing, encoding, sheet)
+    result = net.evaluate(labelled_batches(net, data, reading, label, ignore))
     show(result, result.to_dict(), as_json)

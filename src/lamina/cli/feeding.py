@@ -40,7 +40,8 @@ def examples_for(
         is_table = isinstance(schema, TableSchema)
         examples = schema.load(Sheet(data, **options) if is_table else data, labels is not None)
     else:
-        examples = read_as_given(data, labels, shape, **options, **given(ignore=ignore))
+        options = options | given(ignore=ignore)
+        examples = read_as_given(data, labels, shape, trained=True, **options)
         _check_width(data, examples, shape)
         if schema is not None:
             examples = examples.encoded_by(schema, labels is not None)
@@ -81,12 +82,12 @@ def batches_for(net: lm.Graph, examples: Examples) -> Iterator[lm.Batch]:
 def labelled_batches(
     net: lm.Graph,
     data: Path,
-    sheet: dict[str, Any],
+    reading: dict[str, Any],
     label: list[str] | None,
     ignore: list[str] | None,
 ) -> Iterator[lm.Batch]:
     """`data` as `net` is evaluated on it. A model without class names takes the data's."""
-    examples = examples_for(net, data, sheet, label or (), ignore)
+    examples = examples_for(net, data, reading, label or (), ignore)
     if net.schema is None and examples.schema is not None and examples.schema.classes:
         net.schema = _assumed_classes(net, examples.schema.classes)
     return batches_for(net, examples)

@@ -6,7 +6,8 @@ from typing import Annotated, Any, Literal
 from typer import Argument, Option
 
 import lamina as lm
-from lamina.data.tables.spelling import DateOrder, Mark
+from lamina.data.tables.dates import DateOrder
+from lamina.data.tables.spelling import Mark
 
 Model = Annotated[Path, Argument(metavar="MODEL", help="A .lamina file, or a DL4J zip.")]
 Dl4jVersion = Annotated[
@@ -24,7 +25,7 @@ Data = Annotated[
     Path,
     Argument(
         metavar="DATA",
-        help="A CSV, TSV or Parquet table, a folder of pictures or series, or an array file.",
+        help="A text table, workbook or Parquet, a folder of images or series, or an array file.",
     ),
 ]
 Label = Annotated[
@@ -42,7 +43,9 @@ Ignore = Annotated[
 Json = Annotated[bool, Option("--json", help="Write the result as JSON.")]
 Separator = Annotated[
     str | None,
-    Option(metavar="CHARACTER", help="The character between cells, or 'tab'. Found by default."),
+    Option(
+        metavar="CHARACTER", help="What is between cells, or 'tab' or 'space'. Found by default."
+    ),
 ]
 Decimal = Annotated[Mark | None, Option(help="The decimal mark, where the numbers do not show it.")]
 Dates = Annotated[
@@ -53,7 +56,14 @@ NoHeader = Annotated[
 ]
 Missing = Annotated[
     Literal["error", "fill", "drop"] | None,
-    Option(help="On a missing value: stop (the default), fill in the mean, or drop the row."),
+    Option(help="On a missing value: fill it in (the default), drop the row, or stop."),
+]
+Encoding = Annotated[
+    str | None,
+    Option(metavar="NAME", help="The text's encoding, if neither Unicode nor Windows-1252."),
+]
+WorkbookSheet = Annotated[
+    str | None, Option(metavar="NAME", help="A workbook's sheet, by its name or its number from 1.")
 ]
 
 
@@ -70,18 +80,22 @@ def load(
     return lm.load(model, **reading, **given(**options))
 
 
-def sheet_options(
+def reading(
     separator: str | None,
     decimal: str | None,
     dates: str | None,
     no_header: bool,
     missing: str | None,
+    encoding: str | None,
+    sheet: str | None,
 ) -> dict[str, Any]:
     """The arguments of `lm.data.Sheet` that the user gave."""
     return given(
-        separator="\t" if separator in ("tab", "\\t") else separator,
+        separator=separator and {"tab": "\t", "\\t": "\t", "space": " "}.get(separator, separator),
         decimal=decimal,
         dates=dates,
         header=False if no_header else None,
         missing=missing,
+        encoding=encoding,
+        sheet=sheet,
     )

@@ -16,7 +16,9 @@ from lamina.cli.feeding import batches_for, examples_for
 from lamina.cli.output import check_output, open_output
 from lamina.data import Examples, Sheet
 from lamina.data.readers.listing import Listing
-from lamina.data.recordings import Recordings
+from lamina.data.readers.series import SeriesFiles
+from lamina.data.tables.grids.opening import open_grid
+from lamina.data.tables.loading import expected_by
 from lamina.data.tables.reader import TableSchema
 from lamina.data.tables.spelling import is_number
 from lamina.evaluation.display import printable
@@ -38,12 +40,14 @@ def predict(
     ignore: options.Ignore = None,
     missing: Annotated[
         Literal["error", "fill"] | None,
-        Option(help="On a missing value or unknown category: stop, or fill in the mean."),
+        Option(help="On a missing value or unseen category: fill it in (the default), or stop."),
     ] = None,
     separator: options.Separator = None,
     decimal: options.Decimal = None,
     dates: options.Dates = None,
     no_header: options.NoHeader = False,
+    encoding: options.Encoding = None,
+    sheet: options.WorkbookSheet = None,
     dl4j_version: options.Dl4jVersion = None,
     normalizer_file: options.NormalizerFile = None,
     as_json: options.Json = False,
@@ -52,9 +56,9 @@ def predict(
     if output is not None:
         check_output(output, model, data, normalizer_file)
     net = options.load(model, dl4j_version, normalizer_file)
-    sheet = options.sheet_options(separator, decimal, dates, no_header, missing)
-    examples = examples_for(net, data, sheet, None, ignore)
-    names, kept = _identities(examples, keep or [], keep_all)
+    reading = options.reading(separator, decimal, dates, no_header, missing, encoding, sheet)
+    examples = examples_for(net, data, reading, None, ignore)
+    names, kept = _identifying_columns(examples, keep or [], keep_all)
     outputs = _Outputs(net)
     header = [
         f"input_{name}" if name in outputs.header else name for name in names
@@ -97,17 +101,17 @@ class _Outputs:
         """Each example's rows."""
         y = self._net.predict(batch.x, mask=batch.mask)
         if not self._shape.series:
-            yield from ([row] for row in self._described(y))
+            yield from ([row] for row in self._as_rows(y))
             return
         y = np.moveaxis(y, self._shape.time_axis, 1)
         same_steps = batch.mask is not None and batch.mask.shape == y.shape[:2]
         for steps, present in zip(
             y, batch.mask if same_steps else np.ones(y.shape[:2]), strict=True
         ):
-            numbered = enumerate(self._described(steps), 1)
+            numbered = enumerate(self._as_rows(steps), 1)
             yield [[step, *row] for step, row in numbered if present[step - 1]]
 
-    def _described(self, y: Any) -> list[Row]:
+    def _as_rows(self, y: Any) -> list[Row]:
         y = y.reshape(len(y), -1)
         if self._kind == "classes" and y.shape[1] == 1:
             y = np.hstack([1 - y, y])
@@ -120,9 +124,12 @@ class _Outputs:
         ]
 
 
-def _identities(examples: Examples, keep: list[str], all_: bool) -> tuple[list[str], Iterable[Row]]:
+def _identifying_columns(
+    examples: Examples, keep: list[str], all_: bool
+) -> tuple[list[str], Iterable[Row]]:
     """The columns that tell which example a row is about, and each example's cells in them."""
-    source = examples.source.listing if isinstance(examples.source, Recordings) else examples.source
+    source = examples.source
+    source = source.listing if isinstance(source, SeriesFiles) else source
     if (keep or all_) and not isinstance(source, Sheet):
         raise lm.ConfigError("Only a table has columns to keep.")
     if isinstance(source, Listing):
@@ -131,23 +138,19 @@ def _identities(examples: Examples, keep: list[str], all_: bool) -> tuple[list[s
     if not (keep or all_):
         return [], ([] for _ in range(len(examples)))
     assert isinstance(examples.schema, TableSchema)
-    grid = examples.schema.open(source)
+    grid = open_grid(source, expected_by(examples.schema))
     positions: Sequence[int] = range(len(grid.names)) if all_ else grid.locate(keep)
-    columns = ([block[at].values.tolist() for at in positions] for block in grid.blocks())
-    rows = ([_text(cell) for cell in row] for block in columns for row in zip(*block, strict=True))
+    columns = ([block[at].texts for at in positions] for block in grid.blocks())
+    rows = (list(row) for block in columns for row in zip(*block, strict=True))
     return [grid.names[at] for at in positions], rows
-
-
-def _text(cell: Any) -> str:
-    return str(cell) if cell == cell else ""
 
 
 def _write_csv(file: TextIO, header: Row, rows: Iterable[Row]) -> None:
     writer = csv.writer(file, lineterminator="\n")
-    writer.writerows(map(_inert, row) for row in itertools.chain([header], rows))
+    writer.writerows(map(_as_plain_text, row) for row in itertools.chain([header], rows))
 
 
-def _inert(cell: Any) -> Any:
+def _as_plain_text(cell: Any) -> Any:
     """Text that a spreadsheet will not run as a formula, nor a terminal obey."""
     if not isinstance(cell, str):
         return cell

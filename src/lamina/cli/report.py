@@ -26,6 +26,8 @@ def report(
     decimal: options.Decimal = None,
     dates: options.Dates = None,
     no_header: options.NoHeader = False,
+    encoding: options.Encoding = None,
+    sheet: options.WorkbookSheet = None,
     dl4j_version: options.Dl4jVersion = None,
     normalizer_file: options.NormalizerFile = None,
 ) -> None:
@@ -33,6 +35,6 @@ def report(
     check_output(output, model, data, normalizer_file)
     page = lm.Report(output, title=model.name)
     net = options.load(model, dl4j_version, normalizer_file)
-    sheet = options.sheet_options(separator, decimal, dates, no_header, missing)
-    page.write(net, data and labelled_batches(net, data, sheet, label, ignore))
+    reading = options.reading(separator, decimal, dates, no_header, missing, encoding, sheet)
+    page.write(net, data and labelled_batches(net, data, reading, label, ignore))
     tell(f"Wrote {output}.")

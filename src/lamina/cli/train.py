@@ -1,9 +1,12 @@
 """`lamina train`."""
 
+import io
 import itertools
 import re
 import sys
 import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, redirect_stderr
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
@@ -18,6 +21,8 @@ from lamina.cli.feeding import examples_for
 from lamina.cli.output import check_output, show, tell
 from lamina.data import Examples, augment, read
 from lamina.data.readers.sources import reader_for
+from lamina.data.tables.grids.grid import Expected
+from lamina.data.tables.grids.opening import open_grid
 from lamina.layers.topology import blaming
 from lamina.training.listeners.base import Logs
 
@@ -39,7 +44,7 @@ def train(
     ] = None,
     task: Annotated[
         Literal["classification", "regression"] | None,
-        Option(help="By default, text and a few whole numbers are classes."),
+        Option(help="Whether the labels are classes or a quantity. By default, the data decides."),
     ] = None,
     epochs: Annotated[int | None, Option(min=1, help="By default, fewer for more data.")] = None,
     batch_size: Annotated[int | None, Option(min=1, help="By default, more for more data.")] = None,
@@ -68,11 +73,11 @@ def train(
     decimal: options.Decimal = None,
     dates: options.Dates = None,
     no_header: options.NoHeader = False,
-    size: Annotated[
-        int | None, Option(min=1, help="The side that pictures are resized to.")
-    ] = None,
-    flip: Annotated[bool, Option("--flip", help="Mirror pictures at random.")] = False,
-    crop: Annotated[int, Option(min=0, help="Shift pictures by up to this many pixels.")] = 0,
+    encoding: options.Encoding = None,
+    sheet: options.WorkbookSheet = None,
+    size: Annotated[int | None, Option(min=1, help="The side that images are resized to.")] = None,
+    flip: Annotated[bool, Option("--flip", help="Mirror images at random.")] = False,
+    crop: Annotated[int, Option(min=0, help="Shift images by up to this many pixels.")] = 0,
     report: Annotated[
         Path | None, Option(metavar="PAGE", help="An HTML report to keep up to date.")
     ] = None,
@@ -84,21 +89,23 @@ def train(
     """Train a network, evaluate it on held-out data, and save it."""
     inputs = data, config, validation, *(label or ())  # The labels may be a file of their own.
     check_output(output, *inputs)
-    checkpoint = _checkpoint_path(Path(output.name) if is_stream(output) else output, resume)
     if output.suffix.lower() in (".onnx", ".zip"):
         raise lm.ConfigError(f"Train to a .lamina file, then make {output} with lamina convert.")
     cluster = lm.Ray(workers) if workers else None
     listeners: list[lm.Listener] = [] if sys.stderr.isatty() else [_Log()]
-    if report is not None:
-        check_output(report, *inputs, resume, outputs=[output, checkpoint])
-        listeners.append(lm.Report(report, title=output.name))
-    sheet = options.sheet_options(separator, decimal, dates, no_header, missing)
+    reading = options.reading(separator, decimal, dates, no_header, missing, encoding, sheet)
     roles = options.given(columns=columns, ignore=ignore, categories=categories, numbers=numbers)
     roles |= options.given(task=task, weight=weight, size=size)
-    examples = _labelled(data, label, sheet, roles)
+    with _first_line() as say_first:
+        checkpoint = _checkpoint_path(Path(output.name) if is_stream(output) else output, resume)
+        if report is not None:
+            check_output(report, *inputs, resume, outputs=[output, checkpoint])
+            listeners.append(lm.Report(report, title=output.name))
+        examples = _labelled(data, label, reading, roles)
+        problem = Problem.of(examples)
+        settings = Config.read(config, problem.outputs) if config else Config()
+        say_first(_task_chosen(problem, examples, guessed=task is None))
     held_out = None
-    problem = Problem.of(examples)
-    settings = Config.read(config, problem.outputs) if config else Config()
     settings = settings.with_fields(
         **options.given(epochs=epochs, batch_size=batch_size, seed=seed)
     )
@@ -112,7 +119,7 @@ def train(
     net.schema = examples.schema
     if validation is not None:
         held_out = examples_for(
-            net, validation, sheet, label if net.schema is None and label else ()
+            net, validation, reading, label if net.schema is None and label else ()
         )
     tell(f"Training {len(net.params):,} parameters on {len(examples):,} examples.")
     try:
@@ -152,13 +159,35 @@ def _checkpoint_path(output: Path, resume: Path | None) -> Path:
     return path
 
 
+@contextmanager
+def _first_line() -> Iterator[Callable[[str], None]]:
+    """Hold back the notes on reading, so that a line that depends on the data can come first."""
+    lines: list[str] = []
+    try:
+        with redirect_stderr(held := io.StringIO()):
+            yield lines.append
+    finally:
+        for line in [*lines, *held.getvalue().splitlines()]:
+            tell(line)
+
+
+def _task_chosen(problem: Problem, examples: Examples, guessed: bool) -> str:
+    targets = (examples.schema and examples.schema.targets) or ()
+    labels = " and ".join(map(repr, targets)) or "the labels"
+    advice = " --task overrules this." if guessed and len(targets) == 1 else ""
+    if problem.classifies:
+        return f"Classification: learning {labels} as {problem.outputs:,} classes.{advice}"
+    kind = "a quantity" if problem.outputs == 1 else "quantities"
+    return f"Regression: learning {labels} as {kind}.{advice}"
+
+
 def _labelled(
-    data: Path, label: list[str] | None, sheet: dict[str, Any], roles: dict[str, Any]
+    data: Path, label: list[str] | None, reading: dict[str, Any], roles: dict[str, Any]
 ) -> Examples:
     if label is None and reader_for(data) is lm.data.table:
-        names = lm.data.Sheet(data, **sheet).open().listed_names
+        names = open_grid(lm.data.Sheet(data, **reading), Expected()).listed_names
         raise lm.ConfigError(f"Name the column to predict with --label: {names}.")
-    examples = read(data, label, **sheet, **roles)
+    examples = read(data, label, **reading, **roles)
     if examples.stores.y is None:
         raise lm.DataError(
             f"{data} has no labels. Sort its files into a subfolder for each class, or use --label."

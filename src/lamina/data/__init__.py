@@ -7,10 +7,10 @@ from lamina.data.examples import Examples
 from lamina.data.ragged import pad_series
 from lamina.data.readers.binary import read_idx
 from lamina.data.readers.images import images
+from lamina.data.readers.series import series
 from lamina.data.readers.sources import read
-from lamina.data.recordings import series
 from lamina.data.schema import Schema
-from lamina.data.tables.reader import table
+from lamina.data.tables.loading import table
 from lamina.data.tables.sheet import Sheet
 
 __all__ = [

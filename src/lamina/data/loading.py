@@ -108,7 +108,7 @@ def _read(
     if schema is not None and schema.accepts(x) and (label is None or schema.knows_labels):
         schema = schema if label is None else schema.with_fields(targets=(label,))
         return schema.load(x, labels and y is None), y
-    dataset = read_as_given(x, label, shape)
+    dataset = read_as_given(x, label, shape, trained=not labels)
     return (dataset if schema is None else dataset.encoded_by(schema, labels)), y
 
 

@@ -7,7 +7,7 @@ import pytest
 
 from lamina.data import Sheet, table
 from lamina.data.loading import as_dataset
-from lamina.data.tables import delimited, grid, spool
+from lamina.data.tables import loading, spool
 from lamina.errors import DataError
 
 HEADER = ["size", "price", "region", "code", "kind"]
@@ -62,17 +62,8 @@ SAVED = {
 
 
 @pytest.fixture
-def write(tmp_path):
-    def write(content, name="t [1].csv"):
-        (tmp_path / name).write_bytes(content.encode() if isinstance(content, str) else content)
-        return tmp_path / name
-
-    return write
-
-
-@pytest.fixture
 def schema(write):
-    return table(write(CLEAN, "clean.csv"), "kind").schema
+    return table(write(CLEAN, "clean.csv"), "kind", missing="error").schema
 
 
 def contents(examples):
@@ -147,7 +138,7 @@ def test_ids_are_told_from_features(name, values, kept):
     assert [column.name for column in columns] == [name] * kept + ["x"]
 
 
-def test_a_file_of_bare_numbers_has_no_header(write):
+def test_a_file_of_plain_numbers_has_no_header(write):
     assert contents(table(write("1.5,2\n3,4\n"))) == ([[1.5, 2], [3, 4]], None)
     assert contents(table(write("1,a\n3,b\n"), "column 2", header=False)) == ([[1], [3]], [0, 1])
 
@@ -192,38 +183,38 @@ def test_weights_are_no_feature(write):
     assert (batch.x.shape, batch.weight.tolist()) == ((3, 6), [1200.5, 980, 1065])
 
 
-def test_missing_values_are_filled_or_dropped_only_when_asked(write, schema):
+def test_missing_values_may_be_dropped_or_refused(write, schema):
     path = write(text(changed(("2.25", "n/a"))))
     assert contents(table(path, "kind", missing="drop")) == ([X[0], X[2]], [1, 0])
+    with pytest.raises(DataError, match="line 3, column 'size': the value is missing"):
+        schema.read(path)
     with pytest.warns(UserWarning, match="1 in 'size'"):
-        assert contents(table(path, "kind", missing="fill"))[0][1][0] == 0.5
-    with pytest.warns(UserWarning, match="2 in 'region'"):
-        filled = schema.read(Sheet(write(CLEAN.replace("North", "Pole")), missing="fill"))
-    assert contents(filled)[0][0][2:4] == [0, 0]
+        filled = schema.read(Sheet(path, missing="fill"))
+    assert contents(filled)[0][1] == [pytest.approx(3.25 / 3), *X[1][1:]]
 
 
 @pytest.mark.parametrize(
     ("content", "message"),
     [
         ("Title\n\n" + text(changed(("2.25", ""))), "line 5, column 'size': the value is missing"),
-        (text(changed(("2.25", "about 2"))), "line 3, column 'size': 'about 2' is no number"),
-        (text(changed(("2.25", "1_0"))), "'1_0' is no number"),
-        (text(changed(("2.25", "inf"))), "line 3, column 'size': the value is infinite"),
+        (
+            text(changed(("2.25", "about 2"))),
+            "line 3, column 'size': expected a number, got 'about 2'",
+        ),
+        (text(changed(("2.25", "1_0"))), "expected a number, got '1_0'"),
+        (text(changed(("2.25", "inf"))), "line 3, column 'size': expected a finite number"),
         (text(changed(("2.25", "\\N"))), "line 3, column 'size': the value is missing"),
         (text([HEADER, ["NA", "NA", "", "", ""], *ROWS]), "line 2, column 'size': the value is"),
         (text(changed(("pear", "NA"))), "line 2, column 'kind': the value is missing"),
         (CLEAN.replace('"', ""), "line 3 has more cells than the header's 5"),
         (text([HEADER, *[ROWS[0]] * 4]).replace("pear", '"pear', 1), "line 2 opens a quote"),
-        (CLEAN.replace("North", "Nörth").encode("latin-1"), "line 2: the text is not UTF-8"),
-        (CLEAN.encode("utf-16"), "not UTF-8"),
         (CLEAN.replace("price", "size"), "2 columns named 'size'|no column 'price'"),
         (text([HEADER]), "no rows of data"),
         ("", "is empty"),
-        (b"PK\x03\x04", "workbook"),
     ],
 )
-def test_faults_name_their_place(write, schema, content, message):
-    for read in (lambda path: table(path, "kind"), schema.read):
+def test_errors_name_their_place(write, schema, content, message):
+    for read in (lambda path: table(path, "kind", missing="error"), schema.read):
         with pytest.raises(DataError, match=message):
             read(write(content))
 
@@ -233,7 +224,7 @@ def test_faults_name_their_place(write, schema, content, message):
     [
         (CLEAN.replace("North", "Norht"), "not seen the category 'Norht'. Did you mean 'North'"),
         (CLEAN.replace("012", "12"), "not seen the category '12'"),
-        (CLEAN.replace("pear", "plum"), "'plum' is none of the model's classes"),
+        (CLEAN.replace("pear", "plum"), "'plum' is not one of the model's classes"),
         (CLEAN.replace("price", "prize"), "no column 'price'. Did you mean 'prize'"),
     ],
 )
@@ -267,8 +258,8 @@ def test_a_decimal_mark_that_a_later_cell_belies_is_not_trusted(write):
 @pytest.mark.parametrize("words", [3, 30])
 def test_measurements_beside_a_repeated_word_do_not_become_categories(words):
     cells = [f"{n / 4}" for n in range(8)] + ["<0.1"] * words
-    with pytest.raises(DataError, match=r"row 9, column 'a': '<0.1' is no number"):
-        table(pd.DataFrame({"a": cells}))
+    with pytest.warns(UserWarning, match=rf"{words} in 'a' \(such as '<0.1'\)"):
+        assert contents(table(pd.DataFrame({"a": cells})))[0][7:9] == [[1.75, 0], [0.875, 1]]
 
 
 @pytest.mark.parametrize("values", [("1", "2", "3+"), ("1", "1-", "2"), ("8.5", "9", "XL")])
@@ -282,44 +273,24 @@ def test_curly_quotes_are_straight_ones():
     assert contents(schema.read(curly))[0] == [[0, 1]]
 
 
-@pytest.mark.parametrize(
-    ("cells", "note"),
-    [
-        ([f"{n} kg" for n in range(12)], "12 categories, such as '0 kg'"),
-        (["m", "f", "M"], "'m' and 'M' count as different"),
-        ([1_700_000_000.5, 1_700_000_040], "varies too little"),
-    ],
-)
-def test_a_doubtful_reading_is_noted(caplog, cells, note):
+def test_codes_that_differ_only_in_case_are_noted(caplog):
     with caplog.at_level("INFO", "lamina"):
-        table(pd.DataFrame({"a": cells}))
-    assert note in caplog.text
+        table(pd.DataFrame({"a": ["m", "f", "M"]}))
+    assert "'m' and 'M' count as different" in caplog.text
 
 
-def test_a_large_table_streams_in_little_memory(write, monkeypatch, rng):
-    monkeypatch.setattr(delimited, "BLOCK_CELLS", 1000)
+@pytest.mark.parametrize("categories", [2, 200])
+def test_a_large_table_streams_in_little_memory(write, monkeypatch, small_blocks, rng, categories):
     monkeypatch.setattr(spool, "LARGEST_IN_MEMORY", 1000)
-    codes = rng.integers(0, 200, 5000)
-    rows = [[f"c{code:03}", f"{code}.5"] for code in codes]
-    path = write(text([["code", "y"], *rows, ["Total", "1"]]))
+    monkeypatch.setattr(loading, "EXPANDED_AT_ONCE", 1000)
+    codes = rng.integers(0, categories, 10_000)
+    rows = [[f"c{code:03}", "a remark " * 20, f"{code}.5"] for code in codes]
+    path = write(text([["code", "note", "y"], *rows, ["Total", "", f"{(codes + 0.5).sum()}"]]))
     table(write(CLEAN, "warm-up.csv"), "kind")
     tracemalloc.start()
-    examples = table(path, "y")
+    examples = table(path, "y", ignore="note")
     agree = [(b.x.argmax(axis=1) + 0.5 == b.y[:, 0]).sum() for b in examples.batches(64, True)]
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
-    assert sum(agree) == len(examples) == 5000
-    assert peak < 5000 * 200 * 8 / 3
-
-
-def test_duckdb_lets_go_of_what_it_has_read(write, monkeypatch):
-    monkeypatch.setattr(delimited, "BLOCK_CELLS", 6000)
-    monkeypatch.setattr(delimited, "MEGABYTES", 30)
-    connect, opened = grid._database, []
-    monkeypatch.setattr(grid, "_database", lambda *key: opened.append(connect(*key)) or opened[-1])
-    path = write("a,b\n" + f"1,{'x' * 1000}\n" * 50_000)
-    held = [
-        opened[-1].execute("SELECT sum(memory_usage_bytes) FROM duckdb_memory()").fetchone()[0]
-        for _ in Sheet(path).open().blocks()
-    ]
-    assert 0 < max(held) <= 30e6
+    assert sum(agree) == len(examples) == 10_000
+    assert peak < path.stat().st_size

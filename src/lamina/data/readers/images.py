@@ -12,7 +12,7 @@ from lamina.data.pictures import ImageSchema, Mode
 from lamina.data.readers.listing import Listing
 from lamina.data.readers.pixels import Samples, decode, levels_for, opened, upright_size
 from lamina.data.schema import load_by_schema
-from lamina.data.tables.reader import Names, Task, as_names
+from lamina.data.tables.roles import Names, Task, as_names
 
 SUFFIXES = frozenset(
     {".bmp", ".gif", ".jfif", ".jpeg", ".jpg", ".pgm", ".png", ".ppm", ".tif", ".tiff", ".webp"}

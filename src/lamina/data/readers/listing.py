@@ -10,7 +10,11 @@ import numpy as np
 
 from lamina.data.conversion import Array, is_path
 from lamina.data.schema import Schema, sorted_names
-from lamina.data.tables.reader import Roles, TableSchema, Task
+from lamina.data.tables.grids.grid import Expected
+from lamina.data.tables.grids.opening import open_grid
+from lamina.data.tables.loading import TableEncoder
+from lamina.data.tables.reader import TableSchema
+from lamina.data.tables.roles import Roles, Task
 from lamina.data.tables.sheet import Sheet
 from lamina.data.tables.spelling import tidy
 from lamina.errors import DataError
@@ -70,7 +74,7 @@ class Listing:
                 f"{self.root} has no {LABEL_TABLES[0]} to hold the column {names[0]!r}. Add one "
                 "with a column of file names, or leave out the label to use the subfolders' names."
             )
-        grid = Sheet(self.label_table).open(names)
+        grid = open_grid(Sheet(self.label_table), Expected(names))
         schema = Roles(names, columns=(), task=task).learn([grid])
         return {"classes": schema.classes, "targets": schema.targets}
 
@@ -101,12 +105,14 @@ class Listing:
 
     def _tabled_labels(self, table: Path, schema: Schema) -> Array:
         assert self.root is not None and schema.targets is not None
-        grid = Sheet(table).open(schema.targets)
+        grid = open_grid(Sheet(table), Expected(schema.targets))
         grid.locate(schema.targets)
         reader = TableSchema((), classes=schema.classes, targets=schema.targets)
-        labels = np.concatenate([batch.y for batch in reader.encode(grid, None, True)])
+        if schema.classes is None:
+            reader = Roles(schema.targets, columns=(), task="regression").learn([grid])
+        labels = np.concatenate([one.y for one in TableEncoder(reader, "error").encode(grid, True)])
         columns = [
-            [tidy(str(cell)).replace("\\", "/") for cells in column for cell in cells.values]
+            [tidy(cell).replace("\\", "/") for cells in column for cell in cells.texts]
             for column in zip(*grid.blocks(), strict=True)
         ]
         spellings = [

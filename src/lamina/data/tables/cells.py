@@ -1,23 +1,48 @@
 """A block of one column's cells, read as text, numbers or dates on demand."""
 
+import itertools
 import math
 import re
-from collections.abc import Callable
-from dataclasses import dataclass
-from functools import cached_property
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
-from lamina.data.conversion import Array
+from lamina.data.tables.dates import read_date
+from lamina.data.tables.notation import Notation
 from lamina.data.tables.spelling import (
-    NO_NUMBER,
-    Notation,
+    MISSING_NUMBER,
+    Mark,
     mark_shown,
-    read_date,
     read_number,
+    split_unit,
     tidy,
 )
 from lamina.errors import DataError
+
+DeclaredType = Literal["category", "text"]
+
+# The commonest ways to leave a number out, which should not cost a block its fast path.
+_AS_NAN = dict.fromkeys(("", " ", "NA", "N/A", "?", "NULL", "null", "-", "."), "nan")
+_ZERO_PADDED = re.compile(r"\n *0\d+ *(?=\n)")
+
+
+class Parsed(NamedTuple):
+    """Cells as numbers.
+
+    Attributes:
+        values: The numbers, NaN where a cell has none.
+        unreadable: Which cells hold something else than a number or a sign for a missing one.
+        convention: The decimal mark or the date order that the cells have, if any shows it.
+        ambiguity: Makes the error about a cell that can be read in two ways, if there is one.
+    """
+
+    values: np.ndarray
+    unreadable: np.ndarray
+    convention: Any = None
+    ambiguity: Callable[[], DataError] | None = None
 
 
 @dataclass(frozen=True, eq=False)
@@ -26,111 +51,128 @@ class Cells:
 
     Attributes:
         name: The column's name.
-        values: Strings, or numbers from a source that has types of its own.
-        mark: The decimal mark that the table seems to have; `None` if nothing tells.
-        notation: What the user said, which counts for more.
+        values: Strings, or an array of numbers from a source that has types of its own.
+        notation: Settles cells that can be read in two ways.
         place: Names the file and line of a row of this block.
+        declared: Whether such a source says that the cells are categories, or text.
     """
 
     name: str
-    values: Array
-    mark: str | None
+    values: Sequence[str] | np.ndarray
     notation: Notation
     place: Callable[[int], str]
+    declared: DeclaredType | None = None
 
     def __len__(self) -> int:
         return len(self.values)
 
-    def fault(self, row: int, problem: str) -> DataError:
+    def error(self, row: int, problem: str) -> DataError:
         """The error to raise about one cell."""
         return DataError(f"{self.place(row)}, column {self.name!r}: {problem}")
 
     def text(self, row: int) -> str:
         """One cell, cut short for a message."""
-        names, codes = self.distinct
-        return str(names[codes[row]][:60])
-
-    @cached_property
-    def distinct(self) -> tuple[list[str], Array]:
-        """The tidied texts in order of first appearance, and each cell's position among them."""
-        texts = self.values
-        if texts.dtype != object:
-            texts = np.where(np.isnan(texts), "", texts.astype(str))
-        seen: dict[str, int] = {}
-        codes = [seen.setdefault(text, len(seen)) for text in texts.tolist()]
-        return [tidy(text) for text in seen], np.array(codes, np.int64)
-
-    @cached_property
-    def numbers(self) -> tuple[Array, Array]:
-        """The values, NaN where there is none, and which cells hold text instead of a number."""
-        no_text = np.zeros(len(self), bool)
-        if self.values.dtype != object:
-            return self.values.astype(np.float64), no_text
-        # Python would read the code 1_2 as twelve.
-        if (self.notation.decimal or self.mark) == "." and "_" not in self._lines:
-            try:
-                return self.values.astype(np.float64), no_text
-            except ValueError:
-                pass
-        return self._spread([self._number(text) for text in self.distinct[0]])
-
-    @cached_property
-    def dates(self) -> tuple[Array, Array]:
-        """The days since 1970, NaN where there is none, and which cells hold something else."""
-        texts = self.distinct[0]
-        sample = next((text for text in texts if not NO_NUMBER.fullmatch(text)), "")
-        possible = self.notation.date_formats
-        forms = [form for form in possible if read_date(sample, form) is not None] or ["ISO"]
-        readings = [self._spread([read_date(text, form) for text in texts]) for form in forms]
-        readings.sort(key=lambda reading: int(reading[1].sum()))
-        days, wrong = readings[0]
-        for other, other_wrong in readings[1:]:
-            differs = np.abs(other - days) > 0
-            if other_wrong.sum() == wrong.sum() and differs.any():
-                row = int(differs.argmax())
-                raise self.fault(
-                    row,
-                    f"{self.text(row)!r} may have the day or the month first. "
-                    "Give --dates day-first or --dates month-first.",
-                )
-        return days, wrong
+        texts, codes = self.distinct
+        return str(texts[codes[row]][:60])
 
     @property
-    def has_padded_code(self) -> bool:
-        """Whether a cell is like 007, whose zeros a number would lose."""
-        return self.values.dtype == object and bool(re.search(r"\n *0\d+ *\n", self._lines))
+    def texts(self) -> Sequence[str]:
+        """The cells as they are written."""
+        if not isinstance(self.values, np.ndarray):
+            return self.values
+        return list(np.where(np.isnan(self.values), "", self.values.astype(str)).tolist())
 
     @cached_property
-    def _lines(self) -> str:
-        return "\n" + "\n".join(self.values) + "\n"
+    def distinct(self) -> tuple[list[str], np.ndarray]:
+        """The tidied texts in order of first appearance, and each cell's position among them."""
+        texts = self.texts
+        positions = {text: at for at, text in enumerate(dict.fromkeys(texts))}
+        codes = np.fromiter(map(positions.__getitem__, texts), np.int64, len(texts))
+        return [tidy(text) for text in positions], codes
 
     @cached_property
-    def _trusted_mark(self) -> str | None:
-        """The mark that settles a number like 1,234. A guess does not, if a cell belies it."""
-        if self.notation.decimal:
-            return self.notation.decimal
-        return self.mark if set(map(mark_shown, self.distinct[0])) <= {self.mark, None} else None
+    def numbers(self) -> Parsed:
+        """The cells as numbers. True and false count as 1 and 0."""
+        if isinstance(self.values, np.ndarray):
+            return Parsed(self.values.astype(np.float64), np.zeros(len(self), bool))
+        return self._plain_numbers() or self._settled(
+            [_readings(text) for text in self.distinct[0]],
+            (".", ","),
+            self.notation.mark,
+            "may be {:g} or {:g}. Give the decimal mark with --decimal . or --decimal ,",
+        )
 
-    def _number(self, text: str) -> float | None:
-        readings = {mark: read_number(text, mark) for mark in ".,"}
-        values = {value for value in readings.values() if value is not None}
-        if len(values) < 2:
-            return values.pop() if values else None
-        if self._trusted_mark is None:
-            names, codes = self.distinct
-            raise self.fault(
-                int(np.argmax(codes == names.index(text))),
-                f"{text!r} may be {min(values):g} or {max(values):g}. "
-                "Give the decimal mark with --decimal . or --decimal ,",
-            )
-        return readings[self._trusted_mark]
+    @cached_property
+    def dates(self) -> Parsed:
+        """The cells as days since 1970."""
+        return self._settled(
+            [read_date(text) for text in self.distinct[0]],
+            ("day-first", "month-first"),
+            self.notation.order,
+            "may have the day or the month first. Give --dates day-first or --dates month-first.",
+        )
 
-    def _spread(self, readings: list[float | None]) -> tuple[Array, Array]:
-        """Readings of the distinct texts, for every cell."""
+    @cached_property
+    def without_units(self) -> tuple["Cells", np.ndarray]:
+        """The cells with `5` for `5 kg`, and each one's unit."""
         texts, codes = self.distinct
-        values = np.array([math.nan if value is None else value for value in readings])
-        wrong = [
-            value is None and not NO_NUMBER.fullmatch(text)
-            for value, text in zip(readings, texts, strict=True)
+        numbers, units = np.array([split_unit(text) for text in texts], object).T
+        return replace(self, values=numbers[codes].tolist()), units[codes]
+
+    @property
+    def zero_padded(self) -> int:
+        """How many cells are like 007, whose zeros a number would lose."""
+        return 0 if isinstance(self.values, np.ndarray) else len(_ZERO_PADDED.findall(self._joined))
+
+    @cached_property
+    def _joined(self) -> str:
+        return "\n" + "\n".join(self.texts) + "\n"
+
+    def _plain_numbers(self) -> Parsed | None:
+        """The fast path, for a block that Python's `float` reads."""
+        texts, joined = self.texts, self._joined
+        mark: Mark | None = "." if "." in joined else "," if "," in joined else None
+        if "_" in joined:  # Python would read the code 1_2 as twelve.
+            return None
+        plain = [text.replace(",", ".") for text in texts] if mark == "," else texts
+        try:
+            values = np.fromiter(map(float, map(_AS_NAN.get, plain, plain)), np.float64, len(self))
+        except ValueError:
+            return None
+        shown = filter(None, map(mark_shown, itertools.islice(texts, 100)))
+        if mark and mark != (next(shown, None) or self.notation.mark(self.name)):
+            return None
+        if mark and self.notation.decimal not in (None, mark):
+            return None
+        return Parsed(values, np.zeros(len(self), bool), mark)
+
+    def _settled(
+        self,
+        readings: Sequence[tuple[float | None, float | None]],
+        conventions: tuple[str, str],
+        settle: Callable[[str], str | None],
+        doubt: str,
+    ) -> Parsed:
+        """Choose between each distinct text's readings under two conventions."""
+        texts, codes = self.distinct
+        first, second = np.array(readings, np.float64).T
+        differ = (first < second) | (first > second)
+        convention = settle(self.name) if (np.isnan(first) != np.isnan(second)).any() else None
+        ambiguity = None
+        if differ.any() and (convention := settle(self.name)) is None:
+            at = int(differ.argmax())
+            problem = f"{texts[at]!r} {doubt.format(*sorted([first[at], second[at]]))}"
+            ambiguity = partial(self.error, int(np.argmax(codes == at)), problem)
+        if convention == conventions[1]:
+            first, second = second, first
+        values = np.where(np.isnan(first), second, first)
+        unreadable = [
+            math.isnan(value) and not MISSING_NUMBER.fullmatch(text)
+            for value, text in zip(values.tolist(), texts, strict=True)
         ]
-        return values[codes], np.array(wrong, bool)[codes]
+        return Parsed(values[codes], np.array(unreadable, bool)[codes], convention, ambiguity)
+
+
+def _readings(text: str) -> tuple[float | None, float | None]:
+    point = read_number(text, ".")
+    return point, read_number(text, ",") if "." in text or "," in text else point

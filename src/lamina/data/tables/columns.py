@@ -1,22 +1,16 @@
-"""The types of a table's columns: how each turns cells into features."""
+"""The types of a table's columns: how each turns cells into values, and values into features."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from dataclasses import KW_ONLY
+from functools import cached_property
 
 import numpy as np
 
-from lamina.data.conversion import Array
-from lamina.data.tables.cells import Cells
-from lamina.data.tables.spelling import NO_LABEL, category_key
-from lamina.errors import DataError, suggest
+from lamina.data.tables.cells import Cells, Parsed
+from lamina.data.tables.dates import DateOrder
+from lamina.data.tables.spelling import Mark, case_matters, category_key
+from lamina.errors import suggest
 from lamina.parts import Part
-
-
-class Encoded(NamedTuple):
-    """A column's values, with a stand-in wherever `absent` says that the cell gave none."""
-
-    values: Array
-    absent: Array
 
 
 class Column(Part, family="column"):
@@ -27,13 +21,17 @@ class Column(Part, family="column"):
     @property
     def features(self) -> tuple[str, ...]:
         """The names of the features that it becomes."""
-        return (self.name,)
-
-    def encode(self, cells: Cells) -> Encoded:
-        """The features, as `(rows, features)`."""
         raise NotImplementedError
 
-    def why_absent(self, text: str) -> str:
+    def encode(self, cells: Cells) -> np.ndarray:
+        """One float64 for each cell: its number, or its category's index. NaN stands for none."""
+        raise NotImplementedError
+
+    def expand(self, values: np.ndarray, out: np.ndarray) -> None:
+        """Write the features of encoded `values` into `out`, `(rows, features)` of zeros."""
+        raise NotImplementedError
+
+    def why_missing(self, text: str) -> str:
         """What is wrong with a cell that gave no value."""
         return f"the value is missing ({text!r})." if text else "the value is missing."
 
@@ -42,72 +40,113 @@ class Number(Column):
     """A quantity. True and false count as 1 and 0.
 
     Attributes:
-        mean: The mean in the training data, which stands in for a missing value if asked to.
+        mean: The mean in the training data, which stands in for a missing value.
+        flag: Whether a second feature is 1 where the value is missing. A column that was complete
+            in training has none, since the network could not have learnt what it means.
+        lenient: Whether a cell that is not a finite number counts as missing, not as an error.
+        decimal: The training data's decimal mark, for new data that does not show its own.
+        units: The units that may follow a number, each with its factor.
     """
 
     mean: float = 0.0
-
-    def encode(self, cells: Cells) -> Encoded:
-        values, wrong = self._read(cells)
-        if wrong.any():
-            row = int(wrong.argmax())
-            raise cells.fault(row, f"{cells.text(row)!r} is no {self.saved_as}. Correct it.")
-        if np.isinf(values).any():
-            raise cells.fault(int(np.isinf(values).argmax()), "the value is infinite. Correct it.")
-        absent = np.isnan(values)
-        return Encoded(np.where(absent, self.mean, values)[:, np.newaxis], absent)
-
-    def _read(self, cells: Cells) -> tuple[Array, Array]:
-        return cells.numbers
-
-
-class Date(Number):
-    """A date, perhaps with a time, as the days since 1970."""
-
-    def _read(self, cells: Cells) -> tuple[Array, Array]:
-        return cells.dates
-
-
-class Category(Column):
-    """One of a set of values, as one feature per value: 1 for its own, and 0 for the others."""
-
-    values: tuple[str, ...]
+    _: KW_ONLY
+    flag: bool = False
+    lenient: bool = False
+    decimal: Mark | None = None
+    units: tuple[tuple[str, float], ...] = ()
 
     @property
     def features(self) -> tuple[str, ...]:
+        return (self.name, f"{self.name} is missing") if self.flag else (self.name,)
+
+    def encode(self, cells: Cells) -> np.ndarray:
+        parsed = self._parse(cells)
+        if parsed.ambiguity is not None:
+            raise parsed.ambiguity()
+        invalid = parsed.unreadable | np.isinf(parsed.values)
+        if not invalid.any():
+            return parsed.values
+        if self.lenient:
+            return np.where(invalid, np.nan, parsed.values)
+        row = int(invalid.argmax())
+        expected = self.saved_as if parsed.unreadable[row] else "finite number"
+        raise cells.error(
+            row, f"expected a {expected}, got {cells.text(row)!r}. Correct it, or leave it blank."
+        )
+
+    def expand(self, values: np.ndarray, out: np.ndarray) -> None:
+        missing = np.isnan(values)
+        out[:, 0] = np.where(missing, self.mean, values)
+        if self.flag:
+            out[:, 1] = missing
+
+    def _parse(self, cells: Cells) -> Parsed:
+        if not self.units or not cells.numbers.unreadable.any():
+            return cells.numbers
+        numbers, units = cells.without_units
+        known, parsed = {"": 1.0, **dict(self.units)}, numbers.numbers
+        factors = np.array([known.get(unit, np.nan) for unit in units])
+        unreadable = parsed.unreadable | np.isnan(factors)
+        return parsed._replace(values=parsed.values * factors, unreadable=unreadable)
+
+
+class Date(Number):
+    """A date, perhaps with a time, as the days since 1970.
+
+    Attributes:
+        order: The training data's order of day and month, for new data that does not show its own.
+    """
+
+    _: KW_ONLY
+    order: DateOrder | None = None
+
+    def _parse(self, cells: Cells) -> Parsed:
+        return cells.dates
+
+
+class Category(Column, version_1={"ignore_case": True}):
+    """One of a set of values, as one feature per value: 1 for its own, and 0 for the others.
+
+    A blank cell, and a value that is not in the set, is unknown: all its features are 0.
+
+    Attributes:
+        ignore_case: Whether even `MPa` counts as `mPa`. `MPA` and `mpa` always do.
+    """
+
+    values: tuple[str, ...]
+    _: KW_ONLY
+    ignore_case: bool = False
+
+    @cached_property
+    def features(self) -> tuple[str, ...]:
         return tuple(f"{self.name}={value}" for value in self.values)
 
-    def encode(self, cells: Cells) -> Encoded:
-        codes = _codes(cells, self.values)
-        return Encoded(codes[:, np.newaxis] == np.arange(len(self.values)), codes < 0)
+    def encode(self, cells: Cells) -> np.ndarray:
+        texts, positions = cells.distinct
+        return np.array([self.index(text) for text in texts], np.float64)[positions]
 
-    def why_absent(self, text: str) -> str:
+    def index(self, text: str) -> int | None:
+        """The position among `values` of a tidied text, in any of its spellings."""
+        exact, by_key = self._indices
+        if text in exact:
+            return exact[text]
+        found: Sequence[int] = by_key.get(category_key(text), ())
+        if not self.ignore_case:
+            found = [at for at in found if not case_matters([text, self.values[at]])]
+        return found[0] if len(found) == 1 else None
+
+    def expand(self, values: np.ndarray, out: np.ndarray) -> None:
+        rows = np.flatnonzero(~np.isnan(values))
+        out[rows, values[rows].astype(np.intp)] = 1
+
+    def why_missing(self, text: str) -> str:
         if not text:
-            return super().why_absent(text)
+            return super().why_missing(text)
         return f"the model has not seen the category {text!r}. {suggest(text, self.values[:20])}"
 
-
-def encode_classes(cells: Cells, classes: Sequence[str]) -> Encoded:
-    """Labels as class indices. A label that is neither missing nor a class is an error."""
-    codes = _codes(cells, classes)
-    for row in np.flatnonzero(codes < 0).tolist():
-        if (text := cells.text(row)) not in NO_LABEL:
-            raise cells.fault(
-                row, f"{text!r} is none of the model's classes. {suggest(text, classes[:50])}"
-            )
-    return Encoded(codes, codes < 0)
-
-
-def missing_fault(column: Column, cells: Cells, absent: Array, advice: str) -> DataError:
-    """The error about the first cell that gave no value."""
-    row = int(absent.argmax())
-    return cells.fault(row, f"{column.why_absent(cells.text(row))} {advice}")
-
-
-def _codes(cells: Cells, values: Sequence[str]) -> Array:
-    """Each cell's position in `values`, or -1."""
-    exact = {value: code for code, value in enumerate(values)}
-    loose = {category_key(value): code for code, value in enumerate(values)}
-    texts, positions = cells.distinct
-    codes = [exact.get(text, loose.get(category_key(text), -1)) for text in texts]
-    return np.array(codes, np.int64)[positions]
+    @cached_property
+    def _indices(self) -> tuple[dict[str, int], dict[str, list[int]]]:
+        by_key: dict[str, list[int]] = {}
+        for at, value in enumerate(self.values):
+            by_key.setdefault(category_key(value), []).append(at)
+        return {value: at for at, value in enumerate(self.values)}, by_key

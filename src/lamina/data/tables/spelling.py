@@ -1,54 +1,44 @@
-"""The many ways to write one name, number or date in a cell."""
+"""The many ways to write one name, category or number in a cell."""
 
 import functools
 import math
 import re
 import unicodedata
-from datetime import UTC, datetime
-from typing import Literal, NamedTuple
+from collections.abc import Iterable
+from typing import Literal
 
 Mark = Literal[".", ","]
-DateOrder = Literal["day-first", "month-first"]
 
 # In a column of numbers or dates. Among categories, most of these could be a value.
-NO_NUMBER = re.compile(
-    r"|na|n/a|n\.a\.|-?nan|nat|null|none|nil|missing|unknown|\\n|[-\u2013\u2014?.]+|#.+", re.I
+MISSING_NUMBER = re.compile(
+    r"|na|<na>|n/a|n\.a\.|-?nan|nat|null|none|nil|missing|unknown|\\n|[-\u2013\u2014\u2026?.*:]+|#.+",
+    re.I,
 )
-NO_LABEL = frozenset({"", "NA", "N/A", "n/a", "#N/A", "NaN", "nan", "NULL", "null", "?"})
+MISSING_LABEL = frozenset({"", "NA", "N/A", "n/a", "#N/A", "NaN", "nan", "NULL", "null", "?"})
 
-CURRENCY = "$€£¥₹ "
-TRUTH = {"true": 1.0, "false": 0.0}
-DAYS = (
-    *("%Y/%m/%d", "%d/%m/%Y", "%m/%d/%Y", "%d/%m/%y", "%m/%d/%y", "%d.%m.%Y", "%d-%m-%Y"),
-    *("%m-%d-%Y", "%d %b %Y", "%d %B %Y", "%d-%b-%Y", "%d-%b-%y", "%b %d, %Y", "%B %d, %Y"),
-)
-TIMES = ("", " %H:%M", " %H:%M:%S", " %I:%M %p", " %I:%M:%S %p")
-DATE_FORMATS = ("ISO", *(day + time for day in DAYS for time in TIMES))
-
-
-class Notation(NamedTuple):
-    """What the user said about numbers like 1,234 and dates like 01/02/2024."""
-
-    decimal: Mark | None = None
-    dates: DateOrder | None = None
-
-    @property
-    def date_formats(self) -> list[str]:
-        """The forms that a date may have."""
-        other = {"day-first": ("%m/", "%m-"), "month-first": ("%d/", "%d-%m"), None: ()}[self.dates]
-        return [form for form in DATE_FORMATS if not form.startswith(other)]
+BOOLEANS = {"true": 1.0, "false": 0.0}
+MAGNITUDES = {
+    **dict.fromkeys(("k", "thousand"), 1e3),
+    **dict.fromkeys(("m", "mm", "mn", "million"), 1e6),
+    **dict.fromkeys(("b", "bn", "billion"), 1e9),
+    **dict.fromkeys(("t", "tn", "trillion"), 1e12),
+}
 
 
 def _number_pattern(mark: str, group: str) -> re.Pattern[str]:
-    whole = rf"[1-9]\d{{0,2}}(?:[{group} '\u2019]\d{{2,3}})*[{group} '\u2019]\d{{3}}|\d+"
-    return re.compile(rf"[-+]?(?:(?:{whole})(?:[{mark}]\d*)?|[{mark}]\d+)(?:[eE][-+]?\d+)?")
+    integer = rf"[1-9]\d{{0,2}}(?:[{group} '\u2019]\d{{2,3}})*[{group} '\u2019]\d{{3}}|\d+"
+    return re.compile(rf"[-+]?(?:(?:{integer})(?:[{mark}]\d*)?|[{mark}]\d+)(?:[eE][-+]?\d+)?")
 
 
 _NUMBER = {".": _number_pattern(".", ","), ",": _number_pattern(",", ".")}
+CURRENCY = re.compile(r" ?(?:(?:US|[ACR])?\$|[€£¥₹₩₽]|USD|EUR|GBP|CHF|JPY|INR|CAD|AUD) ?")
+_MAGNITUDE = re.compile(rf"(.*\d) ?({'|'.join(MAGNITUDES)})", re.I)
+_UNIT = re.compile(r"([-+\u2212]?[\d.,]*\d) ?((?:[^\W\d_]|°){1,12}(?:/[^\W\d_]{1,5})?[23.]?)")
 _INVISIBLE = re.compile("\x1b\\[[0-9;]*m|[\x00\u200b\ufeff]")
-# Only with a mark: (1) may number a column, and 2- be a grade.
-_NEGATIVE_IN_ACCOUNTS = re.compile(r"(?=.*[.,])(?:\(([^-+]+)\)|([^-+]+)-)")
+# Only with a mark or a currency: (1) may number a column, and 2- be a grade.
+_NEGATIVE_IN_ACCOUNTS = re.compile(r"(?=.*[.,$€£])(?:\(([^-+]+)\)|([^-+]+)-)")
 _TYPEWRITTEN = str.maketrans("\u2018\u2019\u201c\u201d\u2013\u2014", "''\"\"--")
+_DIGIT = re.compile(r"\d")
 
 
 def tidy(text: str) -> str:
@@ -70,10 +60,27 @@ def category_key(text: str) -> str:
     letters keep their case, as `AA`, `Aa` and `aa` must, and 007 is not 7.
     """
     text = tidy(text)
-    if whole := re.fullmatch(r"(-?\d+)[.,]0{1,2}", text):
-        return whole[1]
+    if integer := re.fullmatch(r"(-?\d+)[.,]0{1,2}", text):
+        return integer[1]
     word = _folded(text).removesuffix(".")
     return word if len(word) > 2 or word == "no" else text
+
+
+def case_matters(spellings: Iterable[str]) -> bool:
+    """Whether spellings of one key differ in a way that no style of typing explains.
+
+    People write a word in small letters, in capitals or with a capital first. Nobody turns `mPa`
+    into `MPa` that way, or `Mbps` into `MBps`.
+    """
+    written = {tuple(re.findall(r"[^\W\d_]+", text)) for text in spellings}
+    mixed = [words for words in written if not _has_one_case("".join(words))]
+    return len(mixed) > 1 and any(
+        not (_has_one_case(word) or word.istitle()) for words in mixed for word in words
+    )
+
+
+def _has_one_case(text: str) -> bool:
+    return text in (text.lower(), text.upper())
 
 
 def _folded(text: str) -> str:
@@ -82,18 +89,23 @@ def _folded(text: str) -> str:
 
 def read_number(text: str, mark: str) -> float | None:
     """The number that `text` is with this decimal mark, if it is one."""
+    if not _DIGIT.search(text):
+        word = tidy(text).lower()
+        return math.inf if word.lstrip("+-") in ("inf", "infinity") else BOOLEANS.get(word)
     text = unicodedata.normalize("NFKC", tidy(text)).replace("\u2212", "-")
-    if text.lower() in TRUTH:
-        return TRUTH[text.lower()]
-    if text.lower().lstrip("+-") in ("inf", "infinity"):
-        return math.inf
     if owed := _NEGATIVE_IN_ACCOUNTS.fullmatch(text):
         text = f"-{owed[1] or owed[2]}"
-    sign = "-" if text.startswith("-") else ""
-    digits = sign + text.removeprefix(sign).removesuffix("%").strip(CURRENCY)
+    digits, factor = text.removesuffix("%").rstrip(), 1.0
+    if currency := CURRENCY.search(digits):
+        before, after = digits[: currency.start()], digits[currency.end() :]
+        if after and before not in ("", "+", "-"):
+            return None
+        digits = before + after
+        if amount := _MAGNITUDE.fullmatch(digits):
+            digits, factor = amount[1], MAGNITUDES[amount[2].lower()]
     if not _NUMBER[mark].fullmatch(digits):
         return None
-    value = float(re.sub(rf"[^-+\deE{mark}]", "", digits).replace(",", "."))
+    value = factor * float(re.sub(rf"[^-+\deE{mark}]", "", digits).replace(",", "."))
     return value / 100 if text.endswith("%") else value
 
 
@@ -102,19 +114,25 @@ def is_number(text: str) -> bool:
     return any(read_number(text, mark) is not None for mark in ".,")
 
 
+def is_word(text: str) -> bool:
+    """Whether `text` is neither a number nor a way to say that one is missing."""
+    return not (MISSING_NUMBER.fullmatch(tidy(text)) or is_number(text))
+
+
+def split_unit(text: str) -> tuple[str, str]:
+    """`5 kg` as `5` and `kg`, and other text as itself and nothing. Plurals become singular."""
+    if not (found := _UNIT.fullmatch(text)):
+        return text, ""
+    unit = found[2].removesuffix(".")
+    return found[1], unit.removesuffix("s").lower() if len(unit) > 3 else unit
+
+
 @functools.lru_cache(1024)
-def mark_shown(text: str) -> str | None:
+def mark_shown(text: str) -> Mark | None:
     """The decimal mark of a number that can be read in one way only."""
     if "." not in text and "," not in text:
         return None
-    valid = [mark for mark in ".," if read_number(text, mark) is not None]
-    return valid[0] if len(valid) == 1 else None
-
-
-def read_date(text: str, form: str) -> float | None:
-    """The days from 1970 to `text`, if it is a date in this form. UTC is the default zone."""
-    try:
-        moment = datetime.strptime(text, form) if form != "ISO" else datetime.fromisoformat(text)
-    except ValueError:
-        return None
-    return moment.replace(tzinfo=moment.tzinfo or UTC).timestamp() / 86400
+    point, comma = (read_number(text, mark) is not None for mark in ".,")
+    if point and comma:
+        return "." if re.match(r"[-( ]*[$£]", text) and "," in text else None
+    return "." if point else "," if comma else None

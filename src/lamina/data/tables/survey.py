@@ -1,198 +1,318 @@
-"""Deciding what a column is, from one pass over its cells."""
+"""Deciding what a column is, from one pass over all its cells in any order."""
 
 import logging
 import re
 from collections import Counter
-from collections.abc import Callable
+from functools import cached_property
+from typing import Any
 
 import numpy as np
 
-from lamina.data.conversion import Array
 from lamina.data.schema import sorted_names
-from lamina.data.tables.cells import Cells
+from lamina.data.tables.cells import Cells, Parsed
 from lamina.data.tables.columns import Category, Column, Date, Number
-from lamina.data.tables.spelling import NO_LABEL, category_key, is_number, name_key
+from lamina.data.tables.spelling import (
+    CURRENCY,
+    MAGNITUDES,
+    MISSING_LABEL,
+    case_matters,
+    category_key,
+    is_number,
+    is_word,
+    name_key,
+)
 from lamina.errors import DataError
 
 MOST_CATEGORIES = 1000
-MOST_CLASSES = 100_000
-# Whole-number labels with more distinct values than this are a quantity.
-MOST_NUMBERED_CLASSES = 20
-# Beside words, more different fractions than this are measurements, and no set of sizes.
-FEW_FRACTIONS = 5
-# Below this many rows, values that all differ say nothing about a column.
-FEW_ROWS = 10
+# Spellings beyond these are not counted, so that a column of free text takes little memory.
+MOST_SPELLINGS = 100_000
+# A category needs this many rows to get a feature: fewer if it is among the commonest.
+COMMONEST, ROWS_IF_COMMON, ROWS_OTHERWISE = 100, 3, 10
+# Beside words, more different values than these are measurements, and not a set of sizes.
+FEW_INTEGERS, FEW_FRACTIONS = 20, 5
+# Below this many rows, or different values, it says nothing that the values all differ.
+FEW = 10
 LONG_RUN = 100
-# Within this share of their size, float32 tells fewer than 200 values apart.
-NARROW = 1e-5
+MOST_UNITS = 8
 
 ID_NAME = re.compile(r"(.*[ .-])?(uu)?id|id .*|unnamed: 0|#")
 _COUNTED = "row|sample|record|case|subject|patient|item|order|customer|account|serial|code|key"
-NUMBERING_NAME = re.compile(rf"(({_COUNTED})[ -]?)*(no|nr|num|number|index|idx|{_COUNTED})\.?")
+NUMBERING_NAME = re.compile(
+    rf"(({_COUNTED})[ -]?)*(no|nr|num|number|index|idx|{_COUNTED})\.?|row[ .]?names?"
+)
 
 logger = logging.getLogger("lamina")
 
 
 class Survey:
-    """What has been seen of one column."""
+    """What has been seen of one column. Its decisions are to be asked for after the last block.
 
-    def __init__(self, name: str, most_distinct: int = MOST_CATEGORIES) -> None:
+    With `count_numbers`, different numbers are counted as far as different words are, since they
+    may have to serve as categories.
+    """
+
+    def __init__(self, name: str, count_numbers: bool = False) -> None:
         self.name = name
-        self._most_distinct = most_distinct
+        self.numbers = Tally()
+        self.declared: str | None = None
+        self._most_numerals = MOST_SPELLINGS if count_numbers else MOST_CATEGORIES
         self._spellings: Counter[str] = Counter()
-        self._rows = self._texts = 0
-        self._numbers, self._dates = _Tally(), _Tally()
-        self._padded = False
-        self._stray: Callable[[], DataError] | None = None
+        self._overflowed = False
+        self._rows = self._words = self._zero_padded = 0
+        self._has_infinity = False
+        self._dates = Tally()
+        self._units: dict[str, Tally] = {}
+        self._first_word: DataError | None = None
 
     def add(self, cells: Cells) -> None:
         """Take in a block."""
-        values, text = cells.numbers
+        parsed, padded = cells.numbers, cells.zero_padded
+        words = parsed.unreadable
+        self.declared = cells.declared
         self._rows += len(cells)
-        self._texts += int(text.sum())
-        self._numbers.add(values)
-        self._padded = self._padded or cells.has_padded_code
-        if text.any() and not self._numbers.count:
-            self._dates.add(cells.dates[0])
-        if text.any() and self._stray is None:
-            row = int(text.argmax())
-            problem = (
-                f"{cells.text(row)!r} is no number, though other cells of the column are. "
-                "Correct it, or name the column in --categories or --ignore."
-            )
-            self._stray = lambda: cells.fault(row, problem)
-        if not self._overflowed:
-            texts, codes = cells.distinct
-            for spelling, count in zip(texts, np.bincount(codes).tolist(), strict=True):
+        self._words += int(words.sum())
+        self._zero_padded += padded
+        self._has_infinity |= bool(np.isinf(parsed.values).any())
+        self.numbers.add(parsed)
+        if words.any():
+            self._add_words(cells, words)
+        textual = words.any() or padded or cells.declared == "category"
+        limit = MOST_SPELLINGS if textual else self._most_numerals
+        if len(self._spellings) > limit and not textual:
+            self._overflowed = True
+            return
+        texts, codes = cells.distinct
+        for spelling, count in zip(texts, np.bincount(codes).tolist(), strict=True):
+            if len(self._spellings) <= limit or spelling in self._spellings:
                 self._spellings[spelling] += count
+        self._overflowed |= len(self._spellings) > limit
+
+    def _add_words(self, cells: Cells, words: np.ndarray) -> None:
+        self._dates.add(cells.dates, words)
+        if len(self._units) <= MOST_UNITS:
+            amounts, units = cells.without_units
+            for unit in sorted(set(units[words].tolist()) - {""})[: MOST_UNITS + 1]:
+                self._units.setdefault(unit, Tally()).add(amounts.numbers, units == unit)
+        if self._first_word is None:
+            row = int(words.argmax())
+            self._first_word = cells.error(
+                row,
+                f"expected a number like the other labels, got {cells.text(row)!r}. "
+                "Correct it, or name the column in --categories.",
+            )
 
     def reason_to_leave_out(self, first: bool) -> str | None:
         """Why the column tells nothing about new rows, if it does not."""
-        numbers, distinct = self._numbers, len(self._spellings)
-        if not numbers.count and not any(self._spellings):
+        numbers, distinct = self.numbers, len(self._spellings)
+        if not numbers.count and MISSING_LABEL.issuperset(self._spellings):
             return "it is empty"
         varied = self._overflowed or 2 * distinct > self._rows
         unique = self._overflowed or distinct == self._rows
         key = name_key(re.sub(r"(?<=[a-z])(?=I[dD]$)", " ", self.name))
         unnamed_index = first and unique and key == "column 1" and numbers.low == 0
-        if numbers.whole and (unnamed_index or (varied and ID_NAME.fullmatch(key))):
+        if numbers.integers and (unnamed_index or (varied and ID_NAME.fullmatch(key))):
             return "it is an ID"
-        if self._rows < FEW_ROWS or self._is_dates or not numbers.whole:
+        if self._rows < FEW or self._is_dates:
             return None
-        if self._texts > numbers.count or self._padded:
-            identifies = self._overflowed or distinct > 0.9 * self._rows
-            return "it has too many different values to be categories" if identifies else None
+        if self.is_text:
+            return None if self._repeats else "its values hardly repeat"
         span = numbers.high - numbers.low + 1
         # A short run from elsewhere than the start may well be years or ages.
         long_run = self._rows >= LONG_RUN and "year" not in key
         counts_rows = first and span == self._rows and (numbers.low in (0, 1) or long_run)
         named = (first and key == "column 1") or NUMBERING_NAME.fullmatch(key)
-        if unique and (counts_rows or (named and span >= self._rows)):
+        if numbers.integers and unique and (counts_rows or (named and span >= self._rows)):
             return "it numbers the rows"
         return None
 
-    def column(self) -> Column:
+    def column(self, keep_rare: bool) -> Column:
         """The type that the cells suggest."""
-        if not self._is_dates and self._is_text:
-            return self._guessed_category()
-        seen = self._dates if self._is_dates else self._numbers
-        if 0 < seen.high - seen.low < NARROW * abs(seen.mean):
-            logger.info(
-                "Column %r varies too little for its size to show in float32. "
-                "Subtract a constant from it, or set dtype to float64.",
+        return self.category(keep_rare) if self.is_text else self.quantity()
+
+    def quantity(self) -> Number:
+        """The column as numbers or dates, with a flag if it has gaps."""
+        if self._is_dates:
+            dates = self._dates
+            return Date(
                 self.name,
+                dates.mean,
+                flag=dates.count < self._rows,
+                lenient=dates.count < self._words + self.numbers.count,
+                order=dates.convention,
             )
-        return Date(self.name, seen.mean) if self._is_dates else self.number()
+        parts = [(self.numbers, 1.0), *((self._units[u], by) for u, by in self._factors.items())]
+        count = sum(tally.count for tally, _ in parts)
+        return Number(
+            self.name,
+            sum(tally.count / max(1, count) * tally.mean * factor for tally, factor in parts),
+            flag=count < self._rows,
+            lenient=self._has_infinity or count < self._words + self.numbers.count,
+            decimal=next((tally.convention for tally, _ in parts if tally.convention), None),
+            units=tuple(self._factors.items()),
+        )
 
-    def number(self) -> Number:
-        """The column as a quantity."""
-        return Number(self.name, self._numbers.mean)
-
-    def category(self) -> Category:
-        """The column as categories."""
-        return Category(self.name, self._values(frozenset({""})))
+    def category(self, keep_rare: bool) -> Category:
+        """The column as categories. Those without a feature of their own count as unknown."""
+        counts = self._categories if keep_rare else self._frequent
+        values = sorted(counts, key=lambda value: (-counts[value], value))[:MOST_CATEGORIES]
+        return Category(self.name, _in_order(values))
 
     def classes(self, literally: bool) -> tuple[str, ...]:
         """The column as classes. Unless taken `literally`, NA and the like are missing labels."""
-        return self._values(frozenset({""}) if literally else NO_LABEL)
+        if self._overflowed:
+            raise DataError(
+                f"Column {self.name!r} has over {MOST_SPELLINGS:,} different values, too many for "
+                "classes."
+            )
+        if literally:
+            return _in_order(list(self._categories))
+        names = [name for name in self._categories if name not in MISSING_LABEL]
+        if self.is_text:
+            return _in_order(names)
+        if self._first_word is not None and not self._is_dates and not self._factors:
+            raise self._first_word
+        return _in_order([name for name in names if re.search(r"^\w|\d", name) and name[0] != "#"])
 
     @property
-    def holds_classes(self) -> bool:
-        """Whether, as labels, these are classes rather than a quantity."""
-        if not self._numbers.count or self._is_text:
+    def distinct_numbers(self) -> int:
+        """How many different numbers there are, as far as they were counted."""
+        return len({category_key(text) for text in self._spellings if is_number(text)})
+
+    @property
+    def is_amounts(self) -> bool:
+        """Whether the cells are dates, or numbers with a currency or a unit."""
+        signed = any(CURRENCY.search(text) or text.endswith("%") for text in self._spellings)
+        return self._is_dates or bool(self._factors) or (signed and not self.is_text)
+
+    @cached_property
+    def is_text(self) -> bool:
+        """Whether the cells are words or codes. A few words among numbers are missing values."""
+        numbers = self.numbers
+        if self.declared == "category":
             return True
-        few = min(MOST_NUMBERED_CLASSES, max(2, self._rows // 2))
-        labels = {category_key(text) for text in self._spellings if text not in NO_LABEL}
-        return self._numbers.whole and len(labels) <= few
-
-    def _guessed_category(self) -> Category:
-        """The column as categories, with a note if they look like measurements, as "5 kg" does."""
-        column = self.category()
-        figures = [value for value in column.values if re.search(r"\d", value)]
-        if len(figures) > FEW_ROWS:
-            note = "Column %r is read as %d categories, such as %r, and not as numbers."
-            logger.info(note, self.name, len(column.values), figures[0])
-        return column
+        if self._is_dates or self._factors:
+            return False
+        if not numbers.count:
+            return not MISSING_LABEL.issuperset(self._spellings)
+        if not self._words:
+            return numbers.integers and self._is_codes
+        words = [count for text, count in self._spellings.items() if is_word(text)]
+        figures = self.distinct_numbers
+        few = figures <= (FEW_INTEGERS if numbers.integers else FEW_FRACTIONS)
+        if self._words >= numbers.count and (few or len(words) >= figures):
+            return True
+        # Ticket numbers, some of which have letters.
+        mixed_codes = len(words) > FEW and 10 * self._words > numbers.count
+        repeated = max(words, default=0) > 1
+        return (few and repeated) or (numbers.integers and (mixed_codes or self._is_codes))
 
     @property
-    def _overflowed(self) -> bool:
-        return len(self._spellings) > self._most_distinct
+    def word_share(self) -> float:
+        """The share of the rows that hold a word."""
+        return self._words / self._rows
+
+    @property
+    def _is_codes(self) -> bool:
+        """Whether whole numbers are codes: many are like 007, or their source calls them text."""
+        padded = self._zero_padded >= max(2, 0.05 * self._rows)
+        if self._rows < FEW and self._zero_padded:
+            return True
+        numerals = [text for text in self._spellings if text.isdigit()]
+        if padded:
+            return self._repeats or len(set(map(len, numerals))) == 1
+        # One "?" is enough to make pandas keep a column of numbers as text.
+        only_numerals = len(numerals) == len(self._spellings.keys() - {""})
+        return self.declared == "text" and only_numerals and not self._overflowed and self._repeats
 
     @property
     def _is_dates(self) -> bool:
-        return 2 * self._dates.count > self._texts > 0
+        others = self._words + self.numbers.count - self._dates.count
+        return self._dates.count > others and others <= max(1, 0.1 * self._dates.count)
+
+    @cached_property
+    def _factors(self) -> dict[str, float]:
+        """The units that most words end in, as in `5 kg` or in `800K` and `1.2M`."""
+        if not self._units or len(self._units) > MOST_UNITS or len(self._spellings) <= FEW:
+            return {}
+        commonest = max(sorted(self._units), key=lambda unit: self._units[unit].count)
+        scales = {
+            unit: MAGNITUDES[unit.lower()] for unit in self._units if unit.lower() in MAGNITUDES
+        }
+        # Alone, m may be metres and K kelvins.
+        several = len(set(scales.values())) > 1 or (self.numbers.count and commonest in "kKM")
+        several = several and not {"mm", "t"} & scales.keys()
+        factors = (
+            dict(sorted(scales.items())) if several and commonest in scales else {commonest: 1.0}
+        )
+        others = self._words - sum(self._units[unit].count for unit in factors)
+        return factors if others <= 0.1 * self._words else {}
 
     @property
-    def _is_text(self) -> bool:
-        """Whether the cells are words or codes. A stray word among numbers is an error."""
-        numbers = self._numbers
-        if not numbers.count or (self._padded and numbers.whole):
-            return True
-        if self._stray is None:
-            return False
-        words = [count for text, count in self._spellings.items() if text and not is_number(text)]
-        figures = len(self._spellings) - len(words)
-        few = figures <= (MOST_NUMBERED_CLASSES if numbers.whole else FEW_FRACTIONS)
-        if self._texts >= numbers.count and (few or len(words) >= figures):
-            return True
-        if few and min(words, default=0) > 1:
-            return True
-        raise self._stray()
+    def _repeats(self) -> bool:
+        """Whether enough rows share their value with others for categories to be learnt."""
+        filled = self._rows - self._spellings[""]
+        return 10 * sum(self._frequent.values()) >= filled
 
-    def _values(self, missing: frozenset[str]) -> tuple[str, ...]:
-        """The distinct values, each in its commonest spelling."""
-        if self._overflowed:
-            raise DataError(
-                f"Column {self.name!r} has over {self._most_distinct:,} different values, too many "
-                "for categories. Name it in --numbers or --ignore."
-            )
-        spellings: dict[str, str] = {}
+    @cached_property
+    def _frequent(self) -> dict[str, int]:
+        """The categories that get a feature. Where they are few, even the rare ones do."""
+        counts = self._categories
+        if len(counts) > 0.9 * self._rows and self._rows >= FEW:
+            return {}
+        if len(counts) <= max(FEW, min(COMMONEST, self._rows // ROWS_OTHERWISE)):
+            return counts
+        ranked = sorted(counts.items(), key=lambda item: (-item[1], item[0]))[:MOST_CATEGORIES]
+        return {
+            value: count
+            for rank, (value, count) in enumerate(ranked)
+            if count >= (ROWS_IF_COMMON if rank < COMMONEST else ROWS_OTHERWISE)
+        }
+
+    @cached_property
+    def _categories(self) -> dict[str, int]:
+        """The count of each distinct value, in its commonest spelling."""
+        groups: dict[str, list[str]] = {}
         for text, _ in self._spellings.most_common():
-            if text not in missing:
-                key = category_key(text)
-                kept = spellings.setdefault(
-                    key, key if is_number(key) and key[-1].isdigit() else text
-                )
-                if kept != text and not is_number(key):
-                    logger.info("In column %r, %r counts as %r.", self.name, text, kept)
-        codes = {key.upper(): key for key in spellings if len(key) <= 2}
-        for key in spellings:
-            if (other := codes.get(key.upper(), key)) != key:
-                logger.info("In column %r, %r and %r count as different.", self.name, key, other)
-        return tuple(spellings[key] for key in sorted_names(spellings))
+            if text:
+                groups.setdefault(category_key(text), []).append(text)
+        counts: dict[str, int] = {}
+        merged: list[tuple[str, str]] = []
+        for key, texts in groups.items():
+            if len(texts) > 1 and case_matters(texts):
+                counts |= {text: self._spellings[text] for text in texts}
+                continue
+            numeral = key[-1].isdigit() and is_number(key)
+            counts[key if numeral else texts[0]] = sum(self._spellings[text] for text in texts)
+            merged += [(text, texts[0]) for text in texts[1:] if not numeral]
+        for text, kept in merged[:FEW]:
+            logger.info("In column %r, %r counts as %r.", self.name, text, kept)
+        by_case = {value.upper(): value for value in counts}
+        for value in [value for value in counts if by_case[value.upper()] != value][:FEW]:
+            note = "In column %r, %r and %r count as different."
+            logger.info(note, self.name, value, by_case[value.upper()])
+        return counts
 
 
-class _Tally:
-    """The count, mean and range of the finite values seen, and whether all are whole."""
+def _in_order(values: list[str]) -> tuple[str, ...]:
+    """Sorted whatever their letter case, and numerals by their value."""
+    ranks = {key: at for at, key in enumerate(sorted_names(map(category_key, values)))}
+    return tuple(sorted(values, key=lambda value: (ranks[category_key(value)], value)))
+
+
+class Tally:
+    """The count, mean and range of the finite values seen, and whether all are integers."""
 
     def __init__(self) -> None:
-        self.count, self.mean, self.whole = 0, 0.0, True
+        self.count, self.mean, self.integers = 0, 0.0, True
         self.low, self.high = np.inf, -np.inf
+        self.convention: Any = None
 
-    def add(self, values: Array) -> None:
-        values = values[np.isfinite(values)]
+    def add(self, parsed: Parsed, rows: np.ndarray | bool = True) -> None:
+        """Take in the values of some `rows`."""
+        values = parsed.values[np.isfinite(parsed.values) & rows]
         if len(values):
             self.count += len(values)
             self.mean += float(((values - self.mean) / self.count).sum())
-            self.whole = self.whole and bool((values == np.round(values)).all())
+            self.integers = self.integers and bool((values == np.round(values)).all())
             self.low, self.high = min(self.low, values.min()), max(self.high, values.max())
+            self.convention = self.convention or parsed.convention

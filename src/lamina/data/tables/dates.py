@@ -1,0 +1,98 @@
+"""The many ways to write a date or a time in a cell."""
+
+import re
+from datetime import UTC, datetime
+from typing import Literal
+
+DateOrder = Literal["day-first", "month-first"]
+
+SECONDS_PER_DAY = 86400
+_MONTH_NAMES = "january february march april may june july august september october november"
+_MONTHS = {
+    name[:letters]: number
+    for number, name in enumerate([*_MONTH_NAMES.split(), "december"], 1)
+    for letters in (3, 4, 9)
+}
+
+_NAME, _YEAR = r"(?P<month>[a-z]{3,9})\.?", r"(?P<year>[12]\d{3})"
+_SHORT_YEAR, _DAY = r"(?P<year>\d{4}|\d\d)", r"(?P<day>\d\d?)(?:st|nd|rd|th|\.)?"
+_TIME = (
+    r"(?P<hour>\d\d?):(?P<minute>\d\d?)(?::(?P<second>\d\d?(?:\.\d+)?))?"
+    r" ?(?P<half>[ap]m)? ?(?:z|utc|gmt)?"
+)
+_FORMS = [
+    re.compile(rf"(?:(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*,? )?{day}(?:,? {_TIME})?", re.I)
+    for day in (
+        rf"(?P<first>\d\d?)([-/])(?P<other>\d\d?)\2{_SHORT_YEAR}",
+        r"(?P<year>\d{4})([-/.])(?P<month>\d\d?)\2(?P<day>\d\d?)",
+        r"(?P<day>\d\d?)\.(?P<month>\d\d?)\.(?P<year>\d{4})",
+        r"(?P<day>\d\d)\.(?P<month>\d\d)\.(?P<year>\d\d)",
+        rf"{_DAY}[- /]?{_NAME}[- /]?{_SHORT_YEAR}",
+        rf"{_NAME}[- ]{_DAY}(?:, ?|[- ]){_SHORT_YEAR}",
+        rf"{_YEAR}[-/m](?P<month>\d\d?)",
+        rf"(?P<month>\d\d?)[-/]{_YEAR}",
+        rf"{_NAME},?[- ]?{_YEAR}",
+        rf"{_YEAR}[- ]{_NAME}(?:[- ]{_DAY})?",
+        rf"{_YEAR}[- ]?q(?P<quarter>[1-4])",
+        rf"q(?P<quarter>[1-4])[- ]{_YEAR}",
+    )
+] + [re.compile(_TIME.replace(r"(?P<minute>\d\d?)", r"(?P<minute>\d\d)"), re.I)]
+
+_ABOVE_12 = r"(?:1[3-9]|2\d|3[01])"
+_EVIDENCE: dict[DateOrder, re.Pattern[str]] = {
+    "day-first": re.compile(rf"\b(?<![-/]){_ABOVE_12}([-/])(?:0?[1-9]|1[0-2])\1\d\d"),
+    "month-first": re.compile(rf"\b(?<![-/])(?:0?[1-9]|1[0-2])([-/]){_ABOVE_12}\1\d\d"),
+}
+_DIGIT = re.compile(r"\d")
+
+
+def read_date(text: str) -> tuple[float | None, float | None]:
+    """The days from 1970 to `text` if the day comes first, and if the month does.
+
+    The two differ only for dates such as 01/02/2024. A month or a quarter is its first day, a time
+    without a date is a fraction of a day, and UTC is the default zone.
+    """
+    if len(text) > 48 or not _DIGIT.search(text):
+        return None, None
+    try:
+        moment = datetime.fromisoformat(text)
+    except ValueError:
+        pass
+    else:
+        return (_days(moment),) * 2
+    for form in _FORMS:
+        if found := form.fullmatch(text):
+            parts = found.groupdict()
+            if "first" not in parts:
+                return (_from_parts(parts),) * 2
+            first, other = parts["first"], parts["other"]
+            return (
+                _from_parts(parts | {"day": first, "month": other}),
+                _from_parts(parts | {"day": other, "month": first}),
+            )
+    return None, None
+
+
+def orders_shown(text: str) -> set[DateOrder]:
+    """The orders that some date in `text` proves, as 31/01/2024 does."""
+    return {order for order, pattern in _EVIDENCE.items() if pattern.search(text)}
+
+
+def _from_parts(parts: dict[str, str]) -> float | None:
+    year = int(parts.get("year", 1970))
+    if len(parts.get("year", "")) == 2:
+        year += 1900 if year > 68 else 2000
+    named = parts.get("month") or str(3 * int(parts.get("quarter", 1)) - 2)
+    month = int(named) if named.isdigit() else _MONTHS.get(named.lower(), 0)
+    hour, minute, second = (float(parts[name] or 0) for name in ("hour", "minute", "second"))
+    if parts["half"]:
+        hour = hour % 12 + 12 * (parts["half"].lower() == "pm")
+    try:
+        start = datetime(year, month, int(parts.get("day") or 1), int(hour), int(minute))
+    except ValueError:
+        return None
+    return _days(start, second)
+
+
+def _days(moment: datetime, seconds: float = 0.0) -> float:
+    return (moment.replace(tzinfo=moment.tzinfo or UTC).timestamp() + seconds) / SECONDS_PER_DAY

@@ -1,0 +1,294 @@
+"""Tables that come as rows of text, in which the header and the data are still to be found."""
+
+import itertools
+import logging
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import partial
+
+import numpy as np
+
+from lamina.data.tables.cells import Cells
+from lamina.data.tables.grids import margins
+from lamina.data.tables.grids.grid import BLOCK_CELLS, DEFAULT_NAME, Expected, Grid
+from lamina.data.tables.notation import Notation
+from lamina.data.tables.sheet import Sheet
+from lamina.data.tables.spelling import category_key, name_key, tidy
+from lamina.errors import DataError
+
+Record = tuple[int, list[str]]
+"""The line that a row starts on, and its cells."""
+
+BLANK = " \t\r\n\xa0\x00\x1a\ufeff"
+HEAD_ROWS = 60
+FOOT_ROWS = 10
+
+logger = logging.getLogger("lamina")
+
+
+class RowGrid(Grid):
+    """A text file or a workbook's sheet.
+
+    Attributes:
+        found: How many of the expected names the header holds.
+        starts_with_header: Whether nothing but titles comes before that header.
+        first_line: Where the data begins.
+    """
+
+    def __init__(
+        self,
+        title: str,
+        records: Callable[[], Iterator[Record]],
+        options: Sheet,
+        expected: Expected,
+        separator: str | None = None,
+    ) -> None:
+        self.title, self._records, self._separator = title, records, separator
+        self._expected = expected
+        head = list(itertools.islice(filter(_is_filled, map(_stripped, records())), HEAD_ROWS))
+        if not head:
+            raise DataError(f"{title} is empty.")
+        rows = [row for _, row in head]
+        start, self.found = margins.header_with(expected.names if options.header else (), rows)
+        top = margins.first_full_row(rows)
+        start = start if self.found else top
+        self.starts_with_header = start <= top
+        self._looks_named = margins.is_header(rows[start])
+        self._header: list[str] | None = None
+        self._units: int | None = None
+        if options.header and (self.found or self._expects_header()):
+            start = self._read_header(head, start)
+        else:
+            start = margins.first_data_row(rows)
+            self.names = self._default_names(rows[start:])
+            self.saved_as = {"unnamed": tuple(self.names)}
+        self.first_line = head[start][0] if start < len(head) else head[-1][0] + 1
+        self._starts_with_numbers = margins.holds_numbers(rows[start:], 0)
+        # A file with another separator comes from another program, perhaps in another country.
+        same_origin = separator in (None, expected.separator) or len(self.names) == 1
+        marks = expected.marks if same_origin else {}
+        self._notation = Notation(
+            options.decimal, options.dates, marks, expected.orders, self._texts, separator
+        )
+        self._only_block: list[Cells] | None = None
+
+    def blocks(self) -> Iterator[list[Cells]]:
+        if self._only_block is not None:
+            yield self._only_block
+            return
+        if self._units is not None:
+            self._note(self._units, "units")
+        pending: list[Record] = []
+        several = False
+        for chunk in self._chunks(self._data(self._note)):
+            # The last rows wait for the next chunk, as they may turn out to be a footer.
+            if len(pending) > HEAD_ROWS:
+                yield self._block(pending[:-HEAD_ROWS])
+                pending, several = pending[-HEAD_ROWS:], True
+            pending += chunk
+        for _ in range(FOOT_ROWS):
+            if len(pending) < 2 or not self._ends_with_footer(pending):
+                break
+            self._note(pending.pop()[0], "a total or remark")
+        if pending:
+            block = self._block(pending)
+            self._only_block = None if several else block
+            yield block
+
+    def _expects_header(self) -> bool:
+        """Whether the first row is the header, though it has none of the expected names."""
+        expected = self._expected
+        if expected.unnamed:
+            return False
+        return self._looks_named or not all(map(_is_default_name, expected.names))
+
+    def _read_header(self, head: Sequence[Record], start: int) -> int:
+        """Take the names from row `start`. Returns the row where the data begins."""
+        header, below = head[start][1], [row for _, row in head[start + 1 :]]
+        self._header = header = header[: _filled_width(header)]
+        if self._has_row_names(len(header), below):
+            header, self.index = ["", *header], (0,)
+        self.names = [tidy(cell) or f"column {at}" for at, cell in enumerate(header, 1)]
+        if below and margins.is_units(_padded(below[0], len(header)), below[1:6]):
+            self._units = head[start + 1][0]
+            return start + 2
+        return start + 1
+
+    def _has_row_names(self, width: int, rows: Sequence[list[str]]) -> bool:
+        """Whether every row has one cell more than the header, first, and different each time."""
+        # One or two such rows may as well have a comma in a value.
+        enough = len(rows) > 2 or self._separator != ","
+        return (
+            enough
+            and self._separator is not None
+            and all(len(row) == width + 1 for row in rows)
+            and any(row[-1] for row in rows)
+            and len({row[0] for row in rows}) == len(rows)
+        )
+
+    def _default_names(self, rows: Sequence[list[str]]) -> list[str]:
+        """Names by position. A file without the labels' column has the model's other columns."""
+        trained, width = list(self._expected.unnamed), max(map(_filled_width, rows))
+        if not trained:
+            return [f"column {number}" for number in range(1, width + 1)]
+        cells = Counter(map(len, rows)).most_common(1)[0][0]
+        for names in (trained, [name for name in trained if name not in self._expected.labels]):
+            if width <= len(names) <= cells:
+                return names
+        raise DataError(
+            f"{self.title} has {cells} columns and no header. The model was trained on "
+            f"{len(trained)} such columns, and takes those in their order, with or without labels."
+        )
+
+    def _advice(self, absent: str) -> str:
+        if len(self.names) == 1 and self._separator:
+            return " If those are several, give --separator."
+        if self._header is not None and (not self._looks_named or _is_default_name(absent)):
+            return " If that is data, give --no-header: the columns are then 'column 1' and so on."
+        return ""
+
+    def _data(self, note: Callable[[int, str], None] = lambda *_: None) -> Iterator[Record]:
+        """The rows below the header, without blank ones, repeated headers and asides."""
+        width, header = len(self.names), self._header
+        first_name = header[0] if header else None
+        lone: Record | None = None
+        below = itertools.dropwhile(lambda record: record[0] < self.first_line, self._records())
+        for record in below:
+            line, row = record
+            is_plain = (
+                len(row) == width > 1
+                and row[-1].strip(BLANK)
+                and row[0].strip(BLANK) != first_name
+                and not margins.SUBTOTAL.fullmatch(row[0])
+            )
+            if is_plain and lone is None:
+                yield record
+                continue
+            row = _stripped(record)[1]
+            # In a table of one column, a missing value is written as a pair of quotes.
+            if not any(row) and not (width == 1 and record[1] == [""] and self._separator):
+                continue
+            is_header = row[: _filled_width(row)] == header
+            if lone is not None:
+                if is_header:
+                    note(lone[0], "the title of a section")
+                else:
+                    yield lone
+                lone = None
+            if is_header:
+                continue
+            if self._is_aside(row):
+                note(line, "a subtotal or remark")
+            elif width > 1 and margins.is_lone_text(row):
+                lone = line, row
+            else:
+                self._check_width(line, row)
+                yield record
+        if lone is not None:
+            yield lone
+
+    def _is_aside(self, row: list[str]) -> bool:
+        if self._is_category(row[0]):
+            return False
+        if margins.SUBTOTAL.fullmatch(row[0]):
+            return True
+        if row[0].startswith("#") and self._separator == " ":
+            return True
+        if row[0].startswith("# ") and not any(row[1:]):
+            return True
+        width = len(self.names)
+        is_short = width > 2 or len(row) < width
+        return self._starts_with_numbers and is_short and margins.is_lone_text(row)
+
+    def _is_category(self, cell: str) -> bool:
+        return bool(self._expected.categories) and category_key(cell) in self._expected.categories
+
+    def _check_width(self, line: int, row: list[str]) -> None:
+        width = len(self.names)
+        if any(row[width:]) and any(row[:width]):
+            raise DataError(
+                f"{self._place(line)} has more cells than the header's {width}. "
+                + (
+                    f"Put quotes around a value that holds {self._separator!r}, or name the column."
+                    if self._separator
+                    else "Name the column."
+                )
+            )
+        if len(row) < width and self._separator == " ":
+            raise DataError(
+                f"{self._place(line)} has {len(row)} cells where the header has {width}, and "
+                "spaces do not show which is missing. Write NA in its place."
+            )
+
+    def _chunks(self, records: Iterator[Record]) -> Iterator[list[Record]]:
+        size = max(4 * HEAD_ROWS, BLOCK_CELLS // (len(self.names) + 4))
+        while chunk := list(itertools.islice(records, size)):
+            yield chunk
+
+    def _columns(self, records: Iterable[Record]) -> list[tuple[str, ...]]:
+        width = len(self.names)
+        rows = [row if len(row) == width else _padded(row, width) for _, row in records]
+        return list(zip(*rows, strict=True))
+
+    def _block(self, records: Sequence[Record]) -> list[Cells]:
+        lines = [line for line, _ in records]
+
+        def place(row: int) -> str:
+            return self._place(lines[row])
+
+        return [
+            Cells(name, column, self._notation, place)
+            for name, column in zip(self.names, self._columns(records), strict=True)
+        ]
+
+    def _texts(self) -> Iterator[tuple[str, Sequence[str]]]:
+        for chunk in self._chunks(self._data()):
+            yield from zip(self.names, self._columns(chunk), strict=True)
+
+    def _ends_with_footer(self, records: Sequence[Record]) -> bool:
+        width = len(self.names)
+        *above, row = (_padded(_stripped(one)[1], width) for one in records[-HEAD_ROWS:])
+        (previous, before), (line, written) = records[-2:]
+        if any(map(self._is_category, filter(margins.TOTAL.fullmatch, row))):
+            return False
+        if margins.is_total(row, above, partial(self._sums_before, line)):
+            return True
+        gap = line - previous - sum(cell.count("\n") for cell in before) > 1
+        set_apart = gap or len(written) < width
+        return not self._is_category(row[0]) and margins.is_remark(row, above, set_apart)
+
+    def _sums_before(self, line: int) -> tuple[np.ndarray, np.ndarray]:
+        """The sum and the count of each column's numbers above a line."""
+        sums, counts = np.zeros((2, len(self.names)))
+        for chunk in self._chunks(itertools.takewhile(lambda one: one[0] < line, self._data())):
+            values = np.array([cells.numbers.values for cells in self._block(chunk)])
+            finite = np.isfinite(values)
+            sums += values.sum(axis=1, where=finite)
+            counts += finite.sum(axis=1)
+        return sums, counts
+
+    def _place(self, line: int) -> str:
+        return f"{self.title}, {'line' if self._separator else 'row'} {line}"
+
+    def _note(self, line: int, what: str) -> None:
+        logger.info("%s holds %s, and is left out.", self._place(line), what)
+
+
+def _stripped(record: Record) -> Record:
+    return record[0], [cell.strip(BLANK) for cell in record[1]]
+
+
+def _is_filled(record: Record) -> bool:
+    return any(record[1])
+
+
+def _filled_width(row: Sequence[str]) -> int:
+    return max((at for at, cell in enumerate(row, 1) if cell), default=0)
+
+
+def _padded(row: list[str], width: int) -> list[str]:
+    return row[:width] + [""] * (width - len(row))
+
+
+def _is_default_name(name: str) -> bool:
+    return bool(DEFAULT_NAME.fullmatch(name_key(name)))
