@@ -83,3 +83,9 @@ def test_recurrent_attention(masked_state):
 def test_mistakes_are_explained(options, message):
     with pytest.raises(lm.LaminaError, match=message):
         around(lm.MultiHeadAttention(**options), lm.Series(6))
+
+
+def test_queries_keys_and_values_take_one_product_and_no_copy():
+    net = around(lm.MultiHeadAttention(2, bias=True), lm.Series(6))
+    kernels = {kernel for row in net.profile(X).rows for kernel in row.kernels}
+    assert {"matmul", "attention"} <= kernels and "copy" not in kernels

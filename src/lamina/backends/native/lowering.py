@@ -1,5 +1,6 @@
 """Turns a program, at given sizes, into instructions."""
 
+import itertools
 import weakref
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
@@ -134,6 +135,8 @@ class Lowering:
         return y
 
     def concat(self, call: BoundOperation, *parts: View) -> View:
+        if call.attrs["axis"] == 0 and _adjacent(parts):
+            return dense(parts[0].storage, parts[0].offset, call.shape)
         y, axis, start = self.builder.temporary(call.shape), call.attrs["axis"], 0
         for part in parts:
             self.builder.copy(part, y._replace(offset=start * y.strides[axis], shape=part.shape))
@@ -235,6 +238,16 @@ class Lowering:
         flops = length * sum(instruction.flops for instruction in body.instructions)
         builder.add("scan", loop, [*states, *inputs[count:]], stacked, flops)
         return [*states, *stacked]
+
+
+def _adjacent(parts: Sequence[View]) -> bool:
+    """Whether they follow each other in one buffer, as a layer's parameters do."""
+    buffer = parts[0].storage.buffer
+    return (
+        buffer is not None
+        and all(x.contiguous and x.storage.buffer == buffer and not x.storage.start for x in parts)
+        and all(a.offset + a.size == b.offset for a, b in itertools.pairwise(parts))
+    )
 
 
 def _first_step(x: View) -> View:
