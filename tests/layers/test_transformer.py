@@ -114,7 +114,7 @@ def test_padding_before_a_series_gives_what_padding_after_it_gives():
     net, mask = gpt(), np.arange(9) < [[9], [5], [1]]
     after = net.predict(TOKENS[:, :9], mask=mask)
     moved = [np.roll(row, 9 - sum(seen)) for row, seen in zip(TOKENS[:, :9], mask, strict=True)]
-    for run in (net.stream(),):
+    for run in (net.predict, net.stream()):
         assert_close(run(np.array(moved), mask=mask[:, ::-1])[mask[:, ::-1]], after[mask])
 
 
@@ -158,7 +158,7 @@ def test_rows_of_a_stream_go_at_their_own_pace():
 
 def test_a_saved_state_outlives_what_the_stream_does_next():
     net = gpt()
-    stream, other = net.stream(), net.stream()
+    stream, other = net.stream(), net.predictor().stream()
     stream(TOKENS[:, :3])
     early = stream.state
     stream(TOKENS[:, 3:6])

@@ -14,6 +14,7 @@ from lamina.execution.chunking import feeds
 from lamina.execution.compiler import compiler_of
 from lamina.execution.outputs import concatenated, named, unwrap_single
 from lamina.execution.rounding import rounding_of
+from lamina.execution.stream import Stream
 from lamina.execution.tasks import Predict, Task
 from lamina.network.blueprint import Blueprint
 from lamina.network.network import Network
@@ -77,6 +78,10 @@ class Predictor:
     def __call__(self, x: Any, mask: Any = None) -> Any:
         """The outputs for `x`, which is anything that `predict` takes."""
         return predict(self._network, x, mask)
+
+    def stream(self) -> Stream:
+        """As the network's `stream`, on the snapshot. Each thread needs a stream of its own."""
+        return Stream(self._network)
 
     def __getstate__(self) -> tuple[Blueprint, np.ndarray, Schema | None]:
         return self._network.blueprint, self._network.params, self._network.schema
