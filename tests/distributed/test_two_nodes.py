@@ -70,7 +70,7 @@ def averaging(cluster, every):
 
 
 def in_workers(cluster, function):
-    return ray.get([one.__ray_call__.remote(function) for one in cluster._crews[0].workers()])
+    return ray.get([one.__ray_call__.remote(function) for one in cluster._pools[0].workers()])
 
 
 def network(*middle, width=8, **options):
@@ -128,7 +128,7 @@ def test_it_equals_one_process_with_dropout_and_uneven_batches(cluster, batch_si
     assert_trains_alike(net, cluster, X, Y, batch_size=batch_size)
 
 
-def test_float32_equals_one_process_within_rounding_over_several_parcels(cluster):
+def test_float32_equals_one_process_within_rounding_over_several_chunks(cluster):
     assert_trains_alike(network(dtype="float32"), cluster, X, Y, batch_size=2, tolerance=1e-6)
 
 

@@ -185,3 +185,21 @@ def test_a_resumed_run_writes_over_its_own_checkpoint(checkpoint):
     small().fit(x, y, epochs=9, listeners=[lm.Checkpoint(checkpoint)], resume=checkpoint)
     assert list(checkpoint.parent.iterdir()) == [checkpoint]
     assert lm.load(checkpoint).epoch == 9
+
+
+@pytest.mark.parametrize("loaded", [False, True])
+def test_the_rates_that_a_listener_has_set_are_resumed(loaded, checkpoint):
+    class Slowing(lm.Listener):
+        def on_epoch(self, net, logs):
+            if logs["epoch"] == 1:
+                net.set_learning_rate(0.01)
+                net.set_learning_rate(lm.ExponentialSchedule(0.02, 0.9), 0)
+
+    def run(net, *more, resume=None):
+        net.fit(X, Y, epochs=5, listeners=[Slowing(), *more], resume=resume)
+        return net.params
+
+    run(small(), lm.Checkpoint(checkpoint), At(3, lambda: lm.STOP))
+    first = lm.load(checkpoint) if loaded else small()
+    run(first, lm.Checkpoint(checkpoint), At(3, lambda: lm.STOP), resume=checkpoint)
+    np.testing.assert_array_equal(run(small(), resume=checkpoint), run(small()))

@@ -77,6 +77,17 @@ def test_a_run_with_a_replayed_schedule_resumes_exactly(checkpoint):
     np.testing.assert_array_equal(resumed.params, unbroken.params)
 
 
+def test_step_says_once_that_the_rate_has_ended(caplog):
+    trained(spent().with_options(seed=2), 3)
+    assert caplog.text.count("has ended at 0") == 1
+
+
+@pytest.mark.parametrize("name", ["adam", "adamw", "nadam", "rmsprop", "adamax", "adabelief"])
+def test_no_default_rate_throws_the_weights_far_in_one_step(name):
+    net = small(updater=name)
+    assert np.abs(trained(net, 1).params - small().params).max() < 0.005
+
+
 CORRECTED = [lm.Adam, lm.AdamW, lm.AMSGrad, lm.AdaMax, lm.Nadam, lm.AdaBelief]
 
 

@@ -78,7 +78,7 @@ class Blocks(Dataset):
 
     def __init__(self, dataset: Any, job: Job) -> None:
         if not isinstance(dataset, ray.data.dataset.MaterializedDataset):
-            job.crew.make_way()
+            job.pool.free_cpus()
             options = dataset.context.execution_options
             before, options.preserve_order = options.preserve_order, True
             try:

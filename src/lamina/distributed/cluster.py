@@ -10,8 +10,8 @@ from lamina.network.network import Network
 from lamina.validation import Count, validate
 
 if TYPE_CHECKING:
-    from lamina.distributed.crew import Crew
     from lamina.distributed.job import Job
+    from lamina.distributed.pool import WorkerPool
 
 
 class Ray:
@@ -31,21 +31,23 @@ class Ray:
         self.threads: int = validate(Count, threads, "threads")
         self.average_every: int | None = validate(Count | None, average_every, "average_every")
         require("ray", "ray")
-        self._crews: list[Crew] = []
+        self._pools: list[WorkerPool] = []
 
     def __repr__(self) -> str:
         return f"Ray({self.workers}, threads={self.threads}, average_every={self.average_every})"
 
     def __enter__(self) -> Self:
-        from lamina.distributed.crew import Crew
+        from lamina.distributed.pool import WorkerPool
 
-        self._crews.append(self._crews[-1] if self._crews else Crew(self.workers, self.threads))
+        self._pools.append(
+            self._pools[-1] if self._pools else WorkerPool(self.workers, self.threads)
+        )
         return self
 
     def __exit__(self, *_: object) -> None:
-        crew = self._crews.pop()
-        if not self._crews:
-            crew.dismiss()
+        pool = self._pools.pop()
+        if not self._pools:
+            pool.shut_down()
 
 
 @contextmanager
@@ -55,5 +57,5 @@ def job_on(cluster: Any, network: Network) -> Iterator["Job"]:
         raise ConfigError(f"cluster must be like lm.Ray(workers=4), not {cluster!r:.60}.")
     from lamina.distributed.job import Job
 
-    with cluster, Job(cluster._crews[-1], network) as job:
+    with cluster, Job(cluster._pools[-1], network) as job:
         yield job

@@ -16,7 +16,7 @@ from lamina.network.network import Network
 # Each object costs Ray more time than moving this many bytes does.
 _SMALLEST_SHARD = 1 << 18
 # To fetch a few vectors, of this many bytes in all, is quicker than to wait for their sum.
-_FEW, _FETCHED_WHOLE = 4, 1 << 22
+_FEW, _UNSHARDED_BYTES = 4, 1 << 22
 
 
 class BatchShard(NamedTuple):
@@ -53,28 +53,28 @@ class Exchange(ABC):
         self.network, self.trainer = network, trainer_of(network)
 
     @abstractmethod
-    def stretches(self) -> list[Any]:
+    def views(self) -> list[Any]:
         """The views of the network's flat vectors that, end to end, are exchanged."""
 
     @abstractmethod
     def contribute(self, parts: Sequence[BatchShard], rows: int) -> tuple[float, Any]:
         """A worker's terms of the loss and of the vector, in a round of that many rows."""
 
-    def absorb(self, outcome: Outcome, arrays: Sequence[Any]) -> None:
+    def apply(self, outcome: Outcome, arrays: Sequence[Any]) -> None:
         """Take the sum of the vectors, from its shards or from the vectors themselves."""
         vector, start = np.concatenate(arrays) if outcome.sharded else added(arrays), 0
-        for stretch in self.stretches():
-            stretch[:] = vector[start : start + len(stretch)]
-            start += len(stretch)
+        for view in self.views():
+            view[:] = vector[start : start + len(view)]
+            start += len(view)
         self.trainer.count(outcome.iteration - self.network.progress.iteration)
 
     def packed(self) -> Any:
-        return np.concatenate([np.empty(0, self.network.dtype), *self.stretches()])
+        return np.concatenate([np.empty(0, self.network.dtype), *self.views()])
 
     def shard_count(self, workers: int) -> int:
         """The number of workers that add up a shard, or 0 if everyone adds up the whole."""
-        size = sum(stretch.nbytes for stretch in self.stretches())
-        if workers <= _FEW and workers * size <= _FETCHED_WHOLE:
+        size = sum(view.nbytes for view in self.views())
+        if workers <= _FEW and workers * size <= _UNSHARDED_BYTES:
             return 0
         return max(1, min(workers, size // _SMALLEST_SHARD))
 
@@ -82,7 +82,7 @@ class Exchange(ABC):
 class GradientExchange(Exchange):
     """The gradients add up to those of the whole batch, and everyone makes the same update."""
 
-    def stretches(self) -> list[Any]:
+    def views(self) -> list[Any]:
         places = sorted((slot.place, slot.size) for slot in self.trainer.slots)
         return [self.network.work[start : start + size] for start, size in joined(places)]
 
@@ -94,17 +94,17 @@ class GradientExchange(Exchange):
             total = self.packed() if total is None else added([total, self.packed()])
         return loss, np.zeros_like(self.packed()) if total is None else total
 
-    def absorb(self, outcome: Outcome, arrays: Sequence[Any]) -> None:
+    def apply(self, outcome: Outcome, arrays: Sequence[Any]) -> None:
         with np.errstate(over="ignore"):
             self.network.loss[0] = outcome.loss
-        super().absorb(outcome, arrays)
+        super().apply(outcome, arrays)
         self.trainer.commit()
 
 
 class ParameterExchange(Exchange):
     """Each worker updates alone. Parameters and updater state are then averaged, by its rows."""
 
-    def stretches(self) -> list[Any]:
+    def views(self) -> list[Any]:
         vectors = [self.network.params, *self.network.progress.state]
         spans = list(joined([(slot.offset, slot.size) for slot in self.trainer.slots]))
         return [vector[start : start + size] for vector in vectors for start, size in spans]

@@ -40,7 +40,7 @@ def _outputs(
     job: Job, task: Task, batch: Batch, size: int | None
 ) -> Iterator[tuple[int, dict[str, Any]]]:
     pieces, found = _pieces(job, task, with_blocks(batch, job), size), False
-    while wave := list(itertools.islice(pieces, _AT_ONCE * job.crew.size)):
+    while wave := list(itertools.islice(pieces, _AT_ONCE * job.pool.size)):
         found = True
         yield from itertools.chain(*job.attempt(partial(_run, job, task, wave, size)))
     if not found:
@@ -52,12 +52,12 @@ def _pieces(
 ) -> Iterator[tuple[int, Feed | Rows]]:
     """Each piece, after the number of its first row."""
     if isinstance(blocks := batch.x, Blocks):
-        most = max(1, -(-len(blocks) // job.crew.size))
+        most = max(1, -(-len(blocks) // job.pool.size))
         for low, high in itertools.pairwise(blocks.edges):
             for start in range(low, high, most):
                 yield start, blocks.rows(start, min(start + most, high))
         return
-    for rows, feed in _feeds(job.network, task, batch, size, job.crew.size):
+    for rows, feed in _feeds(job.network, task, batch, size, job.pool.size):
         # A copy, since a reader may reuse its arrays before the wave is sent.
         yield rows[0] if len(rows) else 0, {field: array.copy() for field, array in feed.items()}
 
@@ -72,7 +72,7 @@ def _feeds(
 
 
 def _run(job: Job, task: Task, wave: list[tuple[int, Any]], size: int | None) -> list[Outputs]:
-    ranks = itertools.cycle(range(job.crew.size))
+    ranks = itertools.cycle(range(job.pool.size))
     return job.results([job.call(next(ranks), _compute, task, *piece, size) for piece in wave])
 
 

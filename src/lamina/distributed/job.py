@@ -12,7 +12,7 @@ from typing import Any, Self, TypeVar
 import numpy as np
 import ray
 
-from lamina.distributed.crew import LOSSES, Crew, gather
+from lamina.distributed.pool import WORKER_FAILURES, WorkerPool, gather
 from lamina.errors import LaminaError
 from lamina.network.network import Network
 
@@ -33,12 +33,12 @@ class Job:
         on_mirror: Called whenever the network has been sent, to send what else the replicas need.
     """
 
-    def __init__(self, crew: Crew, network: Network) -> None:
-        self.crew, self.network, self._key = crew, network, next(_keys)
+    def __init__(self, pool: WorkerPool, network: Network) -> None:
+        self.pool, self.network, self._key = pool, network, next(_keys)
         self.trains = False
         self.on_mirror: Callable[[], None] = lambda: None
         self._workers: list[Any] = []
-        self._unheard: list[Any] = []
+        self._pending: list[Any] = []
         self._blueprint, self._version = network.blueprint, 0
         self._params: Any = None
 
@@ -58,13 +58,13 @@ class Job:
             return [method.remote(self._key, counters, function, *arguments)]
         return method.options(num_returns=count).remote(self._key, counters, function, *arguments)
 
-    def tell(self, rank: int, function: Callable[..., None], *arguments: Any) -> None:
+    def call_async(self, rank: int, function: Callable[..., None], *arguments: Any) -> None:
         """A call that is not waited for. If it fails, the next `results` does."""
-        self._unheard.append(self.call(rank, function, *arguments))
+        self._pending.append(self.call(rank, function, *arguments))
 
     def results(self, calls: Sequence[Any]) -> list[Any]:
         """The first result of each call."""
-        earlier, self._unheard = self._unheard, []
+        earlier, self._pending = self._pending, []
         return gather([*earlier, *calls])[len(earlier) :]
 
     def attempt(self, work: Callable[[], Result]) -> Result:
@@ -73,12 +73,12 @@ class Job:
             try:
                 self._mirror()
                 return work()
-            except LOSSES as error:
+            except WORKER_FAILURES as error:
                 lost, self._params = error, None
                 logger.warning(
                     "A worker was lost at iteration %d.", self.network.progress.iteration
                 )
-                self.crew.drop_the_dead()
+                self.pool.drop_dead_workers()
         raise LaminaError(
             f"Workers died {ATTEMPTS} times on the same piece of work. If they ran out of memory, "
             f"lower batch_size or use more of them. Ray says: {lost}"
@@ -90,7 +90,7 @@ class Job:
 
     def _mirror(self) -> None:
         """Send the network to new workers, and to all if a listener has changed it."""
-        network, before, self._workers = self.network, self._workers, self.crew.workers()
+        network, before, self._workers = self.network, self._workers, self.pool.workers()
         if network.blueprint is not self._blueprint:
             self._blueprint, self._params = network.blueprint, None
             self._version += 1
@@ -98,6 +98,6 @@ class Job:
             return
         declared = ray.put((self._version, network.blueprint, network.schema))
         values = ray.put((network.params, network.progress.state if self.trains else None))
-        self._unheard += [[one.mirror.remote(self._key, declared, values)] for one in self._workers]
+        self._pending += [[one.mirror.remote(self._key, declared, values)] for one in self._workers]
         self.on_mirror()
         self.mirrored()

@@ -17,9 +17,8 @@ import numpy as np
 
 from lamina.data.batch import Batch
 from lamina.data.dataset import Dataset
-from lamina.distributed import dealing, inference
+from lamina.distributed import inference, sharding
 from lamina.distributed.blocks import Blocks, with_blocks
-from lamina.distributed.dealing import Hand, Round
 from lamina.distributed.exchange import (
     BatchShard,
     Exchange,
@@ -29,6 +28,7 @@ from lamina.distributed.exchange import (
     added,
 )
 from lamina.distributed.job import Job
+from lamina.distributed.sharding import Round, WorkerRows
 from lamina.distributed.worker import Replica
 from lamina.errors import ConfigError
 from lamina.execution.feed import Feed
@@ -43,10 +43,10 @@ from lamina.training.steppers import Stepper, Steps, Workload
 def fit(
     job: Job, average_every: int | None, net: Model, batch: Batch, options: Fit, saved: Any
 ) -> History:
-    if options.batch_size < job.crew.size:
+    if options.batch_size < job.pool.size:
         raise ConfigError(
             f"The workers share each batch, so batch_size={options.batch_size} is too small for "
-            f"{job.crew.size} of them. Raise it, or use fewer."
+            f"{job.pool.size} of them. Raise it, or use fewer."
         )
     if average_every and options.accumulate > 1:
         raise ConfigError("With average_every, accumulate must be 1. Raise batch_size instead.")
@@ -64,52 +64,52 @@ def fit(
 class _ClusterStepper(Stepper):
     def __init__(self, job: Job, average_every: int | None, workload: Workload) -> None:
         super().__init__(workload)
-        self._job, self.workers = job, job.crew.size
+        self._job, self.workers = job, job.pool.size
         self._mode = ParameterExchange if average_every else GradientExchange
         self._blocks = workload.data if isinstance(workload.data, Blocks) else None
-        self._parcel_sent = False
+        self._chunk_sent = False
         self.batches_per_step = average_every or self.batches_per_step
-        self.settings = {"average_every": average_every, "shards": self._blocks and job.crew.size}
+        self.settings = {"average_every": average_every, "shards": self._blocks and job.pool.size}
         job.trains, job.on_mirror = True, self._supply
 
     def _supply(self) -> None:
-        self._parcel_sent = False
+        self._chunk_sent = False
         if self._blocks:
-            dealing.send_shards(self._job, self._blocks, self.workload.options.batch_size)
+            sharding.send_shards(self._job, self._blocks, self.workload.options.batch_size)
 
     def evaluate(self, data: Dataset) -> Any:
         return inference.evaluate(self._job, Batch(data))
 
     def steps(self, batches: Iterator[Batch], done: int, interrupts: Interrupts) -> Steps:
         self._job.network.work.fill(0)  # What is not exchanged has no gradient.
-        for parcel in dealing.parcels(
+        for chunk in sharding.chunks(
             self._job, self.workload, batches, done, self.batches_per_step
         ):
-            self._parcel_sent = False
-            for index, dealt in enumerate(parcel):
-                loss = self._round(parcel, index, self.workload.extra)
-                yield loss, sum(hand.size for hands in dealt for hand in hands), len(dealt)
+            self._chunk_sent = False
+            for index, divided in enumerate(chunk):
+                loss = self._round(chunk, index, self.workload.extra)
+                yield loss, sum(part.size for parts in divided for part in parts), len(divided)
 
-    def _round(self, parcel: list[Round], index: int, extra: Feed) -> float:
+    def _round(self, chunk: list[Round], index: int, extra: Feed) -> float:
         job = self._job
         with job.network.lock:
-            outcome, references, arrays = job.attempt(partial(self._sum, parcel, index, extra))
-            for rank in range(job.crew.size):
-                job.tell(rank, _absorb, self._mode, outcome, *references)
-            self._mode(job.network).absorb(outcome, arrays)
+            outcome, references, arrays = job.attempt(partial(self._sum, chunk, index, extra))
+            for rank in range(job.pool.size):
+                job.call_async(rank, _apply, self._mode, outcome, *references)
+            self._mode(job.network).apply(outcome, arrays)
             job.mirrored()
         return outcome.loss
 
-    def _sum(self, parcel: list[Round], index: int, extra: Feed) -> tuple[Outcome, Any, Any]:
-        """The first two stages. They give what is to be absorbed, as references and as arrays."""
+    def _sum(self, chunk: list[Round], index: int, extra: Feed) -> tuple[Outcome, Any, Any]:
+        """The first two stages. They give what is to be applied, as references and as arrays."""
         job, calls = self._job, []
-        shards = self._mode(job.network).shard_count(job.crew.size)
-        sizes = [[hand.size for hand in hands] for hands in parcel[index]]
-        order = _Order(self._mode, index, sizes, extra, max(shards, 1))
-        for rank in range(job.crew.size):
-            own = None if self._parcel_sent else [[hands[rank] for hands in one] for one in parcel]
+        shards = self._mode(job.network).shard_count(job.pool.size)
+        sizes = [[part.size for part in parts] for parts in chunk[index]]
+        order = _RoundPlan(self._mode, index, sizes, extra, max(shards, 1))
+        for rank in range(job.pool.size):
+            own = None if self._chunk_sent else [[parts[rank] for parts in one] for one in chunk]
             calls.append(job.call(rank, _contribute, order, rank, own, count=1 + order.cuts))
-        self._parcel_sent = True
+        self._chunk_sent = True
         losses, iterations = zip(*job.results(calls), strict=True)
         calls = [call[1:] for call in calls]
         if shards:
@@ -118,11 +118,11 @@ class _ClusterStepper(Stepper):
         return outcome, [call[0] for call in calls], job.results(calls)
 
 
-class _Order(NamedTuple):
+class _RoundPlan(NamedTuple):
     """What every worker is told of a round.
 
     Attributes:
-        place: The round's place in the parcel.
+        place: The round's place in the chunk.
         sizes: For each of its batches, each worker's number of rows.
         cuts: The number of pieces to cut the vector into.
     """
@@ -138,12 +138,12 @@ class _Order(NamedTuple):
 
 
 def _contribute(
-    replica: Replica, order: _Order, rank: int, parcel: list[list[Hand]] | None
+    replica: Replica, order: _RoundPlan, rank: int, chunk: list[list[WorkerRows]] | None
 ) -> tuple[Any, ...]:
-    replica.parcel, parts, rows = parcel or replica.parcel, [], 0
-    for hand, shares in zip(replica.parcel[order.place], order.sizes, strict=True):
-        if hand.size:
-            feed = hand.feed(replica) | order.extra
+    replica.chunk, parts, rows = chunk or replica.chunk, [], 0
+    for own, shares in zip(replica.chunk[order.place], order.sizes, strict=True):
+        if own.size:
+            feed = own.feed(replica) | order.extra
             parts.append(BatchShard(feed, sum(shares[:rank]), sum(shares), rows))
         rows += sum(shares)
     loss, vector = order.mode(replica.network).contribute(parts, rows)
@@ -154,5 +154,5 @@ def _add(_: Replica, *shards: Any) -> Any:
     return added(shards)
 
 
-def _absorb(replica: Replica, mode: type[Exchange], outcome: Outcome, *arrays: Any) -> None:
-    mode(replica.network).absorb(outcome, arrays)
+def _apply(replica: Replica, mode: type[Exchange], outcome: Outcome, *arrays: Any) -> None:
+    mode(replica.network).apply(outcome, arrays)

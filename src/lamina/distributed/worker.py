@@ -20,13 +20,13 @@ class Replica:
     Attributes:
         version: Counts the changes of blueprint, each of which costs new traces.
         shard: This worker's part of a Ray Dataset.
-        parcel: Its rows for the next few rounds.
+        chunk: Its rows for the next few rounds.
     """
 
     network: Network
     version: int
     shard: Examples | None = None
-    parcel: Any = None
+    chunk: Any = None
 
 
 class Worker:

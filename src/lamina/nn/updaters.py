@@ -118,14 +118,14 @@ class AdaGrad(Updater, named="adagrad"):
         return rates["learning_rate"] * g / (np.sqrt(h) + self.epsilon), (h,)
 
 
-class RmsProp(Updater, named="rmsprop"):
+class RmsProp(Updater, named="rmsprop", version_1={"learning_rate": 0.1}):
     """r = decay * r + (1 - decay) * g^2; u = lr * g / (sqrt(r) + epsilon), r starting at epsilon.
 
     Tieleman and Hinton 2012, lecture 6.5 of "Neural networks for machine learning". The default
-    rate is DL4J's, a hundred times Keras's. Optax puts epsilon under the root.
+    rate is Keras's: at DL4J's 0.1, most networks do not learn. Optax puts epsilon under the root.
     """
 
-    learning_rate: ScheduleLike = 0.1
+    learning_rate: ScheduleLike = 1e-3
     decay: ShareBelowOne = 0.95
     epsilon: Positive = 1e-8
 

@@ -10,7 +10,9 @@ from lamina.data.batch import Batch
 from lamina.data.dataset import Dataset
 from lamina.errors import ConfigError, DataError
 from lamina.execution.checks import InvalidValueError
+from lamina.execution.updates.rates import changed_rates, set_learning_rate
 from lamina.network.progress import Restart
+from lamina.nn.schedules import Schedule
 from lamina.training.history import History
 from lamina.training.interrupts import Interrupts
 from lamina.training.listeners.base import STOP, Listener, Logs, Model, watching_steps
@@ -72,7 +74,8 @@ class Loop:
         # Checkpoints go last, so that they hold what the others made of the same step.
         self.listeners = sorted(listeners, key=lambda one: isinstance(one, Checkpoint))
         self._started: list[Listener] = []
-        self._lone = LoneExamples(stepper)
+        self._lone, self._declared = LoneExamples(stepper), self.workload.network.blueprint
+        self._resumed_rates: dict[str, Schedule] = {}
 
     def run(self, saved: Mapping[str, Any] | None) -> History:
         """Train to the end, going on from the `saved` result of `snapshot` if there is one.
@@ -82,6 +85,7 @@ class Loop:
         if saved:
             self._check_same(saved)
             self.at = Position(**saved["position"])
+            self._resumed_rates = saved.get("rates", {})
             self.progress.restart = Restart(*saved["restart"]) if saved.get("restart") else None
         else:
             self.progress.restart = self._restart()
@@ -91,6 +95,9 @@ class Loop:
             with Interrupts() as interrupts:
                 for listener in self.listeners:
                     self._start(listener, states)
+                for name, rate in self._resumed_rates.items():
+                    set_learning_rate(self.workload.network, rate, [name])
+                self._declared = self.workload.network.blueprint
                 while not (self._is_finished() or interrupts.pending) and self._steps(interrupts):
                     self._end_epoch(interrupts)
         except BaseException as error:
@@ -156,11 +163,14 @@ class Loop:
                 last_to_first.callback(listener.on_end, self.net, logs)
 
     def snapshot(self) -> dict[str, Any]:
+        """What a checkpoint keeps of the run. "rates" are those that listeners have set."""
+        rates = changed_rates(self._declared, self.workload.network.blueprint)
         return {
             "settings": self._settings(),
             "position": dict(vars(self.at)),
             "finished": self._last and self._is_finished(),
             "restart": list(self.progress.restart or ()),
+            "rates": self._resumed_rates | rates,
             "listeners": [[type(one).__name__, one.get_state()] for one in self._started],
         }
 

@@ -13,7 +13,7 @@ from lamina.layers.subgraph import Subgraph
 from lamina.layers.topology import Node, blaming
 from lamina.network.blueprint import Blueprint
 from lamina.network.network import Network
-from lamina.nn.schedules import Schedule
+from lamina.nn.schedules import CountedSchedule, Fixed, Schedule
 
 _UPDATERS = ("updater", "bias_updater")
 
@@ -57,6 +57,17 @@ def set_learning_rate(network: Network, rate: Any, which: Sequence[Any]) -> None
             trainer.slots = trainer.task.slots(blueprint)
         for segment in new:
             bind_rates(segment, compiler_of(network).scalars)
+
+
+def changed_rates(before: Blueprint, after: Blueprint) -> dict[str, Schedule]:
+    """By layer, the learning rates that differ, apart from those that are users' own code."""
+    changed = {}
+    for old, new in zip(before.slots, after.slots, strict=True) if after is not before else ():
+        rate = new.updater.schedules().get("learning_rate")
+        savable = isinstance(rate, Fixed | CountedSchedule) and rate.built_in
+        if rate and savable and rate != old.updater.schedules().get("learning_rate"):
+            changed[new.node.name] = rate
+    return changed
 
 
 def _with_own_updaters(blueprint: Blueprint, node: Node, shared: ParameterOptions | None) -> Layer:

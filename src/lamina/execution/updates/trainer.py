@@ -67,7 +67,7 @@ class Trainer:
         self.key = network.key(0)
         self._native = blueprint.options.backend == "native"
         self._commits: PlanCache[Plan] = PlanCache()
-        self._after_lone_example = 0
+        self._stepped, self._after_lone_example = False, 0
 
     @property
     def network(self) -> Network:
@@ -120,6 +120,9 @@ class Trainer:
         `in_run`, which has looked at its batches as a whole.
         """
         with self.network.lock:
+            if self.scalars.varying and not (in_run or self._stepped):
+                Notices(self.network).stepping(self.slots, self.progress)
+                self._stepped = True
             lone = not in_run and self.needing_larger_batch(feed)
             if lone and self.progress.iteration == self._after_lone_example:
                 self.check_batch_size(feed)
@@ -129,6 +132,7 @@ class Trainer:
             return loss
 
     def needing_larger_batch(self, feed: Feed) -> list[str]:
+        """The names of the layers to whose batch norm this batch gives one value per channel."""
         if rows_of(feed) > 1 or not any(slot.is_statistic for slot in self.slots):
             return []
         layers = self.compiler.traced_for(self.task, feed)[0].needing_larger_batch

@@ -9,7 +9,7 @@ from lamina.network.blueprint import Blueprint
 
 
 def pieces(blueprint: Blueprint, feed: Feed) -> list[Feed]:
-    """Consecutive stretches of at most `truncate` steps. What is no series goes into each."""
+    """Consecutive pieces of at most `truncate` steps. Arrays without time go into each."""
     size = blueprint.options.truncate
     if size is None:
         return [feed]

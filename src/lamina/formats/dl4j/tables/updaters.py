@@ -86,7 +86,14 @@ UPDATERS.add(
     Entry("Nadam", u.Nadam, _MOMENTS, preferred(corrected=False)),
     Entry("Nesterovs", u.Nesterovs, _RATE, scheduled("momentum", "momentum", "momentumISchedule")),
     Entry("NoOp", u.NoOp, implied(subtract_gradient=True)),
-    Entry("RmsProp", u.RmsProp, _RATE, key("decay", "rmsDecay"), _EPSILON),
+    Entry(
+        "RmsProp",
+        u.RmsProp,
+        preferred(learning_rate=0.1),
+        _RATE,
+        key("decay", "rmsDecay"),
+        _EPSILON,
+    ),
     Entry("Sgd", u.Sgd, _RATE),
 )
 NESTABLE.append(SCHEDULES)

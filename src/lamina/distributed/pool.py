@@ -11,7 +11,7 @@ from ray import exceptions
 from lamina.distributed import connection
 from lamina.distributed.worker import Worker
 
-LOSSES = (
+WORKER_FAILURES = (
     exceptions.RayActorError,
     exceptions.ObjectLostError,
     exceptions.NodeDiedError,
@@ -20,7 +20,7 @@ LOSSES = (
 """What Ray raises when a process or a node has gone, as against when the work has failed."""
 
 
-class Crew:
+class WorkerPool:
     """Making one connects to Ray. The processes start when they are first asked for."""
 
     def __init__(self, size: int, threads: int) -> None:
@@ -32,9 +32,9 @@ class Crew:
     def workers(self) -> list[Any]:
         """Ray's handles, by rank."""
         if missing := [rank for rank in range(self.size) if rank not in self._workers]:
-            if (room := self._room()) < self.size:
+            if (capacity := self._capacity()) < self.size:
                 warnings.warn(
-                    f"The cluster has CPUs for {room} workers with threads={self._threads}, not "
+                    f"The cluster has CPUs for {capacity} workers with threads={self._threads}, not "
                     f"for {self.size}. Waiting for more nodes; or stop, and ask for fewer.",
                     stacklevel=2,
                 )
@@ -42,26 +42,26 @@ class Crew:
             self._workers |= {rank: actor.remote(self._threads) for rank in missing}
         return [self._workers[rank] for rank in range(self.size)]
 
-    def _room(self) -> int:
+    def _capacity(self) -> int:
         if not self._cpus:
             return self.size
         cpus = [node["Resources"].get("CPU", 0) for node in connection.nodes()]
         return sum(int(count // self._cpus) for count in cpus)
 
-    def make_way(self) -> None:
+    def free_cpus(self) -> None:
         """Free the CPUs if the workers hold them all, since Ray's tasks would wait for ever."""
         if ray.cluster_resources().get("CPU", 0) - len(self._workers) * self._cpus < 1:
-            self.dismiss()
+            self.shut_down()
 
-    def drop_the_dead(self) -> None:
+    def drop_dead_workers(self) -> None:
         answers = {rank: worker.__ray_ready__.remote() for rank, worker in self._workers.items()}
         for rank, answer in answers.items():
             try:
                 ray.get(answer)
-            except LOSSES:
+            except WORKER_FAILURES:
                 ray.kill(self._workers.pop(rank))
 
-    def dismiss(self) -> None:
+    def shut_down(self) -> None:
         workers, self._workers = self._workers, {}
         if ray.is_initialized():  # Or else Ray would start a cluster to look for them in.
             for worker in workers.values():

@@ -1,4 +1,4 @@
-"""Dealing the rows of each batch out to the workers."""
+"""Dividing the rows of each batch among the workers."""
 
 import itertools
 from collections.abc import Iterator
@@ -19,10 +19,10 @@ from lamina.training.preflight import check_data, is_in_memory
 from lamina.training.steppers import Workload
 
 # Sending costs Ray far more by the call than by the byte, so several rounds' rows go together.
-_PARCEL_BYTES, _PARCEL_ROUNDS = 1 << 22, 16
+_CHUNK_BYTES, _CHUNK_ROUNDS = 1 << 22, 16
 
 
-class Hand(NamedTuple):
+class WorkerRows(NamedTuple):
     """One worker's rows of a batch: their arrays, or else their numbers in its shard."""
 
     size: int
@@ -36,23 +36,27 @@ class Hand(NamedTuple):
         return feed_of(replica.network.blueprint, batch, labelled=True)
 
 
-Round = list[list[Hand]]
-"""For each batch between two exchanges, each worker's hand."""
+Round = list[list[WorkerRows]]
+"""For each batch between two exchanges, each worker's rows."""
 
 
-def parcels(
+def chunks(
     job: Job, workload: Workload, batches: Iterator[Batch], done: int, per_round: int
 ) -> Iterator[list[Round]]:
     """The rest of the epoch's rounds, a few at a time if to read ahead has no effects."""
     data, options = workload.data, workload.options
-    dealt = _drawn(job, data, options, done) if isinstance(data, Blocks) else _cut(job, batches)
-    rounds = iter(lambda: list(itertools.islice(dealt, per_round)), [])
+    divided = (
+        _from_shards(job, data, options, done)
+        if isinstance(data, Blocks)
+        else _sliced(job, batches)
+    )
+    rounds = iter(lambda: list(itertools.islice(divided, per_round)), [])
     ahead = is_in_memory(data)
     for first in rounds:
         more = 0
         if ahead:
-            size = sum(array.nbytes for hands in first for array in hands[0].rows.values())
-            more = min(_PARCEL_ROUNDS - 1, _PARCEL_BYTES // size)
+            size = sum(array.nbytes for parts in first for array in parts[0].rows.values())
+            more = min(_CHUNK_ROUNDS - 1, _CHUNK_BYTES // size)
         yield [first, *itertools.islice(rounds, more)]
 
 
@@ -65,7 +69,7 @@ def _spans(sizes: list[int]) -> Iterator[tuple[int, int]]:
     return itertools.pairwise([0, *itertools.accumulate(sizes)])
 
 
-def _cut(job: Job, batches: Iterator[Batch]) -> Iterator[list[Hand]]:
+def _sliced(job: Job, batches: Iterator[Batch]) -> Iterator[list[WorkerRows]]:
     """The very batches that one process would train on, each in consecutive slices."""
     for batch in batches:
         trainer = trainer_of(job.network)
@@ -73,32 +77,34 @@ def _cut(job: Job, batches: Iterator[Batch]) -> Iterator[list[Hand]]:
         compiler_of(job.network).traced_for(trainer.task, feed)
         # Copies, since a reader may reuse its arrays before the round is sent.
         yield [
-            Hand(stop - start, {field: array[start:stop].copy() for field, array in feed.items()})
-            for start, stop in _spans(_shares(rows_of(feed), job.crew.size))
+            WorkerRows(
+                stop - start, {field: array[start:stop].copy() for field, array in feed.items()}
+            )
+            for start, stop in _spans(_shares(rows_of(feed), job.pool.size))
         ]
 
 
-def _drawn(job: Job, blocks: Blocks, options: Fit, done: int) -> Iterator[list[Hand]]:
+def _from_shards(job: Job, blocks: Blocks, options: Fit, done: int) -> Iterator[list[WorkerRows]]:
     """The rest of the epoch's batches, each made of the next rows of every worker's shard."""
     seed, epoch = job.network.blueprint.seed % 2**63, job.network.progress.epoch
     orders = [
         np.random.default_rng([seed, epoch, rank]).permutation(size)
         if options.shuffle
         else range(size)
-        for rank, size in enumerate(_shard_sizes(len(blocks), options.batch_size, job.crew.size))
+        for rank, size in enumerate(_shard_sizes(len(blocks), options.batch_size, job.pool.size))
     ]
-    steps = _shares(options.batch_size, job.crew.size)
+    steps = _shares(options.batch_size, job.pool.size)
     for t in range(done, blocks.batch_count(options.batch_size)):
         picks = [order[t * n : (t + 1) * n] for order, n in zip(orders, steps, strict=True)]
-        yield [Hand(len(rows), np.asarray(rows)) for rows in picks]
+        yield [WorkerRows(len(rows), np.asarray(rows)) for rows in picks]
 
 
 def send_shards(job: Job, blocks: Blocks, batch_size: int) -> None:
     """Have each worker that lacks its shard read it."""
-    sizes = _shard_sizes(len(blocks), batch_size, job.crew.size)
+    sizes = _shard_sizes(len(blocks), batch_size, job.pool.size)
     for rank, (start, stop) in enumerate(_spans(sizes)):
         if stop > start:
-            job.tell(rank, _read_shard, blocks.rows(start, stop), start)
+            job.call_async(rank, _read_shard, blocks.rows(start, stop), start)
 
 
 def _shard_sizes(rows: int, batch_size: int, workers: int) -> list[int]:
