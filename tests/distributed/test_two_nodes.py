@@ -128,6 +128,24 @@ def test_it_equals_one_process_with_dropout_and_uneven_batches(cluster, batch_si
     assert_trains_alike(net, cluster, X, Y, batch_size=batch_size)
 
 
+def test_a_new_layer_and_a_schedule_that_has_ended_train_as_in_one_process(cluster):
+    net = network(updater=lm.Adam(lm.CosineSchedule(0.05, 4)))
+    net.fit(X, Y, epochs=2)
+    net = net.replace(-1, lm.Output(3, init="he"))
+    before = net.params.copy()
+    assert_trains_alike(net, cluster, X, Y, batch_size=16)
+    assert (net.params != before).all()
+
+
+def test_a_worker_with_one_row_does_not_move_batch_norms_statistics(cluster):
+    net = network(lm.BatchNorm(decay=0))
+    with pytest.raises(lm.DataError, match="one value per channel"):
+        net.fit(X, Y, batch_size=2, cluster=cluster)
+    seen = net.activations(X[:2])["0"]
+    net.fit(X[:3], Y[:3], batch_size=3, shuffle=False, cluster=cluster)
+    assert_allclose(net[1].param_table["var"], (2 * seen.var(axis=0) + 1) / 3)
+
+
 def test_float32_equals_one_process_within_rounding_over_several_chunks(cluster):
     assert_trains_alike(network(dtype="float32"), cluster, X, Y, batch_size=2, tolerance=1e-6)
 

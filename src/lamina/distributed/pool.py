@@ -34,8 +34,8 @@ class WorkerPool:
         if missing := [rank for rank in range(self.size) if rank not in self._workers]:
             if (capacity := self._capacity()) < self.size:
                 warnings.warn(
-                    f"The cluster has CPUs for {capacity} workers with threads={self._threads}, not "
-                    f"for {self.size}. Waiting for more nodes; or stop, and ask for fewer.",
+                    f"The cluster has CPUs for {capacity} workers with threads={self._threads}, "
+                    f"not for {self.size}. Waiting for more nodes; or stop, and ask for fewer.",
                     stacklevel=2,
                 )
             actor: Any = ray.remote(num_cpus=self._cpus)(Worker)

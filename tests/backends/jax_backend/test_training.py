@@ -174,6 +174,27 @@ def test_nothing_is_committed_from_a_bad_batch_on(third, error, message):
 
 
 @quick
+def test_a_new_layer_and_a_schedule_that_has_ended_agree_with_numpy():
+    base = build("numpy", updater=lm.Adam(lm.CosineSchedule(0.05, 4)))
+    base.fit(X, Y, epochs=2)
+    edited = base.replace(-1, lm.Output(2, init="he"))
+    nets = [edited.with_options(backend=backend) for backend in ("jax", "numpy")]
+    for net in nets:
+        net.fit(X, Y, batch_size=11)
+    assert_same_state(*nets)
+    assert (nets[0].params != edited.params).all()
+
+
+@quick
+def test_an_update_that_overflows_changes_nothing():
+    net = build(updater=lm.Sgd(1e37), dtype="float32", reduction="sum")
+    before = net.params.copy()
+    with pytest.raises(lm.DivergedError, match="the update of"):
+        net.fit(np.tile(X, (99, 1)), np.tile(Y, 99), batch_size=2178)
+    assert net.iteration == 0 and (net.params == before).all()
+
+
+@quick
 def test_an_interrupted_run_resumes_exactly(tmp_path):
     class Interrupter(lm.Listener):
         may_lag = True
