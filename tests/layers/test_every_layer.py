@@ -99,9 +99,12 @@ def series_inputs(net):
     }
 
 
-@pytest.mark.parametrize(
+every_series_case = pytest.mark.parametrize(
     "case", [c for c in CASES if series_inputs(c.build(backend="numpy"))], ids=lambda c: c.name
 )
+
+
+@every_series_case
 def test_what_is_masked_changes_nothing(case):
     net, x = case.build(), case.inputs()
     clean = x if isinstance(x, dict) else {"input": x}
@@ -118,6 +121,37 @@ def test_what_is_masked_changes_nothing(case):
     np.testing.assert_array_equal(
         gradients(net, case, dirty, masks)[1], gradients(net, case, clean, masks)[1]
     )
+
+
+@every_series_case
+def test_padding_before_gives_what_padding_after_gives(case):
+    if not case.masked or isinstance(case.layers, lm.ReshapeBatch):
+        pytest.skip("It treats padding as data, as DL4J does.")
+    net, x = case.build(), case.inputs(free=6)
+    after = x if isinstance(x, dict) else {"input": x}
+    before, masks_after, masks_before, padding = dict(after), {}, {}, [1, 2, 0, 1]
+
+    def rolled(array, axis):
+        return np.stack([np.roll(row, n, axis - 1) for row, n in zip(array, padding, strict=True)])
+
+    for name, shape in series_inputs(net).items():
+        length = after[name].shape[shape.time_axis]
+        masks_after[name] = np.arange(length) < length - np.array(padding)[:, None]
+        masks_before[name] = rolled(masks_after[name], 1)
+        before[name] = rolled(after[name], shape.time_axis)
+    expected, found = net.predict(after, mask=masks_after), net.predict(before, mask=masks_before)
+    shape = net._network.blueprint.shapes[net._network.blueprint.outputs[0]]
+    if shape.series:
+        expected, found = (np.moveaxis(y, shape.time_axis, 1) for y in (expected, found))
+    elif len(found) != len(padding):  # Each step became a row.
+        expected, found = (y.reshape(-1, len(padding), *y.shape[1:]) for y in (expected, found))
+        expected, found = expected.swapaxes(0, 1), found.swapaxes(0, 1)
+    else:
+        expected, found = expected[:, None], found[:, None]
+    # The steps that hold a result are the same, and in the same order.
+    for rows in zip(found, expected, strict=True):
+        steps = [row[row.reshape(len(row), -1).any(axis=1)] for row in rows]
+        np.testing.assert_allclose(*steps, atol=1e-12)
 
 
 @pytest.mark.parametrize(

@@ -1,6 +1,6 @@
 """One trace of a network: its inputs, parameters and gradients as tensors of a program."""
 
-from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -13,8 +13,10 @@ from lamina.engine.primitives import sources
 from lamina.engine.tensor import Tensor, value_of
 from lamina.execution.feed import Field
 from lamina.execution.scalars import DIVISOR, Scalars
+from lamina.layers.alignment import aligned, restored
 from lamina.layers.base import Inputs, LayerContext, Parameters
 from lamina.layers.signal import Signal, select
+from lamina.layers.stepwise import depend_on_position
 from lamina.layers.topology import Node, upstream, walk
 from lamina.network.blueprint import Blueprint
 from lamina.network.offsets import NO_OFFSETS, offsets_of
@@ -67,6 +69,8 @@ class Trace:
         self._changes: dict[Slot, list[Array]] = {}
         self._carried: list[str] = []
         self.streaming = False
+        layers = (node.layer for node in blueprint.nodes)
+        self._aligns = blueprint.options.align_series and depend_on_position(layers)
 
     def read(self, field: Field, shape: Sequence[Any]) -> Array:
         """The array of that field, which must then have this shape; None if it is not given."""
@@ -96,11 +100,11 @@ class Trace:
     def forward(
         self,
         training: bool | Collection[str],
-        targets: Iterable[str] | None = None,
+        targets: Collection[str] | None = None,
         normalize: bool = True,
         remember: bool = False,
     ) -> dict[str, Signal]:
-        """The signals of `targets` (by default the outputs) and of all that they need.
+        """The signals of `targets`, by default the outputs.
 
         `training` may name the only layers in training mode. With `remember`, recurrent layers go
         on from the state in the "carry" fields, and leave theirs in the outputs
@@ -121,7 +125,9 @@ class Trace:
         entries = {name: self._entry(name, normalize) for name in blueprint.inputs}
         # A layer that another shares is traced for its parameters even if its output is not needed.
         last = max((node.index for node in blueprint.nodes if node.name in needed), default=-1)
-        return walk(self.offsets.nodes(blueprint)[: last + 1], entries, prepare)
+        signals = walk(self.offsets.nodes(blueprint)[: last + 1], entries, prepare)
+        wanted = blueprint.outputs if targets is None else targets
+        return {name: restored(signals[name]) for name in wanted}
 
     def context(self, node: Node, training: bool) -> LayerContext:
         return LayerContext(
@@ -132,6 +138,7 @@ class Trace:
             stored=lambda w: self._noiseless.get(w.value, w),
             require=self.require,
             needs_larger_batch=lambda: self.needing_larger_batch.append(node.name),
+            aligns=self._aligns and not self.streaming,
         )
 
     def parameters(self, node: Node, context: LayerContext) -> dict[str, Array]:
@@ -168,7 +175,8 @@ class Trace:
                 x = select(mask, (x - scaling.subtract) * scaling.multiply + scaling.add)
             elif filled:
                 x = np.where(np.isfinite(raw), raw, 0)
-        return Signal(x, mask, shape.series, shape.channels_first, filled=filled)
+            signal = Signal(x, mask, shape.series, shape.channels_first, filled=filled)
+            return aligned(signal) if Field("padded_before", name) in self.fields else signal
 
     def mask(self, field: Field, shape: Sequence[Any]) -> Array:
         """As `read`, but true wherever the array is not 0."""
