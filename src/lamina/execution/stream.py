@@ -1,6 +1,7 @@
 """Predicting a series piece by piece, as it arrives."""
 
-from collections.abc import Hashable, Mapping
+import math
+from collections.abc import Mapping
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -50,7 +51,12 @@ class Stream:
         self._fresh: Any = None
         # Caches are written in place, unless the user may hold them.
         self._shared = False
-        self._cache_shapes: dict[Hashable, dict[str, tuple[int, ...]]] = {}
+        # The last feed's shapes, and those of the caches that would hold it alone.
+        self._feed_shapes: list[tuple[Field, tuple[int, ...]]] = []
+        self._cache_shapes: dict[str, tuple[int, ...]] = {}
+        # The state as fields, which serve unchecked for so many more feeds of those shapes.
+        self._ready: Feed = {}
+        self._calls_left: float = 0
 
     @property
     def state(self) -> State:
@@ -97,8 +103,17 @@ class Stream:
 
     def _carried(self, feed: Feed) -> Feed:
         """The fields of the state, with caches that have room for this feed."""
+        if (shapes := [(field, x.shape) for field, x in feed.items()]) != self._feed_shapes:
+            traced, sizes = compiler_of(self._network).traced_for(_TASK, feed)
+            caches = named(traced.outputs, "cache:")
+            self._cache_shapes = {key: bind_shape(shape, sizes) for key, shape in caches.items()}
+            self._feed_shapes = shapes
+        elif self._ready and self._calls_left and not self._shared:
+            self._calls_left -= 1
+            return self._ready
+        self._ready, self._calls_left = {}, math.inf
         carried = {} if self._fresh is None else {Field("fresh"): self._fresh}
-        rows, wanted = rows_of(feed), self._shapes_for(feed)
+        rows, wanted = rows_of(feed), self._cache_shapes
         # Each cache, with the most steps that a row has in it, which the part before it counts.
         held: dict[str, tuple[Any, int]] = {}
         for name, parts in self._state.items():
@@ -114,22 +129,13 @@ class Stream:
                     held[key] = part, before[1]
                 else:
                     held[key] = part, int(np.max(parts[i - 1], initial=0))
-        return carried | self._with_room(held, wanted) if wanted else carried
+        return carried | self._with_room(held) if wanted else carried
 
-    def _shapes_for(self, feed: Feed) -> dict[str, tuple[int, ...]]:
-        """The shapes of the caches that would hold this feed alone."""
-        key = tuple((field, x.shape) for field, x in feed.items())
-        if key not in self._cache_shapes:
-            traced, sizes = compiler_of(self._network).traced_for(_TASK, feed)
-            shapes = named(traced.outputs, "cache:")
-            self._cache_shapes = {key: {name: bind_shape(s, sizes) for name, s in shapes.items()}}
-        return self._cache_shapes[key]
-
-    def _with_room(
-        self, held: Mapping[str, tuple[Any, int]], wanted: Mapping[str, tuple[int, ...]]
-    ) -> Feed:
+    def _with_room(self, held: Mapping[str, tuple[Any, int]]) -> Feed:
+        wanted = self._cache_shapes
         needed = max(shape[2] + held.get(key, (None, 0))[1] for key, shape in wanted.items())
         capacity = max(_LEAST_CAPACITY, 1 << (needed - 1).bit_length())
+        self._calls_left = (capacity - needed) // max(shape[2] for shape in wanted.values())
         caches = {}
         for key, (rows, heads, _, size) in wanted.items():
             cache, used = held.get(key, (None, 0))
@@ -142,19 +148,22 @@ class Stream:
 
     def _keep(self, outputs: Mapping[str, Any]) -> None:
         state: State = {}
+        ready: Feed = {}
         for key, part in outputs.items():
             if key.startswith(("carry:", "cache:")):
-                name = key.split(":", 2)[2]
+                role, _, place = key.partition(":")
+                name, ready[Field(role, place)] = place.partition(":")[2], part
                 state[name] = (*state.get(name, ()), part)
         for name in self._state.keys() - state.keys():
             raise ConfigError(
                 f"The stream's state has {name!r}, which is no recurrent layer. "
                 + suggest(name, state)
             )
-        self._state, self._fresh, self._shared = state, None, False
+        self._state, self._ready, self._fresh, self._shared = state, ready, None, False
 
     def reset(self, rows: Any = None) -> None:
         """Start new series: in these rows (indices, or a boolean per row), or else in all."""
+        self._ready = {}
         if rows is None or not self._state:
             self._state, self._fresh = {}, None
             return
