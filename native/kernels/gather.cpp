@@ -17,11 +17,10 @@ class TableKernel : public Kernel {
         threads_(threads_for(count_ * columns_, kElementsPerThread, spec.threads)) {}
 
  protected:
-  // Any index gives a row of the table; NaN gives the first.
+  // Any index gives a row of the table.
   T* table_row(void* const* operands, int64_t i) const {
-    const T index = static_cast<const T*>(operands[1])[i];
-    const T bounded = index > 0 ? std::min(index, static_cast<T>(table_rows_)) : 0;
-    const int64_t row = std::min(static_cast<int64_t>(bounded), table_rows_ - 1);
+    const int64_t index = static_cast<const int64_t*>(operands[1])[i];
+    const int64_t row = std::clamp<int64_t>(index, 0, table_rows_ - 1);
     return static_cast<T*>(operands[0]) + row * row_stride_;
   }
 

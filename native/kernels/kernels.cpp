@@ -3,6 +3,7 @@
 #include <stdexcept>
 
 #include "kernels/attention/attention.h"
+#include "kernels/integers.h"
 #include "kernels/products/products.h"
 #include "simd/simd.h"
 
@@ -13,6 +14,9 @@ std::unique_ptr<Kernel> make_kernel(const Spec& spec) {
   if (name == "elementwise") return make_elementwise(spec);
   if (name == "copy") return make_copy(spec);
   if (name == "reduce") return make_reduce(spec);
+  if (name == "integers") return make_integers(spec);
+  if (name == "reduce_integers") return make_reduce_integers(spec);
+  if (name == "cumsum") return make_cumsum(spec);
   if (name == "softmax") return make_softmax(spec);
   if (name == "gather") return make_gather(spec);
   if (name == "scatter_add") return make_scatter_add(spec);

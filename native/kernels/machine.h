@@ -8,6 +8,7 @@
 
 #include "kernels/loops.h"
 #include "runtime/opcodes.h"
+#include "simd/erf.h"
 #include "simd/math.h"
 
 namespace lamina::LAMINA_ISA {
@@ -63,6 +64,8 @@ __attribute__((noinline)) void apply_function(Opcode op, T* x, const T* a, int64
       return map([](Vec<T> v) { return sin(v); });
     case Opcode::cos:
       return map([](Vec<T> v) { return cos(v); });
+    case Opcode::erf:
+      return map([](Vec<T> v) { return erf(v); });
     case Opcode::floor:
       return map([](Vec<T> v) { return floor(v); });
     case Opcode::atan:

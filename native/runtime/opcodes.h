@@ -10,7 +10,8 @@
   X(where) X(keep_if) X(replace_if) X(mul_add) X(add_product)                                    \
   X(average) X(average_square) X(over_root)                                                      \
   /* The costly ones, from here on. */                                                           \
-  X(exp) X(expm1) X(log) X(log1p) X(tanh) X(sigmoid) X(sin) X(cos) X(atan) X(pow) X(floor)
+  X(exp) X(expm1) X(log) X(log1p) X(tanh) X(sigmoid) X(sin) X(cos) X(atan) X(pow) X(floor)       \
+  X(erf)
 // clang-format on
 
 namespace lamina {

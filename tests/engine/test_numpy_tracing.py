@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from scipy import special
 from tracing import check_gradient, traced
 
 from lamina.engine import ops
@@ -34,6 +35,15 @@ def picked_by_value(x):
     return x
 
 
+def integers(i):
+    large = (i + 2**60) % 7 + (i * 3 - 1) // -4 + abs(i) ** 2 + np.sign(-i) + np.floor(i)
+    joined = np.concatenate(
+        [np.pad(large, [(0, 0), (1, 0), (0, 0)])[:, :2], i[:, 2:] * 0 + 5], axis=1
+    )
+    totals = i.cumsum(axis=2) + i.sum(axis=1, keepdims=True) - i.min(axis=2, keepdims=True)
+    return np.where(i >= totals, joined, np.clip(totals, -9, 9)) + np.full_like(i, 3) / 2
+
+
 FUNCTIONS = {
     "arithmetic": lambda x: (2 - x) * x / (3 + x * x) - (-x) + 1 / (x + 9),
     "powers": lambda x: x**2 + x**3 + abs(x) ** 0.5 + abs(x) ** -1.3 + 2**x + abs(x) ** x,
@@ -64,6 +74,20 @@ FUNCTIONS = {
     "pads": lambda x: np.pad(x, [(0, 0), (1, 0), (2, 1)], constant_values=3),
     "products": lambda x: x @ WEIGHTS + x @ x.swapaxes(1, 2) + np.dot(x, WEIGHTS[:, 0])[..., None],
     "einsum": lambda x: np.einsum("bti,bsi->bst", x, x * x) + np.einsum("bti->bt", x)[..., None],
+    "einsum of three": lambda x: np.einsum("...i,ij,kj", x, WEIGHTS, WEIGHTS),
+    "einsum diagonal": lambda x: (
+        np.einsum("bii->bi", x[..., :3]) + np.einsum("bii", x[..., 1:])[:, None]
+    ),
+    "einsum broadcast": lambda x: np.einsum("bti,bti,b->ib", x, x[:, :1], x[:, 0, 0]).T,
+    "erf": lambda x: special.erf(2 * x) + special.expit(x),
+    "cumsum": lambda x: np.cumsum(x, 1) * x.cumsum(axis=-1) + np.cumsum(x, 0) + (x > 0).cumsum(2),
+    "indices": lambda x: (
+        x[:, [0, 2], PICKS[1:]] + x[:, 1, PICKS[:2]] + x[:, PICKS[1:], None, 0][..., 0].T
+    ),
+    "indices apart": lambda x: x[:, :, None, :][:, PICKS, :, [1, 0, 3]][..., 0].T,
+    "traced indices": lambda x: np.take_along_axis(x, x.argmax(1, keepdims=True) - 1, axis=1),
+    "a traced table": lambda x: x[0][(x[:, :, 0] > 0).astype(int) * 2, x.argmin(axis=-1)],
+    "integers": lambda x: x * integers((x * 9).astype(int)),
     "like": lambda x: np.ones_like(x) + np.full_like(x, 2) * x + np.zeros_like(x) + x / x.shape[0],
     "softmax": lambda x: ops.softmax(x) + ops.log_softmax(x) * ops.sigmoid(x),
     "in place": in_place,

@@ -11,7 +11,7 @@ from lamina.backends.base import Backend, Plan
 from lamina.backends.randomness import uniform
 from lamina.engine.composites.base import inline
 from lamina.engine.dims import Dim, bind, bind_shape
-from lamina.engine.ir import KEY, Node, Program, Value
+from lamina.engine.ir import INT, KEY, Node, Program, Value
 from lamina.engine.primitives.elementwise import Elementwise
 from lamina.engine.primitives.markers import HOST_CALL
 
@@ -58,6 +58,7 @@ class Evaluator:
         self.attrs = node.attrs
         shapes = [bind_shape(y.shape, self.sizes) for y in node.outputs]
         self.shape, self.shapes = shapes[0], shapes
+        self.result_type = np.int64 if node.outputs[0].dtype is INT else self.dtype
         if node.op is HOST_CALL:
             results = node.attrs["function"](*(np.array(x) for x in inputs))
             results = [
@@ -71,7 +72,7 @@ class Evaluator:
                 )
         listed = results if isinstance(results, list) else [results]
         with np.errstate(over="ignore"):
-            return [np.asarray(y, self.dtype) for y in listed]
+            return [np.asarray(y, self.result_type) for y in listed]
 
     # Sources
 
@@ -97,6 +98,9 @@ class Evaluator:
 
     # Moves
 
+    def cast(self, x: Any) -> Any:
+        return np.clip(np.nan_to_num(x), -(2.0**62), 2.0**62) if x.dtype.kind == "f" else x
+
     def reshape(self, x: Any) -> Any:
         return x.reshape(self.shape)
 
@@ -115,7 +119,7 @@ class Evaluator:
         return x[self._strided(self.shape)]
 
     def pad(self, x: Any) -> Any:
-        result = np.zeros(self.shape, self.dtype)
+        result = np.zeros(self.shape, x.dtype)
         result[self._strided(x.shape)] = x
         return result
 
@@ -134,8 +138,14 @@ class Evaluator:
 
     def reduce(self, x: Any) -> Any:
         if self.attrs["kind"] == "sum":
-            return x.sum(self.attrs["axes"], np.float64, keepdims=True)
-        return x.max(self.attrs["axes"], keepdims=True, initial=-np.inf)
+            return x.sum(self.attrs["axes"], _wide(x), keepdims=True)
+        lowest = -np.inf if x.dtype.kind == "f" else np.iinfo(x.dtype).min
+        return x.max(self.attrs["axes"], keepdims=True, initial=lowest)
+
+    def cumsum(self, x: Any) -> Any:
+        axis = self.attrs["axis"]
+        flipped = axis if self.attrs["reverse"] else ()
+        return np.flip(np.flip(x, flipped).cumsum(axis, _wide(x)), flipped)
 
     def softmax(self, x: Any) -> Any:
         shifted = x - x.max(-1, keepdims=True, initial=-np.inf)
@@ -238,7 +248,11 @@ class Evaluator:
 
 
 def _clamped(indices: Any, size: int) -> Any:
-    return np.clip(np.nan_to_num(indices), 0, size - 1).astype(np.intp)
+    return np.clip(indices, 0, size - 1)
+
+
+def _wide(x: Any) -> Any:
+    return np.float64 if x.dtype.kind == "f" else np.int64
 
 
 def _rows(x: Any) -> int:

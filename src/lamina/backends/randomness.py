@@ -13,7 +13,7 @@ def uniform(key: Any, site: int, per_row: int, places: Any) -> Any:
     start = row * np.uint32(per_row % 2**32)
     bits = _mix(_mix(places + start + first) ^ second)
     # 23 bits and a half are exact in float32, so both dtypes draw the same numbers.
-    return ((bits >> 9) + 0.5) / 2**23
+    return ((bits >> 9).astype(np.float32) + 0.5) / 2**23
 
 
 def _mix(x: Any) -> Any:

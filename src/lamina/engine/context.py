@@ -24,6 +24,7 @@ class Random:
     site: int = 0
     batch: dims.Size = 0
 
+    @dims.structural
     def uniform(self, shape: Sequence[Any]) -> Array:
         """Uniform between 0 and 1, both excluded."""
         sizes = dims.restore(shape)

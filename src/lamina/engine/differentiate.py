@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from lamina.engine.ir import Backward, Value, ancestors, scope
+from lamina.engine.ir import FLOAT, Backward, Value, ancestors, scope
 from lamina.engine.primitives.elementwise import ADD
 from lamina.engine.primitives.moves import number
 
@@ -18,7 +18,7 @@ def differentiate(
     reached, path = set(wanted), []
     for node in ancestors(result for result, _ in seeds):
         if node.op.differentiable and reached.intersection(node.inputs):
-            reached.update(node.outputs)
+            reached.update(y for y in node.outputs if y.dtype is FLOAT)
             path.append(node)
 
     totals: dict[Value, Value] = {}

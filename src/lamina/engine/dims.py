@@ -5,11 +5,10 @@ from __future__ import annotations
 import functools
 import math
 import operator
-import sys
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from contextvars import ContextVar
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple, ParamSpec, TypeAlias, TypeVar
 
 
 class SizeDependent(BaseException):
@@ -78,9 +77,9 @@ class Dim:
             return exact
         if isinstance(other, Dim) or other <= 0:
             raise SizeDependent
-        whole = _sum((atoms, k // other) for atoms, k in self.terms.items())
-        rest = self - whole * other
-        return whole + Dim({(Quotient(rest, other),): 1}) if isinstance(rest, Dim) else whole
+        base = _sum((atoms, k // other) for atoms, k in self.terms.items())
+        rest = self - base * other
+        return base + Dim({(Quotient(rest, other),): 1}) if isinstance(rest, Dim) else base
 
     def __mod__(self, other: Size) -> Size:
         return self - self // other * other
@@ -89,11 +88,10 @@ class Dim:
         return self._hash
 
     def __eq__(self, other: object) -> bool:
+        """Whether the sizes are always equal. Users' code asks about one batch; see `probing`."""
         if isinstance(other, Dim) and self.terms == other.terms:
             return True
-        # The engine asks whether two sizes are always equal. Users' code asks about this batch.
-        asker = sys._getframe(1).f_globals.get("__name__", "")
-        if _probe.get() and isinstance(other, int | Dim) and not asker.startswith("lamina."):
+        if _asks_value.get() and isinstance(other, int | Dim):
             raise SizeDependent
         return False
 
@@ -189,11 +187,17 @@ def bind_shape(shape: Iterable[Size], sizes: Mapping[str, int]) -> tuple[int, ..
 
 
 class Probe:
-    """Stand-in values for symbolic sizes, for code such as `np.ones(x.shape)` that needs ints."""
+    """Stand-in values for symbolic sizes, for code such as `np.ones(x.shape)` that needs ints.
+
+    Attributes:
+        given: The size behind each stand-in.
+        literals: The other ints that the code has used as sizes.
+    """
 
     def __init__(self, candidates: Iterable[int]) -> None:
         self.candidates = iter(candidates)
         self.given: dict[int, Dim] = {}
+        self.literals: set[int] = set()
 
     def stand_in(self, size: Dim) -> int:
         for value, known in self.given.items():
@@ -207,22 +211,44 @@ class Probe:
 
 
 _probe: ContextVar[Probe | None] = ContextVar("probe", default=None)
+_asks_value: ContextVar[bool] = ContextVar("asks_value", default=False)
+
+P = ParamSpec("P")
+R = TypeVar("R")
 
 
 @contextmanager
 def probing(probe: Probe) -> Iterator[None]:
-    token = _probe.set(probe)
+    """Around users' code, in which comparing two sizes that may differ raises `SizeDependent`."""
+    tokens = _probe.set(probe), _asks_value.set(True)
     try:
         yield
     finally:
-        _probe.reset(token)
+        _probe.reset(tokens[0])
+        _asks_value.reset(tokens[1])
+
+
+def structural(function: Callable[P, R]) -> Callable[P, R]:
+    """Mark a way from users' code into the engine, whose `==` asks if sizes are always equal."""
+
+    @functools.wraps(function)
+    def wrapped(*args: P.args, **options: P.kwargs) -> R:
+        token = _asks_value.set(False)
+        try:
+            return function(*args, **options)
+        finally:
+            _asks_value.reset(token)
+
+    return wrapped
 
 
 def restore(shape: Iterable[Any]) -> Shape:
     """`shape` with any stand-in values turned back into the sizes that they stand for."""
-    probe = _probe.get()
-    given = probe.given if probe else {}
-    return tuple(s if isinstance(s, Dim) else given.get(int(s), int(s)) for s in shape)
+    sizes = tuple(size if isinstance(size, Dim) else int(size) for size in shape)
+    if (probe := _probe.get()) is None:
+        return sizes
+    probe.literals.update(s for s in sizes if isinstance(s, int) and s not in probe.given)
+    return tuple(probe.given.get(s, s) if isinstance(s, int) else s for s in sizes)
 
 
 def _terms(size: Size) -> Terms:

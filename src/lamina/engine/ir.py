@@ -1,10 +1,8 @@
-"""Programs: graphs of primitives that read and write named flat buffers.
-
-Every value has the program's one float dtype. Booleans are 0 and 1, and indices are whole floats.
-"""
+"""Programs: graphs of primitives that read and write named flat buffers."""
 
 from __future__ import annotations
 
+import enum
 import itertools
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -17,7 +15,20 @@ from lamina.engine.dims import Shape
 Phase: TypeAlias = Literal["forward", "backward", "update"]
 
 KEY = "key"
-"""The one buffer that is not float: uint32 (seed low, seed high, step, first row of the batch)."""
+"""The buffer that seeds the draws: uint32 (seed low, seed high, step, first row of the batch)."""
+
+
+class DType(enum.IntEnum):
+    """What a value holds, in the order of promotion.
+
+    A float is the network's, and an integer has 64 bits. Backends store a boolean as the float 0 or
+    1, so it may stand wherever a float does, at no cost.
+    """
+
+    BOOL, INT, FLOAT = range(3)
+
+
+BOOL, INT, FLOAT = DType.BOOL, DType.INT, DType.FLOAT
 
 
 class Scope(NamedTuple):
@@ -49,13 +60,13 @@ def current_layer() -> str:
 class Value:
     """One result of a node."""
 
-    __slots__ = ("index", "node", "shape")
+    __slots__ = ("dtype", "index", "node", "shape")
 
-    def __init__(self, node: Node, index: int, shape: Shape) -> None:
-        self.node, self.index, self.shape = node, index, shape
+    def __init__(self, node: Node, index: int, shape: Shape, dtype: DType) -> None:
+        self.node, self.index, self.shape, self.dtype = node, index, shape, dtype
 
     def __repr__(self) -> str:
-        return f"%{self.node.serial}.{self.index}{list(self.shape)}"
+        return f"%{self.node.serial}.{self.index} {self.dtype.name.lower()}{list(self.shape)}"
 
 
 class Node:
@@ -74,13 +85,14 @@ class Node:
         op: Primitive,
         operands: Iterable[Value | None],
         shapes: Iterable[Shape],
+        dtype: DType,
         attrs: Mapping[str, Any],
         within: Scope | None = None,
     ) -> None:
         spend()
         self.op, self.operands, self.attrs = op, tuple(operands), attrs
         self.inputs = tuple(filter(None, self.operands))
-        self.outputs = tuple(Value(self, i, tuple(shape)) for i, shape in enumerate(shapes))
+        self.outputs = tuple(Value(self, i, tuple(shape), dtype) for i, shape in enumerate(shapes))
         self.scope = within or _scope.get() or Scope("", "forward")
         self.serial = next(_serials)
 
@@ -91,8 +103,10 @@ class Node:
 
     def rebuilt(self, inputs: Iterable[Value], within: Scope | None = None) -> Node:
         """The same operation on other inputs of the same shapes."""
-        shapes = (value.shape for value in self.outputs)
-        return Node(self.op, self.as_operands(inputs), shapes, self.attrs, within or self.scope)
+        shapes, dtype = (value.shape for value in self.outputs), self.outputs[0].dtype
+        return Node(
+            self.op, self.as_operands(inputs), shapes, dtype, self.attrs, within or self.scope
+        )
 
     def __repr__(self) -> str:
         return f"{list(self.outputs)} = {self.op}{list(self.operands)} {dict(self.attrs) or ''}"
@@ -125,14 +139,27 @@ PRIMITIVES: dict[str, Primitive] = {}
 class Primitive:
     """A kind of operation. Calling it adds a node to the trace, and returns the first result.
 
-    One that is not `differentiable` stops the gradient. Any other needs a `gradient` rule, or else
-    a gradient that reaches it raises.
+    Args:
+        differentiable: False stops the gradient. Otherwise it needs a `gradient` rule, or else a
+            gradient that reaches it raises.
+        dtype: From the operands and attributes to the results' dtype. Without it the results are
+            floats, and so are the operands made, except the `integers`.
+        integers: The positions of the operands that are made integers, such as indices.
     """
 
-    def __init__(self, name: str, shape: ShapeRule, *, differentiable: bool = True) -> None:
+    def __init__(
+        self,
+        name: str,
+        shape: ShapeRule,
+        *,
+        differentiable: bool = True,
+        dtype: Callable[..., DType] | None = None,
+        integers: Sequence[int] = (),
+    ) -> None:
         if PRIMITIVES.setdefault(name, self) is not self:
             raise ValueError(f"There is already a primitive called {name!r}.")
         self.name, self.shape, self.differentiable = name, shape, differentiable
+        self.dtype, self.integers = dtype, integers
         self.gradient_rule: GradientRule | None = None
 
     def gradient(self, rule: GradientRule) -> GradientRule:
@@ -142,8 +169,17 @@ class Primitive:
 
     def emit(self, /, *operands: Value | None, **attrs: Any) -> tuple[Value, ...]:
         """All the results of a new node."""
+        if not self.dtype:
+            operands = tuple(
+                CAST(x, dtype=FLOAT if x.dtype is INT else INT)
+                if x and (x.dtype is INT) != (i in self.integers)
+                else x
+                for i, x in enumerate(operands)
+            )
         shapes = self.shape(*operands, **attrs)
-        return Node(self, operands, shapes if isinstance(shapes, list) else [shapes], attrs).outputs
+        listed = shapes if isinstance(shapes, list) else [shapes]
+        dtype = self.dtype(*operands, **attrs) if self.dtype else FLOAT
+        return Node(self, operands, listed, dtype, attrs).outputs
 
     def __call__(self, /, *operands: Value | None, **attrs: Any) -> Value:
         return self.emit(*operands, **attrs)[0]
@@ -167,6 +203,18 @@ def given_shape(*_: Value | None, shape: Shape, **__: Any) -> Shape:
 def same_shape(x: Value, *_: Value | None, **__: Any) -> Shape:
     """The shape rule of a primitive whose result is shaped like its first operand."""
     return x.shape
+
+
+def given_dtype(*_: Value | None, dtype: DType, **__: Any) -> DType:
+    return dtype
+
+
+def same_dtype(x: Value, *_: Value | None, **__: Any) -> DType:
+    return x.dtype
+
+
+CAST = Primitive("cast", same_shape, differentiable=False, dtype=given_dtype)
+"""To a float or an integer. A float is rounded towards 0 and clamped to ±2^62, and NaN gives 0."""
 
 
 def ancestors(values: Iterable[Value]) -> list[Node]:

@@ -1,12 +1,16 @@
-"""The pass that every program goes through: drop markers, repeats and unused loop outputs."""
+"""The pass that every program goes through: drop markers, repeats and unused loop outputs.
+
+It drops casts from booleans to floats too, which backends store alike.
+"""
 
 from collections.abc import Hashable, Sequence
 from typing import Any
 
 import numpy as np
 
-from lamina.engine.ir import Node, Program, Value
+from lamina.engine.ir import CAST, INT, Node, Program, Value
 from lamina.engine.primitives import moves
+from lamina.engine.primitives.casts import convert
 from lamina.engine.primitives.elementwise import Elementwise
 from lamina.engine.primitives.markers import HOST_CALL, MARKERS
 from lamina.engine.primitives.moves import RESHAPE, TRANSPOSE
@@ -18,7 +22,9 @@ def simplify(program: Program) -> Program:
     seen: dict[Hashable, Sequence[Value]] = {}
 
     def rule(node: Node, inputs: list[Value]) -> Sequence[Value]:
-        if node.op in MARKERS:
+        if node.op in MARKERS or (
+            node.op is CAST and INT not in (inputs[0].dtype, node.attrs["dtype"])
+        ):
             return inputs[:1]
         if node.op is SCAN:
             return _simplified_scan(node, inputs, used)
@@ -52,6 +58,8 @@ def _rebuilt(node: Node, inputs: list[Value]) -> Sequence[Value]:
     """Go through the constructors that fold, since a removed marker may have opened the way."""
     if isinstance(node.op, Elementwise):
         return [node.op(*inputs)]
+    if node.op is CAST:
+        return [convert(inputs[0], node.attrs["dtype"])]
     if node.op is RESHAPE:
         return [moves.reshape(inputs[0], node.outputs[0].shape)]
     if node.op is TRANSPOSE:

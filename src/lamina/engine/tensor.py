@@ -2,17 +2,20 @@
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
+from functools import partial
 from typing import Any, ClassVar, NamedTuple, NoReturn, TypeAlias
 
 import numpy as np
 from numpy.lib.mixins import NDArrayOperatorsMixin
 
 from lamina.engine import dims, indexing
-from lamina.engine.ir import Value, ancestors
+from lamina.engine.ir import BOOL, FLOAT, INT, Value, ancestors
 from lamina.engine.primitives import elementwise, moves, sources
+from lamina.engine.primitives.casts import convert
 from lamina.engine.simplify import signature
 
 Array: TypeAlias = Any
@@ -24,6 +27,8 @@ class Untraceable(TypeError):
 
 
 _dtype: ContextVar[Any] = ContextVar("dtype", default=np.float32)
+
+_NUMPY_TYPES = {BOOL: np.bool_, INT: np.int64}
 
 
 @contextmanager
@@ -55,19 +60,15 @@ class Tensor(NDArrayOperatorsMixin):
     """The traced forms of NumPy's functions and ufuncs."""
 
     def __init__(
-        self,
-        value: Value,
-        boolean: bool = False,
-        view: Alias | None = None,
-        selection: Value | None = None,
+        self, value: Value, view: Alias | None = None, selection: Value | None = None
     ) -> None:
-        self._value, self.boolean, self._view, self.selection = value, boolean, view, selection
+        self._value, self._view, self.selection = value, view, selection
         self._seen = view.base.value if view else None
 
     @property
     def unselected(self) -> Value:
         if self._view and (base := self._view.base.value) is not self._seen:
-            self._value, self._seen = self._view.get(base), base
+            self._value, self._seen = dims.structural(self._view.get)(base), base
         return self._value
 
     @property
@@ -78,13 +79,13 @@ class Tensor(NDArrayOperatorsMixin):
 
     def assign(self, value: Value) -> None:
         """Take a new value of the same shape, as an in-place operation does."""
-        self._value = moves.broadcast(value, self._value.shape)
+        self._value = moves.broadcast(convert(value, self._value.dtype), self._value.shape)
         if self._view:
             self._view.base.assign(self._view.put(self._view.base.value, self._value))
             self._seen = self._view.base.value
 
     def viewed(self, get: Callable[[Value], Value], put: Callable[[Value, Value], Value]) -> Tensor:
-        return Tensor(get(self.value), self.boolean, Alias(self, get, put))
+        return Tensor(get(self.value), Alias(self, get, put))
 
     @property
     def shape(self) -> tuple[Any, ...]:
@@ -100,7 +101,15 @@ class Tensor(NDArrayOperatorsMixin):
 
     @property
     def dtype(self) -> np.dtype[Any]:
-        return np.dtype(bool if self.boolean else _dtype.get())
+        return np.dtype(_NUMPY_TYPES.get(self._value.dtype, _dtype.get()))
+
+    @property
+    def boolean(self) -> bool:
+        return self._value.dtype is BOOL
+
+    @property
+    def integer(self) -> bool:
+        return self._value.dtype is INT
 
     @property
     def T(self) -> Array:
@@ -116,52 +125,46 @@ class Tensor(NDArrayOperatorsMixin):
         return self.copy().reshape(-1)
 
     def copy(self, order: str = "C") -> Tensor:
-        return Tensor(self.unselected, self.boolean, selection=self.selection)
+        return Tensor(self.unselected, selection=self.selection)
 
     def fill(self, value: Any) -> None:
-        self.assign(value_of(value))
+        self[...] = value
 
+    @dims.structural
     def astype(self, dtype: Any, copy: bool = True) -> Array:
-        """Every float type stays the network's own."""
-        kind = np.dtype(dtype).kind
-        if kind == "b":
-            return self != 0
-        if kind == "f" or self.boolean:
-            return Tensor(self.unselected, selection=self.selection)
-        return np.trunc(self)
+        """Every float type is the network's own, and every integer type has 64 bits."""
+        wanted = {"b": BOOL, "i": INT, "u": INT}.get(np.dtype(dtype).kind, FLOAT)
+        return Tensor(convert(self.unselected, wanted), selection=self.selection)
 
     def __getattr__(self, name: str) -> Any:
         """Methods such as `sum` and `clip` are the NumPy functions of the same name."""
         function = None if name.startswith("_") else getattr(np, name, None)
         if function not in self.functions or not hasattr(np.ndarray, name):
             raise AttributeError(f"a traced tensor has no {name!r}")
-        return lambda *args, **options: self.functions[function](self, *args, **options)
+        return partial(dims.structural(self.functions[function]), self)
 
+    @dims.structural
     def __getitem__(self, index: Any) -> Array:
         if mask := self._mask(index):
             # Ones, so that what is computed for the elements left out stays finite.
-            return Tensor(elementwise.WHERE(mask, self.value, 1), self.boolean, selection=mask)
+            one = sources.constant(1, self._value.dtype)
+            return Tensor(elementwise.WHERE(mask, self.value, one), selection=mask)
         entries = index if isinstance(index, tuple) else (index,)
-        arrays = [i for i, e in enumerate(entries) if isinstance(e, Tensor | np.ndarray | list)]
-        if not arrays:
-            place = indexing.locate(self.shape, entries)
-            return self.viewed(place.get, place.put)
-        at, others = arrays[0], entries[: arrays[0]] + entries[arrays[0] + 1 :]
-        if not all(e is ... or (isinstance(e, slice) and e == slice(None)) for e in others):
-            raise Untraceable("it indexes several axes with arrays")
-        axis = at - len(entries) if any(e is ... for e in entries[:at]) else at
-        return np.take(self, entries[at], axis)
+        if any(isinstance(entry, Tensor | np.ndarray | list) for entry in entries):
+            return self.functions[operator.getitem](self, entries)
+        place = indexing.locate(self.shape, entries)
+        return self.viewed(place.get, place.put)
 
+    @dims.structural
     def __setitem__(self, index: Any, new: Any) -> None:
-        mask = self._mask(index)
+        mask, new = self._mask(index), tensor(new, self.integer)
         if mask is None:
             place = indexing.locate(self.shape, index if isinstance(index, tuple) else (index,))
-            self.assign(place.put(self.value, value_of(new)))
+            self.assign(place.put(self.value, convert(new.value, self._value.dtype)))
             return
-        new = tensor(new)
         if not (same(new.selection, mask) if new.selection else new.shape == ()):
             raise Untraceable("it assigns an array to elements picked by their values")
-        self.assign(elementwise.WHERE(mask, new.unselected, self.value))
+        self.assign(elementwise.WHERE(mask, new.astype(self.dtype).unselected, self.value))
 
     def _mask(self, index: Any) -> Value | None:
         if not (isinstance(index, Tensor) and index.boolean):
@@ -176,8 +179,11 @@ class Tensor(NDArrayOperatorsMixin):
     def __iter__(self) -> Iterator[Array]:
         return (self[i] for i in range(len(self)))
 
+    @dims.structural
     def __array_ufunc__(self, ufunc: Any, method: str, *args: Any, **options: Any) -> Any:
         function = self.functions.get(ufunc if method == "__call__" else (ufunc, method))
+        # SciPy's are known by name, so that it need not be imported.
+        function = function or self.functions.get((ufunc.__name__, method))
         if function is None:
             raise Untraceable(f"it calls {ufunc.__name__}, which has no traced form")
         (out,), where = options.pop("out", (None,)), options.pop("where", True)
@@ -187,6 +193,7 @@ class Tensor(NDArrayOperatorsMixin):
             result = np.where(where, result, 0 if out is None else out)
         return store(result if dtype is None else result.astype(dtype), out)
 
+    @dims.structural
     def __array_function__(self, function: Any, types: Any, args: Any, options: Any) -> Any:
         if function not in self.functions:
             raise Untraceable(f"it calls {function.__name__}, which has no traced form")
@@ -201,24 +208,33 @@ class Tensor(NDArrayOperatorsMixin):
         return f"Tensor{self._value.shape}"
 
 
-def tensor(x: Any) -> Tensor:
-    """`x` as a traced tensor. An array of one repeated number becomes a broadcast scalar."""
+def tensor(x: Any, integer: bool = False) -> Tensor:
+    """`x` as a traced tensor. An array of one repeated number becomes a broadcast scalar.
+
+    Integers that are not traced become floats, unless they are to meet an `integer` tensor.
+    """
     if isinstance(x, Tensor):
         return x
     if isinstance(x, dims.Dim):
-        return Tensor(sources.constant(x))
+        return Tensor(sources.constant(x, INT if integer else FLOAT))
     array = np.asarray(x)
-    if array.dtype.kind not in "biuf":
+    if (kind := array.dtype.kind) not in "biuf":
         raise Untraceable(f"it computes with {type(x).__name__} values of type {array.dtype}")
+    dtype = BOOL if kind == "b" else INT if integer and kind != "f" else FLOAT
     if array.size and (array.ndim == 0 or (array == array.flat[0]).all()):
-        value = moves.full(dims.restore(array.shape), float(array.flat[0]))
-    else:
-        value = sources.array(array.astype(np.float64))
-    return Tensor(value, array.dtype.kind == "b")
+        return Tensor(moves.full(dims.restore(array.shape), array.flat[0], dtype))
+    return Tensor(sources.array(array.astype(_NUMPY_TYPES.get(dtype, np.float64))))
+
+
+def tensors(*operands: Any) -> list[Tensor]:
+    """The operands of one function, as tensors."""
+    integer = any(isinstance(x, Tensor) and x.integer for x in operands)
+    return [tensor(x, integer) for x in operands]
 
 
 def value_of(x: Any) -> Value:
-    return tensor(x).value
+    """`x` as a value of floats."""
+    return moves.cast(tensor(x).value, FLOAT)
 
 
 def store(result: Tensor, out: Any) -> Tensor:
@@ -227,6 +243,8 @@ def store(result: Tensor, out: Any) -> Tensor:
         return result
     if not isinstance(out, Tensor) or not same(out.selection, result.selection):
         raise Untraceable("it writes into an array of its own")
+    if out.integer and result.dtype.kind == "f":
+        raise Untraceable("it writes floats into an array of integers")
     out.assign(result.unselected)
     return out
 

@@ -17,7 +17,7 @@ class JaxBackend(Backend):
 
     def __init__(self, settings: Settings) -> None:
         super().__init__(settings)
-        self.devices = Devices(settings.dtype)
+        self.devices = Devices()
 
     def plan(
         self, stages: Sequence[Program], buffers: Sequence[str], sizes: Mapping[str, int]

@@ -13,13 +13,13 @@ class Devices:
     """All local devices of JAX's default kind, or the one that `jax.default_device` names.
 
     Attributes:
-        everywhere: The sharding of what every device holds whole.
+        everywhere: The sharding of what every device holds in full.
     """
 
-    def __init__(self, dtype: np.dtype[Any]) -> None:
+    def __init__(self) -> None:
         chosen = jax.default_device.value
         found = [chosen] if isinstance(chosen, jax.Device) else jax.local_devices(backend=chosen)
-        self._wide, self._count = dtype == np.float64, len(found)
+        self._count = len(found)
         self._mesh = Mesh(np.array(found), "rows")
         self.everywhere: Any = SingleDeviceSharding(found[0])
         if self._count > 1:
@@ -28,8 +28,8 @@ class Devices:
         self._filled = jax.jit(_filled, out_shardings=self.everywhere)
 
     def word_size(self) -> Any:
-        """A context in which JAX, on this thread alone, keeps the backend's dtype."""
-        return jax.enable_x64(self._wide)
+        """A context in which JAX, on this thread alone, keeps 64-bit numbers as they are."""
+        return jax.enable_x64(True)
 
     def copies(self, arrays: Any) -> Any:
         """The arrays on every device."""

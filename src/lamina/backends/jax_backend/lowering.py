@@ -17,13 +17,14 @@ from lamina.backends.jax_backend.host_calls import HostCalls
 from lamina.backends.jax_backend.pieces import Pieces, as_array, piecewise
 from lamina.backends.randomness import uniform
 from lamina.engine.dims import Dim, bind, bind_shape
-from lamina.engine.ir import KEY, Node, Primitive, Value
-from lamina.engine.primitives.elementwise import ELEMENTWISE, SIGMOID
+from lamina.engine.ir import INT, KEY, Node, Primitive, Value
+from lamina.engine.primitives.elementwise import ELEMENTWISE, ERF, SIGMOID
 from lamina.engine.primitives.moves import REDUCE
 from lamina.engine.primitives.windows import Window
 
 _ELEMENTWISE: dict[Primitive, Callable[..., Any]] = {
-    op: lax.logistic if op is SIGMOID else getattr(jnp, op.function.__name__) for op in ELEMENTWISE
+    op: {SIGMOID: lax.logistic, ERF: lax.erf}.get(op) or getattr(jnp, op.function.__name__)
+    for op in ELEMENTWISE
 }
 
 
@@ -52,7 +53,7 @@ class Lowering:
 
     def _apply(self, node: Node, *inputs: Any) -> Any:
         if node.op in _ELEMENTWISE:
-            return _ELEMENTWISE[node.op](*inputs).astype(self.settings.dtype)
+            return _ELEMENTWISE[node.op](*inputs).astype(self.dtype(node))
         return node.op.rule_in(self)(node, *inputs)
 
     def _in_pieces(self, node: Node, inputs: Sequence[Any]) -> Any:
@@ -66,13 +67,16 @@ class Lowering:
     def shape(self, node: Node) -> tuple[int, ...]:
         return bind_shape(node.outputs[0].shape, self.sizes)
 
+    def dtype(self, node: Node) -> Any:
+        return np.int64 if node.outputs[0].dtype is INT else self.settings.dtype
+
     # Sources
 
     def read(self, node: Node) -> Any:
         buffer, shape = self.buffers[node.attrs["buffer"]], self.shape(node)
         start, size = node.attrs["offset"], math.prod(shape)
         if not size:
-            return jnp.zeros(shape, self.settings.dtype)
+            return jnp.zeros(shape, self.dtype(node))
         if buffer.size == size and not isinstance(buffer, Pieces):
             return buffer.reshape(shape)
         return Pieces(Pieces.of(buffer).between(start, start + size)).shaped(shape)
@@ -81,23 +85,28 @@ class Lowering:
         value = node.attrs["value"]
         with np.errstate(over="ignore"):
             number = np.asarray(bind(value, self.sizes) if isinstance(value, Dim) else value)
-            return number.astype(self.settings.dtype)
+            return number.astype(self.dtype(node))
 
     array = constant
 
     def iota(self, node: Node) -> Any:
-        return jnp.arange(self.shape(node)[0], dtype=self.settings.dtype)
+        return jnp.arange(self.shape(node)[0], dtype=self.dtype(node))
 
     def random(self, node: Node) -> Any:
         shape, per_row = self.shape(node), bind(node.attrs["per_row"], self.sizes)
         places = jnp.arange(math.prod(shape), dtype=np.uint32).reshape(shape)
-        return uniform(self.buffers[KEY], node.attrs["site"], per_row, places).reshape(shape)
+        draws = uniform(self.buffers[KEY], node.attrs["site"], per_row, places)
+        return draws.reshape(shape).astype(self.settings.dtype)
 
     def host_call(self, node: Node, *inputs: Any) -> Any:
         shapes = [bind_shape(y.shape, self.sizes) for y in node.outputs]
         return self.host_calls.emit(node.attrs["function"], inputs, shapes)
 
     # Moves
+
+    def cast(self, node: Node, x: Any) -> Any:
+        bounded = jnp.clip(jnp.nan_to_num(x), -(2.0**62), 2.0**62) if x.dtype.kind == "f" else x
+        return bounded.astype(self.dtype(node))
 
     def reshape(self, node: Node, x: Any) -> Any:
         return x.reshape(self.shape(node))
@@ -133,18 +142,22 @@ class Lowering:
         return jnp.concatenate(parts, node.attrs["axis"])
 
     def gather(self, node: Node, table: Any, indices: Any) -> Any:
-        return jnp.take(table, _clamped(indices, len(table)), axis=0, mode="clip")
+        return jnp.take(table, jnp.clip(indices, 0, len(table) - 1), axis=0, mode="clip")
 
     def scatter_add(self, node: Node, updates: Any, indices: Any) -> Any:
         zeros = jnp.zeros(self.shape(node), updates.dtype)
-        return zeros.at[_clamped(indices, len(zeros))].add(updates, mode="clip")
+        return zeros.at[jnp.clip(indices, 0, len(zeros) - 1)].add(updates, mode="clip")
 
     # Reductions and products
 
     def reduce(self, node: Node, x: Any) -> Any:
         if node.attrs["kind"] == "sum":
             return jnp.sum(x, node.attrs["axes"], keepdims=True)
-        return jnp.max(x, node.attrs["axes"], keepdims=True, initial=-np.inf)
+        lowest = -np.inf if x.dtype.kind == "f" else np.iinfo(x.dtype).min
+        return jnp.max(x, node.attrs["axes"], keepdims=True, initial=lowest)
+
+    def cumsum(self, node: Node, x: Any) -> Any:
+        return lax.cumsum(jnp.asarray(x), node.attrs["axis"], node.attrs["reverse"])
 
     def softmax(self, node: Node, x: Any) -> Any:
         return jax.nn.log_softmax(x) if node.attrs["log"] else jax.nn.softmax(x)
@@ -207,7 +220,3 @@ class Lowering:
         series = [x.swapaxes(0, 1) for x in inputs[count:fixed]]
         final, stacked = lax.scan(step, list(inputs[:count]), series, reverse=node.attrs["reverse"])
         return final + [y.swapaxes(0, 1) for y in stacked]
-
-
-def _clamped(indices: Any, size: int) -> Any:
-    return jnp.clip(jnp.nan_to_num(indices), 0, size - 1).astype(np.int32)

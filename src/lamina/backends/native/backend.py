@@ -30,10 +30,15 @@ class NativePlan(_native.Plan):
             instructions, buffers, dtype.itemsize, settings.unshared
         )
         reach, written = _buffer_use(instructions)
+        operands = (x.storage for each in instructions for x in each.operands if x)
+        dtypes: dict[str | None, np.dtype[Any]] = {
+            x.buffer: np.dtype(np.int64) for x in operands if x.integer
+        }
+        dtypes[KEY] = np.dtype(np.uint32)
         checks = [
             (
                 name,
-                np.dtype(np.uint32) if name == KEY else dtype,
+                dtypes.get(name, dtype),
                 reach.get(name, 0),
                 name in written,
             )

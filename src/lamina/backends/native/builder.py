@@ -56,21 +56,21 @@ class Builder:
         self.instructions: list[Instruction] = []
         self.scope = Scope("", "forward")
 
-    def temporary(self, shape: Ints, phase: str | None = None) -> View:
+    def temporary(self, shape: Ints, phase: str | None = None, integer: bool = False) -> View:
         size = math.prod(shape)
         if (needed := size * self.target.dtype.itemsize) > _MOST_BYTES:
             raise MemoryError(
                 f"An array of shape {shape} needs {needed:,} bytes. Use smaller data."
             )
-        return dense(Storage(size, phase or self.scope.phase), 0, shape)
+        return dense(Storage(size, phase or self.scope.phase, integer=integer), 0, shape)
 
-    def constant(self, value: Any) -> View:
+    def constant(self, value: Any, integer: bool = False) -> View:
         """A view of an array that never changes, in the order that it already has in memory."""
         if isinstance(value, Weights):
             self.retained.append(value)
             return value.view
         with np.errstate(over="ignore"):
-            view = view_of(np.asarray(value, self.target.dtype))
+            view = view_of(np.asarray(value, np.int64 if integer else self.target.dtype))
         self.retained.append(view.storage.array)
         return view
 
@@ -79,7 +79,7 @@ class Builder:
             return x
         if (array := x.storage.array) is not None and x.size <= array.size:
             return array.contiguous(x)  # type: ignore[no-any-return]
-        return self.copy(x, self.temporary(x.shape))
+        return self.copy(x, self.temporary(x.shape, integer=x.storage.integer))
 
     def reshaped(self, x: View, shape: Ints) -> View:
         if view := x.reshaped(shape):
@@ -94,11 +94,11 @@ class Builder:
             "from_strides": source.strides,
             "to_strides": destination.strides,
         }
-        self.launch("copy", [source, destination], [destination], spec, flops=0)
+        self.launch("copy", [source, destination], [destination], spec, flops=0, moved=source)
         return destination
 
-    def zeros(self, shape: Ints) -> View:
-        return self.copy(self.constant(0), self.temporary(shape))
+    def zeros(self, shape: Ints, integer: bool = False) -> View:
+        return self.copy(self.constant(0, integer), self.temporary(shape, integer=integer))
 
     def launch(
         self,
@@ -109,16 +109,19 @@ class Builder:
         reals: Mapping[str, Sequence[float]] | None = None,
         flops: float | None = None,
         in_place: Sequence[tuple[View | None, View | None]] = (),
+        moved: View | None = None,
     ) -> None:
         """Add a kernel of native/kernels by name, unless it has nothing to write.
 
-        `flops` defaults to one per element of the largest operand.
+        `flops` defaults to one per element of the largest operand. A kernel that only moves
+        elements is built for the size of those in `moved`.
         """
         written = [y for y in outputs if y]
         if not any(y.size for y in written):
             return
         dtype, instruction_set, threads, _ = self.target
-        kernel = _native.kernel(instruction_set, name, dtype.itemsize, threads, ints, reals or {})
+        itemsize = moved.storage.itemsize(dtype.itemsize) if moved else dtype.itemsize
+        kernel = _native.kernel(instruction_set, name, itemsize, threads, ints, reals or {})
         if flops is None:
             flops = max(x.size for x in operands if x)
         if packing := kernel.packing:
@@ -155,4 +158,4 @@ def _read_only_as(x: View, operands: Sequence[View | None]) -> bool:
     """Whether `x` is the one operand that reaches its temporary. `stores` checks buffers."""
     if not x.storage.temporary:
         return x.contiguous and operands.count(x) == 1
-    return x.whole and sum(other.storage is x.storage for other in operands if other) == 1
+    return x.fills_storage and sum(other.storage is x.storage for other in operands if other) == 1

@@ -45,10 +45,11 @@ def link(
     regions = {name: region for region, name in enumerate(buffers, _FIRST_BUFFER)}
 
     def address(x: View | None) -> tuple[int, int]:
+        size = x.storage.itemsize(itemsize) if x else 0
         if x and x.storage.buffer is not None:
-            return regions[x.storage.buffer], (x.storage.start + x.offset) * itemsize
+            return regions[x.storage.buffer], (x.storage.start + x.offset) * size
         if x and (home := homes.get(x.storage)):
-            return _WORKSPACE_REGIONS[home.kind], home.offset + x.offset * itemsize
+            return _WORKSPACE_REGIONS[home.kind], home.offset + x.offset * size
         return 0, constant_address(x)
 
     routine = _native.Routine()
@@ -82,7 +83,7 @@ def _lifetimes(instructions: Sequence[Instruction], itemsize: int) -> dict[Stora
         for storage in (x.storage for x in instruction.operands if x and x.storage.temporary):
             if storage not in homes:
                 homes[storage] = Placement(
-                    _KINDS[storage.phase], storage.size * itemsize, when, when
+                    _KINDS[storage.phase], storage.size * storage.itemsize(itemsize), when, when
                 )
             home = homes[storage]
             home.last = when

@@ -97,17 +97,17 @@ class Lowering:
     def read(self, call: BoundOperation) -> View:
         name = call.attrs["buffer"]
         return self.arguments.get(name) or dense(
-            Storage(buffer=name), call.attrs["offset"], call.shape
+            Storage(buffer=name, integer=call.integer), call.attrs["offset"], call.shape
         )
 
     def constant(self, call: BoundOperation) -> View:
-        return self.builder.constant(self._number(call.attrs["value"]))
+        return self.builder.constant(self._number(call.attrs["value"]), call.integer)
 
     def array(self, call: BoundOperation) -> View:
-        return self.builder.constant(call.attrs["value"])
+        return self.builder.constant(call.attrs["value"], call.integer)
 
     def iota(self, call: BoundOperation) -> View:
-        return self.builder.constant(np.arange(call.shape[0]))
+        return self.builder.constant(np.arange(call.shape[0]), call.integer)
 
     def zeros(self, call: BoundOperation) -> View:
         return self.builder.constant(0).broadcast(call.shape)
@@ -130,14 +130,14 @@ class Lowering:
         return x.sliced(self.bound(call.attrs["start"]), call.attrs["step"], call.shape)
 
     def pad(self, call: BoundOperation, x: View) -> View:
-        y = self.builder.zeros(call.shape)
+        y = self.builder.zeros(call.shape, call.integer)
         self.builder.copy(x, y.sliced(self.bound(call.attrs["start"]), call.attrs["step"], x.shape))
         return y
 
     def concat(self, call: BoundOperation, *parts: View) -> View:
         if call.attrs["axis"] == 0 and _adjacent(parts):
             return dense(parts[0].storage, parts[0].offset, call.shape)
-        y, axis, start = self.builder.temporary(call.shape), call.attrs["axis"], 0
+        y, axis, start = call.result(), call.attrs["axis"], 0
         for part in parts:
             self.builder.copy(part, y._replace(offset=start * y.strides[axis], shape=part.shape))
             start += part.shape[axis]
@@ -220,7 +220,7 @@ class Lowering:
         operands |= {f"out{i}": y for i, y in enumerate(stacked, count)}
         itemsize, steps, arguments = builder.target.dtype.itemsize, [], {}
         for i, (name, x) in enumerate(operands.items()):
-            own = x._replace(storage=Storage(buffer=name), offset=0)
+            own = x._replace(storage=Storage(buffer=name, integer=x.storage.integer), offset=0)
             if count <= i < fixed or i >= len(inputs):
                 steps.append(x.strides[1] * itemsize)
                 arguments[name] = _first_step(own)

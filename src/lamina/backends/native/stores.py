@@ -46,7 +46,7 @@ def _as_temporaries(builder: Builder, stores: Sequence[Store]) -> list[Store]:
     result = []
     for store in stores:
         value = store.value
-        if not value.whole or value.storage in taken:
+        if not value.fills_storage or value.storage in taken:
             builder.scope = store.scope
             value = builder.copy(value, builder.temporary(value.shape))
         taken.add(value.storage)

@@ -18,6 +18,7 @@ class Storage:
         size: A temporary's elements.
         phase: The phase that makes a temporary.
         start: Where in the buffer it begins.
+        integer: Whether it holds int64, and not the plan's float.
     """
 
     size: int = 0
@@ -25,10 +26,18 @@ class Storage:
     array: Any = None
     buffer: str | None = None
     start: int = 0
+    integer: bool = False
+
+    def __post_init__(self) -> None:
+        if self.array is not None:
+            self.integer = self.array.dtype.kind == "i"
 
     @property
     def temporary(self) -> bool:
         return self.array is None and self.buffer is None
+
+    def itemsize(self, of_float: int) -> int:
+        return 8 if self.integer else of_float
 
 
 class View(NamedTuple):
@@ -53,7 +62,7 @@ class View(NamedTuple):
         return True
 
     @property
-    def whole(self) -> bool:
+    def fills_storage(self) -> bool:
         """Whether this is all of a temporary, in order."""
         return self.storage.temporary and self.size == self.storage.size and self.contiguous
 

@@ -7,13 +7,23 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from lamina.engine.differentiate import differentiate
-from lamina.engine.dims import Shape
-from lamina.engine.ir import Backward, Node, Primitive, Program, ShapeRule, Value, scope
+from lamina.engine.dims import Shape, structural
+from lamina.engine.ir import (
+    BOOL,
+    FLOAT,
+    Backward,
+    Node,
+    Primitive,
+    Program,
+    ShapeRule,
+    Value,
+    scope,
+)
 from lamina.engine.primitives.markers import STOP_GRADIENT
-from lamina.engine.primitives.moves import full
+from lamina.engine.primitives.moves import cast, full
 from lamina.engine.primitives.scan import SCAN
 from lamina.engine.simplify import simplify
-from lamina.engine.tensor import Array, Tensor, tracing, value_of
+from lamina.engine.tensor import Array, Tensor, tensor, tracing, value_of
 
 
 class Composite(Primitive):
@@ -24,22 +34,31 @@ class Composite(Primitive):
             arguments. Returns a tensor or a list of them.
         saved: How many of the last results are there for the gradient's kernel alone.
         shape: The shape rule. By default the definition is traced to find the shapes.
+        integers: The positions of the operands that are integers. All else is floats.
     """
 
     def __init__(
-        self, name: str, definition: Callable[..., Any], saved: int, shape: ShapeRule | None
+        self,
+        name: str,
+        definition: Callable[..., Any],
+        saved: int,
+        shape: ShapeRule | None,
+        integers: Sequence[int] = (),
     ) -> None:
-        super().__init__(name, shape or self._traced_shapes)
+        super().__init__(name, shape or self._traced_shapes, integers=integers)
         self.definition, self.saved, self.gradient_rule = definition, saved, self._gradient
 
+    @structural
     def apply(self, /, *operands: Array | None, **attrs: Any) -> list[Array]:
         """The results on tensors, without the saved ones."""
-        results = self.emit(*(None if x is None else value_of(x) for x in operands), **attrs)
+        results = self.emit(*(None if x is None else tensor(x).value for x in operands), **attrs)
         return [Tensor(y) for y in results[: len(results) - self.saved]]
 
     def expand(self, /, *operands: Value | None, **attrs: Any) -> list[Value]:
         """All the results, traced from the definition."""
-        results = self.definition(*(x and Tensor(x) for x in operands), **attrs)
+        results = self.definition(
+            *(x and Tensor(cast(x, FLOAT) if x.dtype is BOOL else x) for x in operands), **attrs
+        )
         return [value_of(y) for y in (results if isinstance(results, list | tuple) else [results])]
 
     @functools.cached_property
@@ -49,7 +68,9 @@ class Composite(Primitive):
         It takes this one's operands, all its results, and the gradients of those that are not
         saved (None for zero). It has this one's attributes, and gives a gradient for each operand.
         """
-        return Composite(f"{self.name}_backward", self._differentiated, 0, _operand_shapes)
+        return Composite(
+            f"{self.name}_backward", self._differentiated, 0, _operand_shapes, self.integers
+        )
 
     def _traced_shapes(self, /, *operands: Value | None, **attrs: Any) -> list[Shape]:
         return [y.shape for y in self.expand(*operands, **attrs)]
@@ -78,10 +99,10 @@ def _operand_shapes(*given: Value | None, counts: tuple[int, int], **_: Any) -> 
 
 
 def composite(
-    saved: int = 0, shape: ShapeRule | None = None
+    saved: int = 0, shape: ShapeRule | None = None, integers: Sequence[int] = ()
 ) -> Callable[[Callable[..., Any]], Composite]:
     """Make a function into the `Composite` of its name, of which it is the definition."""
-    return lambda definition: Composite(definition.__name__, definition, saved, shape)
+    return lambda definition: Composite(definition.__name__, definition, saved, shape, integers)
 
 
 def inline(program: Program, dtype: Any, keep: Callable[[Node], bool] = lambda _: False) -> Program:

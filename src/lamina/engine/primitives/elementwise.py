@@ -1,21 +1,31 @@
 """Elementwise primitives, which broadcast as NumPy's do."""
 
+import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
-from lamina.engine.ir import Backward, Primitive, Value
+from lamina.engine.ir import (
+    BOOL,
+    FLOAT,
+    INT,
+    PRIMITIVES,
+    Backward,
+    DType,
+    Primitive,
+    Value,
+)
 from lamina.engine.primitives.moves import (
     BROADCAST,
     broadcast,
     broadcast_shapes,
+    cast,
     number,
+    promoted,
     unbroadcast,
 )
 from lamina.engine.primitives.sources import constant
-
-ELEMENTWISE: list["Elementwise"] = []
 
 
 class Elementwise(Primitive):
@@ -25,6 +35,8 @@ class Elementwise(Primitive):
         function: What it computes, on NumPy arrays.
         slopes: From the result's gradient, the result and the operands to the operands' gradients,
             at the result's shape. None declares that it has no gradient.
+        keeps: The dtypes that it computes in as they are. Other operands are made floats.
+        compares: Whether the result is a boolean.
     """
 
     def __init__(
@@ -32,16 +44,27 @@ class Elementwise(Primitive):
         name: str,
         function: Callable[..., Any],
         slopes: Callable[..., Sequence[Value | None]] | None,
+        keeps: Sequence[DType] = (),
+        compares: bool = False,
     ) -> None:
-        super().__init__(name, _common_shape, differentiable=slopes is not None)
+        super().__init__(name, _common_shape, differentiable=slopes is not None, dtype=self._dtype)
+        self._keeps, self._compares = keeps, compares
         self.function, self._slopes, self.gradient_rule = function, slopes, self._gradient
-        ELEMENTWISE.append(self)
 
     def __call__(self, /, *operands: Any, **_: Any) -> Value:
         values = [x if isinstance(x, Value) else constant(x) for x in operands]
         shape = _common_shape(*values)
         values = [x.node.inputs[0] if x.node.op is BROADCAST else x for x in values]
-        return broadcast(_folded(self, values), shape)
+        first, dtype = int(self is WHERE), self._dtype(*values)
+        values = promoted(values[:first], FLOAT) + promoted(values[first:], self._common(values))
+        return broadcast(cast(_folded(self, values), dtype), shape)
+
+    def _common(self, operands: Sequence[Value]) -> DType:
+        dtype = max(x.dtype for x in operands[self is WHERE :])
+        return dtype if dtype in self._keeps else FLOAT
+
+    def _dtype(self, *operands: Value) -> DType:
+        return BOOL if self._compares else self._common(operands)
 
     def _gradient(self, backward: Backward) -> list[Value | None]:
         assert self._slopes
@@ -61,7 +84,7 @@ def _folded(op: Elementwise, values: list[Value]) -> Value:
     known = [number(x) for x in values]
     if None not in known:
         with np.errstate(all="ignore"):
-            return constant(float(op.function(*known)))
+            return constant(op.function(*known), op._dtype(*values))
     if op in _NEUTRAL and known[1] == _NEUTRAL[op]:
         return values[0]
     if op in (ADD, MUL) and known[0] == _NEUTRAL[op]:
@@ -92,6 +115,11 @@ def stable_sigmoid(x: Any) -> Any:
     return np.where(x < 0, small, 1) / (1 + small)
 
 
+def erf(x: Any) -> Any:
+    x = np.asarray(x)
+    return np.asarray(np.frompyfunc(math.erf, 1, 1)(x), np.result_type(x, 1.0))
+
+
 def _extreme(g: Value, y: Value, a: Value, b: Value) -> list[Value]:
     """A tie goes to `b`. Against a constant the result decides, so that `a` need not be kept."""
     first = y if number(b) is not None else a
@@ -108,9 +136,9 @@ def _select(g: Value, y: Value, condition: Value, a: Value, b: Value) -> list[Va
     return [None, WHERE(condition, g, 0), WHERE(condition, 0, g)]
 
 
-NEG: Elementwise = Elementwise("neg", np.negative, lambda g, y, x: [NEG(g)])
-ABS = Elementwise("abs", np.abs, lambda g, y, x: [MUL(g, SIGN(x))])
-SIGN = Elementwise("sign", np.sign, None)
+NEG: Elementwise = Elementwise("neg", np.negative, lambda g, y, x: [NEG(g)], [INT])
+ABS = Elementwise("abs", np.abs, lambda g, y, x: [MUL(g, SIGN(x))], [BOOL, INT])
+SIGN = Elementwise("sign", np.sign, None, [INT])
 FLOOR = Elementwise("floor", np.floor, None)
 SQRT = Elementwise("sqrt", np.sqrt, lambda g, y, x: [DIV(MUL(g, 0.5), y)])
 EXP = Elementwise("exp", np.exp, lambda g, y, x: [MUL(g, y)])
@@ -122,18 +150,27 @@ SIGMOID = Elementwise("sigmoid", stable_sigmoid, lambda g, y, x: [MUL(g, MUL(y, 
 SIN: Elementwise = Elementwise("sin", np.sin, lambda g, y, x: [MUL(g, COS(x))])
 COS = Elementwise("cos", np.cos, lambda g, y, x: [NEG(MUL(g, SIN(x)))])
 ATAN = Elementwise("atan", np.arctan, lambda g, y, x: [DIV(g, ADD(MUL(x, x), 1))])
-ADD = Elementwise("add", np.add, lambda g, y, a, b: [g, g])
-SUB = Elementwise("sub", np.subtract, lambda g, y, a, b: [g, NEG(g)])
-MUL: Elementwise = Elementwise("mul", np.multiply, lambda g, y, a, b: [MUL(g, b), MUL(g, a)])
+ERF = Elementwise(
+    "erf", erf, lambda g, y, x: [MUL(g, MUL(EXP(NEG(MUL(x, x))), 2 / math.sqrt(math.pi)))]
+)
+ADD = Elementwise("add", np.add, lambda g, y, a, b: [g, g], [INT])
+SUB = Elementwise("sub", np.subtract, lambda g, y, a, b: [g, NEG(g)], [INT])
+MUL: Elementwise = Elementwise(
+    "mul", np.multiply, lambda g, y, a, b: [MUL(g, b), MUL(g, a)], [BOOL, INT]
+)
 DIV: Elementwise = Elementwise(
     "div", np.divide, lambda g, y, a, b: [DIV(g, b), NEG(DIV(MUL(g, y), b))]
 )
+QUOTIENT = Elementwise("quotient", np.floor_divide, None, [INT])
+"""Of integers alone, rounded down."""
 POW = Elementwise("pow", np.power, _power)
-MAX = Elementwise("max", np.maximum, _extreme)
-MIN = Elementwise("min", np.minimum, _extreme)
-LT = Elementwise("lt", np.less, None)
-LE = Elementwise("le", np.less_equal, None)
-EQ = Elementwise("eq", np.equal, None)
-WHERE = Elementwise("where", np.where, _select)
+MAX = Elementwise("max", np.maximum, _extreme, [BOOL, INT])
+MIN = Elementwise("min", np.minimum, _extreme, [BOOL, INT])
+LT = Elementwise("lt", np.less, None, [INT], compares=True)
+LE = Elementwise("le", np.less_equal, None, [INT], compares=True)
+EQ = Elementwise("eq", np.equal, None, [INT], compares=True)
+WHERE = Elementwise("where", np.where, _select, [BOOL, INT])
+
+ELEMENTWISE = [op for op in PRIMITIVES.values() if isinstance(op, Elementwise)]
 
 _NEUTRAL = {ADD: 0, SUB: 0, MUL: 1, DIV: 1, POW: 1}

@@ -8,11 +8,12 @@ from lamina.engine.ir import (
     Backward,
     Primitive,
     Value,
+    same_dtype,
     same_shape,
 )
 from lamina.errors import ConfigError
 
-STOP_GRADIENT = Primitive("stop_gradient", same_shape, differentiable=False)
+STOP_GRADIENT = Primitive("stop_gradient", same_shape, differentiable=False, dtype=same_dtype)
 CUSTOM_GRADIENT = Primitive("custom_gradient", same_shape)
 HOST_CALL = Primitive("host_call", lambda *_, shapes, **__: list(shapes))
 

@@ -1,14 +1,22 @@
-"""Primitives that rearrange elements, and the reduction that undoes a broadcast."""
+"""Primitives that rearrange elements, and the reductions."""
 
 from collections.abc import Sequence
-from typing import NoReturn
+from functools import partial
+from typing import Any, NoReturn
 
 from lamina.engine.dims import Dim, Shape, Size, SizeDependent, product
 from lamina.engine.ir import (
+    BOOL,
+    CAST,
+    FLOAT,
+    INT,
     Backward,
+    DType,
     Primitive,
     Value,
     given_shape,
+    same_dtype,
+    same_shape,
 )
 from lamina.engine.primitives.sources import CONSTANT, constant
 from lamina.errors import ShapeError
@@ -51,15 +59,20 @@ def _joined(*parts: Value, axis: int) -> Shape:
     return (*first[:axis], size, *first[axis + 1 :])
 
 
-BROADCAST = Primitive("broadcast", given_shape)
-REDUCE = Primitive("reduce", _reduced)
-RESHAPE = Primitive("reshape", given_shape)
-TRANSPOSE = Primitive("transpose", lambda x, axes: tuple(x.shape[axis] for axis in axes))
-SLICE = Primitive("slice", given_shape)
-PAD = Primitive("pad", given_shape)
-CONCAT = Primitive("concat", _joined)
-GATHER = Primitive("gather", lambda table, indices: indices.shape + table.shape[1:])
-SCATTER_ADD = Primitive("scatter_add", given_shape)
+def _total_dtype(x: Value, kind: str = "sum", **_: Any) -> DType:
+    return FLOAT if x.dtype is BOOL and kind == "sum" else x.dtype
+
+
+_move = partial(Primitive, dtype=same_dtype)
+BROADCAST, RESHAPE = _move("broadcast", given_shape), _move("reshape", given_shape)
+SLICE, PAD = _move("slice", given_shape), _move("pad", given_shape)
+TRANSPOSE = _move("transpose", lambda x, axes: tuple(x.shape[axis] for axis in axes))
+CONCAT = Primitive("concat", _joined, dtype=lambda *parts, axis: max(x.dtype for x in parts))
+REDUCE = Primitive("reduce", _reduced, dtype=_total_dtype)
+CUMSUM = Primitive("cumsum", same_shape, dtype=_total_dtype)
+"""The running sum along `axis`, from its end if `reverse`."""
+GATHER = _move("gather", lambda table, indices: indices.shape + table.shape[1:])
+SCATTER_ADD = Primitive("scatter_add", given_shape, integers=(1,))
 
 
 def number(value: Value) -> float | None:
@@ -67,11 +80,28 @@ def number(value: Value) -> float | None:
     if value.node.op is BROADCAST:
         value = value.node.inputs[0]
     known = value.node.attrs["value"] if value.node.op is CONSTANT else None
-    return known if isinstance(known, float) else None
+    return None if isinstance(known, Dim) else known
 
 
-def full(shape: Shape, value: float) -> Value:
-    return broadcast(constant(value), shape)
+def full(shape: Shape, value: float, dtype: DType = FLOAT) -> Value:
+    return broadcast(constant(value, dtype), shape)
+
+
+def cast(x: Value, dtype: DType) -> Value:
+    """`x` as floats or integers, converted before it is broadcast."""
+    node = x.node
+    if x.dtype is dtype:
+        return x
+    if node.op is BROADCAST:
+        return broadcast(cast(node.inputs[0], dtype), x.shape)
+    if node.op is CONSTANT and (x.dtype is not FLOAT or isinstance(node.attrs["value"], Dim)):
+        return constant(node.attrs["value"], dtype)
+    return CAST(x, dtype=dtype)
+
+
+def promoted(values: Sequence[Value], dtype: DType) -> list[Value]:
+    """Operands that are all integers if `dtype` is, and else none."""
+    return [x if (x.dtype is INT) == (dtype is INT) else cast(x, dtype) for x in values]
 
 
 def broadcast(x: Value, shape: Shape) -> Value:
@@ -100,6 +130,12 @@ def reduce(x: Value, kind: str, axes: Sequence[int]) -> Value:
     return REDUCE(x, kind=kind, axes=axes) if axes else x
 
 
+@CUMSUM.gradient
+def _(backward: Backward) -> list[Value]:
+    attrs = backward.node.attrs
+    return [CUMSUM(backward.gradient, axis=attrs["axis"], reverse=not attrs["reverse"])]
+
+
 def reshape(x: Value, shape: Shape) -> Value:
     if x.shape == shape:
         return x
@@ -109,7 +145,7 @@ def reshape(x: Value, shape: Shape) -> Value:
             raise ShapeError(message)
         mismatch(message, product(shape), product(x.shape))
     if (known := number(x)) is not None:
-        return full(shape, known)
+        return full(shape, known, x.dtype)
     if x.node.op is RESHAPE:
         x = x.node.inputs[0]
     return x if x.shape == shape else RESHAPE(x, shape=shape)
@@ -168,6 +204,7 @@ def _(backward: Backward) -> list[Value]:
 
 
 def concat(parts: Sequence[Value], axis: int) -> Value:
+    parts = promoted(parts, max(x.dtype for x in parts))
     return parts[0] if len(parts) == 1 else CONCAT(*parts, axis=axis)
 
 
@@ -183,7 +220,7 @@ def _(backward: Backward) -> list[Value]:
 
 def gather(table: Value, indices: Value) -> Value:
     """`table[indices]`, with the indices clamped to the table (NaN counts as 0)."""
-    return GATHER(table, indices)
+    return GATHER(table, cast(indices, INT))
 
 
 @GATHER.gradient

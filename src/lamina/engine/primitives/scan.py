@@ -4,6 +4,7 @@ The inputs are `carries` initial states, then `sequences` arrays (N, T, ...), th
 results are the final states, then arrays (N, T, ...). The `body` is a program for one step: it
 reads input i (for a sequence, one step of it) from the buffer `in<i>`, and its write i, to
 `out<i>`, is result i (the next state, or one step of an array). `reverse` runs from the last step.
+Only the constants may be integers.
 """
 
 from collections.abc import Callable, Sequence
@@ -13,6 +14,7 @@ from typing import Any, TypeAlias
 from lamina.engine.differentiate import differentiate
 from lamina.engine.dims import Shape
 from lamina.engine.ir import (
+    FLOAT,
     Backward,
     Node,
     Primitive,
@@ -35,7 +37,7 @@ def _shapes(*inputs: Value, body: Program, carries: int, **_: Any) -> list[Shape
     return steps[:carries] + [(shape[0], time, *shape[1:]) for shape in steps[carries:]]
 
 
-SCAN = Primitive("scan", _shapes)
+SCAN = Primitive("scan", _shapes, dtype=lambda *_, **__: FLOAT)
 
 
 def scan(
@@ -64,7 +66,7 @@ def scan(
             if x.node.op is CONSTANT:
                 inner[x] = x.node.rebuilt([]).outputs[0]
             else:
-                inner[x] = read(f"in{len(inputs)}", 0, x.shape)
+                inner[x] = read(f"in{len(inputs)}", 0, x.shape, x.dtype)
                 inputs.append(x)
         return inner[x]
 

@@ -8,9 +8,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from lamina.engine.dims import Dim, Shape, Size
-from lamina.engine.ir import Node, Primitive, Program, Value
+from lamina.engine.ir import INT, Node, Primitive, Program, Value
 from lamina.engine.primitives import moves
-from lamina.engine.primitives.elementwise import EQ, LE, LT, MAX, WHERE, Elementwise
+from lamina.engine.primitives.elementwise import EQ, LE, LT, MAX, QUOTIENT, WHERE, Elementwise
 from lamina.engine.primitives.windows import POOL
 from lamina.errors import FormatError
 from lamina.formats.onnx.graph import BOOL, FLOAT, INT64, Graph
@@ -63,7 +63,7 @@ class Translator:
         axes = [held.index(axis) for axis in (order if order and rank else range(rank))]
         if not isinstance(data, str):
             array = np.expand_dims(data, tuple(range(added))).transpose(axes)
-            return self.graph.constant(array, bool if boolean else np.float32)
+            return self.graph.constant(array, bool if boolean else _numpy_type(x))
         if boolean != self.held[x].boolean:
             data = self.graph.add("Cast", data, to=BOOL if boolean else FLOAT)
         if added:
@@ -86,18 +86,21 @@ class Translator:
 
     def constant(self, node: Node) -> Held | str:
         value = node.attrs["value"]
-        return self._scalar(value) if isinstance(value, Dim) else Held(value)
+        return self._scalar(value, node.outputs[0]) if isinstance(value, Dim) else Held(value)
 
     array = constant
 
-    def _scalar(self, size: Size) -> str:
-        return self.graph.add("Cast", self.graph.add("Squeeze", self.graph.sizes([size])), to=FLOAT)
+    def _scalar(self, size: Size, like: Value) -> str:
+        if isinstance(size, int):
+            return self.graph.constant(size, _numpy_type(like))
+        scalar = self.graph.add("Squeeze", self.graph.sizes([size]))
+        return scalar if like.dtype is INT else self.graph.add("Cast", scalar, to=FLOAT)
 
     def iota(self, node: Node) -> Held | str:
         (size,), graph = node.outputs[0].shape, self.graph
         if isinstance(size, int):
             return Held(np.arange(size))
-        return graph.add("Range", graph.constant(0), self._scalar(size), graph.constant(1))
+        return graph.add("Range", *(self._scalar(n, node.outputs[0]) for n in (0, size, 1)))
 
     def random(self, node: Node) -> Held:
         raise FormatError(
@@ -115,10 +118,21 @@ class Translator:
 
     def elementwise(self, node: Node, *inputs: Value) -> Held:
         op, order = _COMPARISONS.get(node.op, node.op.name.title()), self._shared_order(node)
-        if node.op is MAX and moves.number(inputs[1]) == 0:
+        if node.op is MAX and inputs[0].dtype is not INT and moves.number(inputs[1]) == 0:
             op, inputs = "Relu", inputs[:1]
         names = [self.name(x, order, node.op is WHERE and i == 0) for i, x in enumerate(inputs)]
+        if node.op is QUOTIENT:
+            # Div rounds towards zero, so it is given a multiple of the divisor.
+            op, names[0] = "Div", self.graph.add("Sub", names[0], self.graph.add("Mod", *names))
         return Held(self.graph.add(op, *names), order, node.op in _COMPARISONS)
+
+    def cast(self, node: Node, x: Value) -> Held:
+        to = FLOAT if x.dtype is INT else INT64
+        return Held(self.graph.add("Cast", self.name(x, self._order(x)), to=to), self.held[x].order)
+
+    def cumsum(self, node: Node, x: Value) -> str:
+        axis = self.graph.constant(node.attrs["axis"], np.int64)
+        return self.graph.add("CumSum", self.name(x), axis, reverse=int(node.attrs["reverse"]))
 
     def reduce(self, node: Node, x: Value) -> Held:
         op, order = f"Reduce{node.attrs['kind'].title()}", self._order(x)
@@ -169,7 +183,8 @@ class Translator:
     def pad(self, node: Node, x: Value) -> Held:
         order, start, shape = self._order(x), node.attrs["start"], node.outputs[0].shape
         margins = [(start[axis], shape[axis] - x.shape[axis] - start[axis]) for axis in order]
-        return Held(self._padded(self.name(x, order), margins, 0), self.held[x].order)
+        padded = self.graph.add("Pad", self.name(x, order), self.graph.sizes(_pads(margins)))
+        return Held(padded, self.held[x].order)
 
     def _padded(self, name: str, margins: Sequence[tuple[Size, Size]], fill: float) -> str:
         return self.graph.add(
@@ -177,10 +192,9 @@ class Translator:
         )
 
     def gather(self, node: Node, table: Value, indices: Value) -> str:
-        graph, last = self.graph, table.shape[0] - 1
-        high = self._scalar(last) if isinstance(last, Dim) else graph.constant(last)
-        clamped = graph.add("Clip", self.name(indices), graph.constant(0), high)
-        return graph.add("Gather", self.name(table), graph.add("Cast", clamped, to=INT64))
+        bounds = (self._scalar(size, indices) for size in (0, table.shape[0] - 1))
+        clamped = self.graph.add("Clip", self.name(indices), *bounds)
+        return self.graph.add("Gather", self.name(table), clamped)
 
     # Windows
 
@@ -266,6 +280,10 @@ class Translator:
             num_scan_inputs=count,
             **{key: value for key, value in layout.items() if value},
         )
+
+
+def _numpy_type(x: Value) -> Any:
+    return np.int64 if x.dtype is INT else np.float32
 
 
 def _declared(shape: Shape) -> Sequence[int | None]:

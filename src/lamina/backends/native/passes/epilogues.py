@@ -11,7 +11,7 @@ A batch_norm may get the attribute "relu", and a pool_grad "gate" (by its own fi
 """
 
 from lamina.backends.native.passes.operations import Operation, readers
-from lamina.engine.ir import Value
+from lamina.engine.ir import INT, Value
 from lamina.engine.primitives.elementwise import ADD, LT, MAX, WHERE
 from lamina.engine.primitives.moves import RESHAPE, number
 from lamina.engine.primitives.normalization import BATCH_NORM, BATCH_NORM_GRAD
@@ -132,7 +132,11 @@ def _gate(result: Value, gradient: Value | None) -> Value | None:
     if chosen is not gradient or condition.node.op is not LT or not _is_zero(otherwise):
         return None
     zero, y = condition.node.inputs
-    return y if _is_zero(zero) and y.shape == chosen.shape == result.shape else None
+    return (
+        y
+        if _is_zero(zero) and y.dtype is not INT and y.shape == chosen.shape == result.shape
+        else None
+    )
 
 
 def _is_zero(x: Value) -> bool:

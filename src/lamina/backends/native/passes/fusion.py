@@ -7,7 +7,7 @@ from lamina.backends.native.passes.epilogues import attach_epilogues
 from lamina.backends.native.passes.operations import CHAIN, Operation, operations, pruned, readers
 from lamina.backends.native.passes.scales import fold_scales
 from lamina.engine.dims import Shape
-from lamina.engine.ir import Node, Program, Value
+from lamina.engine.ir import FLOAT, INT, Node, Program, Value
 from lamina.engine.primitives.elementwise import MUL, Elementwise
 from lamina.engine.primitives.moves import REDUCE
 from lamina.engine.primitives.sources import CONSTANT, RANDOM, READ
@@ -50,6 +50,8 @@ class _Chains:
 
     def add(self, operation: Operation) -> None:
         y, inputs = next(iter(operation.outputs), None), operation.inputs
+        if y and any(x and x.dtype is INT for x in (y, *inputs)):
+            y = None  # The machine computes with floats alone.
         if y and (operation.op is RANDOM or (operation.op is MUL and _is_remade(y))):
             self._finish(_Chain(_trimmed(y.shape), [y.node]))
         elif y and isinstance(operation.op, Elementwise):
@@ -117,7 +119,9 @@ def _is_remade(x: Value) -> bool:
     """
     node = x.node
     if node.op is MUL:
-        return node.inputs[0] is node.inputs[1] and node.inputs[0].node.op is READ
+        return (
+            x.dtype is FLOAT and node.inputs[0] is node.inputs[1] and node.inputs[0].node.op is READ
+        )
     return node.op is RANDOM
 
 

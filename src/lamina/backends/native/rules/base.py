@@ -8,7 +8,7 @@ from lamina.backends.native.builder import Builder
 from lamina.backends.native.passes.operations import Operation
 from lamina.backends.native.views import Ints, View
 from lamina.engine.dims import Shape
-from lamina.engine.ir import Node, Primitive
+from lamina.engine.ir import INT, Node, Primitive
 
 
 class Rule(NamedTuple):
@@ -62,8 +62,13 @@ class BoundOperation:
         node = next(y.node for y in self.operation.outputs if y)
         return [self.bound(y.shape) for y in node.outputs]
 
+    @property
+    def integer(self) -> bool:
+        """Whether the results are integers."""
+        return any(y.dtype is INT for y in self.operation.outputs if y)
+
     def result(self) -> View:
-        return self.builder.temporary(self.shape)
+        return self.builder.temporary(self.shape, integer=self.integer)
 
     def results(self) -> list[View | None]:
         """A temporary for each result that is read."""

@@ -4,7 +4,7 @@ import math
 
 from lamina.backends.native.rules.base import BoundOperation, as_rows, lowers
 from lamina.backends.native.views import View
-from lamina.engine.primitives.moves import REDUCE
+from lamina.engine.primitives.moves import CUMSUM, REDUCE
 from lamina.engine.primitives.normalization import SOFTMAX
 
 
@@ -17,11 +17,22 @@ def reduce(call: BoundOperation, x: View) -> View:
         while axes and axes[-1] == begin - 1:
             begin = axes.pop()
         parts = x.shape[:begin], x.shape[begin:end], x.shape[end:]
-        y = call.builder.temporary((*parts[0], *[1] * (end - begin), *parts[2]))
+        y = call.builder.temporary(
+            (*parts[0], *[1] * (end - begin), *parts[2]), integer=call.integer
+        )
         spec = {"shape": list(map(math.prod, parts)), "max": [int(call.attrs["kind"] == "max")]}
-        call.launch("reduce", [x, y], [y], spec)
+        call.launch("reduce_integers" if call.integer else "reduce", [x, y], [y], spec)
         x = y
     return x
+
+
+@lowers(CUMSUM)
+def cumsum(call: BoundOperation, x: View) -> View:
+    x, y, axis = call.builder.contiguous(x), call.result(), call.attrs["axis"]
+    shape = [math.prod(x.shape[:axis]), x.shape[axis], math.prod(x.shape[axis + 1 :])]
+    spec = call.flags("reverse") | {"shape": shape, "integer": [int(call.integer)]}
+    call.launch("cumsum", [x, y], [y], spec)
+    return y
 
 
 @lowers(SOFTMAX)

@@ -29,4 +29,10 @@ def _launch_on_table(
         raise ShapeError(f"{call.operation.scope.layer}: an empty array cannot be indexed.")
     table = call.builder.reshaped(table, (table.shape[0], math.prod(table.shape[1:])))
     spec = {"shape": [table.shape[0], indices.size, table.shape[1]], "table_strides": table.strides}
-    call.launch(call.operation.op.name, [table, *call.contiguous(indices, rows)], [output], spec)
+    call.launch(
+        call.operation.op.name,
+        [table, *call.contiguous(indices, rows)],
+        [output],
+        spec,
+        moved=table,
+    )

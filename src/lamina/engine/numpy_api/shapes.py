@@ -9,7 +9,7 @@ from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
 from lamina.engine import dims
 from lamina.engine.primitives import moves
-from lamina.engine.tensor import Array, Tensor, Untraceable, tensor, value_of
+from lamina.engine.tensor import Array, Tensor, Untraceable, tensor, tensors
 
 
 def _shape(shape: Any) -> dims.Shape:
@@ -69,9 +69,8 @@ def _squeeze(x: Tensor, axis: Any = None) -> Array:
 
 
 def _concatenate(arrays: Sequence[Any], axis: int = 0) -> Tensor:
-    values = [value_of(x) for x in arrays]
-    joined = moves.concat(values, normalize_axis_index(axis, len(values[0].shape)))
-    return Tensor(joined, all(tensor(x).boolean for x in arrays))
+    values = [x.value for x in tensors(*arrays)]
+    return Tensor(moves.concat(values, normalize_axis_index(axis, len(values[0].shape))))
 
 
 def _along(x: Tensor, axis: int, entry: slice) -> Array:
@@ -99,7 +98,7 @@ def _roll(x: Tensor, shift: int, axis: int) -> Tensor:
 
 
 def _broadcast_to(x: Any, shape: Any) -> Tensor:
-    return Tensor(moves.broadcast(value_of(x), _shape(shape)), tensor(x).boolean)
+    return Tensor(moves.broadcast(tensor(x).value, _shape(shape)))
 
 
 def _repeat(x: Tensor, repeats: Any, axis: int) -> Array:
@@ -133,28 +132,16 @@ def _pad(x: Tensor, pad_width: Any, mode: str = "constant", constant_values: Any
     return np.where(padded(moves.full(x.shape, 1)), padded(x.value), constant_values)
 
 
-def _take(x: Any, indices: Any, axis: int | None = None) -> Array:
-    x = tensor(x)
-    if axis is None:
-        x, axis = x.reshape(-1), 0
-    axis = normalize_axis_index(axis, x.ndim)
-    if not isinstance(indices, Tensor):
-        indices = np.arange(x.shape[axis])[np.asarray(indices)]
-    picks = tensor(indices)
-    picks = np.where(picks < 0, picks + x.shape[axis], picks) if picks is indices else picks
-    rows = Tensor(moves.gather(_moveaxis(x, axis, 0).value, picks.value), x.boolean)
-    return _moveaxis(rows, range(picks.ndim), range(axis, axis + picks.ndim))
-
-
 def _full_like(x: Any, fill_value: Any, dtype: Any = None, shape: Any = None) -> Array:
-    filled = _broadcast_to(fill_value, x.shape if shape is None else shape)
-    return filled.astype(x.dtype if dtype is None else dtype)
+    dtype = np.dtype(x.dtype if dtype is None else dtype)
+    filling = tensor(fill_value, dtype.kind in "iu").astype(dtype)
+    return _broadcast_to(filling, x.shape if shape is None else shape)
 
 
 def _copyto(target: Any, source: Any, casting: Any = None, where: Any = True) -> None:
     if not isinstance(target, Tensor):
         raise Untraceable("it writes into an array of its own")
-    target.assign(value_of(np.where(tensor(where), source, target)))
+    target.assign(tensor(np.where(tensor(where), source, target)).value)
 
 
 Tensor.functions.update(
@@ -184,7 +171,6 @@ Tensor.functions.update(
         np.repeat: _repeat,
         np.tile: _tile,
         np.pad: _pad,
-        np.take: _take,
         np.full_like: _full_like,
         np.zeros_like: lambda x, *args, **options: _full_like(x, 0, *args, **options),
         np.empty_like: lambda x, *args, **options: _full_like(x, 0, *args, **options),
