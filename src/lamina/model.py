@@ -424,9 +424,9 @@ class Graph:
         """Write the native file. The old one stays whole until the new one is."""
         native.write(self._network, path)
 
-    def export(self, path: Path, *, masks: bool = False) -> None:
+    def export(self, path: Path, *, masks: bool = False, integers: bool = False) -> None:
         """Write ONNX (`.onnx`) or a DL4J model (`.zip`). `masks` adds mask inputs to ONNX."""
-        formats.export(self._network, path, masks)
+        formats.export(self._network, path, masks, integers)
 
     # The rest of the listeners' `Model`
 

@@ -94,6 +94,17 @@ FUNCTIONS = {
     "through a view": through_a_view,
     "picked by value": picked_by_value,
 }
+BEYOND_LAYERS = [
+    *("erf", "cumsum", "integers", "indices", "traced indices", "a traced table", "largest"),
+    *("einsum of three", "einsum diagonal"),
+]
+
+
+@pytest.mark.parametrize("name", BEYOND_LAYERS)
+def test_values_and_gradients_on_jax(name, rng):
+    function, x = FUNCTIONS[name], rng.normal(size=(2, 3, 4))
+    np.testing.assert_allclose(traced(function, x, backend="jax"), function(x), 1e-11, 1e-12)
+    check_gradient(function, x, backend="jax")
 
 
 @pytest.mark.parametrize("function", FUNCTIONS.values(), ids=FUNCTIONS)

@@ -21,7 +21,7 @@ class BinaryStep(lm.Activation):
 
 class Erf(lm.Activation):
     def forward(self, x):
-        return scipy.special.erf(x)
+        return 1 - scipy.special.erfc(x)
 
     def backward(self, x, epsilon):
         return epsilon * 2 / np.sqrt(np.pi) * np.exp(-x * x)
@@ -160,10 +160,10 @@ def test_an_activation_may_return_anything(function, on_host, backend, x):
 
 
 def test_an_untraceable_activation_predicts_and_says_what_training_needs(x):
-    net = lm.Sequential([lm.Dense(3, scipy.special.erf), lm.Output(2)], 8)
-    expected = scipy.special.erf(x @ net.param_table["0_W"])
+    net = lm.Sequential([lm.Dense(3, scipy.special.erfc), lm.Output(2)], 8)
+    expected = scipy.special.erfc(x @ net.param_table["0_W"])
     np.testing.assert_allclose(net.activations(x)["0"], expected, atol=1e-6)
-    with pytest.raises(lm.ConfigError, match=r"layer 0 \(Dense\).*erf cannot be traced.*backward"):
+    with pytest.raises(lm.ConfigError, match=r"layer 0 \(Dense\).*erfc cannot be traced.*backward"):
         net.step(x, [0, 1, 0, 1])
     assert net.freeze(0).step(x, [0, 1, 0, 1]) > 0
 

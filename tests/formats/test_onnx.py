@@ -6,11 +6,13 @@ import numpy as np
 import onnx
 import onnxruntime
 import pytest
+from engine.test_numpy_tracing import BEYOND_LAYERS, FUNCTIONS
 from layers.harness import all_cases
 from numpy.testing import assert_allclose
 
 import lamina as lm
 from lamina.errors import ConfigError, FormatError
+from lamina.formats.onnx import storage
 
 
 @pytest.fixture
@@ -152,3 +154,61 @@ def test_a_refusal_names_the_layer_and_keeps_the_old_file(activation, cause, pat
 def test_masks_need_a_series(path):
     with pytest.raises(ConfigError, match="for series"):
         lm.Sequential([lm.Dense(2)], 2).export(path, masks=True)
+
+
+def tied():
+    layers = [lm.Embedding(2000, 16, name="e"), lm.Shared("e", transpose=True)]
+    return lm.Sequential(layers, lm.Tokens())
+
+
+def test_tied_weights_are_written_once(path):
+    net = tied()
+    assert_same(net, session(net, path), np.array([[3, 1999]]))
+    assert path.stat().st_size < 1.1 * net.params.nbytes
+
+
+def test_large_weights_go_to_a_second_file(path, monkeypatch):
+    monkeypatch.setattr(storage, "LARGEST_FILE", 10_000)
+    net = tied()
+    assert_same(net, session(net, path), np.array([[3, 1999]]))
+    data = path.with_name("net.onnx.data")
+    assert path.stat().st_size < 10_000 < data.stat().st_size
+
+    before = path.read_bytes(), data.read_bytes()
+    net.params[:] = 1
+    monkeypatch.setattr(onnx.ModelProto, "SerializeToString", lambda _: 1 / 0)
+    with pytest.raises(ZeroDivisionError):
+        net.export(path)
+    assert (path.read_bytes(), data.read_bytes()) == before
+    assert sorted(path.parent.iterdir()) == [path, data]
+
+
+def test_integers_need_tokens(path):
+    with pytest.raises(ConfigError, match="integers=True is for tokens"):
+        lm.Sequential([lm.Output(2)], 3).export(path, integers=True)
+
+
+class Applied(lm.Layer):
+    name_of_function: str
+
+    def forward(self, p, x, context):
+        return FUNCTIONS[self.name_of_function](x)
+
+
+@pytest.mark.parametrize("name", BEYOND_LAYERS)
+def test_traced_functions_that_no_layer_uses(name, path, rng):
+    net = lm.Sequential([Applied(name)], lm.Series(4, 3))
+    assert_same(net, session(net, path), rng.normal(size=(2, 3, 4)))
+
+
+class Widened(lm.Layer):
+    widths: tuple[int, ...]
+
+    def forward(self, p, x, context):
+        return np.concatenate([x, *(np.ones((x.shape[0], n)) for n in self.widths)], axis=1)
+
+
+@pytest.mark.parametrize("widths", [(7,), (11,), (7, 11, 13), (17, 13, 11, 7)])
+def test_no_number_in_a_layer_is_taken_for_the_batch_size(widths, path, rng):
+    net = lm.Sequential([Widened(widths), lm.Output(2)], 4)
+    assert_same(net, session(net, path), rng.normal(size=(3, 4)))

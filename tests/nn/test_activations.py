@@ -39,6 +39,7 @@ CASES = [
     (nn.SELU(), lambda x: 1.050700987 * x if x > 0 else 1.758099341 * math.expm1(x), 1.758099341),
     (nn.GELU(), lambda x: x * special.expit(1.702 * x), 0.5),
     (nn.GELU("tanh"), lambda x: tanh_gelu(x, 0.044715 * x**3), 0.5),
+    (nn.GELU("exact"), lambda x: x * special.ndtr(x), 0.5),
     (nn.GELU("dl4j_tanh"), lambda x: tanh_gelu(x, (0.044715 * x) ** 3), 0.5),
     (nn.Swish(), lambda x: x * special.expit(x), 0.5),
     (nn.Mish(), lambda x: x * math.tanh(-special.log_expit(-x)), 0.6),
@@ -134,7 +135,7 @@ def test_a_subclass_may_take_the_context():
 def test_untraceable_code_trains_with_its_own_backward(rng):
     class Erf(Activation):
         def forward(self, x):
-            return special.erf(x)
+            return 1 - special.erfc(x)
 
         def backward(self, x, epsilon):
             return epsilon * 2 / math.sqrt(math.pi) * np.exp(-x * x)

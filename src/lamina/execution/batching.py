@@ -10,6 +10,7 @@ from lamina.data.examples import Examples
 from lamina.data.loading import as_dataset
 from lamina.data.ragged import Ragged
 from lamina.errors import DataError, ShapeError
+from lamina.execution.feed import index_inputs
 from lamina.network.blueprint import Head
 from lamina.network.network import Network
 from lamina.network.offsets import offsets_of
@@ -32,7 +33,8 @@ def dataset_of(
         channels_first=first,
         labels=labels,
         shape=next(iter(blueprint.inputs.values())).shape,
-        exact=bool(normalizer and not normalizer.is_fitted) or bool(offsets_of(blueprint).inputs),
+        exact=bool(normalizer and not normalizer.is_fitted)
+        or bool(offsets_of(blueprint).inputs or index_inputs(blueprint)),
         class_axes=len(head.labels) if head and head.labels else None,
     )
     if not isinstance(dataset, Examples):

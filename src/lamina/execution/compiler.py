@@ -54,13 +54,14 @@ class Traced:
 
 @dataclass(frozen=True)
 class BoundCall:
-    """A traced task, bound to sizes."""
+    """A traced task, bound to sizes and to the `dtypes` of its feed."""
 
     traced: Traced
     sizes: Mapping[str, int]
     plan: Plan
     outputs: Mapping[str, tuple[int, ...]]
     dtype: np.dtype[Any]
+    dtypes: Sequence[np.dtype[Any]]
 
     def new_outputs(self, given: Mapping[str, np.ndarray] | None = None) -> dict[str, np.ndarray]:
         """Arrays for the plan to fill, in its order. Those that are not `given` are new."""
@@ -93,7 +94,7 @@ class Compiler:
         self, task: Task, feed: Feed, then: Sequence[ir.Program] = (), alias: Hashable = None
     ) -> BoundCall:
         """The plan that runs `task` on this feed, and `then` the other stages."""
-        key = (task, *then, *((field, array.shape) for field, array in feed.items()))
+        key = (task, *then, *((field, array.shape, array.dtype) for field, array in feed.items()))
         call = self.calls.get(key) or self._bind(key, task, feed, then)
         if alias is not None:
             with self._lock:
@@ -107,30 +108,35 @@ class Compiler:
             outputs = {name: dims.bind_shape(s, sizes) for name, s in traced.outputs.items()}
             buffers = [*PERSISTENT, *(f.buffer for f in feed), *(f"out:{name}" for name in outputs)]
             plan = self.backend.plan([traced.program, *then], buffers, sizes)
-            call = BoundCall(traced, sizes, plan, outputs, self.dtype)
+            call = BoundCall(
+                traced, sizes, plan, outputs, self.dtype, [x.dtype for x in feed.values()]
+            )
             return self.calls.put(key, call, self.backend.cost(plan).nbytes)
 
     def plain(self, call: BoundCall, *arrays: np.ndarray) -> list[np.ndarray]:
         """As a feed would hold them, arrays like those that a call with an alias was bound for."""
         offsets, ready = self.offsets, []
-        for (field, shape), array in zip(call.traced.fields.items(), arrays, strict=True):
+        for (field, shape), array, dtype in zip(
+            call.traced.fields.items(), arrays, call.dtypes, strict=True
+        ):
             if offsets and field.role != "classes" and field.name in offsets:
                 array = offsets.removed(
                     field.name, array.reshape(dims.bind_shape(shape, call.sizes))
                 )
-            ready.append(np.ascontiguousarray(array, self.dtype))
+            ready.append(np.ascontiguousarray(array, dtype))
         return ready
 
     def traced_for(self, task: Task, feed: Feed) -> tuple[Traced, dict[str, int]]:
         """The task's program for this feed, whose shapes it checks, and the feed's sizes."""
         sizes = sizes_of(self.blueprint, feed)
         with self._lock:
-            traced = self._most_general(task, tuple(feed), sizes)
+            traced = self._most_general(task, feed, sizes)
         self._check_fields(traced, feed, sizes)
         return traced, sizes
 
-    def _most_general(self, task: Task, fields: tuple[Field, ...], sizes: dict[str, int]) -> Traced:
+    def _most_general(self, task: Task, feed: Feed, sizes: dict[str, int]) -> Traced:
         """With every size symbolic; else with equal sizes tied; else for these sizes alone."""
+        fields, integers = tuple(feed), tuple(f for f in feed if feed[f].dtype.kind == "i")
         first: dict[int, str] = {}
         tied = {n: n if n == "batch" else first.setdefault(v, n) for n, v in sizes.items()}
         # Batch norm treats a lone example differently, so it must see the sizes that are 1.
@@ -140,20 +146,26 @@ class Compiler:
         for names in ({name: name for name in sizes}, tied):
             try:
                 symbols = {n: ones.get(n) or dims.symbol(s) for n, s in names.items()}
-                return self.traced(task, fields, symbols)
+                return self.traced(task, fields, symbols, integers)
             except dims.SizeDependent:
                 pass
-        return self.traced(task, fields, sizes)
+        return self.traced(task, fields, sizes, integers)
 
     def traced(
-        self, task: Task, fields: tuple[Field, ...], sizes: Mapping[str, dims.Size]
+        self,
+        task: Task,
+        fields: tuple[Field, ...],
+        sizes: Mapping[str, dims.Size],
+        integers: tuple[Field, ...] = (),
     ) -> Traced:
         """Raises `SizeDependent` if the task cannot be traced with symbols for `sizes`."""
-        key: Hashable = (task, fields, *sizes.items())
+        key: Hashable = (task, fields, integers, *sizes.items())
         found = self._traces.get(key)
         if found is None:
             try:
-                found = self._trace(task, Trace(self.blueprint, fields, sizes, self.scalars))
+                found = self._trace(
+                    task, Trace(self.blueprint, fields, sizes, self.scalars, integers)
+                )
             except dims.SizeDependent as reason:
                 found = dims.SizeDependent(*reason.args)  # Its traceback would hold the caller.
             nodes = len(found.program.nodes) if isinstance(found, Traced) else 1

@@ -8,6 +8,7 @@ import numpy as np
 from lamina.data.batch import Batch
 from lamina.data.conversion import cast, to_numbers
 from lamina.errors import ConfigError, DataError, ShapeError, suggest
+from lamina.layers.embedding import Embedding
 from lamina.layers.signal import ExampleShape
 from lamina.network.blueprint import Blueprint, Head
 from lamina.network.inputs import Tokens
@@ -46,6 +47,40 @@ def prepared(array: Any, dtype: Any, title: str) -> Any:
     return np.require(cast(np.asarray(to_numbers(array, title)), dtype), requirements=["C", "A"])
 
 
+def index_inputs(blueprint: Blueprint) -> list[str]:
+    """The inputs that are declared as tokens, or that an embedding reads."""
+    read = {
+        n for node in blueprint.nodes if isinstance(node.layer, Embedding) for n in node.feeders
+    }
+    return [name for name, x in blueprint.inputs.items() if isinstance(x, Tokens) or name in read]
+
+
+def _dtype_for(blueprint: Blueprint, field: Field, array: Any) -> Any:
+    """The network's float, or int64 for inputs and classes that it could round."""
+    if field.role not in ("x", "classes") or array.itemsize < 4:
+        return blueprint.options.dtype
+    if array.dtype.kind != "f":
+        return (
+            np.int64
+            if array.dtype != np.uint64 or array.max(initial=0) < 2**63
+            else blueprint.options.dtype
+        )
+    if (
+        not np.can_cast(array.dtype, blueprint.options.dtype)
+        and (field.role == "classes" or field.name in index_inputs(blueprint))
+        and 2**24 <= np.abs(array).max(initial=0) < 2**53
+        and (array == np.floor(array)).all()
+    ):
+        return np.int64
+    return blueprint.options.dtype
+
+
+def converts_by_type(feed: Feed, *arrays: np.ndarray) -> bool:
+    """Whether any arrays of these dtypes would be converted as the feed's were."""
+    pairs = zip(arrays, feed.values(), strict=False)
+    return all(fed.dtype.kind == "f" or np.can_cast(x.dtype, fed.dtype) for x, fed in pairs)
+
+
 def feed_of(
     blueprint: Blueprint,
     batch: Batch,
@@ -67,7 +102,7 @@ def feed_of(
     def put(field: Field, array: Any) -> Any:
         if field.role in ("x", "y") and field.name in offsets:
             array = offsets.removed(field.name, array)
-        feed[field] = prepared(array, blueprint.options.dtype, field.title(blueprint))
+        feed[field] = prepared(array, _dtype_for(blueprint, field, array), field.title(blueprint))
         return feed[field]
 
     for name, array in by_name(batch.x, blueprint.inputs, "x", "input").items():

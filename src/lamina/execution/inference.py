@@ -12,6 +12,7 @@ from lamina.errors import DataError
 from lamina.execution.checks import located_at
 from lamina.execution.chunking import feeds
 from lamina.execution.compiler import compiler_of
+from lamina.execution.feed import converts_by_type
 from lamina.execution.outputs import concatenated, named, unwrap_single
 from lamina.execution.rounding import rounding_of
 from lamina.execution.stream import Stream
@@ -38,7 +39,7 @@ def computed(network: Network, task: Task, batch: Batch, alias: Any = None) -> d
         raise DataError("The data holds no examples.")
     if alias and is_exact and len(parts) == len(feed) == len(outputs) == 1:
         compiler = compiler_of(network)
-        if not compiler.call(task, feed).traced.draws:
+        if converts_by_type(feed, batch.x) and not compiler.call(task, feed).traced.draws:
             compiler.call(task, feed, alias=alias)
     return concatenated(parts, places)
 
@@ -51,7 +52,7 @@ def predict(network: Network, x: Any, mask: Any = None, task: Predict = PREDICT)
             (shape,) = call.outputs.values()
             y = np.empty(shape, call.dtype)
             if (offsets := compiler.offsets) is None:
-                if call.plan.run(*compiler.buffers, np.ascontiguousarray(x, call.dtype), y):
+                if call.plan.run(*compiler.buffers, np.ascontiguousarray(x, call.dtypes[0]), y):
                     return y
             elif call.plan.run(*compiler.buffers, *compiler.plain(call, x), y):
                 return sum(offsets.outputs.values(), y)

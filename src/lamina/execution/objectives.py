@@ -33,8 +33,8 @@ def _labels(trace: Trace, name: str, signal: Signal) -> Labels:
             present.any(axis=-1) if present is not None and present.ndim == len(sizes) else present
         )
         indices = select(rows, indices)
-        valid = (indices >= 0) & (indices < width) & (indices == np.floor(indices))
-        expected = f"a class from 0 to {width - 1}, for {ir.current_layer()}"
+        valid, note = ops.is_index(indices, width)
+        expected = f"a class from 0 to {width - 1}{note}, for {ir.current_layer()}"
         trace.require(valid, indices, expected, field.title(trace.blueprint))
         return Labels(ops.one_hot(indices, width), present)
     field, (low, high) = Field("y", name), signal.objective.bounds

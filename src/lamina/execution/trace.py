@@ -28,9 +28,9 @@ _SITES_PER_LAYER = 1 << 16
 
 
 class Check(NamedTuple):
-    """A condition on data: `flaws` is NaN where `values` is not what is `expected`, else 0."""
+    """A condition on data: `invalid` is NaN where `values` is not what is `expected`, else 0."""
 
-    flaws: ir.Value
+    invalid: ir.Value
     values: ir.Value
     subject: str
     expected: str
@@ -42,6 +42,7 @@ class Trace:
     Args:
         fields: The arrays that the program is given.
         sizes: What stands for "batch" and each free size: a symbol, or a number.
+        integers: The fields whose arrays are int64.
 
     Attributes:
         offsets: What the caller subtracts from the data and adds to the outputs.
@@ -53,9 +54,11 @@ class Trace:
         fields: Collection[Field],
         sizes: Mapping[str, dims.Size],
         scalars: Scalars,
+        integers: Collection[Field] = (),
     ) -> None:
         self.blueprint, self.fields, self.sizes, self.scalars = blueprint, fields, sizes, scalars
         self.batch, self.offsets = sizes["batch"], offsets_of(blueprint)
+        self.integers = integers
         self.shapes: dict[Field, dims.Shape] = {}
         self.outputs: dict[str, ir.Value] = {}
         self.writes: list[ir.Write] = []
@@ -73,26 +76,30 @@ class Trace:
         self._aligns = blueprint.options.align_series and depend_on_position(layers)
 
     def read(self, field: Field, shape: Sequence[Any]) -> Array:
-        """The array of that field, which must then have this shape; None if it is not given."""
+        """The array of that field, which must then have this shape; None if it is not given.
+
+        It comes as floats, from which `astype(int)` gets integers back exactly.
+        """
         if field not in self.fields:
             return None
         self.shapes[field] = tuple(shape)
-        return Tensor(sources.read(field.buffer, 0, tuple(shape)))
+        dtype = ir.INT if field in self.integers else ir.FLOAT
+        return Tensor(sources.read(field.buffer, 0, tuple(shape), dtype)).astype(float)
 
     def output(self, name: str, tensor: Array) -> None:
         self.outputs[name] = value_of(tensor)
 
     def require(self, valid: Array, values: Array, expected: str, subject: str = "") -> None:
-        flaws = values * 0 if valid is None else np.where(valid, 0, np.nan)
+        invalid = values * 0 if valid is None else np.where(valid, 0, np.nan)
         subject = subject or f"the input of {ir.current_layer()}"
-        self.checks.append(Check(value_of(flaws), values.value, subject, expected))
+        self.checks.append(Check(value_of(invalid), values.value, subject, expected))
 
     def require_finite(self, values: Array, field: Field) -> None:
         self.require(None, values, "a finite number", field.title(self.blueprint))
 
     def program(self) -> ir.Program:
         writes = [ir.Write(f"out:{name}", 0, value) for name, value in self.outputs.items()]
-        sums = [Tensor(check.flaws).sum() for check in self.checks]
+        sums = [Tensor(check.invalid).sum() for check in self.checks]
         return ir.Program(self.writes + writes, value_of(sum(sums)) if sums else None)
 
     # The forward pass

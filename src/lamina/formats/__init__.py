@@ -41,7 +41,9 @@ def _warn_if_not_finite(network: Network, path: str | os.PathLike[str]) -> None:
         )
 
 
-def export(network: Network, path: str | os.PathLike[str], masks: bool = False) -> None:
+def export(
+    network: Network, path: str | os.PathLike[str], masks: bool = False, integers: bool = False
+) -> None:
     """Write the format that the suffix names."""
     suffix = Path(path).suffix.lower()
     if suffix == native.SUFFIX:
@@ -49,7 +51,7 @@ def export(network: Network, path: str | os.PathLike[str], masks: bool = False) 
     elif suffix == ".onnx":
         from lamina.formats import onnx
 
-        onnx.write(network, path, masks)
+        onnx.write(network, path, masks, integers)
     elif suffix == ".zip":
         from lamina.formats.dl4j.writing import writer
 

@@ -44,7 +44,7 @@ def restored(signal: Signal) -> Signal:
 def take_steps(x: Array, steps: Array) -> Array:
     """`x[n, steps[n, t]]` for each row n and step t."""
     batch, time, *step = x.shape
-    rows = steps + ops.arange(batch)[:, None] * ops.scalar(time)
+    rows = steps.astype(int) + ops.arange(batch, integer=True)[:, None] * time
     return ops.gather(x.reshape(batch * time, *step), rows)
 
 

@@ -45,11 +45,9 @@ class Embedding(Layer):
         return {"W": table} | ({"b": Param((self.width,))} if self.bias else {})
 
     def forward(self, p: Parameters, x: Array, context: LayerContext) -> Array:
-        if self.vocabulary > 2 ** (np.finfo(x.dtype).nmant + 1):
-            raise ConfigError(f"{x.dtype} cannot hold so many indices. Use dtype='float64'.")
         indices = select(context.mask, x.reshape(x.shape[: 1 + context.inputs[0].shape.series]))
-        valid = (indices >= 0) & (indices < self.vocabulary) & (indices == np.floor(indices))
-        context.require(valid, indices, f"whole numbers from 0 to {self.vocabulary - 1}")
+        valid, note = ops.is_index(indices, self.vocabulary)
+        context.require(valid, indices, f"whole numbers from 0 to {self.vocabulary - 1}{note}")
         z = ops.gather(p["W"], indices)
         return activate(self.activation, z + p["b"] if self.bias else z, context)
 

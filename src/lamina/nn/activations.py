@@ -261,20 +261,23 @@ class SELU(Activation):
 
 
 class GELU(Activation):
-    """An approximation of x * P(z < x), for a standard normal z.
+    """x * P(z < x) for a standard normal z, or an approximation of it.
 
     Hendrycks and Gimpel 2016, arXiv:1606.08415. The forms are:
 
     - "sigmoid": x * sigmoid(1.702 x), DL4J's default. It is within 0.021 of the exact function.
     - "tanh": x * (1 + tanh(sqrt(2 / pi) * (x + 0.044715 x^3))) / 2, JAX's default; within 0.0005.
+    - "exact": x * (1 + erf(x / sqrt(2))) / 2, as in PyTorch, Keras and BERT.
     - "dl4j_tanh": DL4J's `precise` form, which is the same but cubes the 0.044715 too.
     """
 
-    form: Literal["sigmoid", "tanh", "dl4j_tanh"] = "sigmoid"
+    form: Literal["sigmoid", "tanh", "exact", "dl4j_tanh"] = "sigmoid"
 
     def forward(self, x: Array) -> Array:
         if self.form == "sigmoid":
             return x * ops.sigmoid(1.702 * x)
+        if self.form == "exact":
+            return x * (0.5 + 0.5 * ops.erf(x * math.sqrt(0.5)))
         cubic = 0.044715 if self.form == "tanh" else 0.044715**3
         # (1 + tanh(u)) / 2 is sigmoid(2u), which keeps its digits far below 0.
         return x * ops.sigmoid(math.sqrt(8 / math.pi) * x * (1 + cubic * x * x))

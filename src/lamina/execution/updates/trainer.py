@@ -15,7 +15,7 @@ from lamina.errors import DataError
 from lamina.execution.batching import is_numeric, needs_encoding, single_batch
 from lamina.execution.checks import check_values
 from lamina.execution.compiler import PERSISTENT, BoundCall, compiler_of
-from lamina.execution.feed import Feed, Field, feed_of, rows_of
+from lamina.execution.feed import Feed, Field, converts_by_type, feed_of, rows_of
 from lamina.execution.running import compute
 from lamina.execution.scalars import COUNT, DIVISOR
 from lamina.execution.tasks import Gradients, Inspect
@@ -93,9 +93,9 @@ class Trainer:
         alias = self.update, x.shape, x.dtype, y.shape, y.dtype
         call = self.compiler.calls.get(alias)
         if call is not None and x.flags.aligned and y.flags.aligned:
-            arrays: tuple[np.ndarray, ...] = (np.ascontiguousarray(x, network.dtype),)
+            arrays: tuple[np.ndarray, ...] = (np.ascontiguousarray(x, call.dtypes[0]),)
             if self.labelled:
-                arrays += (np.ascontiguousarray(y, network.dtype),)
+                arrays += (np.ascontiguousarray(y, call.dtypes[1]),)
             if self.compiler.offsets:
                 arrays = tuple(self.compiler.plain(call, *(x, y)[: len(arrays)]))
             with network.lock:
@@ -107,6 +107,7 @@ class Trainer:
             is_numeric(x)
             and is_numeric(y)
             and len(feed) == 1 + self.labelled
+            and converts_by_type(feed, x, y)
             and not (network.blueprint.options.truncate or self.needing_larger_batch(feed))
             and alias[0] is self.update
         ):

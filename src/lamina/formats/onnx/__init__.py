@@ -7,20 +7,20 @@ from typing import Any
 
 import numpy as np
 
-from lamina.atomic import replacing
 from lamina.backends.folding import fold_constants
 from lamina.engine import dims, ir
 from lamina.engine.simplify import simplify
 from lamina.engine.tensor import tracing
 from lamina.errors import ConfigError, FormatError
-from lamina.execution.feed import Field
+from lamina.execution.feed import Field, index_inputs
 from lamina.execution.scalars import Scalars
 from lamina.execution.tasks import Predict
 from lamina.execution.trace import Trace
 from lamina.formats.encoding import Encoder
-from lamina.formats.onnx.graph import DOUBLE, FLOAT, Graph, onnx
+from lamina.formats.onnx.graph import DOUBLE, FLOAT, INT64, Graph, onnx
 from lamina.formats.onnx.lowering import lower
 from lamina.formats.onnx.operators import Held, Translator
+from lamina.formats.onnx.storage import save
 from lamina.network.blueprint import Blueprint
 from lamina.network.network import Network
 from lamina.network.offsets import Offsets, find_offsets
@@ -29,17 +29,19 @@ from lamina.network.offsets import Offsets, find_offsets
 OPSET, IR_VERSION = 19, 9
 # Up to this offset, in spreads, float32 resolves 0.2% of the spread, and callers expect float32.
 _LARGEST_FLOAT32_RATIO = 2.0**14
-MOST_PARAMETERS = 500_000_000
-"""About as many as fit, in float32, in the 2 GB that a protocol buffer can hold."""
 
 
-def write(network: Network, path: str | os.PathLike[str], masks: bool = False) -> None:
-    """Write what `predict` computes. With `masks`, each series input `x` gets an input `x_mask`."""
+def write(
+    network: Network, path: str | os.PathLike[str], masks: bool = False, integers: bool = False
+) -> None:
+    """Write what `predict` computes.
+
+    With `masks`, each series input `x` gets an input `x_mask`. With `integers`, tokens are int64.
+    """
     blueprint = network.blueprint
-    if blueprint.size > MOST_PARAMETERS:
-        raise FormatError(
-            f"One ONNX file holds 2 GB, too little for {blueprint.size:,} parameters."
-        )
+    tokens = index_inputs(blueprint) if integers else []
+    if integers and not tokens:
+        raise ConfigError("integers=True is for tokens, and no input is one or feeds an Embedding.")
     inputs = {Field("x", name): name for name in blueprint.inputs}
     if masks:
         series = [name for name in blueprint.inputs if blueprint.shapes[name].series]
@@ -58,7 +60,7 @@ def write(network: Network, path: str | os.PathLike[str], masks: bool = False) -
     if blueprint.options.align_series:
         fields += [Field("padded_before", one.name) for one in inputs if one.role == "mask"]
     offsets = find_offsets(blueprint, _LARGEST_FLOAT32_RATIO)
-    trace, program = _traced(blueprint, fields, offsets)
+    trace, program = _traced(blueprint, fields, offsets, [Field("x", name) for name in tokens])
     with network.lock:
         program = fold_constants(program, {"params": network.params}, network.dtype)
     graph = Graph()
@@ -87,24 +89,23 @@ def write(network: Network, path: str | os.PathLike[str], masks: bool = False) -
         graph.proto(
             {name: _declared(trace.shapes[field]) for field, name in inputs.items()},
             shapes,
-            doubles,
+            dict.fromkeys(doubles, DOUBLE) | dict.fromkeys(tokens, INT64),
         ),
         producer_name="lamina",
         ir_version=IR_VERSION,
         opset_imports=[onnx.helper.make_opsetid("", OPSET)],
     )
     onnx.helper.set_model_props(model, _metadata(network))
-    with replacing(path) as file:
-        file.write(model.SerializeToString())
+    save(model, graph.constants, path)
 
 
 def _traced(
-    blueprint: Blueprint, fields: list[Field], offsets: Offsets
+    blueprint: Blueprint, fields: list[Field], offsets: Offsets, integers: list[Field]
 ) -> tuple[Trace, ir.Program]:
     """The outputs alone, without the checks on data. Inputs share free sizes only if they must."""
     for tied in (False, True):
         trace = Trace(
-            blueprint, fields, _symbols(blueprint, tied), Scalars(blueprint.options.dtype)
+            blueprint, fields, _symbols(blueprint, tied), Scalars(blueprint.options.dtype), integers
         )
         trace.offsets = offsets
         try:

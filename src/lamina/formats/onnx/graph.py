@@ -1,8 +1,9 @@
 """An ONNX graph under construction: its nodes, its constants and its arithmetic on sizes."""
 
 import functools
+import hashlib
 import itertools
-from collections.abc import Collection, Hashable, Iterable, Sequence
+from collections.abc import Hashable, Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -29,7 +30,7 @@ class Graph:
         self.layer: str = parent.layer if parent else ""
         self.symbols: dict[str, tuple[str, int]] = {}
         self._nodes: list[Any] = []
-        self._constants: list[Any] = []
+        self.constants: dict[str, np.ndarray] = {}
         self._known: dict[Hashable, Any] = {}
         self._serials = itertools.count()
 
@@ -54,13 +55,18 @@ class Graph:
         self._nodes.append(onnx.helper.make_node("Identity", [source], [name], self.name("Output")))
 
     def constant(self, value: Any, dtype: Any = np.float32) -> str:
+        """An array is stored once, even if tied weights use it with their axes in other orders."""
         with np.errstate(over="ignore"):
             array = np.asarray(value, dtype)
-        key, root = (array.dtype, array.shape, array.tobytes()), self.root
+        order = sorted(range(array.ndim), key=lambda a: (array.shape[a] != 1, -array.strides[a]))
+        in_memory = np.asarray(array.transpose(order), order="C")
+        key, root = (array.dtype, in_memory.shape, hashlib.sha256(in_memory).digest()), self.root
         if key not in root._known:
-            root._known[key] = self.name("Constant")
-            root._constants.append(onnx.numpy_helper.from_array(array, root._known[key]))
-        return str(root._known[key])
+            root._known[key] = (name := self.name("Constant")), order
+            root.constants[name] = array
+        name, stored = root._known[key]
+        axes = [stored[order.index(axis)] for axis in range(array.ndim)]
+        return name if order == stored else root.add("Transpose", name, perm=axes)
 
     def sizes(self, sizes: Iterable[Size]) -> str:
         """A vector of integers, of which some may depend on the inputs' shapes."""
@@ -92,20 +98,16 @@ class Graph:
         self,
         inputs: dict[str, Sequence[Any]],
         outputs: dict[str, Sequence[Any]],
-        doubles: Collection[str] = (),
+        types: Mapping[str, int],
     ) -> Any:
-        """The finished graph, given the shapes of its float inputs and outputs by name.
+        """The graph without its constants, given the shapes of its inputs and outputs by name.
 
-        Those in `doubles` are float64.
+        They are float32 unless `types` says otherwise.
         """
+        declare = onnx.helper.make_tensor_value_info
         declared = (
-            [
-                onnx.helper.make_tensor_value_info(
-                    name, DOUBLE if name in doubles else FLOAT, shape
-                )
-                for name, shape in side.items()
-            ]
+            [declare(name, types.get(name, FLOAT), shape) for name, shape in side.items()]
             for side in (inputs, outputs)
         )
         title = "lamina" if self is self.root else self.name("Body")
-        return onnx.helper.make_graph(self._nodes, title, *declared, self._constants)
+        return onnx.helper.make_graph(self._nodes, title, *declared)

@@ -276,7 +276,7 @@ class Translator:
             "Scan",
             [self.name(x) for x in looped],
             len(results),
-            body=inner.proto(arguments, results),
+            body=inner.proto(arguments, results, {}),
             num_scan_inputs=count,
             **{key: value for key, value in layout.items() if value},
         )
