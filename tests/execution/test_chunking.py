@@ -7,6 +7,9 @@ import numpy as np
 import pytest
 
 import lamina as lm
+from lamina.backends.native.backend import NativeBackend
+from lamina.execution.chunking import feeds
+from lamina.execution.tasks import Predict
 
 
 def held_by(function):
@@ -81,6 +84,31 @@ def test_a_large_array_of_bytes_is_converted_a_part_at_a_time():
     x[:, 0] = np.arange(len(x)) % 251
     assert held_by(lambda: found.append(net.predict(x))) < 3 * x.nbytes
     np.testing.assert_array_equal(found[0][:, 0], x[:, 0])
+
+
+@pytest.mark.parametrize(
+    ("function", "is_cut"),
+    [
+        (lambda x: (np.ones((4, 4)) @ np.tanh(x.T)).T, True),
+        (lambda x: (x.T[1:] - x.T.sum(axis=0)).T, True),
+        (lambda x: x.T.reshape(-1, 4), False),
+        (lambda x: x.reshape(4, -1).T, False),
+        (lambda x: x.T[:, ::-1].T, False),
+        (lambda x: (x.T - x.T.mean(axis=1, keepdims=True)).T, False),
+        (lambda x: np.cumsum(x.T, axis=1).T, False),
+        (lambda x: np.cumsum(x, axis=0), False),
+        (lambda x: x @ x.T @ x, False),
+    ],
+)
+def test_a_batch_is_cut_only_if_its_examples_stay_apart(function, is_cut, rng, monkeypatch):
+    class Own(lm.Layer):
+        def forward(self, p, x, context):
+            return function(x)
+
+    net, x = lm.Sequential([Own()], input=4, dtype="float64"), rng.normal(size=(6, 4))
+    monkeypatch.setattr(NativeBackend, "chunk_elements", 0)
+    np.testing.assert_allclose(net.predict(x), function(x))
+    assert len(list(feeds(net._network, Predict(), lm.Batch(x)))) == (6 if is_cut else 1)
 
 
 def test_a_loss_of_the_whole_batch_is_not_cut_up(rng):

@@ -2,10 +2,22 @@
 
 from collections import defaultdict
 
-from lamina.engine.dims import Dim, Shape, Size, bind
-from lamina.engine.ir import Node, Program, ancestors
+from lamina.engine.dims import Dim, Shape, Size, bind, product
+from lamina.engine.ir import Node, Program, Value, ancestors
+from lamina.engine.primitives.elementwise import Elementwise
 from lamina.engine.primitives.markers import HOST_CALL
-from lamina.engine.primitives.moves import CONCAT, GATHER, PAD, SLICE, TRANSPOSE
+from lamina.engine.primitives.moves import (
+    BROADCAST,
+    CONCAT,
+    GATHER,
+    PAD,
+    REDUCE,
+    RESHAPE,
+    SLICE,
+    TRANSPOSE,
+)
+from lamina.engine.primitives.normalization import SOFTMAX
+from lamina.engine.primitives.products import MATMUL
 from lamina.engine.primitives.sources import CONSTANT, IOTA, RANDOM
 
 
@@ -16,25 +28,36 @@ def row_shapes(program: Program) -> set[Shape]:
     def grows(size: Size) -> bool:
         return isinstance(size, Dim) and bind(size, one) != bind(size, two)
 
-    def by_rows(shape: tuple[Size, ...]) -> bool:
-        return bool(shape) and grows(shape[0])
+    def batch_axes(value: Value) -> list[int]:
+        return [axis for axis, size in enumerate(value.shape) if grows(size)]
 
     def mixes(node: Node) -> bool:
-        shapes = [y.shape for y in node.outputs]
-        if node.op in (HOST_CALL, RANDOM) or any(grows(s) for shape in shapes for s in shape[1:]):
+        results = [batch_axes(y) for y in node.outputs]
+        if node.op in (HOST_CALL, RANDOM) or any(len(axes) > 1 for axes in results):
             return True
         if node.op in (CONSTANT, IOTA):
-            return grows(node.attrs.get("value", 0)) or by_rows(shapes[0])
-        if not any(by_rows(x.shape) for x in node.inputs):
+            return grows(node.attrs.get("value", 0)) or bool(results[0])
+        operands = [axes for x in node.inputs if (axes := batch_axes(x))]
+        if not operands:
             return False
-        if node.op in (SLICE, PAD, CONCAT, TRANSPOSE):
-            moved = node.attrs.get("step", (1,))[0] != 1 or node.attrs.get("axes", (0,))[0] != 0
-            return moved or node.inputs[0].shape[0] != shapes[0][0]
-        picks = node.op is GATHER and by_rows(node.inputs[0].shape)
-        return picks or not all(map(by_rows, shapes))
+        if not all(results):
+            return True
+        x, y, (before,), (after,) = node.inputs[0], node.outputs[0], operands[0], results[0]
+        if node.op is RESHAPE:
+            return product(x.shape[:before]) != product(y.shape[:after])
+        if node.op in (SLICE, PAD, CONCAT):
+            stepped = "step" in node.attrs and node.attrs["step"][after] != 1
+            return stepped or x.shape[after] != y.shape[after]
+        if node.op is SOFTMAX:
+            return after == len(y.shape) - 1
+        if node.op is GATHER:
+            return bool(batch_axes(x))
+        if node.op in (TRANSPOSE, BROADCAST, REDUCE, MATMUL) or isinstance(node.op, Elementwise):
+            return False
+        return any(axes != [0] for axes in operands + results)  # Others may work along any axis.
 
     results = [write.value for write in program.writes]
     nodes = ancestors(results)
-    if not all(by_rows(y.shape) for y in results) or any(map(mixes, nodes)):
+    if any(batch_axes(y) != [0] for y in results) or any(map(mixes, nodes)):
         return set()
-    return {y.shape for node in nodes for y in node.outputs if by_rows(y.shape)}
+    return {y.shape for node in nodes for y in node.outputs if batch_axes(y)}

@@ -30,6 +30,8 @@ _EFFICIENT_ROWS = 64
 _READ_AT_ONCE = 128
 # Series are grouped by length if they would have more steps than this as one padded batch.
 _PADDED_AT_ONCE = 4096
+# The number of shapes whose chunk size is kept.
+_REMEMBERED = 4096
 
 
 def feeds(
@@ -73,17 +75,26 @@ def feeds(
 
 def chunks(network: Network, task: Task, feed: Feed, workers: int = 1) -> Iterator[Feed]:
     """The feed, cut up if it is large or shared, and no row's result depends on another row."""
-    rows = size = rows_of(feed)
-    if rows > 1 and (widest := _widest_row(network, task, feed)):
-        cached = _power_of_two(network.backend.chunk_elements // widest)
-        # Training would keep more than this for the gradients and the updater alone.
-        affordable = max(_fitting(network, widest), _power_of_two(network.blueprint.size // widest))
-        size = max(min(_EFFICIENT_ROWS, affordable), min(cached, -(-rows // workers)))
+    rows, sizes = rows_of(feed), network.derived.setdefault(chunks, {})
+    key = task, workers, *((field, array.shape) for field, array in feed.items())
+    if (size := sizes.get(key)) is None:
+        if len(sizes) > _REMEMBERED:
+            sizes.clear()
+        size = sizes[key] = _chunk_size(network, task, feed, workers)
     if size >= rows:
         yield feed
         return
     for start in range(0, rows, size):
         yield {field: array[start : start + size] for field, array in feed.items()}
+
+
+def _chunk_size(network: Network, task: Task, feed: Feed, workers: int) -> int:
+    if (rows := rows_of(feed)) <= 1 or not (widest := _widest_row(network, task, feed)):
+        return rows
+    cached = _power_of_two(network.backend.chunk_elements // widest)
+    # Training would keep more than this for the gradients and the updater alone.
+    affordable = max(_fitting(network, widest), _power_of_two(network.blueprint.size // widest))
+    return max(min(_EFFICIENT_ROWS, affordable), min(cached, -(-rows // workers)))
 
 
 def _widest_row(network: Network, task: Task, feed: Feed) -> int | None:
