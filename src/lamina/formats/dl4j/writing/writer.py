@@ -88,7 +88,7 @@ def _state(progress: Progress, slot: Slot, plane: int, iteration: int) -> NDArra
         return values
     theirs = ours.with_fields(corrected=False) if isinstance(ours, Nadam) else ours
     wanted = theirs.bias_corrections(iteration)[plane]
-    return values * (wanted / ours.bias_corrections(updates)[plane])
+    return np.asarray(values * (wanted / ours.bias_corrections(updates)[plane]))
 
 
 def _configuration(network: Network, emitter: Emitter) -> Json:
