@@ -56,7 +56,8 @@ def test_a_folders_data_is_not_overwritten_but_earlier_predictions_are(lamina):
 def test_a_file_of_labels_is_an_input_too(lamina, model):
     np.save("x.npy", np.ones((4, 2)))
     np.save("y.npy", [0, 1, 0, 1])
-    assert "destroy an input" in lamina("train x.npy --label y.npy -o y.npy").err
+    for command in ("train", "report m.lamina"):
+        assert "destroy an input" in lamina(f"{command} x.npy --label y.npy -o y.npy").err
 
 
 @pytest.mark.parametrize("report", ["new.lamina", "sub/../new.lamina", "new.checkpoint.lamina"])

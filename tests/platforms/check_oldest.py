@@ -18,7 +18,7 @@ EXTRAS = {name: needs for name, needs in PROJECT["optional-dependencies"].items(
 
 # For each extra: what else its tests import, and pytest's arguments.
 SELECTIONS = {
-    "data": ("pandas polars pyarrow scipy", "tests/data/tables tests/cli/test_config.py"),
+    "data": ("openpyxl pandas polars scipy", "tests/data/tables tests/data/test_images.py"),
     "hub": ("pillow scipy", "tests/formats/test_pretrained.py"),
     "jax": ("optax", "tests/backends/jax_backend/test_resident.py"),
     "onnx": ("onnxruntime", "tests/formats/test_onnx.py"),

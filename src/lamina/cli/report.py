@@ -32,7 +32,7 @@ def report(
     normalizer_file: options.NormalizerFile = None,
 ) -> None:
     """Write an HTML page on a model and its training."""
-    check_output(output, model, data, normalizer_file)
+    check_output(output, model, data, normalizer_file, *label or ())
     page = lm.Report(output, title=model.name)
     net = options.load(model, dl4j_version, normalizer_file)
     reading = options.reading(separator, decimal, dates, no_header, missing, encoding, sheet)
