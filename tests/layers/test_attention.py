@@ -61,7 +61,8 @@ def test_learned_queries():
 
 @pytest.mark.parametrize("masked_state", ["carry", "update"])
 def test_recurrent_attention(masked_state):
-    net = around(lm.RecurrentAttention(2, units=4, masked_state=masked_state), lm.Series(6))
+    layer = lm.RecurrentAttention(2, units=4, masked_state=masked_state)
+    net = around(layer, lm.Series(6), align_series=masked_state == "carry")  # Else padding counts.
     p, x, expected = net[0].param_table, X * MASK[..., None], np.zeros((2, 4, 4))
     for n, seen in enumerate(MASK == 1):
         h, present = None, x[n, seen]

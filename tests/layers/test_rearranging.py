@@ -68,7 +68,7 @@ def test_time_is_folded_step_by_step_and_unfolded_again():
         (lambda: lm.Subset(2, 2), "above start"),
         (lambda: around(lm.Subset(0, 4), 3), "stops at 4.* has 3"),
         (lambda: lm.Permute((0, 1)), "counting from 1"),
-        (lambda: around(lm.Permute((2, 1)), LAST), "no order of the axes"),
+        (lambda: around(lm.Permute((2, 1)), LAST), "not a permutation of the axes"),
         (lambda: lm.ReshapeBatch((-1, -1)), "one of them -1"),
         (lambda: lm.Unstack(2, 2), "below count"),
         (lambda: output(around(lm.Unstack(0, 3), LAST), X), "4 cannot be split into 3"),

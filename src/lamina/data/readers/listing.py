@@ -94,12 +94,12 @@ class Listing:
         if len(loose) == len(parts):
             return None
         if loose:
-            raise DataError(f"{loose[0]} is in no class's subfolder. Move it into one, or away.")
+            raise DataError(f"{loose[0]} is not in a class's subfolder. Move or remove it.")
         names = [tidy(part[0]) for part in parts]
         if SPLITS.issuperset(map(str.lower, names)):
             raise DataError(
                 f"The subfolders of {self.root} ({', '.join(sorted(set(names)))}) are parts of a "
-                "split, and no classes. Give one of them, and perhaps another as validation data."
+                "split, not classes. Give one of them, and perhaps another as validation data."
             )
         return names
 
