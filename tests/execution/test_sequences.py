@@ -236,5 +236,5 @@ def test_a_stream_takes_uneven_chunks_and_masks_by_name(x):
     with pytest.raises(lm.DataError, match="holds 3 series"):
         stream.reset(rows=[3])
     stream.state = {"gru": stream.state["0"]}
-    with pytest.raises(lm.ConfigError, match="'gru', which is no recurrent layer"):
+    with pytest.raises(lm.ConfigError, match="'gru', which is not a recurrent layer"):
         stream(x)

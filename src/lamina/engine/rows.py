@@ -48,8 +48,8 @@ def row_shapes(program: Program) -> set[Shape]:
         if node.op in (SLICE, PAD, CONCAT):
             stepped = "step" in node.attrs and node.attrs["step"][after] != 1
             return stepped or x.shape[after] != y.shape[after]
-        if node.op is SOFTMAX:
-            return after == len(y.shape) - 1
+        if node.op is SOFTMAX or "axis" in node.attrs:
+            return bool(after == node.attrs.get("axis", -1) % len(y.shape))
         if node.op is GATHER:
             return bool(batch_axes(x))
         if node.op in (TRANSPOSE, BROADCAST, REDUCE, MATMUL) or isinstance(node.op, Elementwise):

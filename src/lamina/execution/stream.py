@@ -156,7 +156,7 @@ class Stream:
                 state[name] = (*state.get(name, ()), part)
         for name in self._state.keys() - state.keys():
             raise ConfigError(
-                f"The stream's state has {name!r}, which is no recurrent layer. "
+                f"The stream's state has {name!r}, which is not a recurrent layer. "
                 + suggest(name, state)
             )
         self._state, self._ready, self._fresh, self._shared = state, ready, None, False

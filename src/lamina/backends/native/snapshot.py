@@ -4,7 +4,7 @@ import bisect
 import hashlib
 import itertools
 import weakref
-from collections.abc import Hashable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -28,7 +28,7 @@ class Snapshot:
     _tensors: Sequence[Constant] = ()
 
     def __init__(self, params: np.ndarray, cuts: Iterable[int]) -> None:
-        self._computed: dict[Hashable, Constant] = {}
+        self._computed: dict[bytes, Constant] = {}
         self._dtype, self._cuts = params.dtype, sorted({0, *cuts, params.size})
         self._tensors = [
             Constant.of(copy_of(params[start:stop]))
@@ -56,13 +56,14 @@ class Snapshot:
     def _evaluate(self, node: Node) -> list[Any]:
         if view := self._view(node):
             return [Weights(view)]
-        return [self._shared(y) for y in evaluated(node, {}, self._dtype)]
+        results = evaluated(node, {}, self._dtype)
+        return [self._shared(y) if y.dtype == self._dtype else y for y in results]
 
     def _shared(self, array: np.ndarray) -> Weights:
         """A result is kept once, however many programs compute it."""
         view = view_of(array)
         digest = hashlib.sha256(view.storage.array.values().data).digest()
-        constant = self._computed.setdefault((array.dtype, digest), view.storage.array)
+        constant = self._computed.setdefault(digest, view.storage.array)
         return Weights(view._replace(storage=Storage(array=constant)))
 
     def _view(self, node: Node) -> View | None:

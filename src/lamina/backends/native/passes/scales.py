@@ -31,7 +31,7 @@ class _Affine(NamedTuple):
         x, w = self.product.inputs
         filters = by.reshape(-1, *[1] * (len(w.shape) - 1)) if self.product.op is CONV else by
         weights = w.node.attrs["value"]
-        scaled = weights.scaled(filters) if isinstance(weights, Weights) else weights * filters
+        scaled: Any = weights.scaled(filters) if isinstance(weights, Weights) else weights * filters
         product = self.product.rebuilt([x, sources.array(scaled)])
         return _Affine(product, None if self.shift is None else self.shift * by)
 
