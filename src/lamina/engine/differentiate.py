@@ -38,6 +38,6 @@ def differentiate(
             with scope(node.scope.layer, "backward"):
                 needed = [value in reached for value in node.operands]
                 found = node.op.gradient_rule(Backward(node, gradients, needed))
-                for value, gradient in zip(node.operands, found, strict=True):
-                    accumulate(value, gradient)
+                for pair in zip(node.operands, found, strict=True):
+                    accumulate(*pair)
     return [totals.get(value) for value in wanted]

@@ -14,7 +14,7 @@ from typing import Any, NamedTuple, ParamSpec, TypeAlias, TypeVar
 class SizeDependent(BaseException):
     """Traced code needs the real value of a symbolic size, so it must be traced once per size.
 
-    It is no `Exception`, so that an `except` in users' code does not swallow it.
+    It is not an `Exception`, so that an `except` in users' code does not swallow it.
     """
 
 

@@ -38,8 +38,8 @@ def get_threads() -> int:
 
 
 def _checked_threads(count: object, name: str) -> int:
-    whole = isinstance(count, numbers.Integral) and not isinstance(count, bool)
-    if whole and 1 <= (threads := int(str(count))) <= _MOST_THREADS:
+    is_integer = isinstance(count, numbers.Integral) and not isinstance(count, bool)
+    if is_integer and 1 <= (threads := int(str(count))) <= _MOST_THREADS:
         return threads
     raise ConfigError(f"{name} must be a whole number from 1 to {_MOST_THREADS}, not {count!r}.")
 

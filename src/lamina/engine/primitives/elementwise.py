@@ -138,7 +138,7 @@ def _select(g: Value, y: Value, condition: Value, a: Value, b: Value) -> list[Va
 
 NEG: Elementwise = Elementwise("neg", np.negative, lambda g, y, x: [NEG(g)], [INT])
 ABS = Elementwise("abs", np.abs, lambda g, y, x: [MUL(g, SIGN(x))], [BOOL, INT])
-SIGN = Elementwise("sign", np.sign, None, [INT])
+SIGN: Elementwise = Elementwise("sign", np.sign, None, [INT])
 FLOOR = Elementwise("floor", np.floor, None)
 SQRT = Elementwise("sqrt", np.sqrt, lambda g, y, x: [DIV(MUL(g, 0.5), y)])
 EXP = Elementwise("exp", np.exp, lambda g, y, x: [MUL(g, y)])
@@ -148,13 +148,13 @@ LOG1P = Elementwise("log1p", np.log1p, lambda g, y, x: [DIV(g, ADD(x, 1))])
 TANH = Elementwise("tanh", np.tanh, lambda g, y, x: [MUL(g, SUB(1, MUL(y, y)))])
 SIGMOID = Elementwise("sigmoid", stable_sigmoid, lambda g, y, x: [MUL(g, MUL(y, SUB(1, y)))])
 SIN: Elementwise = Elementwise("sin", np.sin, lambda g, y, x: [MUL(g, COS(x))])
-COS = Elementwise("cos", np.cos, lambda g, y, x: [NEG(MUL(g, SIN(x)))])
+COS: Elementwise = Elementwise("cos", np.cos, lambda g, y, x: [NEG(MUL(g, SIN(x)))])
 ATAN = Elementwise("atan", np.arctan, lambda g, y, x: [DIV(g, ADD(MUL(x, x), 1))])
 ERF = Elementwise(
     "erf", erf, lambda g, y, x: [MUL(g, MUL(EXP(NEG(MUL(x, x))), 2 / math.sqrt(math.pi)))]
 )
-ADD = Elementwise("add", np.add, lambda g, y, a, b: [g, g], [INT])
-SUB = Elementwise("sub", np.subtract, lambda g, y, a, b: [g, NEG(g)], [INT])
+ADD: Elementwise = Elementwise("add", np.add, lambda g, y, a, b: [g, g], [INT])
+SUB: Elementwise = Elementwise("sub", np.subtract, lambda g, y, a, b: [g, NEG(g)], [INT])
 MUL: Elementwise = Elementwise(
     "mul", np.multiply, lambda g, y, a, b: [MUL(g, b), MUL(g, a)], [BOOL, INT]
 )

@@ -158,7 +158,7 @@ def _(backward: Backward) -> list[Value]:
 
 def transpose(x: Value, axes: Sequence[int]) -> Value:
     if sorted(axes) != list(range(len(x.shape))):
-        raise ShapeError(f"{tuple(axes)} is no order of the axes of shape {x.shape}.")
+        raise ShapeError(f"{tuple(axes)} is not a permutation of the axes of shape {x.shape}.")
     if x.node.op is TRANSPOSE:
         x, axes = x.node.inputs[0], [x.node.attrs["axes"][axis] for axis in axes]
     if list(axes) == sorted(axes):

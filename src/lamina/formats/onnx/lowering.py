@@ -7,7 +7,7 @@ import numpy as np
 from lamina.engine import Array, ops
 from lamina.engine.composites.base import inline
 from lamina.engine.composites.lstm import lstm
-from lamina.engine.dims import Shape, Size
+from lamina.engine.dims import Shape
 from lamina.engine.ir import Node, Primitive, Program, Value
 from lamina.engine.primitives import moves
 from lamina.engine.primitives.elementwise import ADD, EXPM1, LOG1P
@@ -16,7 +16,13 @@ from lamina.engine.primitives.products import MATMUL
 from lamina.engine.primitives.scan import SCAN
 from lamina.engine.tensor import Tensor, value_of
 
-ONNX_LSTM = Primitive("onnx_lstm", lambda x, *_, size: _lstm_shapes(*x.shape[:2], size))
+
+def _lstm_shapes(x: Value, *_: Value, size: int) -> list[Shape]:
+    time, batch = x.shape[:2]
+    return [(time, 1, batch, size), (1, batch, size), (1, batch, size)]
+
+
+ONNX_LSTM = Primitive("onnx_lstm", _lstm_shapes)
 
 
 def lower(program: Program) -> Program:
@@ -75,10 +81,6 @@ def _projection(z: Value) -> tuple[Value, Value, Value] | None:
         return None
     x, w = rows.node.inputs
     return moves.reshape(x, (*series, x.shape[1])), w, bias
-
-
-def _lstm_shapes(time: Size, batch: Size, size: int) -> list[Shape]:
-    return [(time, 1, batch, size), (1, batch, size), (1, batch, size)]
 
 
 def _lstm_operator(node: Node, inputs: list[Value]) -> Sequence[Value]:

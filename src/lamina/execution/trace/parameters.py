@@ -1,0 +1,79 @@
+"""Parameters as tensors, and the writing of their gradients."""
+
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+
+from lamina.engine import Array, ir, ops
+from lamina.engine.differentiate import differentiate
+from lamina.engine.primitives import sources
+from lamina.engine.tensor import Tensor, value_of
+from lamina.execution.scalars import DIVISOR
+from lamina.execution.trace.buffers import Buffers
+from lamina.layers.base import LayerContext
+from lamina.layers.topology import Node
+from lamina.network.slots import Slot
+
+
+class TracedParameters:
+    def __init__(self, buffers: Buffers) -> None:
+        self._buffers = buffers
+        self._flat: dict[Slot, ir.Value] = {}
+        self._slot_of: dict[ir.Value, Slot] = {}
+        self._noiseless: dict[ir.Value, Array] = {}
+        self._changes: dict[Slot, list[Array]] = {}
+
+    def of(self, node: Node, context: LayerContext) -> dict[str, Array]:
+        """A layer's parameters with their weight noise, which draws from `context`."""
+        p = {}
+        for slot in self._buffers.blueprint.slots_of(node):
+            self._flat[slot] = sources.read("params", slot.offset, (slot.size,))
+            w = slot.shaped(Tensor(self._flat[slot]))
+            self._slot_of[w.value] = slot
+            noise, bias = slot.options.get("weight_noise"), slot.param.role == "bias"
+            if (
+                noise
+                and not slot.param.frozen
+                and (slot.param.role == "weight" or (bias and noise.biases))
+            ):
+                stored, w = w, noise.forward(w, context, bias)
+                self._noiseless[w.value] = stored
+            p[slot.key] = w
+        return p
+
+    def stored(self, w: Array) -> Array:
+        """A parameter without its noise."""
+        return self._noiseless.get(value_of(w), w)
+
+    def update(self, statistic: Array, new: Array) -> None:
+        slot = self._slot_of.get(value_of(statistic))
+        if slot is not None:
+            self._changes.setdefault(slot, []).append(new - statistic)
+
+    def write_gradients(
+        self,
+        seeds: Sequence[tuple[Array, Array]],
+        slots: Sequence[Slot],
+        inputs: Mapping[str, Array],
+    ) -> None:
+        """Fill the slots' gradients, and the changes of those that are statistics.
+
+        The gradient of each of the `inputs` is the output "x:<name>".
+        """
+        trained = [slot for slot in slots if not slot.is_statistic and slot in self._flat]
+        found = differentiate(
+            [(value_of(result), value_of(gradient)) for result, gradient in seeds],
+            [self._flat[slot] for slot in trained] + [value_of(x) for x in inputs.values()],
+        )
+        for (name, x), gradient in zip(inputs.items(), found[len(trained) :], strict=True):
+            self._buffers.output(f"x:{name}", Tensor(gradient) if gradient else np.zeros_like(x))
+        gradients = dict(zip(trained, found, strict=False))
+        # A part of a larger batch moves the statistics by its share, so that the parts add up.
+        share = ops.scalar(self._buffers.batch) / self._buffers.scalars.read(DIVISOR)
+        for slot in slots:
+            with ir.scope(slot.node.label, "backward"):
+                value = gradients.get(slot) or value_of(ops.full((slot.size,), 0))
+                if changes := self._changes.get(slot):
+                    # A layer that is shared moves its statistics by the mean over its uses.
+                    value = slot.flattened(sum(changes) * (share / len(changes))).value
+            self._buffers.writes.append(ir.Write("gradients", slot.place, value))
