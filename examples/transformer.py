@@ -9,13 +9,13 @@ import numpy as np
 
 import lamina as lm
 
-CONTEXT, WIDTH, HEADS, BLOCKS, BATCH = 128, 128, 4, 4, 16
+CONTEXT, HEAD_SIZE, BATCH = 128, 32, 16
 
 
-def gpt(vocabulary, steps):
+def gpt(vocabulary, steps, heads=4, blocks=4):
     layers = [
-        lm.Embedding(vocabulary, WIDTH),
-        *[lm.TransformerBlock(HEADS, causal=True, rotary=True) for _ in range(BLOCKS)],
+        lm.Embedding(vocabulary, heads * HEAD_SIZE),
+        *[lm.TransformerBlock(heads, causal=True, rotary=True) for _ in range(blocks)],
         lm.LayerNorm(),
         lm.Output(vocabulary),
     ]
@@ -54,6 +54,8 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("file", nargs="?", type=Path, help="UTF-8; by default Python's manual")
     parser.add_argument("--steps", type=int, default=1000, help="number of updates")
+    parser.add_argument("--heads", type=int, default=4, help=f"each adds {HEAD_SIZE} to the width")
+    parser.add_argument("--blocks", type=int, default=4)
     parser.add_argument("--length", type=int, default=400, help="characters to write")
     args = parser.parse_args()
     try:
@@ -71,7 +73,8 @@ def main():
     shares = np.bincount(tokens) / len(tokens)
     print(f"Letter frequencies alone: {-shares @ np.log2(shares):.2f} bits per character")
 
-    net, rng, start = gpt(len(alphabet), args.steps), np.random.default_rng(0), time.perf_counter()
+    net = gpt(len(alphabet), args.steps, args.heads, args.blocks)
+    rng, start = np.random.default_rng(0), time.perf_counter()
     for step in range(1, args.steps + 1):
         net.step(*windows(train, rng.integers(len(train) - CONTEXT, size=BATCH)))
         if step % 250 == 0 or step == args.steps:

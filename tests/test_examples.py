@@ -23,7 +23,7 @@ RUNS = {
     "gan": ("--steps 1500", r"before, (\S+) after", 0, 2),
     "generate_text": ("--steps 12", r"(\S+) bits per", 0, 5),
     "lenet_fashion_mnist": (". --epochs 3", r"(?i)accuracy\s+([\d.]+)", 0.8, 1),
-    "transformer": ("--steps 25 --length 80", r"(\S+) bits per held-out", 0, 4.2),
+    "transformer": ("--steps 80 --heads 1 --blocks 1", r"(\S+) bits per held-out", 0, 4.2),
     "workspaces": ("", r"(?s)Same centres: True.*?(\d+)% of the images", 60, 100),
 }
 

@@ -3,6 +3,8 @@
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from lamina.engine import Array, ops
 from lamina.layers.base import Memory
 
@@ -27,5 +29,6 @@ def positions(shape: Sequence[Any], mask: Array, memory: Memory | None) -> Posit
     if mask is None:
         keep([before + ops.scalar(time)])
         return Positions(before + steps, before)
-    keep([before + mask.sum(axis=1, keepdims=True)])
-    return Positions(before + (mask * 1.0) @ ((steps > steps.T) * 1.0), before)
+    counts = before + np.cumsum(mask * 1.0, axis=1)
+    keep([counts[:, -1:]])
+    return Positions(counts - mask, before)

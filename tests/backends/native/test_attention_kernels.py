@@ -1,9 +1,10 @@
 """The attention kernels against their composites."""
 
 import numpy as np
+import parity
 import pytest
-from parity import kernel_names
 
+from lamina.backends import native
 from lamina.engine import ops
 from lamina.engine.composites.attention import attention, cached_attention, rotary_tables
 
@@ -62,7 +63,7 @@ def attending(kv_heads, causal=False, masked=False, layout=None, keep=None):
 def test_one_tensor_of_queries_keys_and_values(batch, steps, heads, kv_heads, size, options, trial):
     mask, qkv = mask_of(batch, steps), normal(batch, steps, heads + 2 * kv_heads, size)
     plan = trial.check(attending(kv_heads, **options), mask, mask, qkv, gradients=[2])
-    assert set(kernel_names(plan)) <= {"attention", "attention_grad", "elementwise"}
+    assert set(parity.kernel_names(plan)) <= {"attention", "attention_grad", "elementwise"}
 
 
 @pytest.mark.parametrize("causal", [False, True])
@@ -115,3 +116,28 @@ def test_cached_keys_and_values(batch, steps, heads, kv_heads, size, trial):
     cache = np.where((np.arange(400) < lengths)[:, None, :, None], cache, np.nan)
     qkv = normal(batch, steps, heads + 2 * kv_heads, size)
     trial.check(function, qkv, mask_of(batch, steps), lengths, *cache)
+
+
+def results(function, *arrays, **settings):
+    program, buffers, sizes = parity.trace(function, arrays, gradients=[2])
+    parity.plan([program], buffers, sizes=sizes, **settings).run(*buffers.values())
+    return [array for name, array in buffers.items() if name.startswith("y")]
+
+
+def test_results_repeat_bit_for_bit():
+    mask, qkv = mask_of(1, 500), normal(1, 500, 3, 16)
+    native.set_threads(3)
+    runs = [results(attending(1, True, True, keep=0.9), mask, mask, qkv) for _ in range(4)]
+    assert all(map(np.array_equal, runs[0] * 3, [y for run in runs[1:] for y in run]))
+
+
+@pytest.mark.skipif(not native.has_bfloat16(), reason="the processor lacks it")
+@pytest.mark.parametrize(("steps", "size"), [(21, 6), (150, 32), (301, 70)])
+def test_bfloat16_rounds_both_passes(steps, size):
+    mask, qkv = mask_of(4, steps), normal(4, steps, 4, size) / 2
+    arguments = attending(1, True, True, "half"), mask, mask, qkv
+    for found, exact in zip(
+        results(*arguments, precision="bfloat16"), results(*arguments), strict=True
+    ):
+        # A factor is off by at most 2 ** -9 of itself, and each result has passed through a few.
+        assert 2**-12 < np.linalg.norm(found - exact) / np.linalg.norm(exact) < 2**-7

@@ -160,9 +160,9 @@ def cached_attention(
     q, k, v = _separate(q, k, v, kv_heads)
     q = _rotated(_present(query_mask, q), query_cos, query_sin, interleaved)
     k = _rotated(k, key_cos, key_sin, interleaved)
-    steps, slots = ops.arange(k.shape[1]), ops.arange(keys.shape[2])
+    slots = ops.arange(keys.shape[2])
     present = ops.full(k.shape[:2], 1) if key_mask is None else key_mask
-    reach = lengths + present @ ((steps[:, None] <= steps) * 1.0)
+    reach = lengths + np.cumsum(present * 1.0, axis=1)
     placed = (slots[:, None] == reach[:, None] - 1) * present[:, None]
     old = (slots < lengths)[:, None, :, None]
     keys, values = (
