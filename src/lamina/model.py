@@ -97,8 +97,8 @@ class Graph:
 
         Args:
             x: Arrays, a list of series, an iterable of `Batch`, or a dataset from `lm.data`.
-            y: Class indices or names, or rows shaped like the output.
-            validation: `(x, y)`, a dataset, or the share of the data to hold out.
+            y: Class names (numbers too) or indices, or rows shaped like the output.
+            validation: `(x, y)`, `(x, y, weights)`, a dataset, or the share to hold out.
             class_weight: A weight per class, a dict of some, or "balanced".
             sample_weight: A weight per example.
             accumulate: The number of batches in each update.
@@ -192,6 +192,11 @@ class Graph:
             normalize: False leaves the normalizer out.
             cluster: Workers to share the examples.
         """
+        if training is not False and not isinstance(training, int | np.bool_ | None):
+            raise ConfigError(
+                "predict takes no labels: its second argument is training, True or False. "
+                "To compare the outputs with labels, use evaluate."
+            )
         task = inference.PREDICT if normalize and not training else Predict(training, normalize)
         if cluster is None:
             return inference.predict(self._network, x, mask, task)

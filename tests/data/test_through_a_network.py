@@ -100,6 +100,8 @@ X, Y = np.zeros((6, 4)), np.arange(6) % 3
     ("arguments", "cause"),
     [
         (((X, Y),), r"seems to be the pair \(x, y\)"),
+        (([[1, 2, 3, 4], [1, 2, 3]], [0, 1]), r"x\[1\] has length 3, but x\[0\] has length 4"),
+        ((X, list("abcdab")), r"name 4 classes \(a, b, c, d\), but the network has 3"),
         ((X, "label"), "only a table has named columns"),
         ((zip(X, Y, strict=True),), "yields single examples"),
         (([[1, 2, 3, "n/a"]], [0]), r"such as 'n/a' at \[0, 3\]"),
@@ -109,8 +111,16 @@ X, Y = np.zeros((6, 4)), np.arange(6) % 3
     ],
 )
 def test_errors_name_the_cause(arguments, cause):
-    with pytest.raises(lm.DataError, match=cause):
+    with pytest.raises(lm.LaminaError, match=cause):
         small_network().fit(*arguments)
+
+
+def test_text_labels_are_never_numbered_anew_in_each_batch():
+    net = lm.Sequential([lm.Output(3)], input=4)
+    with pytest.raises(lm.DataError, match="cannot be matched"):
+        net.step(X[:2], ["b", "c"])
+    net.fit(X[:2], ["b", "c"])
+    assert net.evaluate(X[:2], ["b", "c"]).classes == ("b", "c", "output 2")
 
 
 def test_a_list_of_pairs_is_a_stream_of_batches():

@@ -384,6 +384,18 @@ def test_a_faulty_ray_dataset_is_refused(cluster, columns, options, message):
     assert net.iteration == 0
 
 
+def test_numbered_classes_and_large_offsets_reach_the_workers(cluster):
+    far, net = X + 1.7e9, network(dtype="float32", normalizer=lm.Standardize().fitted(X + 1.7e9))
+    near = network(dtype="float32", normalizer=lm.Standardize().fitted(X))
+    net.schema = lm.data.Schema.of_labels(["1", "2", "3"])
+    net.fit(dataset(x=far, y=Y + 1), batch_size=45, cluster=cluster)
+    net.fit(far, Y + 1, batch_size=45, cluster=cluster)
+    near.fit(X, Y, 2, batch_size=45)
+    assert_allclose(net.predict(far, cluster=cluster), near.predict(X), atol=1e-5)
+    found = net.evaluate(dataset(x=far, y=Y + 1), cluster=cluster)
+    assert found.loss == pytest.approx(near.loss(X, Y), abs=1e-5)
+
+
 # Failures
 
 

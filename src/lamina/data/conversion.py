@@ -72,7 +72,7 @@ def _uneven(value: Any, name: str) -> str | None:
     if not isinstance(value, list | tuple):
         return None
     sizes = [
-        len(item) if np.iterable(item) and not isinstance(item, str) else None for item in value
+        len(item) if isinstance(item, list | tuple) or np.ndim(item) else None for item in value
     ]
     for index, size in enumerate(sizes):
         if size != sizes[0]:

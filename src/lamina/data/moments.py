@@ -22,7 +22,7 @@ class Moments:
     @property
     def center(self) -> Array:
         """The mean: exactly the value of a constant, whatever the rounding."""
-        return np.where(self.low < self.high, self.mean, self.low)
+        return np.asarray(np.where(self.low < self.high, self.mean, self.low))
 
     @property
     def std(self) -> Array:

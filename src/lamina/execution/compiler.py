@@ -120,9 +120,9 @@ class Compiler:
             call.traced.fields.items(), arrays, call.dtypes, strict=True
         ):
             if offsets and field.role != "classes" and field.name in offsets:
-                array = offsets.removed(
-                    field.name, array.reshape(dims.bind_shape(shape, call.sizes))
-                )
+                if array.ndim != len(shape):
+                    array = array.reshape(dims.bind_shape(shape, call.sizes))
+                array = offsets.removed(field.name, array)
             ready.append(np.ascontiguousarray(array, dtype))
         return ready
 

@@ -13,6 +13,7 @@ from typing import Any
 
 import numpy as np
 
+from lamina.data.conversion import cast
 from lamina.data.normalizers import Scaling
 from lamina.layers.base import Layer
 from lamina.layers.signal import ExampleShape
@@ -49,12 +50,9 @@ class Offsets:
     def removed(self, name: str, array: np.ndarray) -> np.ndarray:
         """That input, or that output's labels, less its offset and only then rounded."""
         offset = self.inputs[name] if name in self.inputs else self.outputs[name]
-        rounded = np.empty(array.shape, np.float32)
-        with np.errstate(over="ignore"):
-            np.subtract(
-                array, offset.flat[0] if offset.size == 1 else offset, out=rounded, dtype=float
-            )
-        return rounded
+        if array.dtype == np.float32:  # It cannot overflow, and guarding costs as much as this.
+            return np.asarray(array - offset).astype(np.float32)
+        return cast(array - offset, np.float32)
 
     def scaling(self, blueprint: Blueprint, name: str, width: int) -> Scaling | None:
         """What is left of `scaling_of` for the program to do."""

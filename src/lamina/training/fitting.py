@@ -12,7 +12,7 @@ from lamina.data.conversion import is_path, is_sparse
 from lamina.data.dataset import Dataset
 from lamina.data.examples import Examples
 from lamina.data.loading import batch_of
-from lamina.errors import ConfigError, DataError
+from lamina.errors import ConfigError, DataError, ShapeError
 from lamina.execution import scoring
 from lamina.execution.batching import dataset_of
 from lamina.execution.feed import Feed, Field, prepared
@@ -111,7 +111,7 @@ def _datasets(
         if data.schema is not None and (schema is None or (labelled and schema.classes is None)):
             network.schema = data.schema
         if held_out is None and given is not None:
-            held_out = dataset_of(network, _as_batch(given, labelled), labelled)
+            held_out = _validation_data(network, _as_batch(given, labelled), labelled)
         if normalizer is not None and not normalizer.is_fitted:
             first = any(given.shape.channels_first for given in network.blueprint.inputs.values())
             network.set_normalizer(normalizer.fitted(data, channels_first=first))
@@ -127,6 +127,14 @@ def _datasets(
             network.set_normalizer(normalizer)
         raise
     return data, held_out
+
+
+def _validation_data(network: Network, batch: Batch, labelled: bool) -> Dataset:
+    try:
+        return dataset_of(network, batch, labelled)
+    except (DataError, ShapeError) as error:
+        error.args = (f"In the validation data: {error}",)
+        raise
 
 
 def _as_batch(given: Any, labelled: bool) -> Batch:

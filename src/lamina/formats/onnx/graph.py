@@ -96,8 +96,8 @@ class Graph:
 
     def proto(
         self,
-        inputs: dict[str, Sequence[Any]],
-        outputs: dict[str, Sequence[Any]],
+        inputs: Mapping[str, Sequence[Any]],
+        outputs: Mapping[str, Sequence[Any]],
         types: Mapping[str, int],
     ) -> Any:
         """The graph without its constants, given the shapes of its inputs and outputs by name.
