@@ -18,6 +18,7 @@ from lamina.execution.batching import dataset_of
 from lamina.execution.feed import Feed, Field, prepared
 from lamina.execution.tasks import Gradients, UnsupervisedScore
 from lamina.execution.updates.notices import Notices
+from lamina.execution.updates.trainer import SUPERVISED
 from lamina.network.network import Network
 from lamina.training.history import History
 from lamina.training.listeners.base import Logs, Model
@@ -38,7 +39,7 @@ def fit(
     """`saved` is the snapshot of a run to go on from, or None."""
     data, held_out = _datasets(network, batch, options, labelled=True)
     extra = _class_weights(network, options.class_weight, data)
-    stepper = stepper_for(Workload(network, Gradients(), data, options, extra))
+    stepper = stepper_for(Workload(network, SUPERVISED, data, options, extra))
 
     titles: dict[str, str] = {}
 

@@ -111,17 +111,12 @@ class Loop:
 
     def _restart(self) -> Restart | None:
         """A trained network whose learning rate has ended would learn nothing without one."""
-        progress, epochs, blueprint = (
-            self.progress,
-            self.options.epochs,
-            self.workload.network.blueprint,
-        )
+        progress, epochs, trainer = self.progress, self.options.epochs, self.workload.trainer
         updates = None
-        if self._batch_count and not blueprint.options.truncate:
+        if self._batch_count and not self.workload.network.blueprint.options.truncate:
             updates = epochs * -(-self._batch_count // self.options.accumulate)
         restart = Restart(progress.iteration, progress.epoch, updates, epochs)
-        updaters = (slot.updater for slot in self.workload.task.slots(blueprint))
-        rates = (updater.schedules().get("learning_rate") for updater in updaters)
+        rates = (trainer.scalars.varying.get(place) for place in trainer.update.rates)
         needed = progress.iteration and any(rate and restart.applies_to(rate) for rate in rates)
         return restart if needed else None
 

@@ -30,9 +30,10 @@ SUPERVISED = Gradients()
 
 
 def trainer_of(network: Network, task: Gradients = SUPERVISED) -> "Trainer":
-    if (found := network.derived.get(task)) is None:
+    key = Trainer if task is SUPERVISED or task == SUPERVISED else task  # A class hashes faster.
+    if (found := network.derived.get(key)) is None:
         with network.lock:
-            found = network.derived[task] = Trainer(network, task)
+            found = network.derived[key] = Trainer(network, task)
     return found
 
 
@@ -54,8 +55,9 @@ class Trainer:
             Notices(network).training(blueprint)
         elif not self.progress.by_layer:
             self.progress.by_layer = True
-            for trainer in trainers_of(network):  # Their passes may span several layers.
-                del network.derived[trainer.task]
+            for key, one in list(network.derived.items()):
+                if isinstance(one, Trainer):  # Its passes may span several layers.
+                    del network.derived[key]
         self.slots, self.scalars = task.slots(blueprint), self.compiler.scalars
         trained = set(self.slots)
         self._idle = [
@@ -65,6 +67,7 @@ class Trainer:
         ]
         self.update = UpdateProgram(self.slots, self.progress, self.scalars)
         self.key = network.key(0)
+        self._key_words = self.key.data  # Quicker to assign to than the array.
         self._native = blueprint.options.backend == "native"
         self._commits: PlanCache[Plan] = PlanCache()
         self._stepped, self._after_lone_example = False, 0
@@ -88,7 +91,7 @@ class Trainer:
     def step_arrays(self, x: np.ndarray, y: np.ndarray, in_run: bool = False) -> float:
         """`step` on two plain arrays. For shapes that it has met, it does little but one call."""
         network: Any = self._network()
-        if self.labelled and needs_encoding(network, y):
+        if network.schema is not None and self.labelled and needs_encoding(network, y):
             y = single_batch(network, Batch(x, y)).y
         alias = self.update, x.shape, x.dtype, y.shape, y.dtype
         call = self.compiler.calls.get(alias)
@@ -240,7 +243,7 @@ class Trainer:
         for place, name in self.update.counts:
             numbers[place] = iteration + 1 - progress.missed.get(name, 0)
         numbers[COUNT], numbers[DIVISOR] = iteration + 1, divisor
-        key[2], key[3] = iteration & 0xFFFFFFFF, first_row
+        self._key_words[2], self._key_words[3] = iteration & 0xFFFFFFFF, first_row
         loss = network.loss
         return network.kept_params, network.kept_work, progress.kept_state, numbers, key, loss
 
