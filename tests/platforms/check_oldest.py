@@ -18,10 +18,15 @@ EXTRAS = {name: needs for name, needs in PROJECT["optional-dependencies"].items(
 
 # For each extra: what else its tests import, and pytest's arguments.
 SELECTIONS = {
-    "data": ("openpyxl pandas polars scipy", "tests/data/tables tests/data/test_images.py"),
+    # pandas 3 warns of an old pyarrow. An old imagecodecs reads 12 bits, but cannot write them.
+    "data": (
+        "openpyxl pandas<3 polars scipy",
+        "tests/data/tables tests/data/test_images.py "
+        "--deselect tests/data/test_images.py::test_other_layouts_of_deep_images",
+    ),
     "hub": ("pillow scipy", "tests/formats/test_pretrained.py"),
     "jax": ("optax", "tests/backends/jax_backend/test_resident.py"),
-    "onnx": ("onnxruntime", "tests/formats/test_onnx.py"),
+    "onnx": ("onnxruntime scipy", "tests/formats/test_onnx.py"),
     "ray": ("", "tests/distributed/test_local.py -k test_it_"),
     "report": ("", "tests/training/report/test_report.py"),
     # Its oldest release gives pytest a generator of checks, which the newest pytest deprecates.

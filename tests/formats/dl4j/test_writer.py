@@ -85,3 +85,14 @@ def test_without_a_stored_state_the_first_step_is_the_rate(tmp_path):
     del entries["updaterState.bin"]
     net = lm.load(zipped(tmp_path / "model.zip", entries))
     np.testing.assert_allclose(steps_under_a_steady_gradient(net, 1), 1e-6, rtol=1e-6)
+    net.export(tmp_path / "back.zip")
+    assert lm.load(tmp_path / "back.zip").iteration == 5001
+
+
+def test_a_new_head_starts_at_its_rate_under_dl4js_count(tmp_path):
+    layers = [lm.Dense(1), lm.Output(1, loss="mse")]
+    net = lm.Sequential(layers, 1, updater=lm.Adam(1e-6), init="ones", dtype="float64")
+    steps_under_a_steady_gradient(net, 300)
+    net.freeze(0).cut(0).append(lm.Output(1, loss="mse", name="new")).export(tmp_path / "model.zip")
+    steps = steps_under_a_steady_gradient(lm.load(tmp_path / "model.zip"), 1)
+    np.testing.assert_allclose(steps, [0, 0, 1e-6, 1e-6], rtol=1e-6)

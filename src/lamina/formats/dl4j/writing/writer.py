@@ -53,7 +53,8 @@ def _vectors(network: Network, emitter: Emitter) -> dict[str, bytes]:
         return np.transpose(slot.shaped(values), (*range(2, len(slot.param.shape)), 1, 0)).ravel()
 
     vectors = {archive.COEFFICIENTS: [stored(slot, network.params[slot.span]) for slot in slots]}
-    if not any(isinstance(slot.updater, MissingUpdater) for slot in slots):
+    unknown_layout = any(isinstance(slot.updater, MissingUpdater) for slot in slots)
+    if not (unknown_layout or _lacks_state(network)):
         iteration = _iteration(network)
         vectors[archive.UPDATER_STATE] = [
             stored(slot, _state(network.progress, slot, plane, iteration))
@@ -68,14 +69,24 @@ def _vectors(network: Network, emitter: Emitter) -> dict[str, bytes]:
     }
 
 
+def _lacks_state(network: Network) -> bool:
+    """Whether it came with a count of updates but no state, and has not been trained since."""
+    progress, slots = network.progress, network.blueprint.slots
+    updated = any(progress.updates_of(slot) for slot in slots if not slot.is_statistic)
+    return bool(progress.iteration) and not updated
+
+
 def _iteration(network: Network) -> int:
-    """The count of the layer that most needs its bias correction, unless a schedule follows it."""
+    """The count of updates, or 0 if a layer added since needs that for its bias correction.
+
+    Any other layer's state can be scaled to suit the count. A schedule must keep its place.
+    """
     progress, updaters = network.progress, {s: updater_for(s) for s in network.blueprint.slots}
     rates = [rate for updater in updaters.values() for rate in updater.schedules().values()]
     if not all(isinstance(rate, Fixed) for rate in rates):
         return progress.iteration
     counts = [progress.updates_of(s) for s, u in updaters.items() if isinstance(u, MomentUpdater)]
-    return min(counts, default=progress.iteration)
+    return 0 if 0 in counts and not _lacks_state(network) else progress.iteration
 
 
 def _state(progress: Progress, slot: Slot, plane: int, iteration: int) -> NDArray[Any]:
