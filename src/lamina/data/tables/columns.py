@@ -123,7 +123,7 @@ class Category(Column, version_1={"ignore_case": True}):
 
     def encode(self, cells: Cells) -> np.ndarray:
         texts, positions = cells.distinct
-        return np.array([self.index(text) for text in texts], np.float64)[positions]
+        return np.array([self.index(text) for text in texts], np.float64).take(positions)
 
     def index(self, text: str) -> int | None:
         """The position among `values` of a tidied text, in any of its spellings."""

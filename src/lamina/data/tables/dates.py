@@ -32,6 +32,7 @@ _FORMS = [
         rf"{_YEAR}[-/m](?P<month>\d\d?)",
         rf"(?P<month>\d\d?)[-/]{_YEAR}",
         rf"{_NAME},?[- ]?{_YEAR}",
+        rf"{_NAME}-(?P<year>\d\d)",
         rf"{_YEAR}[- ]{_NAME}(?:[- ]{_DAY})?",
         rf"{_YEAR}[- ]?q(?P<quarter>[1-4])",
         rf"q(?P<quarter>[1-4])[- ]{_YEAR}",

@@ -169,7 +169,7 @@ class TableEncoder:
             kept = ~np.isnan(required).any(axis=0)
             for column, at, encoded in zip(features, positions, values, strict=False):
                 self._count(column, block[at], np.isnan(encoded) & kept)
-            rows, kept_rows = rows + len(kept), kept_rows + int(kept.sum())
+            rows, kept_rows = rows + len(block[0]), kept_rows + int(kept.sum())
             x, y, w = np.split(values.T[kept], [len(features), len(features) + len(targets)], 1)
             if targets and self._schema.classes is not None:
                 y = y[:, 0].astype(np.int64)

@@ -35,11 +35,9 @@ FEW = 10
 LONG_RUN = 100
 MOST_UNITS = 8
 
-ID_NAME = re.compile(r"(.*[ .-])?(uu)?id|id .*|unnamed: 0|#")
+ID_NAME = re.compile(r"(.*[ .-])?(uu)?id|id .*|unnamed: 0|row[ .]?names?|#")
 _COUNTED = "row|sample|record|case|subject|patient|item|order|customer|account|serial|code|key"
-NUMBERING_NAME = re.compile(
-    rf"(({_COUNTED})[ -]?)*(no|nr|num|number|index|idx|{_COUNTED})\.?|row[ .]?names?"
-)
+NUMBERING_NAME = re.compile(rf"(({_COUNTED})[ -]?)*(no|nr|num|number|index|idx|{_COUNTED})\.?")
 
 logger = logging.getLogger("lamina")
 
@@ -262,10 +260,12 @@ class Survey:
         if len(counts) <= max(FEW, min(COMMONEST, self._rows // ROWS_OTHERWISE)):
             return counts
         ranked = sorted(counts.items(), key=lambda item: (-item[1], item[0]))[:MOST_CATEGORIES]
+        # Among values that mostly differ, as names do, a few are sure to recur by chance.
+        commonest = 0 if 2 * len(counts) > sum(counts.values()) else COMMONEST
         return {
             value: count
             for rank, (value, count) in enumerate(ranked)
-            if count >= (ROWS_IF_COMMON if rank < COMMONEST else ROWS_OTHERWISE)
+            if count >= (ROWS_IF_COMMON if rank < commonest else ROWS_OTHERWISE)
         }
 
     @cached_property
