@@ -44,6 +44,27 @@ def test_a_quantity_is_predicted_in_its_own_units(lamina, fruit):
     assert float(row["prediction"]) == pytest.approx(1150.25, abs=25)
 
 
+@pytest.mark.parametrize(
+    ("label", "line"),
+    [
+        ("size", "Classification: learning 'size' as 2 classes."),
+        ("weight", "Regression: learning 'weight' as a quantity."),
+    ],
+)
+def test_the_first_line_says_what_the_labels_are(lamina, fruit, label, line):
+    first, second, *_ = lamina(f"train fruit.csv --label {label} --epochs 1").err.splitlines()
+    assert first.startswith(line)
+    assert second == "note: Column 'id' is left out: it is an ID."
+
+
+def test_a_quantity_keeps_its_precision_up_to_the_printed_prediction(lamina):
+    rows = [f"{1.7e9 + n % 40},{2.7e9 + 0.5 + n % 40}" for n in range(200)]
+    Path("t.csv").write_text("\n".join(["start,end", *rows]))
+    assert lamina("train t.csv --label end --epochs 20").status == 0
+    found = [float(row["prediction"]) for row in lamina("predict model.lamina t.csv").rows]
+    np.testing.assert_allclose(np.array(found) - 2.7e9, 0.5 + np.arange(200) % 40, atol=4)
+
+
 def test_a_folder_of_pictures(lamina, rng):
     for number in range(40):
         pixels = rng.integers(0, 100, (8, 8), np.uint8)

@@ -1,5 +1,6 @@
 import pytest
 
+from lamina.data.tables import loading
 from lamina.data.tables.grids import rows
 
 
@@ -16,3 +17,4 @@ def write(tmp_path):
 def small_blocks(monkeypatch):
     """A few hundred rows make a long file."""
     monkeypatch.setattr(rows, "BLOCK_CELLS", 1000)
+    monkeypatch.setattr(loading, "LONG_FILE", 0)

@@ -65,6 +65,8 @@ SAVED = {
     "runs of tabs": text([NAMES, *ROWS], lambda row: f"{row[0]}  {row[1]}\t{row[2]}"),
     "R's row names": text(NAMED_ROWS, "\t".join),
     "R's write.table": text(NAMED_ROWS, lambda row: " ".join(f'"{cell}"' for cell in row)),
+    "R's row names with commas": text(NAMED_ROWS),
+    "NumPy's savetxt": "# " + text([NAMES, *ROWS], " ".join),
     "a printed frame": pd.DataFrame(ROWS, columns=NAMES).to_string(),
     "a second block": text(
         [NAMES, *ROWS[:5], ["", "", ""], ["The south", "", ""], NAMES, *ROWS[5:]]
@@ -166,6 +168,10 @@ def test_series_may_be_compressed(write, tmp_path):
         (CLEAN, {"encoding": "latin-99"}, "Unknown encoding 'latin-99'"),
         (CLEAN, {"sheet": "S"}, "not a workbook"),
         (text(ROWS), {}, "--no-header"),
+        ("1.5,2,other\n2.5,3,kind\n3.5,4,kind\n", {}, "--no-header"),
+        ("a,kind\n1,5,p\n2,5,q\n3,5,p\n", {}, "line 2 has more cells"),
+        ("a\tkind\t\n1\tp\tlate\n2\tq\tearly\n", {}, "line 2 has more cells"),
+        ("at,kind\n01/02/2024,p\n01/13/2024,q\n", {"dates": "day-first"}, "line 3.* not day-first"),
     ],
     ids=lambda value: value if isinstance(value, str) and "\n" not in value else "",
 )

@@ -228,3 +228,15 @@ def test_no_precision_is_lost(write, tmp_path):
         x, y = examples.arrays().x.reshape(3, 2), examples.arrays().y.ravel()
         assert (x[:, 0] - 1.7e9).tolist() == (1.7e9 - y).tolist() == [0, 0.125, 0.25]
         np.testing.assert_allclose(np.diff(x[:, 1]) * 86400, 1, atol=1e-5)
+
+
+@pytest.mark.parametrize(
+    ("options", "first"),
+    [({}, [8.5, 2.5]), ({"categories": "size"}, [1, 0, 2.5]), ({"weight": "w"}, [8.5])],
+)
+def test_a_long_file_gives_what_a_short_one_does(write, small_blocks, options, first):
+    path = write("size,w,y\n" + "8.50,2.5,p\n9.50,1.5,q\n" * 400)
+    examples = table(path, "y", **options)
+    x = examples.arrays().x
+    assert x[::2].tolist() == [first] * 400
+    assert (examples.schema.read(path).arrays().x == x).all()

@@ -102,7 +102,7 @@ def series(
         expected = Expected(first.names, unnamed=first.saved_as.get("unnamed", ()))
         yield from (files.open(file, expected) for file in listing.files[1:])
 
-    schema = SeriesSchema(**roles.learn(grids(), files.options.missing).given())
+    schema = SeriesSchema(**roles.learn(grids(), files.options).given())
     if not inside:
         return _load(schema.with_fields(**listing.learn_labels(names, task)), files, True)
     examples = _load(schema.with_fields(per_step=True), files, True)

@@ -36,7 +36,7 @@ class Parsed(NamedTuple):
         values: The numbers, NaN where a cell has none.
         unreadable: Which cells hold something else than a number or a sign for a missing one.
         convention: The decimal mark or the date order that the cells have, if any shows it.
-        ambiguity: Makes the error about a cell that can be read in two ways, if there is one.
+        ambiguity: Makes the error about a cell whose reading is in doubt, if there is one.
     """
 
     values: np.ndarray
@@ -120,6 +120,11 @@ class Cells:
         return replace(self, values=numbers[codes].tolist()), units[codes]
 
     @property
+    def is_parsed(self) -> bool:
+        """Whether `numbers` has been asked for."""
+        return "numbers" in vars(self)
+
+    @property
     def zero_padded(self) -> int:
         """How many cells are like 007, whose zeros a number would lose."""
         return 0 if isinstance(self.values, np.ndarray) else len(_ZERO_PADDED.findall(self._joined))
@@ -136,9 +141,12 @@ class Cells:
             return None
         plain = [text.replace(",", ".") for text in texts] if mark == "," else texts
         try:
-            values = np.fromiter(map(float, map(_AS_NAN.get, plain, plain)), np.float64, len(self))
+            values = np.fromiter(map(float, plain), np.float64, len(self))
         except ValueError:
-            return None
+            try:
+                values = np.fromiter(map(float, map(_AS_NAN.get, plain, plain)), np.float64)
+            except ValueError:
+                return None
         shown = filter(None, map(mark_shown, itertools.islice(texts, 100)))
         if mark and mark != (next(shown, None) or self.notation.mark(self.name)):
             return None
@@ -157,8 +165,13 @@ class Cells:
         texts, codes = self.distinct
         first, second = np.array(readings, np.float64).T
         differ = (first < second) | (first > second)
-        convention = settle(self.name) if (np.isnan(first) != np.isnan(second)).any() else None
-        ambiguity = None
+        only = (np.isnan(first) < np.isnan(second), np.isnan(second) < np.isnan(first))
+        shown = [one for one, fits in zip(conventions, only, strict=True) if fits.any()]
+        convention, ambiguity = shown[0] if len(shown) == 1 else None, None
+        if (order := self.notation.dates) in conventions and set(shown) - {order}:
+            at = int(only[order == conventions[0]].argmax())
+            problem = f"{texts[at]!r} is not {order}, as --dates says. Correct one of the two."
+            ambiguity = partial(self.error, int(np.argmax(codes == at)), problem)
         if differ.any() and (convention := settle(self.name)) is None:
             at = int(differ.argmax())
             problem = f"{texts[at]!r} {doubt.format(*sorted([first[at], second[at]]))}"

@@ -5,6 +5,7 @@ import warnings
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -16,6 +17,8 @@ from lamina.data.tables.cells import Cells
 from lamina.data.tables.columns import Category, Column, Date, Number
 from lamina.data.tables.grids.grid import Expected, Grid
 from lamina.data.tables.grids.opening import open_grid
+from lamina.data.tables.grids.replay import RecordedGrid
+from lamina.data.tables.grids.rows import RowGrid
 from lamina.data.tables.reader import TableSchema
 from lamina.data.tables.roles import Names, Roles, Task, as_names
 from lamina.data.tables.sheet import Missing, Sheet
@@ -34,6 +37,8 @@ from lamina.errors import DataError, suggest
 WIDE = 3
 EXPANDED_AT_ONCE = 1 << 22
 MOST_COLUMNS_NAMED = 8
+# From this many bytes, a file has several blocks, and is parsed once rather than twice.
+LONG_FILE = 1 << 20
 
 logger = logging.getLogger("lamina")
 
@@ -75,7 +80,17 @@ def table(
     sheet = replace(Sheet.of(data), **options)
     roles = Roles.of(label, task, columns, as_names(ignore) + as_names(weight), categories, numbers)
     grid = open_grid(sheet, Expected([*roles.labels, *(roles.columns or ())]))
-    return _examples(roles.learn([grid], sheet.missing), sheet, grid, True, weight)
+    if not isinstance(grid, RowGrid) or Path(sheet.data).expanduser().stat().st_size < LONG_FILE:
+        return _examples(roles.learn([grid], sheet), sheet, grid, True, weight)
+    import tempfile
+
+    with tempfile.TemporaryFile(prefix="lamina-") as file:
+        recorded = RecordedGrid(grid, file)
+        schema = roles.learn([recorded], sheet)
+        used = [*schema.columns, *schema.label_columns, *([Number(weight)] if weight else [])]
+        as_text = [column.name for column in used if type(column) is not Number]
+        grid = recorded.again([column.name for column in used], as_text)
+        return _examples(schema, sheet, grid, True, weight)
 
 
 @load_by_schema.register

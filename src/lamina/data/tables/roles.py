@@ -9,7 +9,7 @@ from typing import Literal
 from lamina.data.tables.columns import Column, Date, Number
 from lamina.data.tables.grids.grid import Grid
 from lamina.data.tables.reader import TableSchema
-from lamina.data.tables.sheet import Missing
+from lamina.data.tables.sheet import Sheet
 from lamina.data.tables.survey import Survey
 from lamina.data.tables.task import RowSample, holds_classes
 from lamina.errors import DataError
@@ -53,7 +53,7 @@ class Roles:
         task = validate(Task | None, task, "task")
         return cls(as_names(label), chosen, ignore, categories, numbers, task)
 
-    def learn(self, grids: Iterable[Grid], missing: Missing | None = None) -> TableSchema:
+    def learn(self, grids: Iterable[Grid], options: Sheet | None = None) -> TableSchema:
         """The schema of one table, or of the columns that several share."""
         surveys: list[Survey] = []
         unshared: dict[str, str] = {}
@@ -71,14 +71,18 @@ class Roles:
         used = [survey for survey in features if survey.name in columns]
         classes = self._classes(first, labels, used, sample)
         quantities = [] if classes else [_label_quantity(survey) for survey in labels]
+        options = options or Sheet(None)
         marks = {survey.numbers.convention for survey in surveys} - {None}
+        usual_mark = marks.pop() if len(marks) == 1 else None
 
         def finished(column: Number) -> Number:
-            if len(marks) == 1 and not column.decimal and not isinstance(column, Date):
-                column = column.with_fields(decimal=min(marks))
+            if isinstance(column, Date):
+                column = column.with_fields(order=options.dates or column.order)
+            else:
+                column = column.with_fields(decimal=options.decimal or column.decimal or usual_mark)
             return column.with_fields(
-                flag=column.flag and missing in (None, "fill"),
-                lenient=column.lenient and missing != "error",
+                flag=column.flag and options.missing in (None, "fill"),
+                lenient=column.lenient and options.missing != "error",
             )
 
         return TableSchema(
@@ -86,7 +90,7 @@ class Roles:
             targets=tuple(survey.name for survey in labels) or None,
             classes=classes,
             quantities=tuple(map(finished, quantities)),
-            fill=missing != "error",
+            fill=options.missing != "error",
             **first.saved_as,
         )
 

@@ -39,6 +39,7 @@ _INVISIBLE = re.compile("\x1b\\[[0-9;]*m|[\x00\u200b\ufeff]")
 _NEGATIVE_IN_ACCOUNTS = re.compile(r"(?=.*[.,$€£])(?:\(([^-+]+)\)|([^-+]+)-)")
 _TYPEWRITTEN = str.maketrans("\u2018\u2019\u201c\u201d\u2013\u2014", "''\"\"--")
 _DIGIT = re.compile(r"\d")
+_LIKE_A_DATE = re.compile(r"\d[-:/]\d")
 
 
 def tidy(text: str) -> str:
@@ -92,6 +93,8 @@ def read_number(text: str, mark: str) -> float | None:
     if not _DIGIT.search(text):
         word = tidy(text).lower()
         return math.inf if word.lstrip("+-") in ("inf", "infinity") else BOOLEANS.get(word)
+    if _LIKE_A_DATE.search(text):
+        return None
     text = unicodedata.normalize("NFKC", tidy(text)).replace("\u2212", "-")
     if owed := _NEGATIVE_IN_ACCOUNTS.fullmatch(text):
         text = f"-{owed[1] or owed[2]}"

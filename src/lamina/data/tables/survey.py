@@ -3,6 +3,7 @@
 import logging
 import re
 from collections import Counter
+from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
@@ -64,14 +65,14 @@ class Survey:
 
     def add(self, cells: Cells) -> None:
         """Take in a block."""
-        parsed, padded = cells.numbers, cells.zero_padded
-        words = parsed.unreadable
+        parsed = cells.numbers
+        self.numbers.add(parsed)
+        words, padded = parsed.unreadable, cells.zero_padded if self.numbers.integers else 0
         self.declared = cells.declared
         self._rows += len(cells)
         self._words += int(words.sum())
         self._zero_padded += padded
         self._has_infinity |= bool(np.isinf(parsed.values).any())
-        self.numbers.add(parsed)
         if words.any():
             self._add_words(cells, words)
         textual = words.any() or padded or cells.declared == "category"
@@ -79,6 +80,9 @@ class Survey:
         if len(self._spellings) > limit and not textual:
             self._overflowed = True
             return
+        if not textual and not self.numbers.integers and len(np.unique(parsed.values)) > limit:
+            # Measurements, of whose spellings a few tell enough.
+            cells, self._overflowed = replace(cells, values=cells.values[:LONG_RUN]), True
         texts, codes = cells.distinct
         for spelling, count in zip(texts, np.bincount(codes).tolist(), strict=True):
             if len(self._spellings) <= limit or spelling in self._spellings:
@@ -178,9 +182,10 @@ class Survey:
 
     @property
     def is_amounts(self) -> bool:
-        """Whether the cells are dates, or numbers with a currency or a unit."""
+        """Whether the cells are many dates, or numbers with a currency or a unit."""
         signed = any(CURRENCY.search(text) or text.endswith("%") for text in self._spellings)
-        return self._is_dates or bool(self._factors) or (signed and not self.is_text)
+        many_dates = self._is_dates and len(self._spellings) > FEW
+        return many_dates or bool(self._factors) or (signed and not self.is_text)
 
     @cached_property
     def is_text(self) -> bool:

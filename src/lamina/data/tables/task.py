@@ -50,9 +50,11 @@ class RowSample:
 def holds_classes(label: Survey, features: Sequence[Survey], sample: RowSample) -> bool:
     """Whether a column of labels holds classes."""
     numbers = label.numbers
+    if label.declared == "category":
+        return True
     if label.is_amounts:
         return False
-    if not numbers.count or label.declared == "category":
+    if not numbers.count:
         return True
     distinct = label.distinct_numbers
     # A few marks that read "absent" are missing labels.

@@ -32,8 +32,10 @@ def open_text(path: Path, options: Sheet, expected: Expected) -> Grid:
     head = list(itertools.islice(filter(str.strip, text.lines()), HEAD_ROWS))
     _refuse_other_formats(path, head, given=options.encoding is not None)
 
+    quoted = bool(head) and head[0].startswith('"')
+
     def grid_of(separator: str, records: Callable[[], Iterator[Record]]) -> RowGrid:
-        grid = RowGrid(str(path), records, options, expected, separator)
+        grid = RowGrid(str(path), records, options, expected, separator, quoted)
         grid.saved_as = {**grid.saved_as, "separator": separator, "encoding": text.legacy_encoding}
         return grid
 

@@ -78,7 +78,7 @@ class Grid(ABC):
                 f"{self.title} has no column {', '.join(map(repr, absent[:10]))}"
                 f"{f' and {len(absent) - 10} more' if len(absent) > 10 else ''}. "
                 + (f"Did you mean {close[0]!r}?" if close else f"It has: {self.listed_names}.")
-                + self._advice(absent[0])
+                + self.advice(absent[0])
             )
         return [at for at in positions if at is not None]
 
@@ -88,7 +88,7 @@ class Grid(ABC):
         names = [name[:40] for name in self.names]
         return ", ".join(names if len(names) <= 20 else [*names[:10], "...", *names[-10:]])
 
-    def _advice(self, absent: str) -> str:
+    def advice(self, absent: str) -> str:
         """A sentence on why the table may seem to lack a column."""
         return ""
 

@@ -41,6 +41,18 @@ def header_with(names: Sequence[str], rows: Sequence[Row]) -> tuple[int, int]:
     return best, found
 
 
+def is_data(rows: Sequence[Row], index: int, top: int, names: Sequence[str]) -> bool:
+    """Whether a row has `names` as mere values. The table's first full row is `top`."""
+    row, wanted = rows[index], set(map(name_key, names))
+    if is_header(row):
+        return False
+    held = [at for at, cell in enumerate(row) if name_key(cell) in wanted]
+    if not any(is_word(row[at]) for at in held):
+        return index > top and len(held) < 3
+    others = [other for other in rows if other != row and len(other) == len(row)]
+    return all(any(other[at] == row[at] for other in others) for at in held)
+
+
 def first_full_row(rows: Sequence[Row]) -> int:
     """Where the table starts if no name is known: the first row that is too full for a title."""
     filled = [sum(map(bool, row)) for row in rows]

@@ -2,8 +2,8 @@
 
 import itertools
 import logging
-from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections import Counter, deque
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 
 import numpy as np
@@ -22,12 +22,13 @@ Record = tuple[int, list[str]]
 BLANK = " \t\r\n\xa0\x00\x1a\ufeff"
 HEAD_ROWS = 60
 FOOT_ROWS = 10
+FEWEST_BLOCK_ROWS = 240
 
 logger = logging.getLogger("lamina")
 
 
 class RowGrid(Grid):
-    """A text file or a workbook's sheet.
+    """A text file or a workbook's sheet. `quoted` tells whether the file starts with a quote.
 
     Attributes:
         found: How many of the expected names the header holds.
@@ -42,15 +43,18 @@ class RowGrid(Grid):
         options: Sheet,
         expected: Expected,
         separator: str | None = None,
+        quoted: bool = False,
     ) -> None:
         self.title, self._records, self._separator = title, records, separator
-        self._expected = expected
+        self._expected, self._quoted = expected, quoted
         head = list(itertools.islice(filter(_is_filled, map(_stripped, records())), HEAD_ROWS))
         if not head:
             raise DataError(f"{title} is empty.")
         rows = [row for _, row in head]
         start, self.found = margins.header_with(expected.names if options.header else (), rows)
         top = margins.first_full_row(rows)
+        if self.found and margins.is_data(rows, start, top, expected.names):
+            self.found = 0
         start = start if self.found else top
         self.starts_with_header = start <= top
         self._looks_named = margins.is_header(rows[start])
@@ -78,21 +82,9 @@ class RowGrid(Grid):
             return
         if self._units is not None:
             self._note(self._units, "units")
-        pending: list[Record] = []
-        several = False
-        for chunk in self._chunks(self._data(self._note)):
-            # The last rows wait for the next chunk, as they may turn out to be a footer.
-            if len(pending) > HEAD_ROWS:
-                yield self._block(pending[:-HEAD_ROWS])
-                pending, several = pending[-HEAD_ROWS:], True
-            pending += chunk
-        for _ in range(FOOT_ROWS):
-            if len(pending) < 2 or not self._ends_with_footer(pending):
-                break
-            self._note(pending.pop()[0], "a total or remark")
-        if pending:
-            block = self._block(pending)
-            self._only_block = None if several else block
+        for number, block in enumerate(self._blocks(self._without_footer(self._data(self._note)))):
+            if number == 0 and len(block[0]) < self._block_rows:
+                self._only_block = block
             yield block
 
     def _expects_header(self) -> bool:
@@ -105,9 +97,12 @@ class RowGrid(Grid):
     def _read_header(self, head: Sequence[Record], start: int) -> int:
         """Take the names from row `start`. Returns the row where the data begins."""
         header, below = head[start][1], [row for _, row in head[start + 1 :]]
+        has_row_names = self._has_row_names(len(header), below)
         self._header = header = header[: _filled_width(header)]
-        if self._has_row_names(len(header), below):
+        if has_row_names:
             header, self.index = ["", *header], (0,)
+        elif header[0] == "#" and self._separator == " " and len(header) not in map(len, below):
+            header = header[1:]  # As NumPy writes it.
         self.names = [tidy(cell) or f"column {at}" for at, cell in enumerate(header, 1)]
         if below and margins.is_units(_padded(below[0], len(header)), below[1:6]):
             self._units = head[start + 1][0]
@@ -116,11 +111,15 @@ class RowGrid(Grid):
 
     def _has_row_names(self, width: int, rows: Sequence[list[str]]) -> bool:
         """Whether every row has one cell more than the header, first, and different each time."""
-        # One or two such rows may as well have a comma in a value.
-        enough = len(rows) > 2 or self._separator != ","
+        if self._separator == "," and not self._quoted:
+            # R quotes its names. Without that sign, the comma too many may be one in a number.
+            digits = [
+                all(cell.lstrip("-").isdigit() for cell in one) for one in zip(*rows, strict=False)
+            ]
+            if len(rows) < 3 or any(map(all, itertools.pairwise(digits))):
+                return False
         return (
-            enough
-            and self._separator is not None
+            self._separator is not None
             and all(len(row) == width + 1 for row in rows)
             and any(row[-1] for row in rows)
             and len({row[0] for row in rows}) == len(rows)
@@ -140,7 +139,7 @@ class RowGrid(Grid):
             f"{len(trained)} such columns, and takes those in their order, with or without labels."
         )
 
-    def _advice(self, absent: str) -> str:
+    def advice(self, absent: str) -> str:
         if len(self.names) == 1 and self._separator:
             return " If those are several, give --separator."
         if self._header is not None and (not self._looks_named or _is_default_name(absent)):
@@ -220,34 +219,46 @@ class RowGrid(Grid):
                 "spaces do not show which is missing. Write NA in its place."
             )
 
-    def _chunks(self, records: Iterator[Record]) -> Iterator[list[Record]]:
-        size = max(4 * HEAD_ROWS, BLOCK_CELLS // (len(self.names) + 4))
-        while chunk := list(itertools.islice(records, size)):
-            yield chunk
+    @property
+    def _block_rows(self) -> int:
+        return max(FEWEST_BLOCK_ROWS, BLOCK_CELLS // (len(self.names) + 4))
 
-    def _columns(self, records: Iterable[Record]) -> list[tuple[str, ...]]:
+    def _blocks(self, records: Iterator[Record]) -> Iterator[list[Cells]]:
         width = len(self.names)
-        rows = [row if len(row) == width else _padded(row, width) for _, row in records]
-        return list(zip(*rows, strict=True))
-
-    def _block(self, records: Sequence[Record]) -> list[Cells]:
-        lines = [line for line, _ in records]
-
-        def place(row: int) -> str:
-            return self._place(lines[row])
-
-        return [
-            Cells(name, column, self._notation, place)
-            for name, column in zip(self.names, self._columns(records), strict=True)
-        ]
+        while True:
+            # One flat list, as a list kept for each row would keep the garbage collector busy.
+            lines: list[int] = []
+            cells: list[str] = []
+            for line, row in itertools.islice(records, self._block_rows):
+                lines.append(line)
+                cells += row if len(row) == width else _padded(row, width)
+            if not lines:
+                return
+            place = partial(self._place_among, np.array(lines))
+            yield [
+                Cells(name, cells[at::width], self._notation, place)
+                for at, name in enumerate(self.names)
+            ]
 
     def _texts(self) -> Iterator[tuple[str, Sequence[str]]]:
-        for chunk in self._chunks(self._data()):
-            yield from zip(self.names, self._columns(chunk), strict=True)
+        return (
+            (cells.name, cells.texts) for block in self._blocks(self._data()) for cells in block
+        )
+
+    def _without_footer(self, records: Iterator[Record]) -> Iterator[Record]:
+        last = deque(itertools.islice(records, HEAD_ROWS))
+        for record in records:
+            last.append(record)
+            yield last.popleft()
+        for _ in range(FOOT_ROWS):
+            if len(last) < 2 or not self._ends_with_footer(list(last)):
+                break
+            self._note(last.pop()[0], "a total or remark")
+        yield from last
 
     def _ends_with_footer(self, records: Sequence[Record]) -> bool:
         width = len(self.names)
-        *above, row = (_padded(_stripped(one)[1], width) for one in records[-HEAD_ROWS:])
+        *above, row = (_padded(_stripped(one)[1], width) for one in records)
         (previous, before), (line, written) = records[-2:]
         if any(map(self._is_category, filter(margins.TOTAL.fullmatch, row))):
             return False
@@ -260,8 +271,8 @@ class RowGrid(Grid):
     def _sums_before(self, line: int) -> tuple[np.ndarray, np.ndarray]:
         """The sum and the count of each column's numbers above a line."""
         sums, counts = np.zeros((2, len(self.names)))
-        for chunk in self._chunks(itertools.takewhile(lambda one: one[0] < line, self._data())):
-            values = np.array([cells.numbers.values for cells in self._block(chunk)])
+        for block in self._blocks(itertools.takewhile(lambda one: one[0] < line, self._data())):
+            values = np.array([cells.numbers.values for cells in block])
             finite = np.isfinite(values)
             sums += values.sum(axis=1, where=finite)
             counts += finite.sum(axis=1)
@@ -269,6 +280,9 @@ class RowGrid(Grid):
 
     def _place(self, line: int) -> str:
         return f"{self.title}, {'line' if self._separator else 'row'} {line}"
+
+    def _place_among(self, lines: np.ndarray, row: int) -> str:
+        return self._place(lines[row])
 
     def _note(self, line: int, what: str) -> None:
         logger.info("%s holds %s, and is left out.", self._place(line), what)
