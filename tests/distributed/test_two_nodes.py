@@ -19,6 +19,7 @@ psutil = pytest.importorskip("psutil")
 pytestmark = [
     pytest.mark.xdist_group("ray"),
     pytest.mark.filterwarnings(r"ignore::DeprecationWarning:ray\.data"),  # About its own defaults.
+    pytest.mark.filterwarnings(r"ignore:os\.fork\(\) was called"),  # JAX's, when Ray starts a node.
 ]
 
 NODE = {

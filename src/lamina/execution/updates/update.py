@@ -105,8 +105,8 @@ class UpdateProgram:
         planes = [self._progress.place(k, offset) for k in range(len(slot.updater.initial_state()))]
         w, state = _read("params", offset, size), tuple(_read("state", at, size) for at in planes)
         with blaming(slot.node.label):
-            step, state = self._step(slot, g, w, state, self._count(segment), self._rates(segment))
-        for at, new in zip(planes, state, strict=True):
+            step, moved = self._step(slot, g, w, state, self._count(segment), self._rates(segment))
+        for at, new in zip(planes, moved, strict=True):
             self._writes.append(("state", at, np.broadcast_to(new, (size,))))
         self._writes.append(("params", offset, _constrained(slot, w - step)))
 
