@@ -38,6 +38,7 @@ class Traced:
     fields: Mapping[Field, dims.Shape]
     outputs: Mapping[str, dims.Shape]
     checks: Sequence[Check]
+    needing_larger_batch: Sequence[str]
 
     @cached_property
     def row_shapes(self) -> set[dims.Shape]:
@@ -49,19 +50,27 @@ class Traced:
         """Whether it draws random numbers."""
         return any(node.op is RANDOM for node in self.program.nodes)
 
-    needing_larger_batch: Sequence[str]
 
-
-@dataclass(frozen=True)
 class BoundCall:
-    """A traced task, bound to sizes and to the `dtypes` of its feed."""
+    """A traced task, bound to sizes and to the `dtypes` of its feed.
 
-    traced: Traced
-    sizes: Mapping[str, int]
-    plan: Plan
-    outputs: Mapping[str, tuple[int, ...]]
-    dtype: np.dtype[Any]
-    dtypes: Sequence[np.dtype[Any]]
+    Attributes:
+        run: The plan's.
+        first_shape: The first output's.
+    """
+
+    def __init__(
+        self,
+        traced: Traced,
+        sizes: Mapping[str, int],
+        plan: Plan,
+        dtype: np.dtype[Any],
+        dtypes: Sequence[np.dtype[Any]],
+    ) -> None:
+        self.traced, self.sizes, self.dtype, self.dtypes = traced, sizes, dtype, dtypes
+        self.plan, self.run = plan, plan.run
+        self.outputs = {name: dims.bind_shape(s, sizes) for name, s in traced.outputs.items()}
+        self.first_shape = next(iter(self.outputs.values()), ())
 
     def new_outputs(self, given: Mapping[str, np.ndarray] | None = None) -> dict[str, np.ndarray]:
         """Arrays for the plan to fill, in its order. Those that are not `given` are new."""
@@ -105,12 +114,10 @@ class Compiler:
         with self._lock:
             traced, sizes = self.traced_for(task, feed)
             check_sizes(traced.program, sizes)
-            outputs = {name: dims.bind_shape(s, sizes) for name, s in traced.outputs.items()}
-            buffers = [*PERSISTENT, *(f.buffer for f in feed), *(f"out:{name}" for name in outputs)]
+            outputs = (f"out:{name}" for name in traced.outputs)
+            buffers = [*PERSISTENT, *(field.buffer for field in feed), *outputs]
             plan = self.backend.plan([traced.program, *then], buffers, sizes)
-            call = BoundCall(
-                traced, sizes, plan, outputs, self.dtype, [x.dtype for x in feed.values()]
-            )
+            call = BoundCall(traced, sizes, plan, self.dtype, [x.dtype for x in feed.values()])
             return self.calls.put(key, call, self.backend.cost(plan).nbytes)
 
     def plain(self, call: BoundCall, *arrays: np.ndarray) -> list[np.ndarray]:
@@ -140,7 +147,9 @@ class Compiler:
         first: dict[int, str] = {}
         tied = {n: n if n == "batch" else first.setdefault(v, n) for n, v in sizes.items()}
         # Batch norm treats a lone example differently, so it must see the sizes that are 1.
-        lone = sizes["batch"] == 1 and (isinstance(task, Gradients) or getattr(task, "training", 0))
+        lone = sizes["batch"] == 1 and (
+            isinstance(task, Gradients) or getattr(task, "training", False)
+        )
         lone = lone and any(slot.is_statistic for slot in self.blueprint.slots)
         ones = {name: 1 for name, size in sizes.items() if lone and size == 1}
         for names in ({name: name for name in sizes}, tied):

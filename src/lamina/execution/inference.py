@@ -11,7 +11,7 @@ from lamina.data.schema import Schema
 from lamina.errors import DataError
 from lamina.execution.checks import located_at
 from lamina.execution.chunking import feeds
-from lamina.execution.compiler import compiler_of
+from lamina.execution.compiler import Compiler, compiler_of
 from lamina.execution.feed import converts_by_type
 from lamina.execution.outputs import concatenated, named, unwrap_single
 from lamina.execution.rounding import rounding_of
@@ -47,14 +47,14 @@ def computed(network: Network, task: Task, batch: Batch, alias: Any = None) -> d
 def predict(network: Network, x: Any, mask: Any = None, task: Predict = PREDICT) -> Any:
     alias = None
     if mask is None and task is PREDICT and type(x) is np.ndarray:
-        compiler, alias = compiler_of(network), (x.shape, x.dtype)
+        # A tiny network's whole call takes 2 microseconds, so this spares every step that it can.
+        compiler, alias = network.derived.get(Compiler) or compiler_of(network), (x.shape, x.dtype)
         if x.flags.aligned and (call := compiler.calls.get(alias)):
-            (shape,) = call.outputs.values()
-            y = np.empty(shape, call.dtype)
+            y = np.empty(call.first_shape, call.dtype)
             if (offsets := compiler.offsets) is None:
-                if call.plan.run(*compiler.buffers, np.ascontiguousarray(x, call.dtypes[0]), y):
+                if call.run(*compiler.buffers, np.ascontiguousarray(x, call.dtypes[0]), y):
                     return y
-            elif call.plan.run(*compiler.buffers, *compiler.plain(call, x), y):
+            elif call.run(*compiler.buffers, *compiler.plain(call, x), y):
                 return sum(offsets.outputs.values(), y)
     outputs = computed(network, task, Batch(x, mask=mask), alias if is_numeric(x) else None)
     return unwrap_single(named(outputs))
