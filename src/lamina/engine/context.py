@@ -57,6 +57,6 @@ class Context:
     """
 
     training: bool = False
-    mask: Array = None
+    mask: Array | None = None
     random: Random = field(default_factory=Random)
     scheduled: Callable[[Any], Array] = _first_value

@@ -88,7 +88,7 @@ def one_hot(indices: Array, size: dims.Size) -> Array:
 def is_index(x: Array, count: int) -> tuple[Array, str]:
     """Where `x` is a whole number below `count`, and what a message must add to say so."""
     limit = _exact_floats()
-    if count > limit and (exact := integers_behind(x.value)):
+    if count > limit and (exact := integers_behind(value_of(x))):
         return (Tensor(exact) >= 0) & (Tensor(exact) < count), ""
     valid = (x >= 0) & (x < min(count, limit)) & (x == np.floor(x))
     return valid, f", as integers from {limit} on" if count > limit else ""

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from functools import partial
-from typing import Any, ClassVar, NamedTuple, NoReturn, TypeAlias
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, NoReturn, TypeAlias
 
 import numpy as np
 from numpy.lib.mixins import NDArrayOperatorsMixin
@@ -18,8 +18,13 @@ from lamina.engine.primitives import elementwise, moves, sources
 from lamina.engine.primitives.casts import convert
 from lamina.engine.simplify import signature
 
-Array: TypeAlias = Any
-"""A traced tensor or a NumPy array. NumPy's own annotations cannot describe the first."""
+Array: TypeAlias = np.ndarray[tuple[Any, ...], np.dtype[Any]]
+"""A NumPy array, or a traced tensor, which a type checker is told is one."""
+
+if TYPE_CHECKING:
+    _Operators = Array
+else:
+    _Operators = NDArrayOperatorsMixin
 
 
 class Untraceable(TypeError):
@@ -49,7 +54,7 @@ class Alias(NamedTuple):
     put: Callable[[Value, Value], Value]
 
 
-class Tensor(NDArrayOperatorsMixin):
+class Tensor(_Operators):
     """A mutable handle on an immutable value, so that in-place NumPy code traces too.
 
     `x[mask]` has a size that only the data knows. It is held at full size with its `selection`,
@@ -131,7 +136,7 @@ class Tensor(NDArrayOperatorsMixin):
         self[...] = value
 
     @dims.structural
-    def astype(self, dtype: Any, copy: bool = True) -> Array:
+    def astype(self, dtype: Any, copy: bool = True) -> Tensor:
         """Every float type is the network's own, and every integer type has 64 bits."""
         wanted = {"b": BOOL, "i": INT, "u": INT}.get(np.dtype(dtype).kind, FLOAT)
         return Tensor(convert(self.unselected, wanted), selection=self.selection)

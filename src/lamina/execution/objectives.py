@@ -16,8 +16,8 @@ from lamina.layers.topology import blaming
 class Labels(NamedTuple):
     """An output's labels as given, but dense and channels-last, and their mask or None."""
 
-    values: Array
-    present: Array
+    values: Any
+    present: Array | None
 
 
 def _labels(trace: Trace, name: str, signal: Signal) -> Labels:
@@ -29,7 +29,7 @@ def _labels(trace: Trace, name: str, signal: Signal) -> Labels:
     present = signal.mask if present is None else present
     field, width = Field("classes", name), sizes[-1]
     if (indices := trace.read(field, sizes[:-1])) is not None:
-        rows = (
+        rows: Any = (
             present.any(axis=-1) if present is not None and present.ndim == len(sizes) else present
         )
         indices = select(rows, indices)
@@ -52,7 +52,7 @@ def _labels(trace: Trace, name: str, signal: Signal) -> Labels:
     return Labels(y, present)
 
 
-def _label_mask(trace: Trace, name: str, sizes: tuple[Any, ...], shape: ExampleShape) -> Array:
+def _label_mask(trace: Trace, name: str, sizes: tuple[Any, ...], shape: ExampleShape) -> Any:
     for field in trace.fields:
         if field[:2] == ("label_mask", name):
             if field.rank < len(sizes):
@@ -91,10 +91,10 @@ def _class_weighted(trace: Trace, name: str, rows: Array, y: Array) -> Array:
     return rows * (y * trace.read(field, y.shape[-1:])).sum(axis=-1)
 
 
-def summed(trace: Trace, rows: Array, present: Array) -> Array:
+def summed(trace: Trace, rows: Array, present: Array | None) -> Array:
     """The sum of the losses that are present, each times its example's weight."""
     if present is not None and present.ndim > rows.ndim:
-        present = present.any(axis=tuple(range(rows.ndim, present.ndim)))
+        present = np.max(present != 0, axis=tuple(range(rows.ndim, present.ndim)))
     weight = trace.read(Field("weight"), rows.shape[:1])
     if weight is not None:
         trace.require((weight >= 0) & (weight < np.inf), weight, "a weight of at least 0", "weight")

@@ -100,7 +100,7 @@ class UnsupervisedScore(Task):
     layer: str
 
     def build(self, trace: Trace) -> None:
-        total = _unsupervised_loss(trace, self.layer, training=False)
+        total: Array | float = _unsupervised_loss(trace, self.layer, training=False)
         trace.output("loss", trace.mean(total, ops.scalar(trace.batch)))
 
 
@@ -131,16 +131,16 @@ class Gradients(Task):
     def build(self, trace: Trace) -> None:
         blueprint = trace.blueprint
         if self.source == "epsilon":
-            loss, seeds = 0.0, _given_seeds(trace)
+            loss, seeds = ops.scalar(0), _given_seeds(trace)
         else:
             if self.source == "unsupervised" and self.only is not None:
-                total = _unsupervised_loss(trace, self.only, training=True)
+                total: Array | float = _unsupervised_loss(trace, self.only, training=True)
             else:
                 signals = trace.forward(True, remember=self.truncated)
                 total = sum(supervised_loss(trace, signals)[0].values())
             with ir.scope(blueprint.by_name[self.only or blueprint.outputs[-1]].label):
                 loss = trace.mean(total, trace.scalars.read(DIVISOR))
-            seeds = [(loss, 1.0)]
+            seeds = [(loss, ops.scalar(1))]
         trace.writes.append(ir.Write("loss", 0, value_of(loss)))
         trace.write_gradients(seeds, self.slots(blueprint), self.source == "epsilon")
 

@@ -18,7 +18,7 @@ def aligned(signal: Signal) -> Signal:
     if signal.time_mask is None:
         return signal
     length = signal.value.shape[1]
-    before, after = _margins(signal.mask)
+    before, after = _margins(signal.time_mask)
     moved = _rotated(signal, before)
     return replace(moved, shift=Shift(before, after, length))
 
@@ -36,7 +36,7 @@ def restored(signal: Signal) -> Signal:
         return replace(signal, shift=IN_PLACE)
     length, before = ops.scalar(signal.value.shape[1]), shift.before
     share = before / np.maximum(before + shift.after, 1)
-    resized = np.floor(_margins(signal.mask)[1] * share + 0.5)
+    resized = np.floor(_margins(signal.time_mask)[1] * share + 0.5)
     before = np.where(length == ops.scalar(shift.length), before, resized)
     return replace(_rotated(signal, length - before), shift=IN_PLACE)
 
@@ -62,5 +62,5 @@ def _rotated(signal: Signal, by: Array) -> Signal:
     length = ops.scalar(signal.value.shape[1])
     steps = ops.arange(signal.value.shape[1]) + by[:, None]
     steps = np.where(steps < length, steps, steps - length)
-    mask = take_steps(signal.mask * 1.0, steps) != 0
+    mask = None if signal.mask is None else take_steps(signal.mask, steps) != 0
     return replace(signal, value=take_steps(signal.value, steps), mask=mask)

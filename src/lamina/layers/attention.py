@@ -122,7 +122,7 @@ class QueryAttention(AttentionOptions, Attention, abstract=True):
         queries, keys, values = _roles(inputs)
         roles = replace(queries, mask=None) if self.masked_queries else queries, keys, values
         series = [select(signal.mask, signal.flattened()) for signal in roles]
-        masks = [signal.step_mask() for signal in inputs[1:] or inputs if signal.mask is not None]
+        masks = [m for signal in inputs[1:] or inputs if (m := signal.step_mask()) is not None]
         key_mask = functools.reduce(np.minimum, masks) if masks else None
         if len(inputs) == 1 and self.projected:
             heads = Heads(self.project(p, "qkv", series[0]), kv_heads=self.kv_heads or self.heads)
@@ -221,8 +221,8 @@ class RecurrentAttention(Attention):
             return [select(present, new, h), select(present, np.ones_like(begun), begun)], [new]
 
         start = [np.zeros_like(z[:, 0]), ops.full(z.shape[:1], 0)]
-        carried = mask is not None and self.masked_state == "carry"
-        _, (y,) = ops.scan(step, start, [z, mask] if carried else [z])
+        carried = self.masked_state == "carry"
+        _, (y,) = ops.scan(step, start, [z, mask] if carried and mask is not None else [z])
         return replace(series.carrying(y), filled=self.masked_state == "update")
 
 

@@ -18,8 +18,8 @@ class Heads(NamedTuple):
     """Queries, keys and values as (batch, time, heads, size). `q` alone holds all three."""
 
     q: Array
-    k: Array = None
-    v: Array = None
+    k: Array | None = None
+    v: Array | None = None
     kv_heads: int = 1
 
     @property
@@ -41,7 +41,7 @@ class Heads(NamedTuple):
         return {"kv_heads": self.kv_heads, "scale": self.q.shape[3] ** -0.5}
 
 
-def attend(heads: Heads, key_mask: Array) -> Array:
+def attend(heads: Heads, key_mask: Array | None) -> Array:
     """The heads' results side by side, where every query sees every key that is present."""
     operands = [*heads[:3], None, key_mask, *[None] * 5]
     (y,) = attention.apply(*operands, **heads.attributes(), causal=False, interleaved=False)
@@ -88,8 +88,8 @@ class AttentionOptions(Layer, abstract=True):
     def attend(
         self,
         heads: Heads,
-        query_mask: Array,
-        key_mask: Array,
+        query_mask: Array | None,
+        key_mask: Array | None,
         dropout: RateLike,
         context: LayerContext,
     ) -> Array:
@@ -121,7 +121,7 @@ class AttentionOptions(Layer, abstract=True):
         (y,) = attention.apply(*operands, keep, **attrs, causal=self.causal)
         return _side_by_side(y)
 
-    def _rotation(self, steps: Array, size: int) -> tuple[Array, Array]:
+    def _rotation(self, steps: Array, size: int) -> tuple[Array | None, Array | None]:
         if not self.rotary:
             return None, None
         if size % 2:

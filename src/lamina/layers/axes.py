@@ -30,7 +30,8 @@ def presence(signal: Signal) -> Array:
     """The mask, as `(batch, time)` for a series, or ones if there is none."""
     if signal.mask is None:
         return ops.full(signal.value.shape[: 1 + signal.shape.series], 1)
-    return signal.step_mask() if signal.shape.series else signal.mask
+    steps = signal.step_mask() if signal.shape.series else None
+    return signal.mask if steps is None else steps
 
 
 def length_of(x: Array, axes: tuple[int, ...], eps: float) -> Array:

@@ -71,7 +71,7 @@ class BatchNorm(Layer):
         return activate(self.activation, y, context)
 
 
-def _masked_mean(x: Array, mask: Array, stored: Array) -> Array:
+def _masked_mean(x: Array, mask: Array | None, stored: Array) -> Array:
     """Each channel's mean over what is present, or `stored` if that is less than two values."""
     axes = tuple(range(x.ndim - 1))
     count = select(mask, np.ones_like(x[..., :1])).sum(axis=axes)

@@ -129,5 +129,5 @@ def _capsules(source: Signal, context: LayerContext) -> Array:
 
 def _giving(source: Signal, y: Array) -> Signal:
     """The output, in the order of users' arrays, as a signal. Only a mask of rows outlives it."""
-    mask = source.mask if np.ndim(source.mask) == 1 else None
+    mask = source.mask if source.mask is not None and source.mask.ndim == 1 else None
     return replace(from_outside(y, source.channels_first), mask=mask)

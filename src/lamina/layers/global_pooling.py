@@ -50,7 +50,7 @@ class GlobalPool(Layer, abstract=True):
         series = shape.series and (self.keep_axes or not over_time)
         return Signal(y, source.mask if mask is None else None, series, source.channels_first)
 
-    def reduce(self, x: Array, mask: Array, axes: tuple[int, ...]) -> Array:
+    def reduce(self, x: Array, mask: Array | None, axes: tuple[int, ...]) -> Array:
         """`x` with `axes` reduced to size 1, leaving out the steps that `mask` does."""
         raise NotImplementedError
 
@@ -58,7 +58,7 @@ class GlobalPool(Layer, abstract=True):
 class GlobalMaxPool(GlobalPool):
     """The largest value of each channel."""
 
-    def reduce(self, x: Array, mask: Array, axes: tuple[int, ...]) -> Array:
+    def reduce(self, x: Array, mask: Array | None, axes: tuple[int, ...]) -> Array:
         largest = select(mask, x, -np.inf).max(axis=axes, keepdims=True)
         return largest if mask is None else select(mask.max(axis=1), largest)
 
@@ -66,7 +66,7 @@ class GlobalMaxPool(GlobalPool):
 class GlobalSumPool(GlobalPool):
     """The sum of each channel."""
 
-    def reduce(self, x: Array, mask: Array, axes: tuple[int, ...]) -> Array:
+    def reduce(self, x: Array, mask: Array | None, axes: tuple[int, ...]) -> Array:
         return select(mask, x).sum(axis=axes, keepdims=True)
 
 
@@ -79,7 +79,7 @@ class GlobalAvgPool(GlobalPool):
         (2, 3)
     """
 
-    def reduce(self, x: Array, mask: Array, axes: tuple[int, ...]) -> Array:
+    def reduce(self, x: Array, mask: Array | None, axes: tuple[int, ...]) -> Array:
         if mask is None:
             return x.mean(axis=axes, keepdims=True)
         ones = ops.full([size if axis in axes else 1 for axis, size in enumerate(x.shape)], 1)
@@ -92,5 +92,5 @@ class GlobalPNormPool(GlobalPool):
 
     p: Exponent = 2.0
 
-    def reduce(self, x: Array, mask: Array, axes: tuple[int, ...]) -> Array:
+    def reduce(self, x: Array, mask: Array | None, axes: tuple[int, ...]) -> Array:
         return root((abs(select(mask, x)) ** self.p).sum(axis=axes, keepdims=True), self.p)

@@ -39,7 +39,7 @@ def scored(
     """The activated `z`, with the loss that compares it with labels."""
     activation, loss = head(activation, loss, z.shape[-1])
 
-    def rows(y: Array, present: Array) -> Array:
+    def rows(y: Array, present: Array | None) -> Array:
         return weight * row_losses(loss, y, z, activation, context, present)
 
     objective = Objective(rows, (*z.shape[:-1], loss.label_width(z.shape[-1])))

@@ -13,10 +13,10 @@ class Positions(NamedTuple):
     """`steps` is (batch or 1, time). `before` is (batch, 1), or None if there is no memory."""
 
     steps: Array
-    before: Array = None
+    before: Array | None = None
 
 
-def positions(shape: Sequence[Any], mask: Array, memory: Memory | None) -> Positions:
+def positions(shape: Sequence[Any], mask: Array | None, memory: Memory | None) -> Positions:
     """For a series whose shape starts with (batch, time), and whose `mask` may be None.
 
     With a `memory` only present steps count, so that rows may advance at their own pace.

@@ -40,7 +40,7 @@ class Subset(Layer):
         if axis > 1 or not x.shape.series:
             return x.carrying(x.value[part])
         context.needs_whole_series()
-        mask = None if x.mask is None else x.step_mask()[part]
+        mask = None if (steps := x.step_mask()) is None else steps[part]
         return Signal(x.value[part], mask, True, x.channels_first)
 
 
@@ -74,7 +74,9 @@ class Permute(Layer):
         if shape.series and not timed:
             context.needs_whole_series()
         y = from_outside(shape.to_outside(x.value).transpose(order), first, timed)
-        return replace(y, mask=x.mask if timed or np.ndim(x.mask) == 1 else None)
+        return replace(
+            y, mask=x.mask if timed or (x.mask is not None and x.mask.ndim == 1) else None
+        )
 
 
 class ReshapeBatch(Layer):
@@ -175,11 +177,8 @@ class Unstack(Layer):
 
     def apply(self, p: Parameters, inputs: Inputs, context: LayerContext) -> Signal:
         (x,) = inputs
-        value, mask = (
-            None if stacked is None else np.split(stacked, self.count)[self.index]
-            for stacked in (x.value, x.mask)
-        )
-        return Signal(value, mask, x.series, x.channels_first)
+        mask = None if x.mask is None else np.split(x.mask, self.count)[self.index]
+        return Signal(np.split(x.value, self.count)[self.index], mask, x.series, x.channels_first)
 
 
 class FoldTime(Layer):
@@ -195,7 +194,7 @@ class FoldTime(Layer):
         require_series(x.shape)
         batch, time, *step = x.value.shape
         y = x.value.swapaxes(0, 1).reshape(time * batch, *step or [1])
-        mask = None if x.mask is None else x.step_mask().T.reshape(time * batch)
+        mask = None if (steps := x.step_mask()) is None else steps.T.reshape(time * batch)
         return Signal(y, mask, False, x.channels_first)
 
 

@@ -51,14 +51,14 @@ class Recurrent(Layer, abstract=True):
         raise NotImplementedError
 
     def recur(
-        self, p: Parameters, z: Array, mask: Array, state: State, context: LayerContext
+        self, p: Parameters, z: Array, mask: Array | None, state: State, context: LayerContext
     ) -> tuple[Array, State]:
         """The outputs, and the final state."""
 
         def step(old: State, steps: Sequence[Array]) -> tuple[State, State]:
             present = steps[1] if steps[1:] else None
             new = self.cell(p, steps[0], old, replace(context, mask=present))
-            kept = old if self.masked_state == "carry" else [0] * len(old)
+            kept = [x if self.masked_state == "carry" else 0.0 for x in old]
             return [select(present, a, b) for a, b in zip(new, kept, strict=True)], new[:1]
 
         final, (y,) = ops.scan(step, state, [z] if mask is None else [z, mask])
@@ -179,12 +179,12 @@ class LSTM(Recurrent):
             "b": Param((4 * n,), _ForgetBias(self.forget_bias)),
         }
 
-    def _split(self, rw: Array) -> tuple[Array, Array]:
+    def _split(self, rw: Array) -> tuple[Array, Array | None]:
         gates = 4 * self.units
         return rw.T[:gates].T, rw.T[gates:] if self.peepholes else None
 
     def recur(
-        self, p: Parameters, z: Array, mask: Array, state: State, context: LayerContext
+        self, p: Parameters, z: Array, mask: Array | None, state: State, context: LayerContext
     ) -> tuple[Array, State]:
         if (type(self.activation), type(self.gate_activation)) != (Tanh, Sigmoid):
             return super().recur(p, z, mask, state, context)

@@ -36,7 +36,7 @@ class Upsampling(Spatial, abstract=True):
 class Border(Spatial, abstract=True):
     """A layer that moves the edges of its input. A masked series ends at its last present step."""
 
-    def _moved_mask(self, source: Signal, shorter_by: int, context: LayerContext) -> Array:
+    def _moved_mask(self, source: Signal, shorter_by: int, context: LayerContext) -> Array | None:
         if source.shape.series and shorter_by:
             context.needs_whole_series()
         mask = source.time_mask

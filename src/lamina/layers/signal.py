@@ -88,7 +88,7 @@ class Objective:
         bounds: The least and the most that a label may be.
     """
 
-    rows: Callable[[Array, Array], Array]
+    rows: Callable[[Any, Array | None], Array]
     labels: tuple[Any, ...] | None
     kind: Literal["classes", "flags", "values"] = "values"
     bounds: tuple[float, float] = (-math.inf, math.inf)
@@ -109,7 +109,7 @@ class Shift:
     length: dims.Size
 
 
-IN_PLACE = Shift(None, None, 0)
+IN_PLACE = Shift(np.zeros(0), np.zeros(0), 0)
 """Marks a signal that was moved back, so that it does not inherit its layer's input's shift."""
 
 
@@ -131,7 +131,7 @@ class Signal:
     """
 
     value: Array
-    mask: Array = None
+    mask: Array | None = None
     series: bool = False
     channels_first: bool = False
     state: tuple[Array, ...] = ()
@@ -162,11 +162,11 @@ class Signal:
         return shape.to_outside(x).reshape(*x.shape[: 1 + shape.series], shape.features)
 
     @property
-    def time_mask(self) -> Array:
+    def time_mask(self) -> Array | None:
         """The `(batch, time)` mask of a series, or None if it has none or masks whole rows."""
         return self.mask if self.mask is not None and self.mask.ndim == 2 else None
 
-    def step_mask(self) -> Array:
+    def step_mask(self) -> Array | None:
         """The mask of a series as `(batch, time)`, or None."""
         if self.mask is None:
             return None
@@ -178,7 +178,7 @@ def spread(mask: Array, ndim: int) -> Array:
     return mask.reshape(*mask.shape, *[1] * (ndim - mask.ndim))
 
 
-def select(mask: Array, x: Array, otherwise: Array = 0) -> Array:
+def select(mask: Array | None, x: Array, otherwise: Array | float = 0) -> Array:
     """`x` where the mask, which may be None, is set. Whatever is elsewhere, even NaN, is gone."""
     return x if mask is None else np.where(spread(mask, x.ndim), x, otherwise)
 

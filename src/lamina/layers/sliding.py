@@ -85,8 +85,8 @@ class Placed(NamedTuple):
 
     x: Array
     window: Window
-    present: Array
-    mask: Array
+    present: Array | None
+    mask: Array | None
 
 
 class Sliding(Spatial, abstract=True):
@@ -177,7 +177,7 @@ class Sliding(Spatial, abstract=True):
         return Placed(x, window, mask, after)
 
 
-def resized(source: Signal, value: Array, mask: Array) -> Signal:
+def resized(source: Signal, value: Array, mask: Array | None) -> Signal:
     """A signal with the axes of `source`, and new sizes along them."""
     return replace(source.carrying(value), mask=mask, series=source.shape.series)
 
@@ -214,7 +214,7 @@ def _padded_by_row(x: Array, mask: Array, extent: int, stride: int) -> Array:
     """Strided "same" padding depends on the length, so each row gets that of its own length."""
     last = np.where(mask, ops.arange(mask.shape[1]), 0).max(axis=1)
     before = np.maximum(extent - 1 - last % stride, 0) // 2
-    padded: Array = 0
+    padded = ops.scalar(0)
     for amount in range(max(extent - stride, 0) // 2, (extent - 1) // 2 + 1):
         padded = select(before == amount, pad_axes(x, [(amount, extent - 1 - amount)]), padded)
     return padded

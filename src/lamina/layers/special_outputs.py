@@ -49,7 +49,7 @@ class CenterLossOutput(Layer):
         plain = y.objective
         assert plain is not None
 
-        def rows(labels: Array, present: Array) -> Array:
+        def rows(labels: Array, present: Array | None) -> Array:
             classes = select(present, labels)
             if classes.shape[-1] != self.units:
                 classes = select(present, ops.one_hot(classes[..., 0], self.units))
@@ -102,7 +102,7 @@ class OneClassOutput(Layer):
         w, v, r = p["w"], p["v"], p["r"]
         scores = activate(self.activation, x.flattened() @ v, context) @ w
 
-        def rows(labels: None, present: Array) -> Array:
+        def rows(labels: None, present: Array | None) -> Array:
             return ((w * w).sum() + (v * v).sum()) / 2 + np.maximum(r - scores, 0) / self.nu - r
 
         y = scores if self.squeeze else scores[..., None]

@@ -105,7 +105,7 @@ class TimeDistributed(Wrapper):
     def apply(self, p: Parameters, inputs: Inputs, context: LayerContext) -> Signal:
         batch, time = inputs[0].value.shape[:2]
 
-        def fold(x: Array) -> Array:
+        def fold(x: Array | None) -> Any:
             return None if x is None else x.reshape(batch * time, *x.shape[2:])
 
         def unfold(x: Array) -> Array:

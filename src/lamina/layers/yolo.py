@@ -58,7 +58,7 @@ class Yolo2Output(Spatial):
         size, logits = np.exp(z[..., 2:4]) * np.array(self.priors), z[..., 5:]
         boxes = np.concatenate([centre, size, confidence[..., None], ops.softmax(logits)], axis=-1)
 
-        def rows(labels: Array, present: Array) -> Array:
+        def rows(labels: Array, present: Array | None) -> Array:
             y = select(present, labels)[..., None, :]
             overlap = _overlap(centre + _cell_corners(*grid[1:]), size, y[..., :2], y[..., 2:4])
             best = np.argmax(overlap, axis=-1, keepdims=True) == ops.arange(count)
@@ -80,12 +80,13 @@ class Yolo2Output(Spatial):
     ) -> Array:
         low, high = y[..., :2], y[..., 2:4]
         pairs = ((low + high) / 2 % 1, centre), (np.sqrt(high - low), np.sqrt(size))
-        return sum(
+        of_centre, of_size = (
             row_losses(
                 self.position_loss, np.broadcast_to(a, b.shape), b, "identity", context, answers
             )
             for a, b in pairs
         )
+        return of_centre + of_size
 
 
 def _cell_corners(height: int, width: int) -> Array:

@@ -168,10 +168,11 @@ class Composite(Distribution):
         return int(outputs.stop)
 
     def log_probability(self, x: Array, preactivation: Array, context: Context) -> Array:
-        return sum(
+        first, *others = (
             part.log_probability(x[..., columns], preactivation[..., outputs], context)
             for part, columns, outputs in self._spans()
         )
+        return sum(others, first)
 
     def mean(self, preactivation: Array, context: Context) -> Array:
         means = [part.mean(preactivation[..., at], context) for part, _, at in self._spans()]

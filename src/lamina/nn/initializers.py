@@ -170,9 +170,8 @@ class Binomial(Elementwise):
     probability: Share = 0.5
 
     def draw(self, shape: Shape, random: Draws) -> Array:
-        return sum(
-            np.where(random.uniform(shape) < self.probability, 1.0, 0.0) for _ in range(self.trials)
-        )
+        hits = (random.uniform(shape) < self.probability for _ in range(self.trials))
+        return sum((np.where(hit, 1.0, 0.0) for hit in hits), np.zeros(()))
 
 
 class Scaled(Initializer, abstract=True):

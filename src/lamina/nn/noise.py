@@ -51,7 +51,7 @@ NoiseLike = Annotated[float | str | Schedule | Noise, Coerce(Noise.of)]
 RateLike = Annotated[float | Schedule | Callable[[int], float], Coerce(_rate)]
 
 
-def current(schedule: ScheduleLike, context: Context) -> Array:
+def current(schedule: ScheduleLike, context: Context) -> Any:
     """A schedule's value in this step: a plain number if it is fixed, so that it can be folded."""
     schedule = Schedule.of(schedule)
     return schedule.constant if isinstance(schedule, Fixed) else context.scheduled(schedule)

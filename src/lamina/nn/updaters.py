@@ -290,6 +290,6 @@ def _average(old: Array, new: Array, decay: float) -> Array:
     return decay * old + (1 - decay) * new
 
 
-def _correction(decay: float, t: Array) -> Array:
+def _correction(decay: float, t: Array) -> Array | float:
     """1 - decay^t. The plain form loses four of float32's seven digits at a decay of 0.999."""
     return -np.expm1(t * math.log(decay)) if decay else 1.0

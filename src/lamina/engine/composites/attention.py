@@ -46,7 +46,7 @@ def _rotated(x: Array, cos: Array | None, sin: Array | None, interleaved: bool) 
 
 
 def _separate(q: Array, k: Array | None, v: Array | None, kv_heads: int) -> list[Array]:
-    if k is not None:
+    if k is not None and v is not None:
         return [q, k, v]
     heads = q.shape[2] - 2 * kv_heads
     return list(np.split(q, [heads, heads + kv_heads], axis=2))

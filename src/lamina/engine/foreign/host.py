@@ -44,7 +44,7 @@ def on_host(
 
 def _sizes(shape: dims.Shape) -> Value:
     """The shape as a vector, after a 0 that keeps it from being empty."""
-    return moves.concat([tensor(size).reshape(1).value for size in (0, *shape)], 0)
+    return moves.concat([moves.reshape(tensor(size).value, (1,)) for size in (0, *shape)], 0)
 
 
 def _checked(result: Any, sizes: Any, label: str, exact: bool) -> Any:

@@ -67,7 +67,7 @@ def _power(a: Any, b: Any) -> Array:
     return apply(elementwise.POW, a, b)
 
 
-def _round(x: Array, decimals: int = 0) -> Array:
+def _round(x: Tensor, decimals: int = 0) -> Array:
     if x.integer and decimals >= 0:
         return x.copy()
     scaled = x * 10.0**decimals
@@ -83,7 +83,7 @@ def _clip(x: Any, a_min: Any = None, a_max: Any = None, out: Any = None, **bound
 
 
 def _nan_to_num(
-    x: Array, copy: bool = True, nan: float = 0.0, posinf: Any = None, neginf: Any = None
+    x: Tensor, copy: bool = True, nan: float = 0.0, posinf: Any = None, neginf: Any = None
 ) -> Array:
     if x.dtype.kind != "f":
         return x.copy()
@@ -92,7 +92,7 @@ def _nan_to_num(
         x == np.inf, largest if posinf is None else posinf, np.where(x == x, x, nan)
     )
     result = np.where(x == -np.inf, -largest if neginf is None else neginf, result)
-    return store(result, None if copy else x)
+    return store(tensor(result), None if copy else x)
 
 
 _AND, _OR = partial(apply, elementwise.MIN), partial(apply, elementwise.MAX)

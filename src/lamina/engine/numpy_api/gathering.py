@@ -33,7 +33,7 @@ def _gathered(x: Array, indices: dict[int, Any], destination: int) -> Array:
     for size, positions in zip(x.shape[1:], others, strict=False):
         flat = flat * size + positions
     table = x.reshape(dims.product(x.shape[: len(indices)]), *x.shape[len(indices) :])
-    rows: Array = Tensor(moves.gather(table.value, flat.value))
+    rows: Array = Tensor(moves.gather(tensor(table).value, tensor(flat).value))
     return np.moveaxis(rows, range(flat.ndim), range(destination, destination + flat.ndim))
 
 

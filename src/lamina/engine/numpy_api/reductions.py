@@ -73,7 +73,7 @@ def _norm(x: Array, ord: Any = None, axis: Any = None, keepdims: bool = False) -
 def _cumsum(x: Array, axis: int | None = None, dtype: Any = None, out: Any = None) -> Array:
     x = x if dtype is None else x.astype(dtype)
     x, axis = (x.reshape(-1), 0) if axis is None else (x, normalize_axis_index(axis, x.ndim))
-    return store(Tensor(moves.CUMSUM(x.value, axis=axis, reverse=False)), out)
+    return store(Tensor(moves.CUMSUM(tensor(x).value, axis=axis, reverse=False)), out)
 
 
 Tensor.functions.update(

@@ -16,8 +16,8 @@ def _shape(shape: Any) -> dims.Shape:
     return dims.restore(shape if isinstance(shape, Sequence | np.ndarray) else [shape])
 
 
-def _reshape(x: Tensor, shape: Any, order: str = "C") -> Array:
-    sizes = _shape(shape)
+def _reshape(x: Array, shape: Any, order: str = "C") -> Array:
+    x, sizes = tensor(x), _shape(shape)
     if order == "F":
         return x.T.reshape(sizes[::-1]).T
     if -1 in sizes:

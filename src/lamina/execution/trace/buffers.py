@@ -46,7 +46,7 @@ class Buffers:
         self.writes: list[ir.Write] = []
         self.checks: list[Check] = []
 
-    def read(self, field: Field, shape: Sequence[Any]) -> Array:
+    def read(self, field: Field, shape: Sequence[Any]) -> Any:
         """The array of that field, which must then have this shape; None if it is not given.
 
         It comes as floats, from which `astype(int)` gets integers back exactly.
@@ -57,7 +57,7 @@ class Buffers:
         dtype = ir.INT if field in self.integers else ir.FLOAT
         return Tensor(sources.read(field.buffer, 0, tuple(shape), dtype)).astype(float)
 
-    def mask(self, field: Field, shape: Sequence[Any]) -> Array:
+    def mask(self, field: Field, shape: Sequence[Any]) -> Any:
         """As `read`, but true wherever the array is not 0."""
         mask = self.read(field, shape)
         if mask is None:
@@ -68,10 +68,10 @@ class Buffers:
     def output(self, name: str, tensor: Array) -> None:
         self.outputs[name] = value_of(tensor)
 
-    def require(self, valid: Array, values: Array, expected: str, subject: str = "") -> None:
+    def require(self, valid: Array | None, values: Array, expected: str, subject: str = "") -> None:
         invalid = values * 0 if valid is None else np.where(valid, 0, np.nan)
         subject = subject or f"the input of {ir.current_layer()}"
-        self.checks.append(Check(value_of(invalid), values.value, subject, expected))
+        self.checks.append(Check(value_of(invalid), value_of(values), subject, expected))
 
     def require_finite(self, values: Array, field: Field) -> None:
         self.require(None, values, "a finite number", field.title(self.blueprint))

@@ -7,6 +7,7 @@ import numpy as np
 
 from lamina.engine import Array, dims, ir
 from lamina.engine.context import Random
+from lamina.engine.tensor import tensor
 from lamina.execution.feed import Field
 from lamina.execution.scalars import Scalars
 from lamina.execution.trace.buffers import Buffers
@@ -130,11 +131,14 @@ class Trace(Buffers):
             signal.mask, (signal.value - scaling.add) / scaling.multiply + scaling.subtract
         )
 
-    def mean(self, total: Array, divisor: Array) -> Array:
-        return total / divisor if self.blueprint.options.reduction == "mean" else total
+    def mean(self, total: Array | float, divisor: Array) -> Array:
+        return tensor(total / divisor if self.blueprint.options.reduction == "mean" else total)
 
     def write_gradients(
-        self, seeds: Sequence[tuple[Array, Array]], slots: Sequence[Slot], inputs: bool = False
+        self,
+        seeds: Sequence[tuple[Array | float, Array | float]],
+        slots: Sequence[Slot],
+        inputs: bool = False,
     ) -> None:
         """Fill the slots' gradients and, with `inputs`, the outputs "x:<name>"."""
         self._parameters.write_gradients(seeds, slots, self.raw_inputs if inputs else {})

@@ -29,7 +29,7 @@ class TracedParameters:
         for slot in self._buffers.blueprint.slots_of(node):
             self._flat[slot] = sources.read("params", slot.offset, (slot.size,))
             w = slot.shaped(Tensor(self._flat[slot]))
-            self._slot_of[w.value] = slot
+            self._slot_of[value_of(w)] = slot
             noise, bias = slot.options.get("weight_noise"), slot.param.role == "bias"
             if (
                 noise
@@ -37,7 +37,7 @@ class TracedParameters:
                 and (slot.param.role == "weight" or (bias and noise.biases))
             ):
                 stored, w = w, noise.forward(w, context, bias)
-                self._noiseless[w.value] = stored
+                self._noiseless[value_of(w)] = stored
             p[slot.key] = w
         return p
 
@@ -52,7 +52,7 @@ class TracedParameters:
 
     def write_gradients(
         self,
-        seeds: Sequence[tuple[Array, Array]],
+        seeds: Sequence[tuple[Array | float, Array | float]],
         slots: Sequence[Slot],
         inputs: Mapping[str, Array],
     ) -> None:
@@ -75,5 +75,5 @@ class TracedParameters:
                 value = gradients.get(slot) or value_of(ops.full((slot.size,), 0))
                 if changes := self._changes.get(slot):
                     # A layer that is shared moves its statistics by the mean over its uses.
-                    value = slot.flattened(sum(changes) * (share / len(changes))).value
+                    value = value_of(slot.flattened(sum(changes) * (share / len(changes))))
             self._buffers.writes.append(ir.Write("gradients", slot.place, value))

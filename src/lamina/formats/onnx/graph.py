@@ -60,7 +60,10 @@ class Graph:
             array = np.asarray(value, dtype)
         order = sorted(range(array.ndim), key=lambda a: (array.shape[a] != 1, -array.strides[a]))
         in_memory = np.asarray(array.transpose(order), order="C")
-        key, root = (array.dtype, in_memory.shape, hashlib.sha256(in_memory).digest()), self.root
+        key, root = (
+            (array.dtype, in_memory.shape, hashlib.sha256(in_memory.data).digest()),
+            self.root,
+        )
         if key not in root._known:
             root._known[key] = (name := self.name("Constant")), order
             root.constants[name] = array

@@ -14,7 +14,7 @@ from lamina.engine.primitives.elementwise import ADD, EXPM1, LOG1P
 from lamina.engine.primitives.moves import PAD, RESHAPE
 from lamina.engine.primitives.products import MATMUL
 from lamina.engine.primitives.scan import SCAN
-from lamina.engine.tensor import Tensor, value_of
+from lamina.engine.tensor import Tensor, tensor, value_of
 
 
 def _lstm_shapes(x: Value, *_: Value, size: int) -> list[Shape]:
@@ -65,8 +65,8 @@ def _unstrided_pad(node: Node, source: Value) -> Value:
             x = np.pad(np.expand_dims(x, axis + 1), gaps).reshape(
                 *before, count * abs(step), *after
             )
-            x = Tensor(moves.slice_axis(x.value, axis, 0, (count - 1) * abs(step) + 1))
-    return moves.pad(x.value, tuple(starts), [1] * x.ndim, node.outputs[0].shape)
+            x = Tensor(moves.slice_axis(tensor(x).value, axis, 0, (count - 1) * abs(step) + 1))
+    return moves.pad(tensor(x).value, tuple(starts), [1] * x.ndim, node.outputs[0].shape)
 
 
 def _projection(z: Value) -> tuple[Value, Value, Value] | None:
