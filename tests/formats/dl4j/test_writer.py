@@ -74,7 +74,8 @@ def test_a_layer_that_joined_late_goes_on_at_its_rate_under_dl4js_count(tmp_path
     steps_under_a_steady_gradient(net, 2)
     net.export(tmp_path / "model.zip")
     steps = steps_under_a_steady_gradient(lm.load(tmp_path / "model.zip"), 1)
-    np.testing.assert_allclose(steps, 1e-6, rtol=1e-2)
+    look_ahead = 0.9 + 0.1 / (1 - 0.9**3) if updater is lm.Nadam else 1  # DL4J's, at update 3.
+    np.testing.assert_allclose(steps, 1e-6 * look_ahead, rtol=1e-2)
 
 
 def test_without_a_stored_state_the_first_step_is_the_rate(tmp_path):
@@ -84,9 +85,10 @@ def test_without_a_stored_state_the_first_step_is_the_rate(tmp_path):
     entries[CONFIGURATION]["iterationCount"] = 5000
     del entries["updaterState.bin"]
     net = lm.load(zipped(tmp_path / "model.zip", entries))
-    np.testing.assert_allclose(steps_under_a_steady_gradient(net, 1), 1e-6, rtol=1e-6)
     net.export(tmp_path / "back.zip")
-    assert lm.load(tmp_path / "back.zip").iteration == 5001
+    for one in (net, lm.load(tmp_path / "back.zip")):
+        assert one.iteration == 5000
+        np.testing.assert_allclose(steps_under_a_steady_gradient(one, 1), 1e-6, rtol=1e-6)
 
 
 def test_a_new_head_starts_at_its_rate_under_dl4js_count(tmp_path):

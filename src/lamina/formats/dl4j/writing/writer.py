@@ -77,16 +77,13 @@ def _lacks_state(network: Network) -> bool:
 
 
 def _iteration(network: Network) -> int:
-    """The count of updates, or 0 if a layer added since needs that for its bias correction.
-
-    Any other layer's state can be scaled to suit the count. A schedule must keep its place.
-    """
+    """The count of the layer that most needs its bias correction, unless a schedule follows it."""
     progress, updaters = network.progress, {s: updater_for(s) for s in network.blueprint.slots}
     rates = [rate for updater in updaters.values() for rate in updater.schedules().values()]
-    if not all(isinstance(rate, Fixed) for rate in rates):
+    if _lacks_state(network) or not all(isinstance(rate, Fixed) for rate in rates):
         return progress.iteration
     counts = [progress.updates_of(s) for s, u in updaters.items() if isinstance(u, MomentUpdater)]
-    return 0 if 0 in counts and not _lacks_state(network) else progress.iteration
+    return min(counts, default=progress.iteration)
 
 
 def _state(progress: Progress, slot: Slot, plane: int, iteration: int) -> NDArray[Any]:
