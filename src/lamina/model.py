@@ -430,7 +430,10 @@ class Graph:
         native.write(self._network, path)
 
     def export(self, path: Path, *, masks: bool = False, integers: bool = False) -> None:
-        """Write ONNX (`.onnx`) or a DL4J model (`.zip`). `masks` adds mask inputs to ONNX."""
+        """Write ONNX (`.onnx`) or a DL4J model (`.zip`).
+
+        In ONNX, `masks` adds a mask input for each series, and `integers` makes tokens int64.
+        """
         formats.export(self._network, path, masks, integers)
 
     # The rest of the listeners' `Model`
