@@ -46,13 +46,13 @@ class NetworkEstimator(BaseEstimator):  # type: ignore[misc]
     random_state: Any = None
     verbose: bool = False
 
-    def _plan(self, x: Any) -> tuple[dict[str, Any], dict[str, Any]]:
+    def _plan(self, x: Any, least_updates: int = 0) -> tuple[dict[str, Any], dict[str, Any]]:
         """The options of the network, and those of its training on the rows `x`."""
         rows, columns = x.shape
         batches = -(-rows // validate(Count, self.batch_size, "batch_size"))
         epochs = validate(Count | None, self.epochs, "epochs")
         if epochs is None:
-            updates = int(np.clip(_USUAL_EPOCHS * batches, *_UPDATES))
+            updates = int(np.clip(max(_USUAL_EPOCHS * batches, least_updates), *_UPDATES))
             epochs = max(updates // batches, _FEWEST_EPOCHS)
         peak, steps = validate(Positive, self.learning_rate, "learning_rate"), epochs * batches
         decay = validate(NonNegative | None, self.weight_decay, "weight_decay")

@@ -22,6 +22,8 @@ _BINARY_DEVIATION = 0.1
 """How fast the score falls off a binary column's two values, as a share of their gap."""
 # A large table is cut into fewer folds: its networks differ little, and each takes long to train.
 _FOLDS, _FOLDS_IF_LARGE, _LARGE_TABLE = 5, 2, 5000
+# How columns go together is learnt late, so with many rows per column a network trains for longer.
+_UPDATES_PER_RATIO, _ENOUGH_UPDATES = 50, 1200
 
 
 class _Columns:
@@ -128,7 +130,9 @@ class OutlierDetector(OutlierMixin, NetworkEstimator):  # type: ignore[misc]
         vae = VAE(
             self.latent, hidden, hidden[::-1], self.activation, distribution=columns.distribution()
         )
-        options, run = self._plan(x)
+        options, run = self._plan(
+            x, min(_UPDATES_PER_RATIO * len(x) // x.shape[1], _ENOUGH_UPDATES)
+        )
         network = Sequential([vae], x.shape[1], **options)
         return _Member(network, columns), network.pretrain(columns.encoded(x)[0], **run)
 
