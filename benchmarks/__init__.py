@@ -1,1 +1,1 @@
-"""Lamina beside tuned peers. Run `python -m benchmarks`; docs/performance.md gives the method."""
+"""Lamina beside tuned peers. Run `python -m benchmarks`; the method is in docs/speed."""

@@ -19,7 +19,7 @@ from benchmarks.workloads import ALL
 
 ROOT = Path(__file__).parent.parent
 RACES = ["modern", "latency", "training", "shapes", "sparse"]
-PAGE = ROOT / "docs" / "performance.md"
+PAGE = ROOT / "docs" / "speed" / "performance.md"
 
 
 def parse(arguments: list[str] | None) -> argparse.Namespace:
@@ -37,7 +37,7 @@ def parse(arguments: list[str] | None) -> argparse.Namespace:
     add("--threads", type=int, choices=range(1, cores + 1), default=cores, metavar="N")
     add("--quick", action="store_true", help="fewer, shorter rounds, and no torch-compile")
     add("--json", type=Path, default=ROOT / "build" / "benchmarks.json", help="the results' file")
-    add("--docs", action="store_true", help="put the table and chart in docs/performance.md")
+    add("--docs", action="store_true", help="put the table and chart in the manual")
     add("--reuse", action="store_true", help="measure nothing, and report the results in --json")
     return parser.parse_args(arguments)
 

@@ -20,17 +20,17 @@ from lamina.formats.dl4j.tables import functions, options, randomness, updaters
 from lamina.formats.dl4j.tables.preprocessors import PREPROCESSORS
 from lamina.nn.schedules import Fixed
 
-PAGE = Path(__file__).parents[2] / "docs" / "dl4j-types.md"
+PAGE = Path(__file__).parents[2] / "docs" / "dl4j" / "classes.md"
 INTRODUCTION = """\
 # DL4J's classes
 
-Every class that Lamina reads from a [DL4J model](dl4j.md), and what it becomes. Any other needs
-[`custom`](dl4j.md#your-own-java-classes). `tests/conformance/catalogue.py` generates this page.
+Every class that Lamina reads from a [DL4J model](index.md), and what it becomes. Any other needs
+[`custom`](index.md#your-own-java-classes). `tests/conformance/catalogue.py` generates this page.
 
 | column | meaning |
 |---|---|
 | reads | ✓: a model with this class predicts what DL4J 1.0.0-M2.1 recorded, to 10⁻⁶ in float64 |
-| trains | ✓: its gradient and three steps agree too. Or the [difference](dl4j.md#differences) |
+| trains | ✓: its gradient and three steps agree too. Or the [difference](index.md#differences) |
 | writes | ✓: `export` writes it |
 
 "Not compared" marks what the recorded cases do not cover.

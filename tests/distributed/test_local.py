@@ -46,7 +46,7 @@ import psutil, ray
 from sockets import addresses_of
 from test_docs import ROOT, code_of
 
-for block in code_of(ROOT / "docs" / "cluster.md"):
+for block in code_of(ROOT / "docs" / "guides" / "cluster.md"):
     exec(block)
 
 import lamina as lm

@@ -35,7 +35,7 @@ RETURNED = [
 INTERNAL = {"Layer": {"apply"}, "Schema": {"load"}, "Examples": {"rows", "source"}}
 PAGES = (
     page
-    for page in (Path(__file__).parents[2] / "docs").glob("*.md")
+    for page in (Path(__file__).parents[2] / "docs").rglob("*.md")
     if page.stem != "architecture"
 )
 MANUAL = "\n".join(page.read_text() for page in PAGES)
