@@ -56,6 +56,8 @@ class Problem:
             per_step = schema.per_step
         if classifies and outputs < 2:
             raise lm.DataError("Every label is the same, so there is nothing to learn.")
+        if classifies and schema is not None and schema.targets and outputs == len(data) > 2:
+            raise lm.DataError("No two labels are the same, so there are no classes to learn.")
         return cls(shape, outputs, classifies, per_step, len(data))
 
     @property
@@ -126,7 +128,7 @@ class Problem:
         return [lm.Dense(width, "relu"), lm.Dense(width, "relu")]
 
     def _for_images(self, height: int, width: int) -> list[lm.Layer]:
-        """Convolutions, halving the picture until it is a few pixels across."""
+        """Convolutions, halving the image until it is a few pixels across."""
         layers: list[lm.Layer] = []
         for filters in (16, 32, 64, 64, 128, 128):
             layers += [

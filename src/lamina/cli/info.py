@@ -46,7 +46,7 @@ def _facts(net: lm.Graph) -> dict[str, Any]:
         "columns": [one.name for one in schema.columns]
         if isinstance(schema, TableSchema)
         else None,
-        "pictures": schema.mode if isinstance(schema, ImageSchema) else None,
+        "images": schema.mode if isinstance(schema, ImageSchema) else None,
         "labels": schema and schema.targets,
         "classes": schema and schema.classes,
         "metadata": net.metadata,

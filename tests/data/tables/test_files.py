@@ -67,6 +67,8 @@ SAVED = {
     "R's write.table": text(NAMED_ROWS, lambda row: " ".join(f'"{cell}"' for cell in row)),
     "R's row names with commas": text(NAMED_ROWS),
     "NumPy's savetxt": "# " + text([NAMES, *ROWS], " ".join),
+    "doubled tabs": text([NAMES, *ROWS], "\t".join).replace("5\t9", "5\t\t9", 3),
+    "Markdown": text([NAMES, ["---"] * 3, *ROWS], " | ".join),
     "a printed frame": pd.DataFrame(ROWS, columns=NAMES).to_string(),
     "a second block": text(
         [NAMES, *ROWS[:5], ["", "", ""], ["The south", "", ""], NAMES, *ROWS[5:]]
@@ -98,9 +100,12 @@ def test_aligned_cells_may_hold_spaces_or_nothing(write):
     assert x[:3] == [[0, 1, 1.5, 0], [1, 0, pytest.approx(4), 1], [0, 1, 3, 0]]
 
 
-def test_a_short_row_between_spaces_is_not_shifted(write):
+@pytest.mark.parametrize(
+    "content", ["a b y\n1 2 p\n3 q\n4 5 p\n", "a  b    y\n100  2  p\n3       q\n4  500  p\n"]
+)
+def test_a_short_row_between_spaces_is_not_shifted(write, content):
     with pytest.raises(DataError, match="line 3 has 2 cells where the header has 3"):
-        table(write("a b y\n1 2 p\n3 q\n4 5 p\n"), "y")
+        table(write(content), "y")
 
 
 @pytest.mark.parametrize(
@@ -112,6 +117,12 @@ def test_a_quoted_cell_may_hold_anything(write, comment):
         [["note", "n", "y"], [comment, 1, "p"], ["", 2, "q"]]
     )
     assert contents(table(write(file.getvalue()), "y", ignore="note")) == ([[1], [2]], [0, 1])
+
+
+def test_a_file_of_one_column_keeps_its_decimal_commas_and_gaps(write):
+    schema = table(write("a;y\n1,5;p\n2,5;q\n"), "y").schema
+    with pytest.warns(UserWarning, match="1 in 'a'"):
+        assert contents(schema.read(write('a\n3,5\n""\n4,5\n')))[0] == [[3.5], [2], [4.5]]
 
 
 def test_the_encoding_may_show_late_in_the_file(write):

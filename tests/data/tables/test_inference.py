@@ -9,6 +9,7 @@ import pytest
 import lamina as lm
 from lamina.data import series, table
 from lamina.errors import DataError
+from lamina.formats.encoding import decode
 
 
 def column(write, cells, **options):
@@ -195,6 +196,16 @@ def test_letter_case_counts_where_no_style_explains_it(labels, classes):
     assert (examples.arrays().x.argmax(axis=1) == examples.labels).all()
 
 
+def test_models_of_format_version_1_keep_their_reading():
+    column = {"@": "column", "type": "category", "fields": {"name": "v", "values": ["mPa"]}}
+    fields = {"columns": [column], "classes": ["mPa"], "targets": ["y"]}
+    schema = decode({"@": "schema", "type": "table", "fields": fields}, {}, {}, version=1)
+    batch = schema.read(pd.DataFrame({"v": ["MPa"], "y": ["MPa"]})).arrays()
+    assert (batch.x.tolist(), batch.y.tolist()) == ([[1]], [0])
+    with pytest.raises(DataError, match="has not seen the category 'bar'"):
+        schema.read(pd.DataFrame({"v": ["bar"]}))
+
+
 def test_an_unseen_unit_is_not_taken_for_a_known_one():
     schema = table(pd.DataFrame({"v": ["mPa", "bar"]})).schema
     with pytest.warns(UserWarning, match="such as 'MPa'"):
@@ -212,6 +223,12 @@ def test_whole_numbers_are_a_quantity_if_neighbours_are_alike(rng, count, ordere
     frame = pd.DataFrame(centres[y] + rng.normal(size=(len(y), 4))).assign(y=y)
     classes = table(frame, "y").schema.classes
     assert classes == (None if ordered else tuple(map(str, range(count))))
+
+
+def test_one_telling_feature_among_many_decides(rng):
+    y = np.arange(200) % 19
+    frame = pd.DataFrame(rng.normal(size=(200, 30))).assign(hours=y / 5 + rng.normal(size=200), y=y)
+    assert table(frame, "y").schema.classes is None
 
 
 def test_where_features_tell_nothing_the_labels_spread_decides(rng):

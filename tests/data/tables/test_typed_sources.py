@@ -11,6 +11,9 @@ import pytest
 from lamina.data import read, table
 from lamina.errors import DataError
 
+# Old releases of PyArrow use what new ones of pandas deprecate.
+pytestmark = pytest.mark.filterwarnings("ignore:Series.values returning an ndarray")
+
 DAYS = [datetime.date(1970, 1, 2), datetime.date(1970, 2, 1)]
 SPANS = [datetime.timedelta(hours=12), datetime.timedelta(days=2)]
 ONE_HOT = [[1, 0], [0, 1]]

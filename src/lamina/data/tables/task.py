@@ -17,6 +17,8 @@ from lamina.data.tables.survey import Survey
 FEW_CLASSES = 10
 # More than this many are classes only if hardly a number is skipped.
 MOST_UNNUMBERED, MOST_NUMBERED = 20, 1000
+# With fewer rows for each, numbers that do not count from 0 or 1 are not taken for codes.
+ROWS_PER_CODE = 8
 SAMPLED_ROWS, SAMPLED_COLUMNS = 5000, 200
 LEVELS = 12
 
@@ -67,6 +69,8 @@ def holds_classes(label: Survey, features: Sequence[Survey], sample: RowSample) 
     numbered = numbers.low in (0, 1) and numbers.high - numbers.low < 1.1 * distinct
     if distinct > (MOST_NUMBERED if numbered else MOST_UNNUMBERED):
         return False
+    if not numbered and numbers.count < ROWS_PER_CODE * distinct:
+        return False
     labels = sample.columns[label.name]
     labelled = np.isfinite(labels)
     _, classes, sizes = np.unique(labels[labelled], return_inverse=True, return_counts=True)
@@ -99,6 +103,9 @@ def _neighbours_differ(x: np.ndarray, classes: np.ndarray, sizes: np.ndarray) ->
         return None
     x = (x - x.mean(axis=1, keepdims=True)) / x.std(axis=1, keepdims=True)
     means = np.array([np.bincount(classes, feature) for feature in x]) / sizes
+    # Features that clearly tell the labels apart are not to be drowned by many that do not.
+    clear = (sizes * means**2).sum(axis=1) > count + 4 * np.sqrt(2 * count)
+    x, means = (x[clear], means[clear]) if clear.any() else (x, means)
     between = float((sizes * means**2).sum())
     noise = max(0.0, x.size - between) / (rows - count)
     signal = (between - (count - 1) * noise) / (rows - (sizes**2).sum() / rows)

@@ -22,6 +22,7 @@ from lamina.errors import DataError
 SEPARATORS = ("\t", ";", "|", ",")
 LONGEST_CELL = 1 << 22
 _QUOTED = re.compile(r'"[^"]*"')
+_TWO_VALUES = re.compile(r"  |^[-\d.]+ [-\d.]+$")
 _RULE = re.compile(r"[-=+ ]*(--|==)[-=+ ]*")
 
 
@@ -137,11 +138,14 @@ def _candidates(lines: Sequence[str], expected: Expected) -> list[str]:
     else:
         # Runs of tabs and spaces, as in old data files, only look like tabs between cells.
         cells = lines[-1].split()
-        mixed = found[0] == "\t" and spaced_lines == len(lines) and gaps > agreeing["\t"][0]
+        uneven = agreeing["\t"][1] < len(lines) or gaps > agreeing["\t"][0]
+        mixed = found[0] == "\t" and spaced_lines == len(lines) and uneven
         numeric = 2 * sum(map(is_number, cells)) > len(cells)
         found = [" ", *found] if mixed and numeric else [*found, " "]
     trained = expected.separator
-    if trained and (trained in found or trained not in (*SEPARATORS, " ")):
+    # A file of one column has no separator, but may have decimal commas.
+    one_column = len(expected.names) == 1 and not expected.unnamed
+    if trained and (one_column or trained in found or trained not in (*SEPARATORS, " ")):
         found.insert(0, trained)
     return list(dict.fromkeys(found))
 
@@ -185,7 +189,10 @@ def _split_at(text: TextFile, starts: list[int]) -> Iterator[Record]:
     spans = [slice(start, end) for start, end in zip(starts, [*starts[1:], None], strict=True)]
     for number, line in enumerate(_lines_in_place(text), 1):
         crosses = any(" " not in line[start - 1 : start + 1].ljust(2) for start in starts[1:])
-        yield number, [line] if crosses else [line[span].strip() for span in spans]
+        cells = line.split() if crosses else [line[span].strip() for span in spans]
+        if sum(map(bool, cells)) > 1 and any(_TWO_VALUES.search(cell) for cell in cells):
+            raise DataError(f"{text.path}, line {number} is not in line with the other rows.")
+        yield number, cells
 
 
 def _lines_in_place(text: TextFile) -> Iterator[str]:

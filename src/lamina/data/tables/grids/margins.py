@@ -20,6 +20,7 @@ Row = Sequence[str]
 TOTAL = re.compile(r"((grand )?totals?|sum|summe|gesamt|average|mean):?", re.I)
 SUBTOTAL = re.compile(r" *(sub-? ?total|zwischensumme):? *", re.I)
 UNIT = re.compile(r"[\[(].*[\])]")
+RULE = re.compile(r":?[-=]{3,}:?")
 SENTENCE = re.compile(r"\W.*|.*: .*|(\S+ ){4}.*|.* .*\.")
 # Totals are often rounded, or are made of figures that were.
 TOLERANCE = 0.01
@@ -88,7 +89,9 @@ def is_lone_text(row: Row) -> bool:
 
 
 def is_units(row: Row, below: Sequence[Row]) -> bool:
-    """Whether the row under the header has only words over numbers, and nothing over text."""
+    """Whether the row under the header is a rule, or has words over numbers and nothing else."""
+    if all(RULE.fullmatch(cell) for cell in row if cell):
+        return True
     words = {column: tidy(cell) for column, cell in enumerate(row) if is_word(cell)}
     if not below or not words or any(map(is_number, row)):
         return False

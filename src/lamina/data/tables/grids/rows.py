@@ -81,7 +81,7 @@ class RowGrid(Grid):
             yield self._only_block
             return
         if self._units is not None:
-            self._note(self._units, "units")
+            self._note(self._units, "units or a rule")
         for number, block in enumerate(self._blocks(self._without_footer(self._data(self._note)))):
             if number == 0 and len(block[0]) < self._block_rows:
                 self._only_block = block
