@@ -118,6 +118,7 @@ def train(
         net = problem.network(settings, epochs * examples.batch_count(batch_size))
     net.schema = examples.schema
     if validation is not None:
+        reading.pop("sheet", None)  # The schema remembers it, and the data may be no workbook.
         held_out = examples_for(
             net, validation, reading, label if net.schema is None and label else ()
         )
