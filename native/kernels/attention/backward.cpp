@@ -138,6 +138,8 @@ class AttentionGrad final : public Kernel {
     group.load_queries(block, q_rows);
     for (int64_t i = 0; i < count; ++i) {
       const int64_t offset = group.offset_of(block.begin + i, p_.y);
+      p_.prefetch_after(y + offset, p_.y, size);
+      p_.prefetch_after(dy + offset, p_.y, size);
       T* copy = dy_rows + i * p_.value_row;
       Vec<T> mean{};
       for_each_vector<T>(size, [&](int64_t j, auto lanes) LAMINA_INLINE_LAMBDA {

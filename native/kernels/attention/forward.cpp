@@ -2,8 +2,8 @@
 // maximum and sum, and rescales its results whenever the maximum has grown much.
 
 #include "kernels/attention/attention.h"
+#include "kernels/attention/few_queries.h"
 #include "kernels/attention/weights.h"
-#include "kernels/products/dots.h"
 
 namespace lamina::LAMINA_ISA {
 namespace {
@@ -20,9 +20,8 @@ class Attention final : public Kernel {
         lists_(p_, plan_),
         score_({p_.key_block, p_.panel, p_.size}, {key_row_, 1, p_.panel, p_.panel}, p_.paired,
                plan_, p_.threads),
-        mix_({p_.panel, p_.value_size, p_.key_block},
-             {few_ ? score_row_ : 1, few_ ? 1 : score_row_, value_row_, p_.value_row},
-             p_.paired && !few_, plan_, p_.threads) {
+        mix_({p_.panel, p_.value_size, p_.key_block}, {1, p_.panel, value_row_, p_.value_row},
+             p_.paired, plan_, p_.threads) {
     const auto add = [&](int64_t count) { return plan_.add<T>(count, p_.threads); };
     if (!p_.capacity) keys_ = add(p_.keys * p_.row), values_ = add(p_.keys * p_.value_row);
     query_rows_ = add(p_.panel * p_.row);
@@ -115,7 +114,7 @@ class Attention final : public Kernel {
       const int64_t count = std::min(p_.query_block, group.query_count - first);
       std::fill_n(maxima, whole_vectors<T>(count), kNoMaximum<T>);
       std::fill_n(sums, whole_vectors<T>(count), 0);
-      few_ ? attend_by_dots(work) : attend_by_tiles(work, {first, first + count});
+      few_ ? attend_few(work) : attend_by_tiles(work, {first, first + count});
       for (int64_t i = 0; i < count; i += kLanes<T>) {
         const Vec<T> sum = load(sums + i);
         if (work.log_sums) store(maxima + i, sum == 0 ? sum : load(maxima + i) + log(sum));
@@ -196,33 +195,17 @@ class Attention final : public Kernel {
     }
   }
 
-  // With too few queries to fill the lanes, as in generating text, the lanes are keys.
-  void attend_by_dots(const Work& work) const {
+  void attend_few(const Work& work) const {
     const auto& [group, keys, values, y, log_sums, scratch] = work;
-    const int64_t count = group.query_count, reach = group.reach_before(count);
-    T* scores = scratch[scores_];
-    group.load_queries({0, count}, scratch[query_rows_]);
-    multiply_by_dots<T>({scratch[query_rows_], p_.row, 1}, {keys, 1, key_row_}, scores, score_row_,
-                        {}, {count, reach, p_.size});
-    for (int64_t i = 0; i < count; ++i) {
-      T *row = scores + i * score_row_, *end = row + whole_vectors<T>(reach);
-      std::fill(row + group.reach_before(i + 1), end, kHiddenScore<T>);
-      Vec<T> largest = broadcast(kNoMaximum<T>), sum{};
-      for (const T* x = row; x < end; x += kLanes<T>)
-        largest = load(x) > largest ? load(x) : largest;
-      const T maximum = scratch[maxima_][i] = max_lanes(largest);
-      for (T* x = row; x < end; x += kLanes<T>) {
-        Vec<T> weight[] = {load(x) - maximum};
-        exponentiate(weight);
-        store(x, weight[0]);
-        sum += weight[0];
-      }
-      scratch[sums_][i] = sum_lanes(sum);
-    }
-    for (int64_t key = 0; key == 0 || key < reach; key += p_.key_block) {
-      mix_.run(scores + key, values + key * value_row_, scratch[results_],
-               {count, p_.value_size, std::min(p_.key_block, reach - key)}, key > 0, scratch);
-    }
+    group.load_queries({0, group.query_count}, scratch[query_rows_]);
+    const FewQueries<T> few{{scratch[query_rows_], p_.row},
+                            {keys, key_row_},
+                            {values, value_row_},
+                            {scratch[scores_], score_row_},
+                            {scratch[results_], p_.value_row},
+                            scratch[maxima_],
+                            scratch[sums_]};
+    few.attend(group, p_.size, p_.value_size);
   }
 
   const AttentionProblem<T> p_;

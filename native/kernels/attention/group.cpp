@@ -88,6 +88,8 @@ void Group<T>::load_keys(T* keys, int64_t row, T* values, int64_t value_row) con
   const int64_t k_step = p.k.step, v_step = p.v.step, value_size = p.value_size;
   for (int64_t i = 0; i < key_count; ++i) {
     const int64_t step = key_steps_[i];
+    p.prefetch_after(k + step * k_step, p.k, p.size);
+    p.prefetch_after(v + step * v_step, p.v, value_size);
     rotation.apply(k + step * k_step, keys + i * row, step, 1, 1);
     scale_row<T>(v + step * v_step, values + i * value_row, value_size, 1);
   }
@@ -98,7 +100,9 @@ void Group<T>::load_queries(Range range, T* to) const {
   const auto& p = problem_;
   const Rotation<T> rotation(p, inputs_.query_cos, inputs_.query_sin, example_ * p.query_rotations);
   for (int64_t i = range.begin; i < range.end; ++i, to += p.row) {
-    rotation.apply(inputs_.q + offset_of(i, p.q), to, queries_[i].step, p.scale, 1);
+    const T* query = inputs_.q + offset_of(i, p.q);
+    p.prefetch_after(query, p.q, p.size);
+    rotation.apply(query, to, queries_[i].step, p.scale, 1);
   }
 }
 

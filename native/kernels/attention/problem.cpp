@@ -57,7 +57,8 @@ AttentionProblem<T>::AttentionProblem(const Spec& spec)
   threads = threads_for_products<T>(groups() * lanes * seen * (row + value_row), spec.threads);
   parts = parts_for(groups(), threads, divide_up(group_queries(), query_block));
   threads = std::clamp<int64_t>(groups() * parts, 1, threads);
-  looks_ahead = parts == 1 && (group_queries() + keys) * (row + value_row) <= l2_holds<T>() / 4;
+  looks_ahead =
+      parts == 1 && !capacity && (group_queries() + keys) * (row + value_row) <= l2_holds<T>() / 4;
 }
 
 template <class T>

@@ -37,6 +37,15 @@ struct AttentionProblem {
   void look_at_keys(Lookahead& next, int64_t group, const T* data, HeadStrides strides,
                     int64_t width, Lookahead::Use use = Lookahead::Use::read) const;
 
+  // Where groups are too large for that, each row that is copied asks for a later one.
+  LAMINA_INLINE void prefetch_after(const T* from, HeadStrides strides, int64_t width) const {
+    if (looks_ahead) return;
+    const uintptr_t later = reinterpret_cast<uintptr_t>(from) + 12 * strides.step * sizeof(T);
+    for (size_t byte = 0; byte < width * sizeof(T); byte += kCacheLine) {
+      __builtin_prefetch(reinterpret_cast<const void*>(later + byte));
+    }
+  }
+
   // About how many times two of a group's products fetch from a lookahead.
   int64_t fetches() const;
 
