@@ -1,5 +1,6 @@
 """The many ways to write a date or a time in a cell."""
 
+import functools
 import re
 from datetime import UTC, datetime
 from typing import Literal
@@ -21,7 +22,7 @@ _TIME = (
     r" ?(?P<half>[ap]m)? ?(?:z|utc|gmt)?"
 )
 _FORMS = [
-    re.compile(rf"(?:(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*,? )?{day}(?:,? {_TIME})?", re.I)
+    rf"(?:(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*,? )?{day}(?:,? {_TIME})?"
     for day in (
         rf"(?P<first>\d\d?)([-/])(?P<other>\d\d?)\2{_SHORT_YEAR}",
         r"(?P<year>\d{4})([-/.])(?P<month>\d\d?)\2(?P<day>\d\d?)",
@@ -37,7 +38,7 @@ _FORMS = [
         rf"{_YEAR}[- ]?q(?P<quarter>[1-4])",
         rf"q(?P<quarter>[1-4])[- ]{_YEAR}",
     )
-] + [re.compile(_TIME.replace(r"(?P<minute>\d\d?)", r"(?P<minute>\d\d)"), re.I)]
+] + [r"(?=\d+:\d\d)" + _TIME]
 
 _ABOVE_12 = r"(?:1[3-9]|2\d|3[01])"
 _EVIDENCE: dict[DateOrder, re.Pattern[str]] = {
@@ -61,7 +62,7 @@ def read_date(text: str) -> tuple[float | None, float | None]:
         pass
     else:
         return (_days(moment),) * 2
-    for form in _FORMS:
+    for form in _compiled_forms():
         if found := form.fullmatch(text):
             parts = found.groupdict()
             if "first" not in parts:
@@ -77,6 +78,12 @@ def read_date(text: str) -> tuple[float | None, float | None]:
 def orders_shown(text: str) -> set[DateOrder]:
     """The orders that some date in `text` proves, as 31/01/2024 does."""
     return {order for order, pattern in _EVIDENCE.items() if pattern.search(text)}
+
+
+@functools.cache
+def _compiled_forms() -> list[re.Pattern[str]]:
+    """Compiled on first use, since that takes a noticeable share of the start-up time."""
+    return [re.compile(form, re.I) for form in _FORMS]
 
 
 def _from_parts(parts: dict[str, str]) -> float | None:

@@ -7,7 +7,6 @@ from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
 from typing import Any
-from urllib.parse import unquote
 
 import numpy as np
 
@@ -130,6 +129,8 @@ class ParquetGrid(ArrowGrid):
         return array
 
     def _partition(self, file: Path) -> dict[str, str]:
+        from urllib.parse import unquote
+
         folders = file.relative_to(self._path).parts[:-1]
         pairs = (unquote(folder).split("=", 1) for folder in folders if "=" in folder)
         return {name: value.replace("__HIVE_DEFAULT_PARTITION__", "") for name, value in pairs}
