@@ -77,7 +77,7 @@ class UpdateProgram:
         self.rates: list[int] = []
         self.counts: list[tuple[int, str]] = []
         self._writes: list[tuple[str, int, Array]] = []
-        self._limits: list[tuple[Array, float]] = []
+        self._limits: list[tuple[Array | float, float]] = []
         with tracing(scalars.array.dtype), ir.scope("updater", "update"):
             gradients = [_read("gradients", *extent(segment)) for segment in self.segments]
             for segment, g in zip(
