@@ -76,6 +76,12 @@ def test_a_gated_pre_norm_block_as_in_llama(layout):
     assert_close(output(net, X), [block(x) for x in X])
 
 
+def test_the_products_that_join_the_residual_start_small():
+    p = lm.Sequential([lm.TransformerBlock(2, 64)], input=lm.Series(64), seed=0)[0].param_table
+    assert p["out_W"].std() == pytest.approx(p["up_W"].std() / 4, rel=0.1)
+    assert p["down_W"].std() == pytest.approx(p["up_W"].std() / 4, rel=0.1)
+
+
 def test_attention_with_biases_and_grouped_keys():
     net = around(lm.MultiHeadAttention(4, kv_heads=2, bias=True), lm.Series(8))
     p = net[0].param_table

@@ -78,7 +78,7 @@ class TransformerBlock(AttentionOptions):
         all_heads = self.heads + 2 * (self.kv_heads or self.heads)
         qkv_bias = self.bias if self.qkv_bias is None else self.qkv_bias
         norm = self._norm().parameters(ExampleShape((width,)))
-        return (
+        found = (
             {f"norm1_{key}": param for key, param in norm.items()}
             | affine_parameters(width, all_heads * size, qkv_bias, "qkv_")
             | affine_parameters(self.heads * size, width, self.bias, "out_")
@@ -87,6 +87,11 @@ class TransformerBlock(AttentionOptions):
             | affine_parameters(width, inner, self.bias, "up_")
             | affine_parameters(inner, width, self.bias, "down_")
         )
+        # These start at a quarter of the usual size, so that a stack starts near the identity.
+        for key in ("out_W", "down_W"):
+            inputs, outputs = found[key].shape
+            found[key] = replace(found[key], fans=(16 * inputs, 16 * outputs))
+        return found
 
     def forward(self, p: Parameters, x: Array, context: LayerContext) -> Array:
         x = replace(context.inputs[0], value=x).flattened()
