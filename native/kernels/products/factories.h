@@ -16,7 +16,4 @@ std::unique_ptr<Kernel> make_conv_weight_grad(const Spec& spec);
 std::unique_ptr<Kernel> make_winograd_conv(const Spec& spec);
 std::unique_ptr<Kernel> make_winograd_weight_grad(const Spec& spec);
 
-std::unique_ptr<Kernel> make_lstm(const Spec& spec);
-std::unique_ptr<Kernel> make_lstm_grad(const Spec& spec);
-
 }  // namespace lamina::LAMINA_ISA

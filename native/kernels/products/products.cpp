@@ -2,6 +2,7 @@
 
 #include "kernels/products/factories.h"
 #include "kernels/products/winograd_tiles.h"
+#include "kernels/recurrence/recurrence.h"
 
 namespace lamina::LAMINA_ISA {
 namespace {
@@ -59,8 +60,8 @@ bool reversing_pays(const Spec& spec, const Geometry& g) {
 
 std::unique_ptr<Kernel> make_product(const Spec& spec) {
   if (spec.kernel == "matmul") return make_matmul(spec);
-  if (spec.kernel == "lstm") return make_lstm(spec);
-  if (spec.kernel == "lstm_grad") return make_lstm_grad(spec);
+  if (spec.kernel == "lstm" || spec.kernel == "gru") return make_recurrence(spec);
+  if (spec.kernel == "lstm_grad" || spec.kernel == "gru_grad") return make_recurrence_grad(spec);
   if (spec.kernel == "conv_weight_grad") {
     const Geometry g(spec);
     return winograd_pays(spec, g, g) ? make_winograd_weight_grad(spec)

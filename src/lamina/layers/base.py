@@ -53,6 +53,7 @@ class LayerContext(Context):
         needs_larger_batch: Called by a layer that cannot learn from batches like this one alone.
         memory: Set while streaming, and in truncated backpropagation.
         aligns: Whether a layer that makes a mask moves the series to start at step 0.
+        backwards: Tells a layer that `reads_backwards` to go from the last step to the first.
     """
 
     inputs: Inputs = ()
@@ -63,6 +64,7 @@ class LayerContext(Context):
     needs_larger_batch: Callable[[], None] = lambda: None
     memory: Memory | None = None
     aligns: bool = False
+    backwards: bool = False
 
     def needs_whole_series(self, remedy: str = "Use predict.") -> None:
         """Called by a layer that looks across time and keeps no state, so cannot be streamed."""
@@ -128,6 +130,11 @@ class Layer(ParameterOptions, family="layer"):
         if y.ndim < 2:
             raise ShapeError(f"it returned shape {y.shape}. It must return (batch, features, ...).")
         return leading(inputs).carrying(y)
+
+    @property
+    def reads_backwards(self) -> bool:
+        """Whether it heeds `context.backwards`, and so needs no reversed copy of a series."""
+        return False
 
     def restores(self, inputs: Inputs) -> bool:
         """Whether inputs that were moved to start at step 0 must be moved back for this layer."""

@@ -1,6 +1,6 @@
 """Recurrent layers. Each gives its output at every step; `LastTimeStep` keeps only the last."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import KW_ONLY, replace
 from functools import partial
 from typing import Any, ClassVar, Literal
@@ -8,7 +8,7 @@ from typing import Any, ClassVar, Literal
 import numpy as np
 
 from lamina.engine import Array, ops
-from lamina.engine.composites.lstm import cell, lstm
+from lamina.engine.composites import gru, lstm
 from lamina.errors import ShapeError
 from lamina.layers.base import Inputs, Layer, LayerContext, Parameters, require_series
 from lamina.layers.dense import affine, standardized, vector_width
@@ -42,6 +42,10 @@ class Recurrent(Layer, abstract=True):
     recurrent_init: InitializerLike | None = None
     masked_state: Literal["carry", "reset", "ignore"] = "carry"
 
+    @property
+    def reads_backwards(self) -> bool:
+        return self.built_in
+
     def project(self, p: Parameters, x: Array) -> Array:
         """What does not depend on the state, for all steps at once."""
         return affine(p, x)
@@ -61,7 +65,7 @@ class Recurrent(Layer, abstract=True):
             kept = [x if self.masked_state == "carry" else 0.0 for x in old]
             return [select(present, a, b) for a, b in zip(new, kept, strict=True)], new[:1]
 
-        final, (y,) = ops.scan(step, state, [z] if mask is None else [z, mask])
+        final, (y,) = ops.scan(step, state, [z] if mask is None else [z, mask], context.backwards)
         return y, final
 
     def apply(self, p: Parameters, inputs: Inputs, context: LayerContext) -> Signal:
@@ -99,6 +103,11 @@ class SimpleRNN(Recurrent):
 
     Attributes:
         layer_norm: Standardises the two products, each with its half of the gain `g`.
+
+    Example:
+        >>> net = lm.Sequential([lm.SimpleRNN(4, "relu")], input=lm.Series(3))
+        >>> net.predict(np.ones((2, 5, 3))).shape
+        (2, 5, 4)
     """
 
     _: KW_ONLY
@@ -129,6 +138,12 @@ class GRU(Recurrent):
 
     The column blocks of `W`, `RW` and `b` are the reset gate r, the update gate u and the
     candidate: `n = activation(x @ Wn + bn + r * (h @ RWn + rb))`, and `h = (1 - u) * n + u * h`.
+    With tanh and sigmoid it runs as one fused kernel.
+
+    Example:
+        >>> net = lm.Sequential([lm.GRU(4)], input=lm.Series(3))
+        >>> net.predict(np.ones((2, 5, 3))).shape
+        (2, 5, 4)
     """
 
     _: KW_ONLY
@@ -144,11 +159,15 @@ class GRU(Recurrent):
         }
 
     def cell(self, p: Parameters, z: Array, state: State, context: LayerContext) -> State:
-        (h,) = state
-        (xr, xu, xn), (hr, hu, hn) = np.split(z, 3, axis=1), np.split(h @ p["RW"], 3, axis=1)
-        reset, update = (activate(self.gate_activation, g, context) for g in (xr + hr, xu + hu))
-        candidate = activate(self.activation, xn + reset * (hn + p["rb"]), context)
-        return [candidate + update * (h - candidate)]
+        return gru.cell(z, state[0], p["RW"], p["rb"], *_activations(self, context))[:1]
+
+    def recur(
+        self, p: Parameters, z: Array, mask: Array | None, state: State, context: LayerContext
+    ) -> tuple[Array, State]:
+        if not _has_kernel(self, GRU):
+            return super().recur(p, z, mask, state, context)
+        y, *last = gru.gru.apply(z, p["RW"], *state, mask, p["rb"], **_order(self, context))
+        return y, last
 
 
 class LSTM(Recurrent):
@@ -161,6 +180,11 @@ class LSTM(Recurrent):
         peepholes: Lets the gates see c (Graves 2013, arXiv:1308.0850), through three more columns
             of `RW`: forget, output and input.
         forget_bias: The first value of the forget gate's bias.
+
+    Example:
+        >>> net = lm.Sequential([lm.LastTimeStep(lm.LSTM(4))], input=lm.Series(3))
+        >>> net.predict(np.ones((2, 5, 3))).shape
+        (2, 4)
     """
 
     states: ClassVar[int] = 2
@@ -186,18 +210,32 @@ class LSTM(Recurrent):
     def recur(
         self, p: Parameters, z: Array, mask: Array | None, state: State, context: LayerContext
     ) -> tuple[Array, State]:
-        if (type(self.activation), type(self.gate_activation)) != (Tanh, Sigmoid):
+        if not _has_kernel(self, LSTM):
             return super().recur(p, z, mask, state, context)
         rw, peepholes = self._split(p["RW"])
-        y, *last = lstm.apply(z, rw, *state, mask, peepholes, reset=self.masked_state == "reset")
+        y, *last = lstm.lstm.apply(z, rw, *state, mask, peepholes, **_order(self, context))
         return y, last
 
     def cell(self, p: Parameters, z: Array, state: State, context: LayerContext) -> State:
         (h, c), (rw, peepholes) = state, self._split(p["RW"])
-        activation, gate = (
-            partial(activate, f, context=context) for f in (self.activation, self.gate_activation)
-        )
-        return cell(z + h @ rw, c, peepholes, activation, gate)[:2]
+        return lstm.cell(z + h @ rw, c, peepholes, *_activations(self, context))[:2]
+
+
+def _has_kernel(layer: GRU | LSTM, kind: type[GRU | LSTM]) -> bool:
+    """Whether its cell is the usual one, which a subclass or other activations change."""
+    activations = type(layer.activation), type(layer.gate_activation)
+    return type(layer).cell is kind.cell and activations == (Tanh, Sigmoid)
+
+
+def _order(layer: Recurrent, context: LayerContext) -> dict[str, bool]:
+    """How a kernel goes through the steps."""
+    return {"reset": layer.masked_state == "reset", "reverse": context.backwards}
+
+
+def _activations(layer: GRU | LSTM, context: LayerContext) -> list[Callable[[Array], Array]]:
+    return [
+        partial(activate, f, context=context) for f in (layer.activation, layer.gate_activation)
+    ]
 
 
 class _ForgetBias(Initializer, abstract=True):

@@ -64,9 +64,20 @@ class Frozen(Wrapper):
 
     Attributes:
         backprop: Whether the gradient passes through it to the layers before.
+
+    Example:
+        >>> net = lm.Sequential([lm.Frozen(lm.Dense(4)), lm.Output(2)], input=3)
+        >>> before = net.param_table["0_W"].copy()
+        >>> loss = net.step(np.ones((5, 3)), np.zeros(5, int))
+        >>> np.array_equal(net.param_table["0_W"], before)
+        True
     """
 
     backprop: bool = True
+
+    @property
+    def reads_backwards(self) -> bool:
+        return Layer.of(self.inner).reads_backwards
 
     def parameters(self, shape: Any) -> dict[str, Declared]:
         return {key: replace(p, frozen=True) for key, p in super().parameters(shape).items()}
@@ -157,7 +168,8 @@ class Bidirectional(Wrapper):
         ahead, back = (self._read(way, p, inputs, replace(context, memory=None)) for way in "fb")
         if ahead.objective:
             raise ConfigError("an output layer cannot be bidirectional. Put it after this layer.")
-        a, b = ahead.value, back.value[:, ::-1] if back.shape.series else back.value
+        flipped = back.shape.series and not self.inner.reads_backwards
+        a, b = ahead.value, back.value[:, ::-1] if flipped else back.value
         if self.mode == "concat":
             y = np.concatenate([a, b], axis=-1)
         else:
@@ -169,9 +181,13 @@ class Bidirectional(Wrapper):
 
     def _read(self, way: str, p: Parameters, inputs: Inputs, context: LayerContext) -> Signal:
         given = [_directed(replace(s, shift=None), way, i == 0) for i, s in enumerate(inputs)]
-        # Backwards, a series' padding comes first. A recurrent layer steps over it as it is.
-        if way == "b" and context.aligns and not hasattr(unwrapped(self.inner)[-1], "cell"):
-            given = [aligned(signal) for signal in given]
+        if way == "b" and self.inner.reads_backwards:
+            context = replace(context, backwards=True)
+        elif way == "b":
+            given = [_reversed(s) if i == 0 or s.shape.series else s for i, s in enumerate(given)]
+            # Now the padding comes first. A recurrent layer steps over it as it is.
+            if context.aligns and not hasattr(unwrapped(self.inner)[-1], "cell"):
+                given = [aligned(signal) for signal in given]
         own = {key[1:]: value for key, value in p.items() if key[0] == way}
         return restored(run(self.inner, own, tuple(given), context))
 
@@ -180,8 +196,10 @@ def _directed(signal: Signal, way: str, first: bool) -> Signal:
     if not first and not signal.shape.series:
         halves = tuple(np.split(x, 2, axis=-1)[way == "b"] for x in signal.state)
         return replace(signal, state=halves)
-    if way == "f":
-        return signal
+    return signal
+
+
+def _reversed(signal: Signal) -> Signal:
     mask = signal.step_mask()
     return replace(
         signal, value=signal.value[:, ::-1], mask=None if mask is None else mask[:, ::-1]
@@ -197,17 +215,22 @@ class LastTimeStep(Wrapper):
         (2, 4)
     """
 
+    @property
+    def reads_backwards(self) -> bool:
+        return Layer.of(self.inner).reads_backwards
+
     def apply(self, p: Parameters, inputs: Inputs, context: LayerContext) -> Signal:
         y = run(self.inner, p, inputs, context)
         if not y.shape.series or y.objective:
             raise ShapeError(f"it must wrap a hidden layer that gives a series, not {y.shape}.")
-        return replace(last_step(y), state=y.state, autoencoder=y.autoencoder)
+        return replace(last_step(y, context.backwards), state=y.state, autoencoder=y.autoencoder)
 
 
-def last_step(series: Signal) -> Signal:
+def last_step(series: Signal, backwards: bool = False) -> Signal:
     x, mask = series.value, series.mask
     if mask is None or mask.ndim == 1:
-        return Signal(x[:, -1], mask, False, series.channels_first)
-    places = np.where(mask, ops.arange(x.shape[1]) + 1, 0)
+        return Signal(x[:, 0 if backwards else -1], mask, False, series.channels_first)
+    steps = ops.arange(x.shape[1])
+    places = np.where(mask, ops.scalar(x.shape[1]) - steps if backwards else steps + 1, 0)
     last = (places == places.max(axis=1, keepdims=True)) & (places > 0)
     return Signal(select(last, x).sum(axis=1), None, False, series.channels_first)

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 from lamina.engine import ops
+from lamina.engine.composites.gru import gru
 from lamina.engine.composites.lstm import lstm
 from lamina.engine.context import Random
 from lamina.engine.ir import PRIMITIVES
@@ -218,15 +219,35 @@ def test_convolutions(trial):
         trial.check(function, x, w, b, gradients=[0, 1, 2])
 
 
-def test_lstm(trial):
-    for batch, time, units in [(0, 2, 3), (2, 0, 3), (1, 1, 1), (3, 4, 5), (7, 3, 19), (16, 5, 48)]:
+RECURRENCES = [(0, 2, 3), (2, 0, 3), (1, 1, 1), (3, 4, 5), (7, 3, 19), (16, 5, 48)]
+
+
+@pytest.mark.parametrize("reverse", [False, True])
+def test_gru(trial, reverse):
+    for batch, time, units in RECURRENCES:
+        masked, reset = trial.pick(False, True), trial.pick(False, True)
+        used = trial.pick(np.s_[:], np.s_[:1], np.s_[1:])
+
+        def function(z, rw, h, bias, mask, options=(masked, reset, used)):
+            masked, reset, used = options
+            mask = mask if masked else None
+            return gru.apply(z * 0.5, rw.T, h, mask, bias, reset=reset, reverse=reverse)[used]
+
+        shapes = (batch, time, 3 * units), (3 * units, units), (batch, units), (units,)
+        arrays = [trial.normal(*shape) * 0.4 for shape in shapes]
+        trial.check(function, *arrays, trial.normal(batch, time) < 0.5, gradients=range(4))
+
+
+@pytest.mark.parametrize("reverse", [False, True])
+def test_lstm(trial, reverse):
+    for batch, time, units in RECURRENCES:
         masked, peeping, reset = (trial.pick(False, True) for _ in range(3))
         used = trial.pick(np.s_[:], np.s_[:1], np.s_[1:2])
 
         def function(z, rw, h, c, peepholes, mask, options=(masked, peeping, reset, used)):
             masked, peeping, reset, used = options
             optional = mask if masked else None, peepholes if peeping else None
-            y, *state = lstm.apply(z * 0.5, rw.T, h, c, *optional, reset=reset)
+            y, *state = lstm.apply(z * 0.5, rw.T, h, c, *optional, reset=reset, reverse=reverse)
             return [y, *state][used]
 
         shapes = (

@@ -11,6 +11,7 @@ import pytest
 
 from lamina.backends import native
 from lamina.engine import ops
+from lamina.engine.composites.gru import gru
 from lamina.engine.composites.lstm import lstm
 
 # Rows, depth and columns. Which method a shape gets also depends on how its factors lie.
@@ -176,18 +177,17 @@ def test_nan_reaches_its_own_results_and_no_others(trial):
 
 
 # Threads divide the units of a single series, and else the rows, which may come in several blocks.
-# The gates of a ragged last vector take one to four vectors. The weights of 400 units
-# are read in slices.
+# The gates of a ragged last vector take one to four vectors.
 @pytest.mark.parametrize(
     ("batch", "time", "units"),
     [(1, 4, 203), (1, 2, 257), (2, 3, 400), (110, 3, 21), (9, 3, 150), (7, 2, 31)],
 )
-def test_lstm_on_several_threads(trial, batch, time, units):
-    reset = trial.pick(False, True)
+def test_recurrences_on_several_threads(trial, batch, time, units):
+    order = {"reset": trial.pick(False, True), "reverse": trial.pick(False, True)}
 
     def function(z, rw, h, c, peepholes, mask):
-        y, *state = lstm.apply(z, rw.T, h, c, mask, peepholes, reset=reset)
-        return [y, *state]
+        three = gru.apply(z[..., units:], rw[units:].T, h, mask, peepholes[0], **order)
+        return lstm.apply(z, rw.T, h, c, mask, peepholes, **order) + three
 
     z, rw = trial.normal(batch, time, 4 * units), trial.normal(4 * units, units) / units**0.5
     rest = trial.normal(batch, units), trial.normal(batch, units), trial.normal(3, units)

@@ -1,11 +1,13 @@
 """Rewrites, in primitives, whatever has no ONNX operator of its own."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
 from lamina.engine import Array, ops
 from lamina.engine.composites.base import inline
+from lamina.engine.composites.gru import gru
 from lamina.engine.composites.lstm import lstm
 from lamina.engine.dims import Shape
 from lamina.engine.ir import Node, Primitive, Program, Value
@@ -17,12 +19,15 @@ from lamina.engine.primitives.scan import SCAN
 from lamina.engine.tensor import Tensor, tensor, value_of
 
 
-def _lstm_shapes(x: Value, *_: Value, size: int) -> list[Shape]:
+def _recurrence_shapes(
+    x: Value, *_: Value, operator: str, hidden_size: int, **__: Any
+) -> list[Shape]:
     time, batch = x.shape[:2]
-    return [(time, 1, batch, size), (1, batch, size), (1, batch, size)]
+    return [(time, 1, batch, hidden_size)] + [(1, batch, hidden_size)] * (1 + (operator == "LSTM"))
 
 
-ONNX_LSTM = Primitive("onnx_lstm", _lstm_shapes)
+ONNX_RECURRENCE = Primitive("onnx_recurrence", _recurrence_shapes)
+_MASK_OPERAND: dict[Primitive, int] = {lstm: 4, gru: 3}
 
 
 def lower(program: Program) -> Program:
@@ -30,13 +35,14 @@ def lower(program: Program) -> Program:
 
 
 def _has_operator(node: Node) -> bool:
-    """ONNX's LSTM takes lengths, which cannot describe every mask."""
-    return node.op is lstm and not node.operands[4] and _projection(node.inputs[0]) is not None
+    """ONNX's LSTM and GRU take lengths, which cannot describe every mask."""
+    unmasked = node.op in _MASK_OPERAND and not node.operands[_MASK_OPERAND[node.op]]
+    return unmasked and _projection(node.inputs[0]) is not None
 
 
 def _rule(node: Node, inputs: list[Value]) -> Sequence[Value]:
-    if node.op is lstm:
-        return _lstm_operator(node, [*(_projection(inputs[0]) or ()), *inputs[1:]])
+    if node.op in _MASK_OPERAND:
+        return _recurrence_operator(node, [*(_projection(inputs[0]) or ()), *inputs[1:]])
     if node.op is PAD:
         return [_unstrided_pad(node, inputs[0])]
     if node.op in (EXPM1, LOG1P):
@@ -70,7 +76,7 @@ def _unstrided_pad(node: Node, source: Value) -> Value:
 
 
 def _projection(z: Value) -> tuple[Value, Value, Value] | None:
-    """(x, W, b), if the series `z` is `x @ W + b`. ONNX's LSTM does that product itself."""
+    """(x, W, b), if the series `z` is `x @ W + b`. ONNX's operators do that product."""
     *series, width = z.shape
     rows = z.node.inputs[0] if z.node.op is RESHAPE else z
     bias = moves.full((width,), 0)
@@ -83,24 +89,28 @@ def _projection(z: Value) -> tuple[Value, Value, Value] | None:
     return moves.reshape(x, (*series, x.shape[1])), w, bias
 
 
-def _lstm_operator(node: Node, inputs: list[Value]) -> Sequence[Value]:
-    """An `onnx_lstm` node, whose operands and results are laid out as ONNX's LSTM has them."""
-    x, w, b, rw, h, c, *peepholes = map(Tensor, inputs)
+def _recurrence_operator(node: Node, inputs: list[Value]) -> Sequence[Value]:
+    """An `onnx_recurrence` node, whose operands and results are laid out as ONNX has them."""
+    x, w, b, rw, h, *rest = map(Tensor, inputs)
     batch, time, size = node.outputs[0].shape
+    # ONNX's gates are input, output, forget and candidate; or update, reset and candidate.
+    order = (3, 2, 1, 0) if node.op is lstm else (1, 0, 2)
 
     def gates(weights: Array) -> Array:
-        # ONNX's gates come in the opposite order: input, output, forget, candidate.
-        return weights.T.reshape(4, size, -1)[::-1].reshape(1, 4 * size, -1)
+        blocks = np.split(weights.T.reshape(len(order) * size, -1), len(order))
+        return np.concatenate([blocks[i] for i in order])[None]
 
-    operands = [
-        np.swapaxes(x, 0, 1),
-        gates(w),
-        gates(rw),
-        np.concatenate([gates(b)[..., 0], ops.full((1, 4 * size), 0)], axis=1),
-        h[None],
-        c[None],
-        *(p[::-1].reshape(1, -1) for p in peepholes),
-    ]
-    y, *last = ONNX_LSTM.emit(*map(value_of, operands), size=size)
+    attrs: dict[str, Any] = {"operator": node.op.name.upper(), "hidden_size": size}
+    if node.attrs.get("reverse"):
+        attrs["direction"] = "reverse"
+    if node.op is lstm:
+        recurrent_bias = [ops.full((1, 4 * size), 0)]
+        optional = [rest[0][None], *(peepholes[::-1].reshape(1, -1) for peepholes in rest[1:])]
+    else:
+        recurrent_bias, optional = [ops.full((1, 2 * size), 0), rest[0][None]], []
+        attrs["linear_before_reset"] = 1
+    biases = np.concatenate([gates(b)[..., 0], *recurrent_bias], axis=1)
+    operands = [np.swapaxes(x, 0, 1), gates(w), gates(rw), biases, h[None], *optional]
+    y, *last = ONNX_RECURRENCE.emit(*map(value_of, operands), **attrs)
     series = moves.transpose(moves.reshape(y, (time, batch, size)), (1, 0, 2))
     return [series, *(moves.reshape(state, (batch, size)) for state in last)]

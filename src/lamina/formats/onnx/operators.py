@@ -247,10 +247,11 @@ class Translator:
 
     # Recurrences
 
-    def onnx_lstm(self, node: Node, *inputs: Value) -> list[str]:
+    def onnx_recurrence(self, node: Node, *inputs: Value) -> list[str]:
         names = [self.name(x) for x in inputs]
         no_lengths = [*names[:4], "", *names[4:]]
-        return self.graph.several("LSTM", no_lengths, 3, hidden_size=node.attrs["size"])
+        attrs = dict(node.attrs)
+        return self.graph.several(attrs.pop("operator"), no_lengths, len(node.outputs), **attrs)
 
     def scan(self, node: Node, *inputs: Value) -> list[str]:
         body, carries, count = node.attrs["body"], node.attrs["carries"], node.attrs["sequences"]
