@@ -46,6 +46,9 @@ Path = str | os.PathLike[str]
 class Graph:
     """A network whose layers are joined by name.
 
+    Several inputs, outputs, labels or masks travel as dicts by name. `net[i]` and `net["name"]`
+    give one layer with its parameters.
+
     Args:
         inputs: Each input's type, or its size.
         nodes: `{name: (layer, source, ...)}`. A source is an input, a node, or `"<node>.state"`.
@@ -53,7 +56,11 @@ class Graph:
         params: An existing flat vector to live in, as it is.
         **options: Defaults for the layers' options, and the network's own, such as `seed`.
 
-    Several inputs, outputs, labels or masks travel as dicts by name.
+    Example:
+        >>> nodes = {"both": (lm.Merge(), "a", "b"), "out": (lm.Output(3), "both")}
+        >>> net = lm.Graph({"a": 4, "b": 2}, nodes, outputs="out")
+        >>> net.predict({"a": np.ones((5, 4)), "b": np.ones((5, 2))}).shape
+        (5, 3)
     """
 
     def __init__(
@@ -96,15 +103,31 @@ class Graph:
         """Train, and return each epoch's loss and validation metrics.
 
         Args:
-            x: Arrays, a list of series, an iterable of `Batch`, or a dataset from `lm.data`.
-            y: Class names (numbers too) or indices, or rows shaped like the output.
+            x: Arrays with a row per example, a list of series, an iterable of `Batch`, a dataset
+                from `lm.data`, or a frame or path to read.
+            y: Class names (numbers too) or indices, or rows shaped like the output. For a frame,
+                the name of the label's column.
+            epochs: The number of passes over the data.
+            batch_size: The examples in each batch. Your own batches keep their size.
+            shuffle: Whether each epoch has its own order, which follows from the network's seed.
             validation: `(x, y)`, `(x, y, weights)`, a dataset, or the share to hold out.
             class_weight: A weight per class, a dict of some, or "balanced".
             sample_weight: A weight per example.
             accumulate: The number of batches in each update.
+            listeners: Each is called after every update and epoch, as `lm.EarlyStopping` is.
             resume: A checkpoint to go on from. `epochs` is then the total.
             progress: Whether to show a bar. By default, on a terminal.
+            mask: `(batch, time)`, 1 where a step of a series is present.
+            label_mask: 1 where a label counts. By default, the mask that reaches the output.
             cluster: Workers to share each batch, such as `lm.Ray(workers=4)`.
+
+        Example:
+            >>> x = np.random.default_rng(0).normal(size=(200, 2))
+            >>> y = np.where(x[:, 0] > 0, "right", "left")
+            >>> net = lm.Sequential([lm.Output(2)], input=2, updater=lm.Adam(0.1), seed=0)
+            >>> history = net.fit(x, y, epochs=10, validation=0.2)
+            >>> history.val_accuracy[-1] > 0.9
+            True
         """
         options = Fit.among(locals())
         batch = Batch(x, y, mask, label_mask, sample_weight)
@@ -130,7 +153,13 @@ class Graph:
         *,
         mask: Any = None,
     ) -> History:
-        """Train each autoencoder in turn, without labels. The options are those of `fit`."""
+        """Train each autoencoder in turn, without labels. The options are those of `fit`.
+
+        Example:
+            >>> net = lm.Sequential([lm.AutoEncoder(2)], input=4)
+            >>> len(net.pretrain(np.eye(4), epochs=3).loss)
+            3
+        """
         options = Fit.among(locals())
         batch = Batch(x, mask=mask, weight=sample_weight)
         return fitting.pretrain(self, self._network, batch, options, self._resumed(resume))
@@ -139,7 +168,13 @@ class Graph:
         return None if checkpoint is None else native.resume(self._network, checkpoint)
 
     def step(self, x: Any, y: Any = None, *, mask: Any = None, label_mask: Any = None) -> float:
-        """One update on one batch. Returns the loss before it."""
+        """One update on one batch. Returns the loss before it.
+
+        Example:
+            >>> net = lm.Sequential([lm.Output(1, loss="mse")], 1, init=0, updater=lm.Sgd(0.125))
+            >>> net.step([[1.0]], [[2.0]]), net.step([[1.0]], [[2.0]])
+            (4.0, 1.0)
+        """
         trainer = trainer_of(self._network)
         if type(x) is type(y) is np.ndarray and mask is None and label_mask is None:
             return trainer.step_arrays(x, y)
@@ -148,7 +183,15 @@ class Graph:
     def compute_gradients(
         self, x: Any, y: Any = None, *, mask: Any = None, label_mask: Any = None
     ) -> float:
-        """A training-mode pass, which fills `gradients` with the loss's. Returns the loss."""
+        """A training-mode pass, which fills `gradients` with the loss's. Returns the loss.
+
+        Example:
+            >>> net = lm.Sequential([lm.Output(1, loss="mse")], input=1, init=0)
+            >>> net.compute_gradients([[3.0]], [[2.0]])
+            4.0
+            >>> net.gradient_table["0_W"].tolist()
+            [[-12.0]]
+        """
         trainer = trainer_of(self._network)
         return trainer.gradients(trainer.feed(Batch(x, y, mask, label_mask)))[0]
 
@@ -156,6 +199,11 @@ class Graph:
         """`compute_gradients` for an outside loss, whose gradient at the output is `epsilon`.
 
         Nothing is averaged. Returns the gradient at the input.
+
+        Example:
+            >>> net = lm.Sequential([lm.Dense(1)], input=2, init=3)
+            >>> net.backprop(np.ones((1, 2)), epsilon=np.ones((1, 1))).tolist()
+            [[3.0, 3.0]]
         """
         network = self._network
         trainer = trainer_of(network, Gradients("epsilon"))
@@ -167,11 +215,26 @@ class Graph:
         return _shaped_as(x, unwrap_single(named(trainer.gradients(feed)[1], "x:")))
 
     def apply_gradients(self) -> None:
-        """The rest of `step`: normalise, add penalties, update, constrain, commit statistics."""
+        """The rest of `step`: normalise, add penalties, update, constrain, commit statistics.
+
+        Example:
+            >>> net = lm.Sequential([lm.Output(1, loss="mse")], 1, init=0, updater=lm.Sgd(0.25))
+            >>> loss = net.compute_gradients([[1.0]], [[2.0]])
+            >>> net.gradients *= 0.5
+            >>> net.apply_gradients()
+            >>> net.params.tolist()
+            [0.5, 0.5]
+        """
         trainer_of(self._network).commit()
 
     def set_learning_rate(self, rate_or_schedule: Any, *which: Any) -> None:
-        """Change the rate of these layers, or of all. The updater keeps its state."""
+        """Change the rate of these layers, or of all. The updater keeps its state.
+
+        Example:
+            >>> net = lm.Sequential([lm.Dense(8, "relu"), lm.Output(3)], input=4)
+            >>> net.set_learning_rate(lm.CosineSchedule(3e-3, steps=1000))
+            >>> net.set_learning_rate(1e-5, 0)  # The first layer alone.
+        """
         rates.set_learning_rate(self._network, rate_or_schedule, which)
 
     # Using
@@ -185,12 +248,19 @@ class Graph:
         mask: Any = None,
         cluster: Ray | None = None,
     ) -> Any:
-        """The outputs, from the live parameters.
+        """The outputs, from the live parameters: a row per example, or a dict of such arrays.
 
         Args:
+            x: Arrays or a list of series. A model with a `schema` also takes a path or a frame.
             training: Runs in training mode, with the random draws of the next gradient pass.
             normalize: False leaves the normalizer out.
+            mask: `(batch, time)`, 1 where a step of a series is present.
             cluster: Workers to share the examples.
+
+        Example:
+            >>> net = lm.Sequential([lm.Dense(8, "relu"), lm.Output(3)], input=4)
+            >>> net.predict(np.ones((5, 4))).shape
+            (5, 3)
         """
         if training is not False and not isinstance(training, int | np.bool_ | None):
             raise ConfigError(
@@ -206,16 +276,35 @@ class Graph:
             return predict(job, task, Batch(x, mask=mask))
 
     def activations(self, x: Any, training: bool = False, *, mask: Any = None) -> dict[str, Any]:
-        """Every layer's output, by name."""
+        """Every layer's output, by name.
+
+        Example:
+            >>> net = lm.Sequential([lm.Dense(8, name="hidden"), lm.Output(3)], input=4)
+            >>> net.activations(np.ones((5, 4)))["hidden"].shape
+            (5, 8)
+        """
         task = Predict(training, everything=True)
         return named(inference.computed(self._network, task, Batch(x, mask=mask)))
 
     def predictor(self) -> Predictor:
-        """A thread-safe `predict` on a snapshot of the parameters, packed for speed."""
+        """A thread-safe `predict` on a snapshot of the parameters, packed for speed.
+
+        Example:
+            >>> net = lm.Sequential([lm.Dense(8, "relu"), lm.Output(3)], input=4)
+            >>> predictor = net.predictor()
+            >>> predictor(np.ones((1, 4))).shape
+            (1, 3)
+        """
         return Predictor(self._network)
 
     def stream(self) -> Stream:
-        """A callable on one step, or a chunk of steps, that carries the recurrent state."""
+        """A callable on one step, or a chunk of steps, that carries the recurrent state.
+
+        Example:
+            >>> stream = lm.Sequential([lm.LSTM(8), lm.Output(2)], input=lm.Series(3)).stream()
+            >>> stream(np.ones((1, 5, 3))).shape, stream(np.ones((1, 3))).shape
+            ((1, 5, 2), (1, 2))
+        """
         return Stream(self._network)
 
     def loss(
@@ -227,17 +316,34 @@ class Graph:
         label_mask: Any = None,
         training: bool = False,
     ) -> float:
-        """The mean loss over the examples, summed over time, without the penalty."""
+        """The mean loss over the examples, summed over time, without the penalty.
+
+        Example:
+            >>> net = lm.Sequential([lm.Output(1, loss="mse")], input=1, init=0)
+            >>> net.loss([[1.0], [1.0]], [[1.0], [3.0]])
+            5.0
+        """
         return scoring.mean_loss(self._network, Score(training), Batch(x, y, mask, label_mask))
 
     def penalty(self) -> float:
-        """The L1, L2 and weight-decay terms. DL4J's score is this plus the loss."""
+        """The L1, L2 and weight-decay terms. DL4J's score is this plus the loss.
+
+        Example:
+            >>> lm.Sequential([lm.Dense(1)], input=2, init=3, l1=0.5).penalty()
+            3.0
+        """
         return self._network.penalty(self._network.blueprint.slots)
 
     def input_gradient(
         self, x: Any, y: Any = None, *, mask: Any = None, label_mask: Any = None
     ) -> Any:
-        """The gradient of `loss` with respect to the input."""
+        """The gradient of `loss` with respect to the input.
+
+        Example:
+            >>> net = lm.Sequential([lm.Output(1, loss="mse")], input=1, init=3)
+            >>> net.input_gradient([[1.0]], [[2.0]]).tolist()
+            [[6.0]]
+        """
         network = self._network
         feed = feed_of(
             network.blueprint, single_batch(network, Batch(x, y, mask, label_mask)), True
@@ -254,7 +360,17 @@ class Graph:
         label_mask: Any = None,
         cluster: Ray | None = None,
     ) -> Any:
-        """Metrics that suit the output, such as `.accuracy`. They print as a table."""
+        """Metrics that suit the output, such as `.accuracy`. They print as a table.
+
+        Returns:
+            A `Classification`, `MultiLabel` or `Regression` from `lm.evaluation`, or a dict of
+                them by output.
+
+        Example:
+            >>> net = lm.Sequential([lm.Output(2)], input=2, init="identity")
+            >>> net.evaluate([[1, 0], [0, 1], [1, 0], [1, 0]], [0, 1, 0, 1]).accuracy
+            0.75
+        """
         size = validate(Count | None, batch_size, "batch_size")
         batch = Batch(x, y, mask, label_mask)
         if cluster is None:
@@ -286,7 +402,13 @@ class Graph:
 
     @property
     def param_table(self) -> dict[str, Any]:
-        """Views of `params`, keyed `"<layer>_<key>"`."""
+        """Views of `params`, keyed `"<layer>_<key>"`.
+
+        Example:
+            >>> net = lm.Sequential([lm.Output(3, name="head")], input=4)
+            >>> {key: view.shape for key, view in net.param_table.items()}
+            {'head_W': (4, 3), 'head_b': (3,)}
+        """
         return table(self._network.blueprint.slots, self.params)
 
     @property
@@ -351,13 +473,25 @@ class Graph:
         return (self[index] for index in range(len(self)))
 
     def summary(self) -> Summary:
-        """The layers, their shapes and their parameters, as text."""
+        """The layers, their shapes and their parameters, as text.
+
+        Example:
+            >>> net = lm.Sequential([lm.Dense(8, "relu"), lm.Output(3)], input=4)
+            >>> "Dense" in net.summary()
+            True
+        """
         return summary(self._network.blueprint)
 
     def memory(
         self, batch_size: int, length: int | None = None, training: bool = True
     ) -> footprint.MemoryPlan:
-        """The planned bytes per workspace, with `.total_bytes`. `length` fills the free sizes."""
+        """The planned bytes per workspace, with `.total_bytes`. `length` fills the free sizes.
+
+        Example:
+            >>> net = lm.Sequential([lm.Dense(8, "relu"), lm.Output(3)], input=4)
+            >>> net.memory(4096, training=False).total_bytes < net.memory(4096).total_bytes
+            True
+        """
         sizes = validate(Count, batch_size, "batch_size"), validate(Count | None, length, "length")
         return footprint.memory(self._network, *sizes, training)
 
@@ -368,6 +502,12 @@ class Graph:
 
         It measures a training step on this batch or, without labels, a prediction. It runs on a
         copy, on the native backend, so the network stays as it is.
+
+        Example:
+            >>> net = lm.Sequential([lm.Dense(8, "relu"), lm.Output(3)], input=4)
+            >>> profile = net.profile(np.ones((3, 4)), [0, 1, 2])
+            >>> sorted({row.phase for row in profile.rows})
+            ['backward', 'forward', 'update']
         """
         return profiling.profile(self._network, Batch(x, y, mask, label_mask))
 
@@ -381,27 +521,64 @@ class Graph:
     # Editing: each gives a new network, with the weights, state and normalizer that still fit
 
     def freeze(self, *which: Any, backprop: bool = True) -> Self:
-        """With these layers (indices, names, slices or ranges; by default all) in `Frozen`."""
+        """With these layers (indices, names, slices or ranges; by default all) in `Frozen`.
+
+        Example:
+            >>> net = lm.Sequential([lm.Dense(8, "relu"), lm.Output(3)], input=4)
+            >>> [type(view.layer).__name__ for view in net.freeze(0)]
+            ['Frozen', 'Output']
+        """
         return self._sibling(editing.freeze(self._network, which, backprop))
 
     def unfreeze(self, *which: Any) -> Self:
-        """With these layers (by default all) trainable again."""
+        """With these layers (by default all) trainable again.
+
+        Example:
+            >>> net = lm.Sequential([lm.Dense(8, "relu"), lm.Output(3)], input=4)
+            >>> [type(view.layer).__name__ for view in net.freeze().unfreeze(-1)]
+            ['Frozen', 'Output']
+        """
         return self._sibling(editing.unfreeze(self._network, which))
 
     def replace(self, which: int | str, layer: Any) -> Self:
-        """With another layer in that place. Only weights that no longer fit start afresh."""
+        """With another layer in that place. Only weights that no longer fit start afresh.
+
+        Example:
+            >>> net = lm.Sequential([lm.Dense(8, "relu"), lm.Output(3)], input=4)
+            >>> tuned = net.replace(-1, lm.Output(5))
+            >>> np.array_equal(tuned[0].params, net[0].params)
+            True
+        """
         return self._sibling(editing.replace(self._network, which, layer))
 
     def cut(self, after: int | str) -> Self:
-        """Up to and including that layer, which becomes the output."""
+        """Up to and including that layer, which becomes the output.
+
+        Example:
+            >>> net = lm.Sequential([lm.Dense(8, "relu"), lm.Output(3)], input=4)
+            >>> net.cut(0).predict(np.ones((5, 4))).shape
+            (5, 8)
+        """
         return self._sibling(editing.cut(self._network, after))
 
     def append(self, *layers: Any) -> Self:
-        """With these layers after the output."""
+        """With these layers after the output.
+
+        Example:
+            >>> encoder = lm.Sequential([lm.Dense(8, "relu")], input=4)
+            >>> encoder.append(lm.Dropout(0.1), lm.Output(2))
+            <Sequential of 3 layers, 58 parameters>
+        """
         return self._sibling(editing.append(self._network, layers))
 
     def with_options(self, **options: Any) -> Self:
-        """With these options, which also override the layers' own values."""
+        """With these options, which also override the layers' own values.
+
+        Example:
+            >>> net = lm.Sequential([lm.Dense(8, "relu"), lm.Output(3)], input=4)
+            >>> net.with_options(dtype="float64", updater=lm.Sgd(0.01)).params.dtype
+            dtype('float64')
+        """
         return self._sibling(editing.with_options(self._network, options))
 
     def _sibling(self, network: Network) -> Self:
@@ -426,13 +603,25 @@ class Graph:
     # Files
 
     def save(self, path: Path) -> None:
-        """Write the native file. The old one stays whole until the new one is."""
+        """Write the native file. The old one stays whole until the new one is.
+
+        Example:
+            >>> net = lm.Sequential([lm.Dense(8, "relu"), lm.Output(3)], input=4)
+            >>> net.save("model.lamina")
+            >>> np.array_equal(lm.load("model.lamina").params, net.params)
+            True
+        """
         native.write(self._network, path)
 
     def export(self, path: Path, *, masks: bool = False, integers: bool = False) -> None:
         """Write ONNX (`.onnx`) or a DL4J model (`.zip`).
 
         In ONNX, `masks` adds a mask input for each series, and `integers` makes tokens int64.
+
+        Example:
+            >>> net = lm.Sequential([lm.Dense(8, "relu"), lm.Output(3)], input=4)
+            >>> net.export("model.onnx")
+            >>> net.export("model.zip")
         """
         formats.export(self._network, path, masks, integers)
 
@@ -453,11 +642,18 @@ class Graph:
 
 
 class Sequential(Graph):
-    """A network that is a chain: each layer reads the one before.
+    """A `Graph` that is a chain: each layer reads the one before.
 
     Args:
         layers: The layers. A network among them is copied in.
         input: The input's type, or its size.
+        params: As for `Graph`.
+        **options: As for `Graph`.
+
+    Example:
+        >>> layers = [lm.Conv2D(8, 3, activation="relu"), lm.MaxPool2D(2), lm.Output(10)]
+        >>> lm.Sequential(layers, input=lm.Image(8, 8, 1), updater=lm.Adam(0.01))
+        <Sequential of 3 layers, 810 parameters>
     """
 
     def __init__(
@@ -506,6 +702,11 @@ def pretrained(source: Path, size: int | None = None, **options: Any) -> Graph:
         source: A name on the Hugging Face hub, such as "timm/resnet18.a1_in1k", or a folder.
         size: The side of the images. By default, the one that the model was published with.
         **options: As for `Graph`.
+
+    Example:
+        >>> net = lm.pretrained("timm/resnet18.a1_in1k")  # doctest: +SKIP
+        >>> net.predict(["cat.jpg"]).shape  # doctest: +SKIP
+        (1, 1000)
     """
     from lamina.formats.hub import read
 

@@ -41,7 +41,7 @@ def augment(
 
     Example:
         >>> masks = np.random.default_rng(0).integers(2, size=(8, 6, 6))
-        >>> batch = next(iter(augment(masks[..., None], masks, crop=2)))
+        >>> batch = next(iter(lm.data.augment(masks[..., None], masks, crop=2)))
         >>> bool((batch.x[..., 0] == batch.y).all())
         True
     """

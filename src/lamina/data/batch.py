@@ -15,6 +15,13 @@ class Batch:
         mask: `(batch, time)`, 1 where an input step is present.
         label_mask: 1 where a label counts. Defaults to the mask that reaches the output.
         weight: `(batch,)`, each example's weight in the loss.
+
+    Example:
+        >>> batches = (lm.Batch(np.ones((8, 4)), np.arange(8) % 3) for _ in range(5))
+        >>> net = lm.Sequential([lm.Output(3)], input=4)
+        >>> history = net.fit(batches)
+        >>> net.iteration
+        5
     """
 
     x: Any

@@ -34,19 +34,16 @@ class Stored(ABC):
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Examples(Dataset):
-    """What `lm.data`'s readers return.
+    """What `lm.data`'s readers return. It has a length, and its rows can be shuffled and split.
 
     Attributes:
-        stores: All the examples. Each field is an array, `Stored` or `Ragged`, or a dict of them.
-        schema: How they were made from raw data.
-        rows: The rows of `stores` that belong to this dataset; `None` for all.
-        source: The raw data, to be read again under another model's schema.
+        schema: How the examples were made from raw data.
     """
 
-    stores: Batch
+    stores: Batch  # All the examples. A field is an array, `Stored` or `Ragged`, or a dict of them.
     schema: Schema | None = None
-    rows: Array | None = None
-    source: Any = None
+    rows: Array | None = None  # Those of `stores` that belong to this dataset; `None` for all.
+    source: Any = None  # The raw data, to be read again under another model's schema.
 
     def __post_init__(self) -> None:
         sizes = {name: len(store) for name, store in self._named_stores().items()}

@@ -29,7 +29,13 @@ def assign(target: Any, values: Any, title: str) -> None:
 
 
 class LayerView:
-    """A layer with its parameters. Its methods take the network's input."""
+    """A layer with its parameters. Its methods take the network's input.
+
+    Example:
+        >>> net = lm.Sequential([lm.Dense(8, name="hidden"), lm.Output(3)], input=4)
+        >>> net["hidden"].param_table["W"].shape
+        (4, 8)
+    """
 
     def __init__(self, network: Network, name: str) -> None:
         self._network, self._name = network, name
@@ -44,14 +50,17 @@ class LayerView:
 
     @property
     def layer(self) -> Layer:
+        """The layer as it was declared."""
         return self._node.layer
 
     @property
     def name(self) -> str:
+        """Its name in the network. An unnamed layer's is its index, as text."""
         return self._name
 
     @property
     def index(self) -> int:
+        """Its place among the network's layers, from 0."""
         return self._node.index
 
     @property
@@ -74,18 +83,22 @@ class LayerView:
 
     @property
     def param_table(self) -> dict[str, Any]:
+        """Views of its parameters, by keys such as "W" and "b"."""
         return table(self._slots, self._network.params, prefixed=False)
 
     @property
     def gradient_table(self) -> dict[str, Any]:
+        """Views of its gradients, with the keys of `param_table`."""
         return table(self._slots, self._network.gradients, prefixed=False)
 
     @property
     def weight_keys(self) -> list[str]:
+        """The keys of its weights, which `l1`, `l2` and `weight_decay` cover."""
         return [slot.key for slot in self._slots if slot.param.role == "weight"]
 
     @property
     def bias_keys(self) -> list[str]:
+        """The keys of its biases."""
         return [slot.key for slot in self._slots if slot.param.role == "bias"]
 
     @property

@@ -49,6 +49,12 @@ class AutoEncoder(Reconstructing, aliases=("autoencoder",)):
     Attributes:
         corruption: The share of the inputs that pretraining sets to zero.
         loss: Compares the reconstruction with the clean input.
+
+    Example:
+        >>> net = lm.Sequential([lm.AutoEncoder(3)], input=8)
+        >>> history = net.pretrain(np.eye(8), epochs=2)
+        >>> net[0].reconstruction_error(np.eye(8)).shape
+        (8,)
     """
 
     units: Count
@@ -95,6 +101,12 @@ class VAE(Reconstructing):
         latent_activation: Applies to the code's mean and to its log variance.
         distribution: What the decoder says about the data.
         samples: The number of codes drawn for each example in pretraining.
+
+    Example:
+        >>> net = lm.Sequential([lm.VAE(2, encoder=(16,), decoder=(16,))], input=8)
+        >>> history = net.pretrain(np.eye(8), epochs=2)
+        >>> net[0].encode(np.eye(8)).shape, net[0].generate(np.zeros((1, 2))).shape
+        ((8, 2), (1, 8))
     """
 
     latent: Count

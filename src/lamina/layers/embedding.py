@@ -23,6 +23,11 @@ class Embedding(Layer):
     Attributes:
         vocabulary: The number of indices, which start at 0.
         width: The size of each vector.
+
+    Example:
+        >>> net = lm.Sequential([lm.Embedding(100, 8)], input=lm.Tokens())
+        >>> net.predict([[5, 99, 0]]).shape
+        (1, 3, 8)
     """
 
     vocabulary: Count

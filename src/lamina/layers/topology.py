@@ -253,6 +253,12 @@ class Shared(Layer):
         target: The name of that layer.
         transpose: Runs a dense or convolutional layer backwards, without its bias, as the decoder
             of an autoencoder with tied weights does.
+
+    Example:
+        >>> layers = [lm.Dense(3, name="encode"), lm.Shared("encode", transpose=True)]
+        >>> net = lm.Sequential(layers, input=8)
+        >>> net.predict(np.ones((2, 8))).shape, len(net.params)
+        ((2, 8), 27)
     """
 
     shares_steps = False

@@ -100,6 +100,12 @@ def workspace(name: str, limit: float | None = None) -> Workspace:
 
     `limit` caps the bytes that it keeps; arrays beyond that spill to the heap. The cap stays until
     another is given, and `math.inf` lifts it.
+
+    Example:
+        >>> with lm.workspace("scratch"):
+        ...     temporary = np.ones(100_000) * 2
+        >>> lm.workspace_of(temporary)
+        'scratch'
     """
     if not isinstance(name, str) or not name:
         raise ConfigError(f"A workspace's name must be a string such as 'batch', not {name!r}.")

@@ -89,6 +89,11 @@ class Series(Input):
     Attributes:
         keeps_masked: Lets the numbers in masked steps through to layers that read them, as DL4J's
             LSTMs do. Otherwise those steps hold 0.
+
+    Example:
+        >>> net = lm.Sequential([lm.LastTimeStep(lm.GRU(4))], input=lm.Series(3))
+        >>> net.predict([np.ones((5, 3)), np.ones((9, 3))]).shape
+        (2, 4)
     """
 
     step: InputLike

@@ -16,7 +16,14 @@ KEY_PAIRS = (("x", "y"), ("X", "y"), ("features", "labels"), ("images", "labels"
 
 
 def read_idx(path: str | PathLike[str]) -> Array:
-    """The array in an IDX file, which may be gzipped."""
+    """The array in an IDX file, which may be gzipped.
+
+    Example:
+        >>> from pathlib import Path
+        >>> _ = Path("labels.idx").write_bytes(bytes([0, 0, 8, 1, 0, 0, 0, 3, 7, 2, 1]))
+        >>> lm.data.read_idx("labels.idx").tolist()
+        [7, 2, 1]
+    """
     import gzip
     import zlib
 

@@ -47,16 +47,14 @@ def images(
         Examples of shape (height, width, channels), with values from 0 to 255.
 
     Example:
-        >>> import pathlib, tempfile
+        >>> from pathlib import Path
         >>> from PIL import Image
-        >>> folder = tempfile.TemporaryDirectory()
         >>> for name in ("blue", "red"):
-        ...     pathlib.Path(folder.name, name).mkdir()
-        ...     Image.new("RGB", (40, 30), name).save(f"{folder.name}/{name}/1.png")
-        >>> photos = images(folder.name, size=16)
+        ...     Path("photos", name).mkdir(parents=True)
+        ...     Image.new("RGB", (40, 30), name).save(f"photos/{name}/1.png")
+        >>> photos = lm.data.images("photos", size=16)
         >>> photos.schema.classes, photos.arrays().x.shape
         (('blue', 'red'), (2, 16, 16, 3))
-        >>> folder.cleanup()
     """
     listing = Listing.of(folder, SUFFIXES)
     size = _shared_size(_sample(listing.files)) if size is None else size

@@ -22,6 +22,12 @@ class Checkpoint(Listener):
 
     Args:
         every: Also saves after this many updates.
+
+    Example:
+        >>> net = lm.Sequential([lm.Output(2)], input=2)
+        >>> _ = net.fit(np.eye(2), [0, 1], epochs=2, listeners=[lm.Checkpoint("run.lamina")])
+        >>> len(net.fit(np.eye(2), [0, 1], epochs=5, resume="run.lamina").loss)
+        5
     """
 
     may_lag = True  # The loop waits for the steps that `every` names.

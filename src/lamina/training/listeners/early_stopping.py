@@ -21,6 +21,13 @@ class EarlyStopping(Listener):
 
     Attributes:
         best: The best value so far, reached in `best_epoch`.
+
+    Example:
+        >>> net = lm.Sequential([lm.Output(2)], input=2)
+        >>> x, listeners = np.eye(2), [lm.EarlyStopping(patience=2)]
+        >>> history = net.fit(x, [0, 1], epochs=99, validation=(x, [1, 0]), listeners=listeners)
+        >>> len(history.val_loss)
+        3
     """
 
     def __init__(
