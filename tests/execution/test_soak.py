@@ -6,10 +6,12 @@ import sys
 
 import pytest
 
-SHAPES = 10_000 if os.environ.get("LAMINA_SOAK") else 1000
+# Memory grows until the plan cache is full, which the short run brings about with a small cache.
+SHAPES, WARM, CACHE_SHARE = (10_000, 4000, 1) if os.environ.get("LAMINA_SOAK") else (1000, 400, 16)
 
 PROGRAM = f"""
 import gc, mmap, numpy as np, lamina as lm
+from lamina.execution.compiler import compiler_of
 
 def resident():
     gc.collect()
@@ -19,9 +21,10 @@ def resident():
 net = lm.Sequential([lm.LastTimeStep(lm.LSTM(2)), lm.Output(2)], lm.Series(2), seed=0)
 x, y = np.random.default_rng(0).normal(size=(100, 100, 2)), np.arange(100) % 2
 net.step(x, y)
+compiler_of(net._network).calls.capacity //= {CACHE_SHARE}
 shapes = np.random.default_rng(0).permutation(10_000)[:{SHAPES}]
 for done, shape in enumerate(shapes):
-    if done == 400:
+    if done == {WARM}:
         warm = resident()
     rows, length = 1 + shape // 100, 1 + shape % 100
     net.step(x[:rows, :length], y[:rows])

@@ -9,7 +9,7 @@ def names():
     return {(family, name) for family, base in families.items() for name in base.members}
 
 at_first = names()
-for package in (lm.data, lm.layers, lm.nn, lm.dl4j):
+for package in (lm.data, lm.layers, lm.nn, lm.formats.dl4j):
     for module in pkgutil.walk_packages(package.__path__, package.__name__ + "."):
         importlib.import_module(module.name)
 assert names() == at_first, names() - at_first

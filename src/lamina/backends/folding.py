@@ -11,8 +11,8 @@ from lamina.engine.ir import Node, Program, Value
 from lamina.engine.primitives import sources
 from lamina.engine.primitives.markers import HOST_CALL
 from lamina.engine.primitives.moves import BROADCAST
-from lamina.engine.primitives.scan import SCAN
 from lamina.engine.primitives.sources import ARRAY, CONSTANT, RANDOM, READ
+from lamina.engine.scan import SCAN
 
 # These would grow a constant, or must happen while the program runs.
 _LEFT_ALONE = (BROADCAST, RANDOM, HOST_CALL, SCAN)

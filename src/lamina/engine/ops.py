@@ -14,8 +14,8 @@ from lamina.engine.numpy_api.elementwise import apply
 from lamina.engine.primitives import markers, moves, normalization, sources, windows
 from lamina.engine.primitives.casts import integers_behind
 from lamina.engine.primitives.elementwise import ERF, SIGMOID, stable_sigmoid
-from lamina.engine.primitives.scan import scan as _scan
 from lamina.engine.primitives.windows import Window as Window
+from lamina.engine.scan import scan as _scan
 from lamina.engine.tensor import Array, Tensor, tensor, value_of
 
 

@@ -14,7 +14,7 @@ from lamina.engine.primitives.casts import convert
 from lamina.engine.primitives.elementwise import Elementwise
 from lamina.engine.primitives.markers import HOST_CALL, MARKERS
 from lamina.engine.primitives.moves import RESHAPE, TRANSPOSE
-from lamina.engine.primitives.scan import SCAN
+from lamina.engine.scan import SCAN
 
 
 def simplify(program: Program) -> Program:

@@ -19,8 +19,8 @@ from lamina.backends.resident import Resident
 from lamina.engine.dims import bind_shape, symbol
 from lamina.engine.ir import KEY, Node, Program
 from lamina.engine.primitives.markers import HOST_CALL
-from lamina.engine.primitives.scan import SCAN
 from lamina.engine.primitives.sources import RANDOM, READ
+from lamina.engine.scan import SCAN
 
 _BATCH = symbol("batch")
 

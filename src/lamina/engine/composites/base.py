@@ -21,7 +21,7 @@ from lamina.engine.ir import (
 )
 from lamina.engine.primitives.markers import STOP_GRADIENT
 from lamina.engine.primitives.moves import cast, full
-from lamina.engine.primitives.scan import SCAN
+from lamina.engine.scan import SCAN
 from lamina.engine.simplify import simplify
 from lamina.engine.tensor import Array, Tensor, tensor, tracing, value_of
 

@@ -15,7 +15,7 @@ from lamina.engine.primitives import moves
 from lamina.engine.primitives.elementwise import ADD, EXPM1, LOG1P
 from lamina.engine.primitives.moves import PAD, RESHAPE
 from lamina.engine.primitives.products import MATMUL
-from lamina.engine.primitives.scan import SCAN
+from lamina.engine.scan import SCAN
 from lamina.engine.tensor import Tensor, tensor, value_of
 
 

@@ -9,10 +9,9 @@ from typing import Any
 from lamina.formats.dl4j.json_object import TAG, Json, ReadContext, is_set, short_name
 from lamina.formats.dl4j.tables.functions import ACTIVATIONS, LOSSES, RECONSTRUCTIONS
 from lamina.formats.dl4j.tables.randomness import DISTRIBUTIONS, INITIALIZERS
+from lamina.formats.dl4j.tables.spatial import KERNEL_FIRST, PATCHES_BY_COLUMN
 
-# What the upgrade adds for facts that M2.1's own form has no key for.
-KERNEL_FIRST = "#kernelFirst"
-PATCHES_BY_COLUMN = "#patchesByColumn"
+# What the upgrade adds for a fact that M2.1's own form has no key for.
 STATE_PER_PARAMETER = "#statePerParameter"
 
 _LAYERS = {

@@ -6,7 +6,6 @@ from typing import Any
 
 from lamina.formats.dl4j.json_object import Json, JsonObject
 from lamina.formats.dl4j.links import Inexpressible, Link, ignored, implied, key, keys, nested
-from lamina.formats.dl4j.reading.legacy import KERNEL_FIRST, PATCHES_BY_COLUMN
 from lamina.formats.dl4j.tables.functions import (
     LOSSES,
     NAMED_ACTIVATION,
@@ -24,6 +23,10 @@ from lamina.layers.locally_connected import LocallyConnected1D, LocallyConnected
 from lamina.layers.signal import ExampleShape
 from lamina.layers.yolo import Yolo2Output
 from lamina.nn.activations import Identity, LeakyReLU, ReLU
+
+# The keys that the upgrade of an old file adds, since M2.1's own form has none for these facts.
+KERNEL_FIRST = "#kernelFirst"
+PATCHES_BY_COLUMN = "#patchesByColumn"
 
 _2D = Order("cnn2dDataFormat")
 _3D = Order("dataFormat", "NCDHW", "NDHWC")
