@@ -10,6 +10,7 @@ from lamina.data.conversion import cast, to_numbers
 from lamina.errors import ConfigError, DataError, ShapeError, suggest
 from lamina.layers.embedding import Embedding
 from lamina.layers.signal import ExampleShape
+from lamina.layers.wrappers import unwrapped
 from lamina.network.blueprint import Blueprint, Head
 from lamina.network.inputs import Tokens
 from lamina.network.offsets import NO_OFFSETS, offsets_of
@@ -50,7 +51,10 @@ def prepared(array: Any, dtype: Any, title: str) -> Any:
 def index_inputs(blueprint: Blueprint) -> list[str]:
     """The inputs that are declared as tokens, or that an embedding reads."""
     read = {
-        n for node in blueprint.nodes if isinstance(node.layer, Embedding) for n in node.feeders
+        name
+        for node in blueprint.nodes
+        if isinstance(unwrapped(node.layer)[-1], Embedding)
+        for name in node.feeders
     }
     return [name for name, x in blueprint.inputs.items() if isinstance(x, Tokens) or name in read]
 

@@ -112,11 +112,14 @@ class Gradients(Task):
         source: The loss: the outputs', a layer's own, or one whose gradient "epsilon" is given.
         only: The one layer to train, if not all.
         truncated: Whether recurrent state is carried from piece to piece.
+        tables: The keys of parameters whose gradients, if they come from lookups alone, are given
+            as outputs of rows and left out of the buffer.
     """
 
     source: Literal["labels", "unsupervised", "epsilon"] = "labels"
     only: str | None = None
     truncated: bool = False
+    tables: tuple[str, ...] = ()
 
     def slots(self, blueprint: Blueprint) -> list[Slot]:
         """The parameters that it trains, and the statistics that it moves."""
@@ -142,7 +145,7 @@ class Gradients(Task):
                 loss = trace.mean(total, trace.scalars.read(DIVISOR))
             seeds = [(loss, ops.scalar(1))]
         trace.writes.append(ir.Write("loss", 0, value_of(loss)))
-        trace.write_gradients(seeds, self.slots(blueprint), self.source == "epsilon")
+        trace.write_gradients(seeds, self.slots(blueprint), self.source == "epsilon", self.tables)
 
 
 def _given_seeds(trace: Trace) -> list[tuple[Array, Array]]:

@@ -63,7 +63,7 @@ def memory(network: Network, batch_size: int, length: int | None, training: bool
     if training:
         task, targets = blank_targets(network, call.outputs)
         trainer, feed = trainer_of(network, task), feed | targets
-        call = compiler_of(network).call(task, feed, [trainer.update.program])
+        call = trainer.step_call(feed)
         held += [network.work, trainer.progress.state]
     planned = dict.fromkeys(WORKSPACES, 0) | call.plan.memory()  # type: ignore[attr-defined]
     shapes = [*(array.shape for array in feed.values()), *call.outputs.values()]

@@ -181,7 +181,8 @@ def _prediction(network: Network, feed: Feed) -> list[Callable[[], list[Timing]]
     buffers, parts = compiler_of(network).buffers, []
     for part in chunks(network, PREDICT, feed):
         compute(network, PREDICT, part)  # It warms up, and refuses bad data as `predict` does.
-        parts.append(_timer(compiler_of(network).call(PREDICT, part), buffers, part))
+        call = compiler_of(network).call(PREDICT, part)
+        parts.append(_timer(call, *buffers, *part.values(), *call.new_outputs().values()))
     return parts
 
 
@@ -189,10 +190,12 @@ def _step(network: Network, task: Gradients, feed: Feed) -> list[Callable[[], li
     trainer = trainer_of(network, task)
     trainer.step(feed)  # It warms up, and refuses bad data as `step` does.
     parts = pieces(network.blueprint, feed) if trainer.labelled else [feed]
-    return [_timer(*trainer.call(part), part) for part in parts]
+    return [
+        _timer(call, *buffers, *part.values(), *trainer.new_outputs(call).values())
+        for part, (call, buffers) in zip(parts, map(trainer.call, parts), strict=True)
+    ]
 
 
-def _timer(call: BoundCall, buffers: tuple[Any, ...], feed: Feed) -> Callable[[], list[Timing]]:
-    outputs = call.new_outputs().values()
+def _timer(call: BoundCall, *buffers: np.ndarray) -> Callable[[], list[Timing]]:
     plan: Any = call.plan
-    return lambda: plan.profile(*buffers, *feed.values(), *outputs)
+    return lambda: plan.profile(*buffers)

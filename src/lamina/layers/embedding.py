@@ -23,6 +23,11 @@ class Embedding(Layer):
     Attributes:
         vocabulary: The number of indices, which start at 0.
         width: The size of each vector.
+        sparse: Makes updates lazy, as PyTorch's `SparseAdam` is: a row whose gradient is zero
+            keeps its values and its updater's state, and gets no penalty. A step then costs what
+            its tokens do, however large the table. Such a table is row-major.
+        row_major: Lays `W` out in `params` a vector at a time, which is quicker to look up. By
+            default it is column-major, as in DL4J.
 
     Example:
         >>> net = lm.Sequential([lm.Embedding(100, 8)], input=lm.Tokens())
@@ -35,6 +40,8 @@ class Embedding(Layer):
     activation: ActivationLike = "identity"
     _: KW_ONLY
     bias: bool = False
+    sparse: bool = False
+    row_major: bool = False
 
     def check(self) -> None:
         if self.input_dropout is not None:
@@ -46,7 +53,13 @@ class Embedding(Layer):
                 f"it takes one index per example or step, but its input has shape {shape.outside}. "
                 "Declare the input as lm.Tokens(), or as 1."
             )
-        table = Param((self.vocabulary, self.width), order="F", fans=(1, self.width))
+        table = Param(
+            (self.vocabulary, self.width),
+            order="C" if self.row_major or self.sparse else "F",
+            fans=(1, self.width),
+            lookup=True,
+            sparse=self.sparse,
+        )
         return {"W": table} | ({"b": Param((self.width,))} if self.bias else {})
 
     def forward(self, p: Parameters, x: Array, context: LayerContext) -> Array:

@@ -70,6 +70,9 @@ class Param:
         fans: (fan in, fan out), for initialisers. By default the last axis is the outputs.
         axes: The axes that feed one output unit, for constraints. By default all but the last.
         pretrain_only: Whether supervised training leaves it alone.
+        lookup: Whether it is a table of which a step reads a few rows, by index. Its gradient is
+            then kept as those rows, where that changes no result.
+        sparse: For such a table, whether an update leaves the rows without a gradient alone.
     """
 
     shape: tuple[int, ...]
@@ -80,6 +83,8 @@ class Param:
     fans: tuple[float, float] | None = None
     axes: tuple[int, ...] | None = None
     pretrain_only: bool = False
+    lookup: bool = False
+    sparse: bool = False
 
     def __post_init__(self) -> None:
         spend()

@@ -1,6 +1,7 @@
 """A blueprint with its numbers: parameters, gradients and the updater's state."""
 
 import math
+import weakref
 from collections.abc import Callable, Hashable, Iterable
 from typing import Any
 
@@ -17,6 +18,9 @@ from lamina.network.locks import fork_safe_lock
 from lamina.network.progress import Progress
 from lamina.network.slots import Slot, leading
 
+RowGradients = dict[Slot, tuple[np.ndarray, np.ndarray]]
+"""For some tables, the indices that a step looked up, and a row of the gradient for each."""
+
 
 class Network:
     """The state behind a public `Graph`. It runs nothing: `lamina.execution` does.
@@ -32,6 +36,7 @@ class Network:
         run: Gives what `fit` needs to resume its latest run, to be saved with the model.
         lock: Held while training.
         filled_by: The trainer whose gradients `work` holds; it is zero elsewhere.
+        row_gradients: Gradients that are newer than `kept_work`, until `work` is next read.
         notified: What the user has been told about frozen layers, as (subject, layer's name).
         derived: What has been built from the blueprint to run it: its compiler and trainers.
             Nothing in it may refer strongly to the network, which must be freed once dropped.
@@ -58,6 +63,8 @@ class Network:
         self.lock = fork_safe_lock(wait=True)
         self.notified: set[tuple[str, str]] = set()
         self.filled_by: object = None
+        self.row_gradients: RowGradients = {}
+        self._lent: Callable[[], np.ndarray | None] = lambda: None
         self.samples_drawn = 0
         self.adopt(blueprint)
 
@@ -68,11 +75,35 @@ class Network:
     @property
     def work(self) -> Any:
         """The gradients, then the pending changes of the statistics."""
+        if self.row_gradients:
+            self.spread_rows()
         return np.asarray(self.kept_work)
 
     @property
     def gradients(self) -> Any:
-        return self.work[: self.blueprint.size]
+        work = self.work
+        if work is self.kept_work:
+            # Every view of an array over a memoryview holds that array, so it shows if any lives.
+            if (lent := self._lent()) is None:
+                lent = np.frombuffer(work.data, self.dtype)
+                self._lent = weakref.ref(lent)
+            work = lent
+        return work[: self.blueprint.size]
+
+    def keep_rows(self, gradients: RowGradients) -> None:
+        """Take a step's gradients of tables. Views of `gradients` that users hold must follow."""
+        self.row_gradients = gradients
+        if gradients and self._lent() is not None:
+            self.spread_rows()
+
+    def spread_rows(self) -> None:
+        """Write `row_gradients` into `kept_work`."""
+        with self.lock:
+            for slot, (indices, rows) in self.row_gradients.items():
+                table, used = slot.view(self.kept_work), rows.any(axis=1)
+                table[...] = 0
+                table[np.clip(indices[used], 0, len(table) - 1)] = rows[used]
+            self.row_gradients = {}
 
     def new_work(self, blueprint: Blueprint) -> Any:
         """Zeros in the layout of `work`, as plans take them."""

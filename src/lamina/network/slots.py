@@ -21,6 +21,9 @@ from lamina.nn.updaters import Adam, Updater
 
 _FIRST_VALUES = {"weight": "xavier", "bias": "zeros", "gain": "ones", "statistic": "zeros"}
 
+# A table with no more elements stays in the cache, where its dense gradient costs little.
+_SMALL_TABLE = 1 << 16
+
 
 @dataclass(frozen=True, eq=False)
 class Slot:
@@ -55,6 +58,12 @@ class Slot:
     @property
     def is_statistic(self) -> bool:
         return self.param.role == "statistic"
+
+    @property
+    def is_table(self) -> bool:
+        """Whether it is updated by itself, from the rows of its gradient if possible."""
+        param = self.param
+        return param.lookup and len(param.shape) == 2 and (param.sparse or self.size > _SMALL_TABLE)
 
     def shaped(self, flat: Array) -> Array:
         """Its stretch of a flat vector, in its own shape; a view, for a NumPy array."""

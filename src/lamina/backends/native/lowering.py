@@ -13,6 +13,7 @@ from lamina.backends.native.builder import Builder
 from lamina.backends.native.linking import link
 from lamina.backends.native.passes.fusion import fuse
 from lamina.backends.native.passes.operations import CHAIN, Operation
+from lamina.backends.native.passes.scatters import attach_scatters
 from lamina.backends.native.rules.base import RULES, BoundOperation, has_kernel
 from lamina.backends.native.stores import Store, store_all
 from lamina.backends.native.views import Ints, Storage, View, dense
@@ -40,7 +41,9 @@ def _prepare(program: Program, dtype: Any) -> _Prepared:
             for each in operations
             if each.op is CHAIN
         }
-        _prepared[program] = _Prepared(operations, fused.writes, code)
+        _prepared[program] = _Prepared(
+            attach_scatters(operations, fused.results), fused.writes, code
+        )
     return _prepared[program]
 
 
@@ -147,7 +150,9 @@ class Lowering:
 
     def chain(self, call: BoundOperation, *inputs: View) -> list[View | None]:
         code, shape = self._code[call.operation], self.bound(call.attrs["shape"])
-        results = call.results()
+        results, scattered = call.results(), call.attrs.get("scattered")
+        rows = [self.builder.contiguous(x) for x in inputs[-2:]] if scattered else []
+        inputs = inputs[: len(inputs) - len(rows)]
         outputs = [y for y in results if y]
         key = dense(Storage(buffer=KEY), 0, (4,))
         draws = [
@@ -164,9 +169,14 @@ class Lowering:
             "steps": code.steps,
             "cuts": self._cuts(inputs, size),
         }
+        if scattered:
+            stream, table, column_major = scattered
+            height, width = self.bound(table)
+            ints["scattered"], ints["table"] = [stream], [height, rows[1].size, width]
+            ints["table_strides"] = [1, height] if column_major else [width, 1]
         self.builder.launch(
-            "elementwise",
-            [*inputs, *[key] * len(draws), *outputs],
+            "scattered_chain" if scattered else "elementwise",
+            [*inputs, *[key] * len(draws), *outputs, *rows],
             outputs,
             ints,
             {"constants": [self._number(node.attrs["value"]) for node in code.constants]},

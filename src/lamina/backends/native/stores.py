@@ -36,8 +36,8 @@ def store_all(builder: Builder, begin: int, stores: Sequence[Store]) -> None:
             storage.buffer, storage.start = store.buffer, store.offset
         else:
             builder.scope = store.scope
-            destination = dense(Storage(buffer=store.buffer), store.offset, store.value.shape)
-            builder.copy(store.value, destination)
+            buffer = Storage(buffer=store.buffer, integer=storage.integer)
+            builder.copy(store.value, dense(buffer, store.offset, store.value.shape))
 
 
 def _as_temporaries(builder: Builder, stores: Sequence[Store]) -> list[Store]:
@@ -48,7 +48,9 @@ def _as_temporaries(builder: Builder, stores: Sequence[Store]) -> list[Store]:
         value = store.value
         if not value.fills_storage or value.storage in taken:
             builder.scope = store.scope
-            value = builder.copy(value, builder.temporary(value.shape))
+            value = builder.copy(
+                value, builder.temporary(value.shape, integer=value.storage.integer)
+            )
         taken.add(value.storage)
         result.append(store._replace(value=value))
     return result

@@ -139,6 +139,7 @@ class Trace(Buffers):
         seeds: Sequence[tuple[Array | float, Array | float]],
         slots: Sequence[Slot],
         inputs: bool = False,
+        tables: Sequence[str] = (),
     ) -> None:
         """Fill the slots' gradients and, with `inputs`, the outputs "x:<name>"."""
-        self._parameters.write_gradients(seeds, slots, self.raw_inputs if inputs else {})
+        self._parameters.write_gradients(seeds, slots, self.raw_inputs if inputs else {}, tables)

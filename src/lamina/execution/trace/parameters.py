@@ -5,14 +5,22 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 
 from lamina.engine import Array, ir, ops
+from lamina.engine.composites.rows import merge_rows
 from lamina.engine.differentiate import differentiate
 from lamina.engine.primitives import sources
-from lamina.engine.tensor import Tensor, value_of
+from lamina.engine.primitives.elementwise import ADD
+from lamina.engine.primitives.moves import RESHAPE, SCATTER_ADD, TRANSPOSE
+from lamina.engine.tensor import Tensor, tensor, value_of
 from lamina.execution.scalars import DIVISOR
 from lamina.execution.trace.buffers import Buffers
 from lamina.layers.base import LayerContext
 from lamina.layers.topology import Node
 from lamina.network.slots import Slot
+
+
+def row_outputs(table: Slot) -> tuple[str, str]:
+    """The names of the outputs for the indices, and for the rows, of a table's gradient."""
+    return f"indices:{table.full_key}", f"rows:{table.full_key}"
 
 
 class TracedParameters:
@@ -55,10 +63,12 @@ class TracedParameters:
         seeds: Sequence[tuple[Array | float, Array | float]],
         slots: Sequence[Slot],
         inputs: Mapping[str, Array],
+        tables: Sequence[str],
     ) -> None:
         """Fill the slots' gradients, and the changes of those that are statistics.
 
-        The gradient of each of the `inputs` is the output "x:<name>".
+        The gradient of each of the `inputs` is the output "x:<name>". That of a slot whose
+        key is in `tables` is its `row_outputs` instead, if it comes from lookups alone.
         """
         trained = [slot for slot in slots if not slot.is_statistic and slot in self._flat]
         found = differentiate(
@@ -73,7 +83,36 @@ class TracedParameters:
         for slot in slots:
             with ir.scope(slot.node.label, "backward"):
                 value = gradients.get(slot) or value_of(ops.full((slot.size,), 0))
+                if slot.full_key in tables and (lookups := _lookups(slot, value)):
+                    self._output_rows(slot, lookups)
+                    continue
                 if changes := self._changes.get(slot):
                     # A layer that is shared moves its statistics by the mean over its uses.
                     value = value_of(slot.flattened(sum(changes) * (share / len(changes))))
             self._buffers.writes.append(ir.Write("gradients", slot.place, value))
+
+    def _output_rows(self, table: Slot, lookups: Sequence[ir.Node]) -> None:
+        count, width = table.param.shape
+        rows = np.concatenate([Tensor(node.inputs[0]).reshape(-1, width) for node in lookups])
+        indices = np.concatenate([Tensor(node.inputs[1]).reshape(-1) for node in lookups])
+        (merged,) = merge_rows.apply(rows, indices, count=count)
+        for name, value in zip(row_outputs(table), (indices, merged), strict=True):
+            self._buffers.outputs[name] = tensor(value).value  # `output` would make floats.
+
+
+def _lookups(table: Slot, flat: ir.Value) -> list[ir.Node]:
+    """The `scatter_add` nodes whose sum is the flat gradient; none if it has other terms."""
+    for op in (RESHAPE, TRANSPOSE) if table.param.order == "F" else (RESHAPE,):
+        if flat.node.op is not op:
+            return []
+        flat = flat.node.inputs[0]
+    terms, found = [flat], []
+    while terms:
+        term = terms.pop()
+        if term.shape != table.param.shape or term.node.op not in (ADD, SCATTER_ADD):
+            return []
+        if term.node.op is ADD:
+            terms += term.node.inputs
+        else:
+            found.append(term.node)
+    return found

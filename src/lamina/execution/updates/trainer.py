@@ -2,7 +2,7 @@
 
 import math
 import weakref
-from collections.abc import Iterator
+from collections.abc import Hashable, Iterator, Mapping
 from dataclasses import replace
 from itertools import starmap
 from typing import Any
@@ -11,6 +11,7 @@ import numpy as np
 
 from lamina.backends.base import Plan, PlanCache
 from lamina.data.batch import Batch
+from lamina.engine.dims import Shape
 from lamina.errors import DataError
 from lamina.execution.batching import is_numeric, needs_encoding, single_batch
 from lamina.execution.checks import check_values
@@ -19,12 +20,14 @@ from lamina.execution.feed import Feed, Field, converts_by_type, feed_of, rows_o
 from lamina.execution.running import compute
 from lamina.execution.scalars import COUNT, DIVISOR
 from lamina.execution.tasks import Gradients, Inspect
+from lamina.execution.trace.parameters import row_outputs
 from lamina.execution.updates import divergence
 from lamina.execution.updates.notices import Notices
 from lamina.execution.updates.signals import signals_deferred
+from lamina.execution.updates.tables import RowBuffers, tables_among
 from lamina.execution.updates.truncation import pieces
 from lamina.execution.updates.update import UpdateProgram
-from lamina.network.network import Network
+from lamina.network.network import Network, RowGradients
 
 SUPERVISED = Gradients()
 
@@ -69,6 +72,10 @@ class Trainer:
         self.key = network.key(0)
         self._key_words = self.key.data  # Quicker to assign to than the array.
         self._native = blueprint.options.backend == "native"
+        # Other backends, and gradients that are not applied at once, use the dense form.
+        tables = tables_among(self.slots) if self._native else []
+        self._tables, self._row_buffers = tuple(s.full_key for s in tables), RowBuffers(tables)
+        self._row_updates: PlanCache[UpdateProgram] = PlanCache()
         self._commits: PlanCache[Plan] = PlanCache()
         self._stepped, self._after_lone_example = False, 0
 
@@ -102,7 +109,11 @@ class Trainer:
             if self.compiler.offsets:
                 arrays = tuple(self.compiler.plain(call, *(x, y)[: len(arrays)]))
             with network.lock:
-                if self._apply(call.plan, self._buffers(network, len(x)) + arrays):
+                rows = None
+                if self._tables:
+                    outputs, rows = self._row_buffers.of(call)
+                    arrays += tuple(outputs.values())
+                if self._apply(call.plan, self._buffers(network, len(x)) + arrays, rows):
                     return network.loss.item()  # type: ignore[no-any-return]
         feed = self.feed(Batch(x, y))
         loss = self.step(feed, in_run)
@@ -114,7 +125,7 @@ class Trainer:
             and not (network.blueprint.options.truncate or self.needing_larger_batch(feed))
             and alias[0] is self.update
         ):
-            self.compiler.call(self.task, feed, [self.update.program], alias=alias)
+            self.step_call(feed, alias=alias)
         return loss
 
     def step(self, feed: Feed, in_run: bool = False) -> float:
@@ -162,7 +173,9 @@ class Trainer:
         for part in parts:
             outputs = self._run(task, part | carried, rows_of(feed), first_row, commit=True)
             carried = {
-                Field("carry", name.removeprefix("carry:")): v for name, v in outputs.items()
+                Field("carry", name.removeprefix("carry:")): state
+                for name, state in outputs.items()
+                if name.startswith("carry:")
             }
             yield network.loss.item()
 
@@ -185,6 +198,7 @@ class Trainer:
             plan = self._commits.get(update) or self._commits.put(
                 update, self.compiler.backend.plan([update.program], PERSISTENT, {})
             )
+            network.spread_rows()
             network.filled_by = self
             buffers = self._buffers(network, 1)
             network.filled_by = None
@@ -197,8 +211,29 @@ class Trainer:
 
         `ahead` counts the steps that are under way, and so not yet in the progress.
         """
-        call = self.compiler.call(self.task, feed, [self.update.program])
-        return call, self._buffers(self.network, rows_of(feed), 0, ahead)
+        return self.step_call(feed), self._buffers(self.network, rows_of(feed), 0, ahead)
+
+    def step_call(
+        self, feed: Feed, task: Gradients | None = None, alias: Hashable = None
+    ) -> BoundCall:
+        """The plan of the gradients and the update, with tables' gradients as rows."""
+        task, update = task or self.task, self.update
+        if self._tables:
+            task = replace(task, tables=self._tables)
+            shapes = self.compiler.traced_for(task, feed)[0].outputs
+            counts = tuple(shapes.items())
+            update = self._row_updates.get((update, counts)) or self._row_updates.put(
+                (update, counts), self._row_update(shapes)
+            )
+        return self.compiler.call(task, feed, [update.program], alias=alias)
+
+    def _row_update(self, outputs: Mapping[str, Shape]) -> UpdateProgram:
+        counts = {s: shape[0] for s in self.slots if (shape := outputs.get(row_outputs(s)[0]))}
+        return UpdateProgram(self.slots, self.progress, self.scalars, self.update.exact, counts)
+
+    def new_outputs(self, call: BoundCall) -> dict[str, np.ndarray]:
+        """Arrays for a step's plan to fill."""
+        return call.new_outputs(self._row_buffers.of(call)[0])
 
     def count(self, updates: int) -> None:
         """Count updates that others have run."""
@@ -209,7 +244,9 @@ class Trainer:
         missed = self.progress.missed
         return missed | {key: missed.get(key, 0) + updates for key in self._idle}
 
-    def _apply(self, plan: Plan, buffers: tuple[Any, ...]) -> bool:
+    def _apply(
+        self, plan: Plan, buffers: tuple[Any, ...], rows: RowGradients | None = None
+    ) -> bool:
         """Run a plan that updates, and count it if it did, even if a signal's handler raises."""
         progress = self.progress
         missed = self._missed_after(1) if self._idle else progress.missed
@@ -224,6 +261,8 @@ class Trainer:
         finally:
             if results and results[0]:
                 progress.iteration, progress.missed = progress.iteration + 1, missed
+                if rows is not None:
+                    self.network.keep_rows(rows)
         return results[0]
 
     def _buffers(
@@ -232,6 +271,7 @@ class Trainer:
         progress, scalars, key = self.progress, self.scalars, self.key
         if network.filled_by is not self:
             network.kept_work.fill(0)
+            network.row_gradients = {}
             network.filled_by = self
         iteration, numbers = progress.iteration + ahead, scalars.array
         if scalars.varying:
@@ -251,6 +291,14 @@ class Trainer:
         self, task: Gradients, feed: Feed, divisor: int, first_row: int, commit: bool
     ) -> dict[str, Any]:
         network = self.network
+        if commit and self._tables:
+            call = self.step_call(feed, task)
+            buffers, outputs = self._buffers(network, divisor, first_row), self.new_outputs(call)
+            arrays = (*buffers, *feed.values(), *outputs.values())
+            if self._apply(call.plan, arrays, self._row_buffers.of(call)[1]):
+                return outputs
+            check_values(network, call, feed, buffers)
+            network.row_gradients = {}  # The dense form finds the cause.
         while True:
             call = self.compiler.call(task, feed, [self.update.program] if commit else ())
             buffers, outputs = self._buffers(network, divisor, first_row), call.new_outputs()
