@@ -17,6 +17,7 @@ class ChannelKernel : public Kernel {
       : rows_(spec.ints("shape").at(0)),
         channels_(spec.ints("shape").at(1)),
         eps_(spec.real("eps")),
+        cap_(static_cast<T>(spec.real("cap"))),
         threads_(threads_for(rows_ * channels_, kElementsPerThread, spec.threads)) {
     if (spec.flag("pooled")) windows_.emplace(spec);
   }
@@ -78,6 +79,7 @@ class ChannelKernel : public Kernel {
 
   int64_t rows_, channels_;
   double eps_;
+  T cap_;  // of the ReLU
   int threads_;
   std::optional<PoolWindows> windows_;
 };
@@ -99,11 +101,13 @@ class BatchNorm final : public ChannelKernel<T> {
       scale[c] = static_cast<T>(gamma[c] * this->inverse_deviation(var[c]));
     }
     const Vec<T> lowest = broadcast(relu_ ? 0 : -kUnbounded<T>);
+    const Vec<T> highest = broadcast(this->cap_);
     const T* source = this->windows_ ? winners : x;
     this->apply(operand(3), [=](int64_t at, int64_t c, auto lanes) {
       const Vec<T> centred = lanes.get(source + at) - lanes.get(mean + c);
       const Vec<T> y = fma(centred, lanes.get(scale + c), lanes.get(beta + c));
-      return lowest > y ? lowest : y;
+      const Vec<T> raised = lowest > y ? lowest : y;
+      return highest < raised ? highest : raised;
     });
   }
 
@@ -184,6 +188,8 @@ class BatchNormGrad final : public ChannelKernel<T> {
     }
 
     const int64_t ahead = this->lookahead();
+    // Nothing is at or above NaN, not even an infinity.
+    const Vec<T> highest = broadcast(this->cap_ < kUnbounded<T> ? this->cap_ : T(NAN));
     // The ReLU's gate comes from repeating the forward arithmetic, which is cheaper than reading y.
     const auto gradient_and_centred = [=](int64_t at, int64_t c, auto lanes) LAMINA_INLINE_LAMBDA {
       __builtin_prefetch(source + at + ahead);
@@ -191,7 +197,8 @@ class BatchNormGrad final : public ChannelKernel<T> {
       const Vec<T> centred = lanes.get(source + at) - lanes.get(mean + c);
       Vec<T> gradient = lanes.get(dy + at);
       if constexpr (Gated) {
-        gradient = fma(centred, lanes.get(scale + c), lanes.get(beta + c)) > 0 ? gradient : 0;
+        const Vec<T> y = fma(centred, lanes.get(scale + c), lanes.get(beta + c));
+        gradient = (y > 0) & ~(y >= highest) ? gradient : 0;
       }
       return typename BatchNormGrad::Terms{gradient, centred};
     };

@@ -3,6 +3,7 @@
 #include <stdexcept>
 
 #include "kernels/attention/attention.h"
+#include "kernels/convolutions/convolutions.h"
 #include "kernels/integers.h"
 #include "kernels/products/products.h"
 #include "simd/simd.h"
@@ -26,6 +27,7 @@ std::unique_ptr<Kernel> make_kernel(const Spec& spec) {
   if (name == "batch_norm_grad") return make_batch_norm_grad(spec);
   if (name == "attention") return make_attention(spec);
   if (name == "attention_grad") return make_attention_grad(spec);
+  if (auto convolution = make_convolution(spec)) return convolution;
   if (auto product = make_product(spec)) return product;
   throw std::invalid_argument("there is no kernel called '" + name + "'");
 }

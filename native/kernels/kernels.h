@@ -37,7 +37,7 @@ std::unique_ptr<Kernel> make_pool_grad(const Spec& spec);
 // "batch_norm_grad": x, gamma, mean, var, dy, [beta], [winners], [dx], dgamma, dbeta. Given beta,
 // dy is the gradient after that ReLU. Both take "shape" (rows, channels) and the real "eps". Given
 // the flag "pooled" and the geometry of windows that tile x, y is max-pooled as well, and `winners`
-// holds the x behind each y. dx may be x if pooled, and dy if not.
+// holds the x behind each y. dx may be x if pooled, and dy if not. The real "cap" limits the ReLU.
 std::unique_ptr<Kernel> make_batch_norm(const Spec& spec);
 std::unique_ptr<Kernel> make_batch_norm_grad(const Spec& spec);
 

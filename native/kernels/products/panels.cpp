@@ -10,6 +10,12 @@ void copy_transposed(Matrix<T> from, int64_t rows, int64_t columns, T* to, int64
   for_each_vector<T>(columns, [&](int64_t column, auto width) LAMINA_INLINE_LAMBDA {
     for_each_vector<T>(rows, [&](int64_t row, auto height) LAMINA_INLINE_LAMBDA {
       const T* source = from.from(row, column).data;
+      if (height == 1) {  // as the ninth tap of a window is
+        LAMINA_UNROLL for (int i = 0; i < kLanes<T>; ++i) {
+          to[row * stride + column + i] = i < width ? source[i * from.column_stride] : 0;
+        }
+        return;
+      }
       Vec<T> square[kLanes<T>];
       LAMINA_UNROLL for (int i = 0; i < kLanes<T>; ++i) {
         square[i] = i < width ? load_lanes(source + i * from.column_stride, height) : Vec<T>{};

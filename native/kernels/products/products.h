@@ -16,16 +16,6 @@
 //     "out_strides" batch, row. Columns are adjacent: for a transposed result swap a and b.
 //     Packs a constant b ahead.
 //
-// "conv"              x, w, out, [bias], [addend], [gate]       packs a constant w ahead
-// "conv_input_grad"   dy, w, out, [bias], [addend], [gate]      out is shaped like x
-// "conv_weight_grad"  x, dy, out                                out is shaped like w
-//     All three take the same entries, which describe the forward convolution on 1 to 3 axes:
-//     "x_shape"     batch, *spatial, channels
-//     "y_shape"     batch, *spatial, filters
-//     "kernel", "stride", "dilation", "padding" (before only): one value per spatial axis
-//     "groups"
-//     w is [filters, channels / groups, *kernel].
-//
 // "lstm"       z, rw, h0, c0, [mask], [peepholes], y, [h_last], [c_last], [gates], [cells],
 //              [previous]                                       packs a constant rw ahead
 // "lstm_grad"  [dy], [dh_last], [dc_last], rw, c0, gates, cells, [mask], [peepholes], dz, [dh0],

@@ -138,7 +138,7 @@ class Builder:
         self,
         name: str,
         kernel: _native.Kernel,
-        inputs: Sequence[View],
+        inputs: Sequence[View | None],
         outputs: Sequence[View],
         flops: float = 0,
     ) -> None:

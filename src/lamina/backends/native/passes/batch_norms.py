@@ -7,6 +7,7 @@
 - Its input is kept for its gradient anyway, so its result need not be: "batch_norm_again" (x,
   gamma, beta, mean, var) makes that in one pass when the backward phase wants it. If that can wait
   until the gradient has read x, it takes the place of x.
+- A cap on its ReLU, as in ReLU6, becomes the attribute "cap", of it and of its gradient.
 
 So batch_norm gains a last output and batch_norm_grad a last input: the winners, or None. Where they
 are there, the attribute "window" is the pool's, and y and dy are the pool's result and gradient.
@@ -19,11 +20,12 @@ from lamina.backends.native.passes.operations import (
     WRITE,
     ZEROS,
     Operation,
+    pruned,
     readers,
 )
 from lamina.engine.ir import Scope, Value
-from lamina.engine.primitives.elementwise import ELEMENTWISE
-from lamina.engine.primitives.moves import BROADCAST, REDUCE, RESHAPE, SLICE, TRANSPOSE
+from lamina.engine.primitives.elementwise import ELEMENTWISE, LT, MIN, WHERE
+from lamina.engine.primitives.moves import BROADCAST, REDUCE, RESHAPE, SLICE, TRANSPOSE, number
 from lamina.engine.primitives.normalization import BATCH_NORM, BATCH_NORM_GRAD
 from lamina.engine.primitives.windows import POOL, POOL_GRAD
 
@@ -32,6 +34,7 @@ _VIEWS = (RESHAPE, TRANSPOSE, BROADCAST, SLICE)
 
 def shorten_batch_norms(listed: list[Operation], results: list[Value]) -> list[Operation]:
     """Takes operations whose epilogues are attached."""
+    listed = pruned(_with_caps(listed, results), results)
     reading = readers(listed)
     # A result is read from outside, which stops it from being optimised away.
     for y in results:
@@ -49,6 +52,41 @@ def shorten_batch_norms(listed: list[Operation], results: list[Value]) -> list[O
             absorbed.update(_absorb_pool(operation, reading))
     kept = [operation for operation in listed if operation not in absorbed]
     return _without_cached_results(kept, results)
+
+
+def _with_caps(listed: list[Operation], results: list[Value]) -> list[Operation]:
+    reading, absorbed = readers(listed), set()
+    for norm in listed:
+        if norm.op is not BATCH_NORM or not norm.attrs.get("relu"):
+            continue
+        y, mean = norm.outputs[:2]
+        if not y or y in results or [each.op for each in reading[y]] != [MIN]:
+            continue
+        (minimum,) = reading[y]
+        capped, limit = minimum.outputs[0], minimum.inputs[1]
+        if not capped or not limit or limit.shape or not (cap := number(limit) or 0) > 0:
+            continue
+        absorbed.add(minimum)
+        norm.outputs[0], norm.attrs = capped, {**norm.attrs, "cap": cap}
+        for gradient in reading[mean] if mean else ():
+            if gradient.op is BATCH_NORM_GRAD and gradient.inputs[5]:
+                _pass_below_cap(gradient, capped, cap, reading)
+    return [operation for operation in listed if operation not in absorbed]
+
+
+def _pass_below_cap(
+    gradient: Operation, capped: Value, cap: float, reading: Mapping[Value | None, list[Operation]]
+) -> None:
+    """Let it take g, if its dy is `where(capped < cap, g, 0)`."""
+    for below in reading[capped]:
+        if below.op is not LT or below.inputs[0] is not capped:
+            continue
+        for where in reading[below.outputs[0]]:
+            if where.op is WHERE and (dy := where.outputs[0]) and dy is gradient.inputs[4]:
+                condition, g, otherwise = dy.node.inputs
+                is_gate = condition is below.outputs[0] and number(condition.node.inputs[1]) == cap
+                if is_gate and number(otherwise) == 0 and g.shape == dy.shape:
+                    gradient.inputs[4], gradient.attrs = g, {**gradient.attrs, "cap": cap}
 
 
 def _without_cached_results(listed: list[Operation], results: list[Value]) -> list[Operation]:
@@ -121,6 +159,7 @@ def _absorb_pool(
             return []
         x, gamma, _, _, dy, beta, _ = gradient.inputs
         gated_alike = bool(beta) == norm.attrs.get("relu", False)
+        gated_alike &= gradient.attrs.get("cap") == norm.attrs.get("cap")
         if [x, gamma, dy] != [*norm.inputs[:2], *spread.outputs] or not gated_alike:
             return []
         gradient.inputs[4], gradient.inputs[6] = spread.inputs[1], winners

@@ -6,6 +6,7 @@ from lamina.backends.native.passes.batch_norms import shorten_batch_norms
 from lamina.backends.native.passes.epilogues import attach_epilogues
 from lamina.backends.native.passes.operations import CHAIN, Operation, operations, pruned, readers
 from lamina.backends.native.passes.scales import fold_scales
+from lamina.backends.native.passes.separables import join_separables
 from lamina.engine.dims import Shape
 from lamina.engine.ir import FLOAT, INT, Node, Program, Value
 from lamina.engine.primitives.elementwise import MUL, Elementwise
@@ -21,7 +22,8 @@ def fuse(program: Program) -> tuple[list[Operation], Program]:
     its nodes, and not among its inputs.
     """
     program = fold_scales(program)
-    listed = pruned(attach_epilogues(operations(program), program.results), program.results)
+    listed = join_separables(operations(program), program.results)
+    listed = pruned(attach_epilogues(listed, program.results), program.results)
     listed = pruned(shorten_batch_norms(listed, program.results), program.results)
     chains = _Chains(listed)
     for operation in listed:

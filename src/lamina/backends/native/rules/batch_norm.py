@@ -1,5 +1,6 @@
 """Batch norm, with the ReLU and the pool that the passes may have given it."""
 
+import math
 from collections.abc import Sequence
 
 from lamina.backends.native.passes.operations import BATCH_NORM_AGAIN
@@ -26,8 +27,7 @@ def batch_norm_again(
     x, y = call.builder.contiguous(x), call.result()
     spec = as_rows(x) | call.flags("relu") | {"again": [1]}
     operands = [x, *call.contiguous(gamma, beta), y, mean, var, None]
-    reals = {"eps": [call.attrs["eps"]]}
-    call.launch("batch_norm", operands, [y], spec, reals, 3 * x.size, in_place=[(y, x)])
+    call.launch("batch_norm", operands, [y], spec, _reals(call), 3 * x.size, in_place=[(y, x)])
     return y
 
 
@@ -41,6 +41,10 @@ def batch_norm_grad(
     replaced = inputs[0 if "window" in call.attrs else 4]
     _launch_batch_norm(call, x, inputs, outputs, 9 * x.size, [(dx, replaced)])
     return outputs
+
+
+def _reals(call: BoundOperation) -> dict[str, list[float]]:
+    return {"eps": [call.attrs["eps"]], "cap": [call.attrs.get("cap", math.inf)]}
 
 
 def _pooled_shape(call: BoundOperation, x: View) -> Ints:
@@ -58,7 +62,7 @@ def _launch_batch_norm(
     flops: int,
     in_place: Sequence[tuple[View | None, View | None]] = (),
 ) -> None:
-    spec, reals = as_rows(x) | call.flags("relu"), {"eps": [call.attrs["eps"]]}
+    spec, reals = as_rows(x) | call.flags("relu"), _reals(call)
     if window := call.attrs.get("window"):
         spec |= geometry(call, window, x.shape, _pooled_shape(call, x)) | {"pooled": [1]}
     call.launch(call.operation.op.name, inputs + outputs, outputs, spec, reals, flops, in_place)

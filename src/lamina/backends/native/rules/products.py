@@ -37,6 +37,8 @@ def conv(call: BoundOperation, a: View, b: View, *epilogue: View | None) -> View
         CONV_WEIGHT_GRAD: (a.shape, shape, b.shape),
     }[call.operation.op]
     spec = geometry(call, call.attrs, x, y) | {"groups": [call.attrs["groups"]]}
+    is_constant = call.operation.op is not CONV_WEIGHT_GRAD and b.storage.array is not None
+    spec["constant"] = [int(is_constant)]
     flops = 2 * math.prod(y[:-1]) * math.prod(w)
     return _launch(call, call.contiguous(a, b), epilogue, spec, flops)
 

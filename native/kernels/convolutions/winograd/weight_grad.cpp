@@ -1,7 +1,8 @@
 // The weight gradient by Winograd's method: dw = G' [sum over tiles of (B' x B) * (A dy A')] G.
-#include "kernels/products/factories.h"
+#include "kernels/convolutions/factories.h"
+#include "kernels/convolutions/winograd/tiles.h"
+#include "kernels/convolutions/winograd/weights.h"
 #include "kernels/products/tile.h"
-#include "kernels/products/winograd_tiles.h"
 #include "simd/transpose.h"
 
 namespace lamina::LAMINA_ISA {
@@ -14,8 +15,8 @@ class WinogradWeightGrad final : public Kernel {
   explicit WinogradWeightGrad(const Spec& spec)
       : g_(spec),
         tiles_(g_),
-        threads_(threads_for_products<float>(tiles_.count() * kPoints * g_.channels * g_.filters,
-                                             spec.threads)) {
+        threads_(threads_for_products<float>(
+            tiles_.count() * tiles_.points() * g_.channels * g_.filters, spec.threads)) {
     // Threads divide the tiles while each has enough to pay for a copy of the sums, which also
     // bounds those copies by the size of x. The rest divide the filters.
     tile_parts_ = threads_;
@@ -24,9 +25,10 @@ class WinogradWeightGrad final : public Kernel {
       --tile_parts_;
     const int64_t width = widest_share<float>(g_.filters, threads_ / tile_parts_);
     // The tiles are the depth of these products, and all the sums are read and written per block.
-    const int64_t fitting = l2_holds<float>() / 2 / (kPoints * (g_.channels + width));
+    const int64_t fitting = l2_holds<float>() / 2 / (tiles_.points() * (g_.channels + width));
     block_ = even_block(divide_up(tiles_.count(), tile_parts_), std::max<int64_t>(fitting, 48));
-    inputs_ = {block_, g_.channels}, gradients_ = {block_, width}, sums_ = {g_.channels, width};
+    inputs_ = tiles_.planes(block_, g_.channels), gradients_ = tiles_.planes(block_, width);
+    sums_ = tiles_.planes(g_.channels, width);
     input_rows_ = evenly_spaced(g_.channels, 1);
     sum_rows_ = evenly_spaced(g_.channels, sums_.row);
     depth_ = evenly_spaced(block_, inputs_.row);
@@ -41,9 +43,12 @@ class WinogradWeightGrad final : public Kernel {
     parallel(threads_, [&](int thread, int) {
       sum_tiles(static_cast<const float*>(operands[0]), static_cast<const float*>(operands[1]),
                 scratch, thread);
-      const auto method = g_.taps() == 9 ? &WinogradWeightGrad::sums_to_taps<3>
-                                         : &WinogradWeightGrad::sums_to_taps<5>;
-      (this->*method)(sum_buffer_.in(scratch, thread), filters_of(thread));
+      // Each thread makes taps of its own sums, so that the others have less to fetch from it.
+      const Range filters = filters_of(thread);
+      for (const int64_t row : sum_rows_) {
+        combine_taps(g_, sum_buffer_.in(scratch, thread) + row,
+                     whole_vectors<float>(filters.end - filters.begin), sums_.plane);
+      }
     });
     parallel(threads_, [&](int thread, int) {
       write_total(scratch, thread, static_cast<float*>(operands[2]));
@@ -63,46 +68,26 @@ class WinogradWeightGrad final : public Kernel {
     if (filters.begin == filters.end) return;
     for (int64_t tile = tiles.begin; tile < tiles.end; tile += block_) {
       const Range block{tile, std::min(tile + block_, tiles.end)};
-      tiles_.spread_input(x, block, inputs, inputs_);
+      tiles_.spread_input(x, block, {0, g_.channels}, inputs, inputs_);
       tiles_.spread_gradient(dy, block, filters, gradients, gradients_);
       const Extent extent{g_.channels, whole_vectors<float>(filters.end - filters.begin),
                           block.end - tile};
       const Range following{block.end, std::min(block.end + block_, tiles.end)};
       const Range next_x = tiles_.input_under(following), next_dy = tiles_.output_under(following);
-      for (int point = 0; point < kPoints; ++point) {
+      for (int point = 0; point < tiles_.points(); ++point) {
         float* sums = sum_buffer_.in(scratch, thread) + point * sums_.plane;
         Lookahead next;
-        if ((sums_.streamed() || tile == tiles.begin) && point + 1 < kPoints) {
+        if ((sums_.streamed() || tile == tiles.begin) && point + 1 < tiles_.points()) {
           next.add(sums + sums_.plane, sums_.plane, 1, 0, Lookahead::Use::write);
         }
-        look_at_share(next, x, next_x, point);
-        if (tile_parts_ == threads_) look_at_share(next, dy, next_dy, point);
+        tiles_.look_at_share(next, x, next_x, point);
+        if (tile_parts_ == threads_) tiles_.look_at_share(next, dy, next_dy, point);
         next.pace(tile_count<float>(extent));
         multiply<float>(
             {inputs + point * inputs_.plane, input_rows_.data(), depth_.data()},
             Right<float>::in_place(gradients + point * gradients_.plane, gradients_.row),
             {sums, sum_rows_.data(), {.addend = tile == tiles.begin ? nullptr : sums}}, extent,
             &next);
-      }
-    }
-  }
-
-  // Turns a thread's 36 planes of sums into one for each tap, in place, so that the other threads
-  // have less to fetch from it.
-  template <int Size>
-  void sums_to_taps(float* sums, Range filters) const {
-    const int64_t plane = sums_.plane;
-    for (int64_t channel = 0; channel < g_.channels; ++channel) {
-      for (int64_t i = 0; i < filters.end - filters.begin; i += kLanes<float>) {
-        float *const first = sums + channel * sums_.row + i, *point = first;
-        // The points are read in the order in which they lie, which transposes the tile.
-        transform<Combine<Size>>(
-            [&](int column, int row) LAMINA_INLINE_LAMBDA {
-              return load(std::exchange(point, opaque(point + plane))) *
-                     (scale(row) * scale(column));
-            },
-            [&](int column, int row, Floats value)
-                LAMINA_INLINE_LAMBDA { store(first + (row * Size + column) * plane, value); });
       }
     }
   }

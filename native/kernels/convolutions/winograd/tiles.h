@@ -1,38 +1,26 @@
-// Moves tiles between images and Winograd's domain, where a block of tiles is 36 matrices, one per
-// point, with a row for each tile.
+// Moves tiles between images and Winograd's domain, where a block of tiles is 36 or 6 matrices, one
+// per point, with a row for each tile.
 #pragma once
 
+#include "kernels/convolutions/geometry.h"
+#include "kernels/convolutions/winograd/transforms.h"
 #include "kernels/products/epilogue.h"
-#include "kernels/products/geometry.h"
 #include "kernels/products/lookahead.h"
-#include "kernels/products/winograd_transforms.h"
 
 namespace lamina::LAMINA_ISA::winograd {
 
 // The distances between the rows of such matrices, and between the matrices.
 struct Planes {
-  Planes() = default;
-  Planes(int64_t rows, int64_t columns)
-      : row(whole_vectors<float>(columns)), plane(odd_lines<float>(rows * row)) {}
-
-  int64_t size() const { return kPoints * plane; }
+  int64_t size() const { return points * plane; }
 
   // Whether they are too large to stay in the second level beside a block of tiles.
   bool streamed() const { return size() > l2_holds<float>() / 2; }
 
-  int64_t row = 0, plane = 0;
+  int64_t points = 0, row = 0, plane = 0;
 };
 
-// Whether the convolution is two-dimensional, with 3x3 or 5x5 windows, no stride and one group.
+// Whether the convolution has windows of 3, 5, 3x3 or 5x5, no stride and one group.
 bool applies(const Geometry& g);
-
-// Adds one point's share of `elements`, so that all of them arrive during a block's products.
-inline void look_at_share(Lookahead& next, const void* images, Range elements, int point,
-                          Lookahead::Use use = Lookahead::Use::read) {
-  if (!images) return;
-  const auto [begin, end] = share_of(elements.end - elements.begin, point, kPoints);
-  next.add(static_cast<const float*>(images) + elements.begin + begin, end - begin, 1, 0, use);
-}
 
 class Tiles {
  public:
@@ -40,12 +28,24 @@ class Tiles {
 
   int64_t count() const { return g_.axes[0].input * down_ * across_; }
 
+  int points() const { return g_.axes[2].kernel == 1 ? kSide : kSide * kSide; }
+
+  Planes planes(int64_t rows, int64_t columns) const;
+
+  // Adds one point's share of `elements`, so that all of them arrive during a block's products.
+  void look_at_share(Lookahead& next, const void* images, Range elements, int point,
+                     Lookahead::Use use = Lookahead::Use::read) const {
+    if (!images) return;
+    const auto [begin, end] = share_of(elements.end - elements.begin, point, points());
+    next.add(static_cast<const float*>(images) + elements.begin + begin, end - begin, 1, 0, use);
+  }
+
   // About the elements of an input, or of an output, that the tiles cover.
   Range input_under(Range tiles) const;
   Range output_under(Range tiles) const;
 
   // Each of these works on the given tiles, which are the rows of the matrices.
-  void spread_input(const float* x, Range tiles, float* to, Planes planes) const;
+  void spread_input(const float* x, Range tiles, Range channels, float* to, Planes planes) const;
   void spread_gradient(const float* dy, Range tiles, Range filters, float* to, Planes planes) const;
   void write_output(const float* from, Planes planes, Range tiles, Range filters, float* y,
                     const Epilogue<float>& epilogue) const;
@@ -57,16 +57,16 @@ class Tiles {
   template <class F>
   void for_each_tile(Range tiles, const F& f) const;
 
-  template <class Transform>
+  template <class Down, class Across>
   void spread(const float* images, int64_t Axis::* size, bool padded, int64_t pitch,
               int64_t channels, Range tiles, float* to, Planes planes) const;
 
-  template <int Step>
+  template <bool Flat, int Step>
   void combine(const float* from, Planes planes, Range tiles, Range filters, float* y,
                const Epilogue<float>& epilogue) const;
 
   const Geometry g_;
-  const int64_t step_;  // outputs along a tile's side
+  const int64_t step_;  // outputs down a tile
   const Offsets tops_, lefts_;
   const int64_t down_, across_;
   const std::vector<float> zeros_;  // a pixel of padding

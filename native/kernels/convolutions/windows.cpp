@@ -1,4 +1,4 @@
-#include "kernels/products/windows.h"
+#include "kernels/convolutions/windows.h"
 
 namespace lamina::LAMINA_ISA {
 namespace {
@@ -26,14 +26,16 @@ Windows<T>::Windows(const Geometry& g, int parts, int threads, ScratchPlan& scra
   // windows.
   const int64_t width = g.channels * repeats_;
   const bool crowded = width * sizeof(T) % 512 == 0 && g.taps() > 1 && !g.depthwise();
-  copies_ = crowded || repeats_ != 1 || std::ranges::any_of(g.axes, &Axis::padded);
+  // Depthwise windows are read in whole vectors.
+  const bool ragged = g.depthwise() && width % kLanes<T> != 0;
+  copies_ = crowded || ragged || repeats_ != 1 || std::ranges::any_of(g.axes, &Axis::padded);
   Index sizes = g.each(&Axis::input);
   if (copies_) {
     for (int i = 0; i < kAxes; ++i) sizes[i] = g.axes[i].span(bands_.largest()[i]);
   }
   strides_ = strides_of(sizes, crowded ? odd_lines<T>(width) : width);
   taps_ = g.tap_offsets(strides_);
-  if (copies_) slab_ = scratch.add<T>(sizes[0] * strides_[0], threads);
+  if (copies_) slab_ = scratch.add<T>(sizes[0] * strides_[0] + kLanes<T>, threads);
   starts_ = scratch.add<int64_t>(most_per_band(), threads);
 }
 
@@ -58,7 +60,7 @@ WindowBand<T> Windows<T>::load_band(const T* x, int64_t band, std::byte* scratch
     for (int64_t i = 0; i < length; ++i) starts[count + i] = start + i * step;
     count += length;
   });
-  return {x, starts, count, offset_of(first, strides_of(geometry_.each(&Axis::output), 1))};
+  return {x, starts, count, length, offset_of(first, strides_of(geometry_.each(&Axis::output), 1))};
 }
 
 template <class T>

@@ -51,6 +51,11 @@ void for_each_line(const Box& box, const F& f) {
   }
 }
 
+// A tap that joins a pixel of an input image to one of an output image, each counted in C order.
+struct Link {
+  int64_t tap, input, output;
+};
+
 struct Geometry {
   explicit Geometry(const Spec& spec);
 
@@ -88,6 +93,9 @@ struct Geometry {
 
   // Where each tap lies from its window's first element, in the weights' order.
   Offsets tap_offsets(const Index& strides) const;
+
+  // Those of one image, by output and then by tap. Taps that fall on padding have none.
+  std::vector<Link> links() const;
 
   std::array<Axis, kAxes> axes;
   int64_t channels, filters, groups;

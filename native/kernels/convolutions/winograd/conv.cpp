@@ -1,12 +1,13 @@
 // Convolution, and its input gradient, by Winograd's method. A thread takes a block of tiles from
-// x, through the 36 products, to y, so the transformed tiles never leave its cache.
+// x, through a product for each point, to y, so the transformed tiles never leave its cache.
 #include <atomic>
 #include <new>
 
-#include "kernels/products/factories.h"
+#include "kernels/convolutions/factories.h"
+#include "kernels/convolutions/winograd/tiles.h"
+#include "kernels/convolutions/winograd/weights.h"
 #include "kernels/products/packing_kernel.h"
 #include "kernels/products/tile.h"
-#include "kernels/products/winograd_tiles.h"
 
 namespace lamina::LAMINA_ISA {
 namespace {
@@ -21,7 +22,7 @@ class WinogradConv final : public PackingKernel<float> {
         relu_(spec.flag("relu")),
         g_(Geometry::convolved_by(spec)),
         tiles_(g_),
-        weights_(g_.channels, g_.filters),
+        weights_(tiles_.planes(1, g_.channels * whole_vectors<float>(g_.filters))),
         threads_(threads_for_products<float>(tiles_.count() * weights_.size(), spec.threads)),
         // With few tiles the weights are most of what is read, so threads divide those.
         column_parts_(2 * tiles_.count() < g_.filters && panel_count<float>(g_.filters) >= threads_
@@ -30,11 +31,11 @@ class WinogradConv final : public PackingKernel<float> {
         chunk_(std::min(g_.filters, 4 * kPanel<float>)) {
     // A block's inputs and products take half of the second level, unless it would then be too
     // small to pay for fetching the weights.
-    const int64_t fitting = l2_holds<float>() / 2 / (kPoints * (g_.channels + chunk_));
+    const int64_t fitting = l2_holds<float>() / 2 / (tiles_.points() * (g_.channels + chunk_));
     block_ = even_block(divide_up(tiles_.count(), threads_ / column_parts_),
-                        std::max(fitting / 6 * 6, kRowGrain), 6);
-    inputs_ = {block_, g_.channels};
-    products_ = {block_, std::min(g_.filters, chunk_ + kLanes<float>)};
+                        std::max(fitting / 6 * 6, 2 * kRowGrain), 6);
+    inputs_ = tiles_.planes(block_, g_.channels);
+    products_ = tiles_.planes(block_, std::min(g_.filters, chunk_ + kLanes<float>));
     input_rows_ = evenly_spaced(block_, inputs_.row);
     product_rows_ = evenly_spaced(block_, products_.row);
     depth_ = evenly_spaced(g_.channels, 1);
@@ -69,22 +70,24 @@ class WinogradConv final : public PackingKernel<float> {
     Counter& claimed = *std::launder(claim_buffer_.in(scratch, share));
     for (int64_t tile; (tile = tiles.begin + claimed.fetch_add(block_)) < tiles.end;) {
       const Range block{tile, std::min(tile + block_, tiles.end)};
-      tiles_.spread_input(static_cast<const float*>(operands[0]), block, inputs, inputs_);
+      tiles_.spread_input(static_cast<const float*>(operands[0]), block, {0, g_.channels}, inputs,
+                          inputs_);
       const Range x = tiles_.input_under({block.end, std::min(block.end + block_, tiles.end)});
       const Range y = tiles_.output_under(block);
       for (int64_t column = columns.begin, width; column < columns.end; column += width) {
         width = next_block<float>(columns.end - column, chunk_);
         const Extent extent{block.end - tile, whole_vectors<float>(width), g_.channels};
-        for (int point = 0; point < kPoints; ++point) {
+        for (int point = 0; point < tiles_.points(); ++point) {
           const float* panels = weights + point * weights_.plane + column * g_.channels;
           Lookahead next;
-          if (weights_.streamed() && point + 1 < kPoints) {
+          if (weights_.streamed() && point + 1 < tiles_.points()) {
             next.add(panels + weights_.plane, extent.columns * extent.depth);
           }
           if (width == g_.filters) {
-            look_at_share(next, operands[2], y, point, Lookahead::Use::write);
-            for (const int operand : {4, 5}) look_at_share(next, operands[operand], y, point);
-            look_at_share(next, operands[0], x, point);
+            tiles_.look_at_share(next, operands[2], y, point, Lookahead::Use::write);
+            for (const int operand : {4, 5})
+              tiles_.look_at_share(next, operands[operand], y, point);
+            tiles_.look_at_share(next, operands[0], x, point);
           }
           next.pace(tile_count<float>(extent));
           multiply<float>({inputs + point * inputs_.plane, input_rows_.data(), depth_.data()},
@@ -100,38 +103,11 @@ class WinogradConv final : public PackingKernel<float> {
 
   void pack_weights(const float* w, float* packed, int thread, int threads) const override {
     const Range columns = column_share<float>(g_.filters, thread, threads);
-    const auto method =
-        g_.taps() == 9 ? &WinogradConv::transform_panel<3> : &WinogradConv::transform_panel<5>;
     for_each_panel<float>(columns.end - columns.begin, [&](int64_t column, int64_t width) {
-      (this->*method)(w, columns.begin + column, width,
-                      packed + (columns.begin + column) * g_.channels);
+      const int64_t first = columns.begin + column;
+      spread_weights(g_, backward_, w, {0, g_.channels}, {first, first + width},
+                     packed + first * g_.channels, weights_.plane);
     });
-  }
-
-  template <int Size>
-  void transform_panel(const float* w, int64_t first, int64_t width, float* panel) const {
-    constexpr int kTaps = Size * Size;
-    const int64_t row_stride = kTaps * (backward_ ? g_.filters : 1),
-                  column_stride = kTaps * (backward_ ? 1 : g_.channels);
-    const int64_t stride = whole_vectors<float>(width), plane = weights_.plane;
-    float taps[kTaps * (kPanel<float> + kLanes<float>)];
-    const float* first_tap = backward_ ? taps + (kTaps - 1) * stride : taps;
-    const int64_t tap_step = backward_ ? -stride : stride;
-    for (int64_t row = 0; row < g_.channels; ++row) {
-      copy_rows<float>({w + row * row_stride + first * column_stride, 1, column_stride}, kTaps,
-                       width, taps, stride);
-      for (int64_t column = 0; column < stride; column += kLanes<float>) {
-        float* point = panel + row * stride + column;
-        transform<Evaluate<Size>>(
-            [&](int i, int j) LAMINA_INLINE_LAMBDA {
-              return load(first_tap + (i * Size + j) * tap_step + column);
-            },
-            [&](int i, int j, Floats value) LAMINA_INLINE_LAMBDA {
-              store(point, value * (scale(i) * scale(j)));
-              point = opaque(point + plane);
-            });
-      }
-    }
   }
 
   const bool backward_, relu_;

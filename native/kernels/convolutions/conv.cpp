@@ -1,7 +1,7 @@
 // Direct convolution: windows [pixels, channels * taps] times weights [channels * taps, filters].
 // With dy for the input and the taps in reverse, it also gives an unstrided input gradient.
-#include "kernels/products/depthwise.h"
-#include "kernels/products/factories.h"
+#include "kernels/convolutions/depthwise.h"
+#include "kernels/convolutions/factories.h"
 #include "kernels/products/packing_kernel.h"
 #include "kernels/products/tile.h"
 
@@ -21,7 +21,12 @@ class Conv final : public PackingKernel<T> {
         windows_(g_, threads_ / column_parts_, threads_, this->scratch_),
         out_rows_(evenly_spaced(windows_.most_per_band(), g_.filters)) {
     Offsets taps = windows_.taps();
-    if (backward_) std::ranges::reverse(taps);
+    if (g_.depthwise()) {
+      slide_ = sliding_method<T>(g_.axes[3]);
+      for (size_t i = 0; i < taps.size(); i += g_.axes[3].kernel) window_rows_.push_back(taps[i]);
+    } else if (backward_) {
+      std::ranges::reverse(taps);
+    }
     for (int64_t channel = 0; channel < g_.group_channels(); ++channel) {
       for (const int64_t tap : taps) depth_.push_back(tap + channel);
     }
@@ -45,7 +50,7 @@ class Conv final : public PackingKernel<T> {
         T* y = static_cast<T*>(operands[2]) + offset;
         const Epilogue<T> epilogue = Epilogue<T>::of(operands, relu_).from(offset, 0);
         if (g_.depthwise()) {
-          Depthwise<T>{depth_, g_.filters}.forward(x, weights, y, epilogue);
+          convolve_depthwise(x, weights, y, epilogue);
         } else {
           Lookahead next;
           if (band + 1 < bands.end) windows_.look_at_band(next, input, band + 1);
@@ -68,8 +73,10 @@ class Conv final : public PackingKernel<T> {
   void pack_weights(const T* w, T* packed, int thread, int threads) const override {
     const int64_t depth = std::ssize(depth_), filters = g_.group_filters();
     if (g_.depthwise()) {
-      if (thread == 0)
-        copy_rows<T>({w, 1, depth}, depth, g_.filters, packed, whole_vectors<T>(g_.filters));
+      const int64_t stride = whole_vectors<T>(g_.filters);
+      if (thread != 0) return;
+      copy_rows<T>({w, 1, depth}, depth, g_.filters,
+                   packed + (backward_ ? (depth - 1) * stride : 0), backward_ ? -stride : stride);
       return;
     }
     const auto [begin, end] = column_share<T>(filters, thread, threads);
@@ -94,6 +101,26 @@ class Conv final : public PackingKernel<T> {
                      packed + column * std::ssize(depth_) + channel * taps * stride, stride);
       }
     });
+  }
+
+  void convolve_depthwise(const WindowBand<T>& x, const T* weights, T* y,
+                          const Epilogue<T>& epilogue) const {
+    if (!slide_ || epilogue.addend || epilogue.gate) {
+      return Depthwise<T>{depth_, g_.filters}.forward(x, weights, y, epilogue);
+    }
+    for (int64_t i = 0; i < x.count; i += x.per_line) {
+      slide_({.x = x.data + x.starts[i],
+              .rows = window_rows_,
+              .x_pitch = depth_[1] - depth_[0],
+              .weights = weights,
+              .weight_pitch = whole_vectors<T>(g_.filters),
+              .bias = epilogue.bias,
+              .clip = epilogue.relu ? Clip<T>{.low = 0} : Clip<T>{},
+              .y = y + i * g_.filters,
+              .y_pitch = g_.filters,
+              .windows = x.per_line,
+              .channels = g_.filters});
+    }
   }
 
   void convolve(const WindowBand<T>& x, const T* weights, Range columns, T* y,
@@ -127,6 +154,8 @@ class Conv final : public PackingKernel<T> {
   const Offsets out_rows_;
   Offsets depth_;  // in the weights' own order, so that packing them is a plain transposition
   int64_t group_size_;
+  SlidingMethod<T> slide_ = nullptr;
+  Offsets window_rows_;
 };
 
 }  // namespace

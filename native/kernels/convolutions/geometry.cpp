@@ -1,4 +1,4 @@
-#include "kernels/products/geometry.h"
+#include "kernels/convolutions/geometry.h"
 
 #include <stdexcept>
 
@@ -47,6 +47,26 @@ Offsets Geometry::tap_offsets(const Index& strides) const {
     }
   }
   return offsets;
+}
+
+std::vector<Link> Geometry::links() const {
+  std::vector<Link> found;
+  const int64_t outputs = axes[1].output * axes[2].output * axes[3].output;
+  for (int64_t output = 0; output < outputs; ++output) {
+    for (int64_t tap = 0; tap < taps(); ++tap) {
+      int64_t input = 0, stride = 1, windows = output, places = tap;
+      bool inside = true;
+      for (const Axis& axis : {axes[3], axes[2], axes[1]}) {
+        const int64_t at = windows % axis.output * axis.stride +
+                           places % axis.kernel * axis.dilation - axis.padding;
+        inside &= at >= 0 && at < axis.input;
+        input += at * stride;
+        stride *= axis.input, windows /= axis.output, places /= axis.kernel;
+      }
+      if (inside) found.push_back({tap, input, output});
+    }
+  }
+  return found;
 }
 
 Bands::Bands(const Index& sizes, int64_t pixels, const Index& least, int threads)

@@ -1,6 +1,7 @@
 // Winograd's F(4x4, 3x3) and F(2x2, 5x5): a 6x6 tile is convolved with 36 multiplications, by
 // evaluating polynomials at six points (Lavin and Gray, "Fast Algorithms for Convolutional Neural
 // Networks"). In their notation, y = A' [(G w G') * (B' x B)] A. Each lane is one channel.
+// Under a flat window, which is one row high, a tile is one row of six points.
 #pragma once
 
 #include "simd/simd.h"
@@ -9,7 +10,7 @@ namespace lamina::LAMINA_ISA::winograd {
 
 using Floats = Vec<float>;
 
-inline constexpr int kSide = 6, kPoints = kSide * kSide;
+inline constexpr int kSide = 6;
 
 // The points are 0, +-a, +-b and infinity. These two are nearly reciprocal, which keeps their
 // powers near 1 and so the rounding error small, and they are exact in binary.
@@ -67,20 +68,39 @@ struct Combine {
   }
 };
 
-// Applies a transform along both axes, from read(row, column) to write(row, column, value).
-template <class Transform, class Read, class Write>
+// What a flat tile does along its height.
+struct Keep {
+  static constexpr int kIn = 1, kOut = 1;
+
+  LAMINA_INLINE static void apply(const Floats* in, Floats* out) { out[0] = in[0]; }
+};
+
+template <bool Flat, class Transform>
+using Unless = std::conditional_t<Flat, Keep, Transform>;
+
+// Applies a transform along each axis, from read(row, column) to write(row, column, value).
+template <class Down, class Across, class Read, class Write>
 LAMINA_INLINE void transform(const Read& read, const Write& write) {
-  constexpr int kIn = Transform::kIn, kOut = Transform::kOut;
-  Floats half[kOut][kIn], in[kIn], out[kOut];
-  LAMINA_UNROLL for (int column = 0; column < kIn; ++column) {
-    LAMINA_UNROLL for (int row = 0; row < kIn; ++row) in[row] = in_register(read(row, column));
-    Transform::apply(in, out);
-    LAMINA_UNROLL for (int row = 0; row < kOut; ++row) half[row][column] = out[row];
+  Floats half[Down::kOut][Across::kIn], in[Down::kIn], out[kSide];
+  LAMINA_UNROLL for (int column = 0; column < Across::kIn; ++column) {
+    LAMINA_UNROLL for (int row = 0; row < Down::kIn; ++row) in[row] =
+        in_register(read(row, column));
+    Down::apply(in, out);
+    LAMINA_UNROLL for (int row = 0; row < Down::kOut; ++row) half[row][column] = out[row];
   }
-  LAMINA_UNROLL for (int row = 0; row < kOut; ++row) {
-    Transform::apply(half[row], out);
-    LAMINA_UNROLL for (int column = 0; column < kOut; ++column) write(row, column, out[column]);
+  LAMINA_UNROLL for (int row = 0; row < Down::kOut; ++row) {
+    Across::apply(half[row], out);
+    LAMINA_UNROLL for (int column = 0; column < Across::kOut; ++column)
+        write(row, column, out[column]);
   }
+}
+
+// Calls f<flat, width>() for a window of this size.
+template <class F>
+void with_window(int64_t height, int64_t width, const F& f) {
+  if (height == 1)
+    return width == 3 ? f.template operator()<true, 3>() : f.template operator()<true, 5>();
+  width == 3 ? f.template operator()<false, 3>() : f.template operator()<false, 5>();
 }
 
 }  // namespace lamina::LAMINA_ISA::winograd

@@ -2,7 +2,7 @@
 // of the input is copied once if it needs padding, and otherwise read where it lies.
 #pragma once
 
-#include "kernels/products/geometry.h"
+#include "kernels/convolutions/geometry.h"
 #include "kernels/products/lookahead.h"
 
 namespace lamina::LAMINA_ISA {
@@ -12,7 +12,7 @@ template <class T>
 struct WindowBand {
   const T* data;
   const int64_t* starts;
-  int64_t count;
+  int64_t count, per_line;
   int64_t first_pixel;  // of the output; the others follow it
 };
 

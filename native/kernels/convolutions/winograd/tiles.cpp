@@ -1,4 +1,4 @@
-#include "kernels/products/winograd_tiles.h"
+#include "kernels/convolutions/winograd/tiles.h"
 
 namespace lamina::LAMINA_ISA::winograd {
 namespace {
@@ -18,19 +18,27 @@ Offsets corners(const Axis& axis, int64_t step) {
 bool applies(const Geometry& g) {
   const int64_t size = g.axes[3].kernel;
   const auto square = [&](const Axis& axis) { return axis.kernel == size && axis.stride == 1; };
+  const bool flat = g.axes[2].kernel == 1 && g.axes[2].stride == 1;
   const Axis& depth = g.axes[1];
-  return g.groups == 1 && (size == 3 || size == 5) && square(g.axes[2]) && square(g.axes[3]) &&
-         depth.input == 1 && depth.output == 1 && depth.kernel == 1 && depth.padding == 0;
+  return g.groups == 1 && (size == 3 || size == 5) && (flat || square(g.axes[2])) &&
+         square(g.axes[3]) && depth.input == 1 && depth.output == 1 && depth.kernel == 1 &&
+         depth.padding == 0;
 }
 
 Tiles::Tiles(const Geometry& g)
     : g_(g),
-      step_(kSide + 1 - g.axes[3].kernel),
+      step_(g.axes[2].kernel == 1 ? 1 : kSide + 1 - g.axes[2].kernel),
       tops_(corners(g.axes[2], step_)),
-      lefts_(corners(g.axes[3], step_)),
+      lefts_(corners(g.axes[3], kSide + 1 - g.axes[3].kernel)),
       down_(std::ssize(tops_)),
       across_(std::ssize(lefts_)),
       zeros_(std::max(g.channels, g.filters)) {}
+
+Planes Tiles::planes(int64_t rows, int64_t columns) const {
+  // Rows a multiple of 512 bytes apart would share a few sets of the first level.
+  const int64_t row = columns % 128 ? whole_vectors<float>(columns) : odd_lines<float>(columns);
+  return {points(), row, odd_lines<float>(rows * row)};
+}
 
 Range Tiles::under(Range tiles, int64_t Axis::* size, int64_t shift, int64_t pitch) const {
   // Each tile stands for an equal part of the lines that its row of tiles is the first to reach.
@@ -61,20 +69,19 @@ LAMINA_INLINE void Tiles::for_each_tile(Range tiles, const F& f) const {
   }
 }
 
-template <class Transform>
+template <class Down, class Across>
 void Tiles::spread(const float* images, int64_t Axis::* size, bool padded, int64_t pitch,
                    int64_t channels, Range tiles, float* to, Planes planes) const {
-  constexpr int kSize = Transform::kIn;
   const int64_t height = g_.axes[2].*size, width = g_.axes[3].*size;
   const int64_t down = g_.axes[2].dilation, across = g_.axes[3].dilation;
   for_each_tile(tiles, [&](int64_t tile, int64_t image, int64_t top,
                            int64_t left) LAMINA_INLINE_LAMBDA {
     if (padded) top -= g_.axes[2].padding, left -= g_.axes[3].padding;
-    const float* pixels[kSize][kSize];
-    for (int i = 0; i < kSize; ++i, top += down) {
+    const float* pixels[Down::kIn][Across::kIn];
+    for (int i = 0; i < Down::kIn; ++i, top += down) {
       const int64_t line = (image * height + top) * width * pitch;
       const uint64_t limit = top >= 0 && top < height ? width : 0;
-      LAMINA_UNROLL for (int j = 0; j < kSize; ++j) {
+      LAMINA_UNROLL for (int j = 0; j < Across::kIn; ++j) {
         const int64_t at = left + j * across;
         pixels[i][j] =
             static_cast<uint64_t>(at) < limit ? images + (line + at * pitch) : zeros_.data();
@@ -82,48 +89,54 @@ void Tiles::spread(const float* images, int64_t Axis::* size, bool padded, int64
     }
     for_each_vector<float>(channels, [&](int64_t c, auto lanes) LAMINA_INLINE_LAMBDA {
       float* point = to + tile * planes.row + c;
-      transform<Transform>([&](int i, int j)
-                               LAMINA_INLINE_LAMBDA { return load_lanes(pixels[i][j] + c, lanes); },
-                           [&](int, int, Floats value) LAMINA_INLINE_LAMBDA {
-                             store(point, value);
-                             point = opaque(point + planes.plane);
-                           });
+      transform<Down, Across>(
+          [&](int i, int j) LAMINA_INLINE_LAMBDA { return load_lanes(pixels[i][j] + c, lanes); },
+          [&](int, int, Floats value) LAMINA_INLINE_LAMBDA {
+            store(point, value);
+            point = opaque(point + planes.plane);
+          });
     });
   });
 }
 
-void Tiles::spread_input(const float* x, Range tiles, float* to, Planes planes) const {
-  spread<Spread>(x, &Axis::input, true, g_.channels, g_.channels, tiles, to, planes);
+void Tiles::spread_input(const float* x, Range tiles, Range channels, float* to,
+                         Planes planes) const {
+  const auto method = step_ == 1 ? &Tiles::spread<Keep, Spread> : &Tiles::spread<Spread, Spread>;
+  (this->*method)(x + channels.begin, &Axis::input, true, g_.channels,
+                  channels.end - channels.begin, tiles, to, planes);
 }
 
 void Tiles::spread_gradient(const float* dy, Range tiles, Range filters, float* to,
                             Planes planes) const {
-  const auto method = step_ == 4 ? &Tiles::spread<Evaluate<4>> : &Tiles::spread<Evaluate<2>>;
-  (this->*method)(dy + filters.begin, &Axis::output, false, g_.filters, filters.end - filters.begin,
-                  tiles, to, planes);
+  with_window(g_.axes[2].kernel, g_.axes[3].kernel, [&]<bool Flat, int Size>() {
+    using Transform = Evaluate<kSide + 1 - Size>;
+    spread<Unless<Flat, Transform>, Transform>(dy + filters.begin, &Axis::output, false, g_.filters,
+                                               filters.end - filters.begin, tiles, to, planes);
+  });
 }
 
-template <int Step>
+template <bool Flat, int Step>
 void Tiles::combine(const float* from, Planes planes, Range tiles, Range filters, float* y,
-                    const Epilogue<float>& whole) const {
+                    const Epilogue<float>& given) const {
+  constexpr int kRows = Flat ? 1 : Step;
   const int64_t height = g_.axes[2].output, width = g_.axes[3].output;
   const int64_t down = g_.axes[2].dilation, across = g_.axes[3].dilation;
   const int64_t line = down * width * g_.filters, pitch = across * g_.filters;
-  const Epilogue<float> epilogue = whole;
+  const Epilogue<float> epilogue = given;
   for_each_tile(
       tiles, [&](int64_t tile, int64_t image, int64_t top, int64_t left) LAMINA_INLINE_LAMBDA {
         const int64_t corner = ((image * height + top) * width + left) * g_.filters;
-        int rows = Step, columns = Step;
+        int rows = kRows, columns = Step;
         while (top + (rows - 1) * down >= height) --rows;
         while (left + (columns - 1) * across >= width) --columns;
-        const bool plain = rows == Step && columns == Step && !epilogue.addend && !epilogue.gate;
+        const bool plain = rows == kRows && columns == Step && !epilogue.addend && !epilogue.gate;
         for_each_vector<float>(filters.end - filters.begin, [&](int64_t c,
                                                                 auto lanes) LAMINA_INLINE_LAMBDA {
           const float* point = from + tile * planes.row + c;
           const int64_t filter = filters.begin + c;
-          Floats out[Step][Step];
+          Floats out[kRows][Step];
           // The points are read in the order in which they lie, which transposes the tile.
-          transform<Combine<Step>>(
+          transform<Combine<Step>, Unless<Flat, Combine<Step>>>(
               [&](int, int) LAMINA_INLINE_LAMBDA {
                 return load(std::exchange(point, opaque(point + planes.plane)));
               },
@@ -137,7 +150,7 @@ void Tiles::combine(const float* from, Planes planes, Range tiles, Range filters
           }
           const Floats bias = epilogue.bias ? load_lanes(epilogue.bias + filter, lanes) : Floats{};
           const Floats least = broadcast(epilogue.relu ? 0 : -__builtin_inff());
-          LAMINA_UNROLL for (int i = 0; i < Step; ++i) {
+          LAMINA_UNROLL for (int i = 0; i < kRows; ++i) {
             LAMINA_UNROLL for (int j = 0; j < Step; ++j) {
               const Floats value = out[i][j] + bias;
               store_lanes(y + corner + i * line + j * pitch + filter, least > value ? least : value,
@@ -150,8 +163,9 @@ void Tiles::combine(const float* from, Planes planes, Range tiles, Range filters
 
 void Tiles::write_output(const float* from, Planes planes, Range tiles, Range filters, float* y,
                          const Epilogue<float>& epilogue) const {
-  const auto method = step_ == 4 ? &Tiles::combine<4> : &Tiles::combine<2>;
-  (this->*method)(from, planes, tiles, filters, y, epilogue);
+  with_window(g_.axes[2].kernel, g_.axes[3].kernel, [&]<bool Flat, int Size>() {
+    combine<Flat, kSide + 1 - Size>(from, planes, tiles, filters, y, epilogue);
+  });
 }
 
 }  // namespace lamina::LAMINA_ISA::winograd

@@ -1,7 +1,7 @@
 // A convolution's weight gradient: windows transposed [channels * taps, pixels] times dy
 // [pixels, filters]. Threads sum their own bands, and the sums are then added in a fixed order.
-#include "kernels/products/depthwise.h"
-#include "kernels/products/factories.h"
+#include "kernels/convolutions/depthwise.h"
+#include "kernels/convolutions/factories.h"
 #include "kernels/products/tile.h"
 #include "simd/transpose.h"
 

@@ -4,8 +4,8 @@
 // since a line of a window is contiguous.
 #include <numeric>
 
-#include "kernels/products/depthwise.h"
-#include "kernels/products/factories.h"
+#include "kernels/convolutions/depthwise.h"
+#include "kernels/convolutions/factories.h"
 #include "kernels/products/packing_kernel.h"
 #include "kernels/products/tile.h"
 

@@ -1,0 +1,141 @@
+"""The methods for small images, flat windows and inverted residuals, against the NumPy backend."""
+
+from functools import partial
+
+import numpy as np
+import parity
+import pytest
+
+import lamina as lm
+from lamina.engine import ops
+
+
+def window(kernel, stride=1, dilation=1, padding=None):
+    rank = len(kernel)
+    sides = padding or tuple((size // 2 * dilation,) * 2 for size in kernel)
+    return ops.Window(kernel, (stride,) * rank, sides, (dilation,) * rank)
+
+
+# The input's shape, the filters, the window and the groups.
+CONVOLUTIONS = {
+    "small images": ((15, 2, 2, 150), 131, window((3, 3)), 1),
+    "small images, many": ((79, 2, 1, 100), 75, window((3, 3)), 1),
+    "small images, strided": ((16, 3, 4, 120), 140, window((3, 3), 2), 1),
+    "small images, skipping pixels": ((16, 2, 2, 400), 350, window((1, 1), 2), 1),
+    "small series, dilated": ((32, 3, 90), 70, window((5,), dilation=2), 1),
+    "few tiles": ((9, 4, 7, 133), 150, window((3, 3)), 1),
+    "few tiles, 5x5": ((3, 6, 5, 130), 131, window((5, 5)), 1),
+    "flat, causal": ((3, 101, 67), 70, window((3,), dilation=4, padding=((8, 0),)), 1),
+    "flat, 5 wide": ((2, 150, 96), 100, window((5,)), 1),
+    "flat, on images": ((2, 5, 40, 80), 90, window((1, 3), padding=((1, 0), (1, 1))), 1),
+    "depthwise 7x7": ((2, 9, 23, 19), 19, window((7, 7)), 19),
+    "depthwise 5x5, strided": ((2, 9, 27, 32), 32, window((5, 5), 2), 32),
+    "depthwise, unpadded": ((1, 30, 3), 3, window((3,), padding=((0, 0),)), 3),
+}
+
+
+@pytest.mark.parametrize("name", CONVOLUTIONS)
+def test_convolution_with_its_epilogues_and_gradients(trial, name):
+    shape, filters, geometry, groups = CONVOLUTIONS[name]
+    x, w = trial.normal(*shape), trial.normal(filters, shape[-1] // groups, *geometry.kernel)
+
+    def function(x, w, b):
+        return ops.conv(np.maximum(x, 0), w, geometry, groups) + b
+
+    trial.check(function, x, w, trial.normal(filters), gradients=[0, 1])
+
+
+ACTIVATIONS = {
+    "identity": lambda x: x,
+    "relu": lambda x: np.maximum(x, 0),
+    "relu6": lambda x: np.clip(x, 0, 6),
+    "hard swish": lambda x: x * np.clip(x + 3, 0, 6) / 6,
+    "hard swish, as in ONNX": lambda x: np.clip(x * (1 / 6) + 0.5, 0, 1) * x,
+}
+
+
+def layer(trial, channels, filters, geometry, groups=1):
+    w = trial.normal(filters, channels // groups, *geometry.kernel)
+    w, b = (each.astype(trial.dtype) for each in (3 * w / w[0].size ** 0.5, trial.normal(filters)))
+    return lambda x: ops.conv(x, w, geometry, groups) + b
+
+
+def inverted_residual(trial, channels, wide, filters, geometry, activate, last=lambda x: x):
+    """With no first stage if `wide` is `channels`, and no last one without `filters`."""
+    expand = layer(trial, channels, wide, window((1, 1)))
+    mix = layer(trial, wide, wide, geometry, wide)
+    project = layer(trial, wide, filters or 1, window((1, 1)))
+
+    def block(x):
+        y = activate(mix(x if wide == channels else activate(expand(x))))
+        y = project(y) if filters else y
+        return last(y + x if filters and y.shape == x.shape else y)
+
+    return block
+
+
+@pytest.mark.parametrize("name", ACTIVATIONS)
+def test_an_inverted_residual_is_one_kernel(trial, name):
+    activate = ACTIVATIONS[name]
+    for shape, wide, threads in [((1, 7, 7, 40), 243, 3), ((2, 45, 58, 9), 150, 2)]:
+        block = inverted_residual(
+            trial, shape[-1], wide, shape[-1], window((3, 3)), activate, activate
+        )
+        plan = trial.check(block, trial.normal(*shape), threads=threads)
+        assert parity.kernel_names(plan) == ["separable"]
+
+
+def test_generated_inverted_residuals(trial):
+    for _ in range(25):
+        kernel = trial.size(5, 1), trial.pick(3, 5, 7)
+        stride, padding = (
+            (trial.size(3, 1), trial.pick(1, 2)),
+            (trial.shape(2, 5), trial.shape(2, 5)),
+        )
+        geometry, channels = ops.Window(kernel, stride, padding, (1, 1)), trial.size(30, 1) + 1
+        wide, filters = trial.pick(channels, trial.size(150) + 2), trial.size(40)
+        activate = trial.pick(*ACTIVATIONS.values())
+        block = inverted_residual(trial, channels, wide, filters, geometry, activate)
+        x = trial.normal(trial.size(3), *(size + trial.size(20) for size in kernel), channels)
+        trial.check(block, x)
+
+
+def test_values_that_others_read_stay_outside_the_kernel(trial):
+    expand, mix = layer(trial, 5, 12, window((1, 1))), layer(trial, 12, 12, window((3, 3)), 12)
+    project = layer(trial, 12, 5, window((1, 1)))
+
+    def function(x, kept):
+        values = [expand(x)]
+        for step in (ACTIVATIONS["relu6"], mix, ACTIVATIONS["hard swish"], project, np.tanh):
+            values.append(step(values[-1]))
+        return [
+            values[-1],
+            values[kept] * 2,
+            project(mix(expand(-x))) + project(mix(expand(x * x))),
+        ]
+
+    x = trial.normal(1, 6, 9, 5)
+    x[0, 0, 0, 0] = np.nan
+    for kept in range(5):
+        trial.check(partial(function, kept=kept), x)
+
+
+@pytest.mark.parametrize("after", [lm.MaxPool2D(2), lm.Conv2D(4, 1)], ids=["pool", "conv"])
+def test_relu6_runs_inside_batch_norm(after, rng):
+    layers = [lm.Conv2D(19, 3, activation="identity"), lm.BatchNorm(), lm.ActivationLayer("relu6")]
+    x, y = rng.normal(size=(6, 8, 8, 3)), rng.integers(2, size=6)
+    nets = [
+        lm.Sequential(
+            [*layers, after, lm.Output(2)],
+            lm.Image(8, 8, 3),
+            seed=0,
+            dtype="float64",
+            backend=name,
+            updater=lm.Sgd(0.01),
+        )
+        for name in ("native", "numpy")
+    ]
+    for net in nets:
+        net[1].param_table["gamma"][...] = np.linspace(-9, 9, 19) + 0.1
+        net.step(x, y)
+    np.testing.assert_allclose(nets[0].params, nets[1].params, atol=1e-12)
