@@ -3,6 +3,7 @@
 #include "kernels/convolutions/depthwise.h"
 #include "kernels/convolutions/factories.h"
 #include "kernels/products/packing_kernel.h"
+#include "kernels/products/pairs.h"
 #include "kernels/products/tile.h"
 
 namespace lamina::LAMINA_ISA {
@@ -16,9 +17,10 @@ class Conv final : public PackingKernel<T> {
         g_(Geometry::convolved_by(spec)),
         backward_(spec.kernel == "conv_input_grad"),
         relu_(spec.flag("relu")),
+        paired_(uses_pairs(spec) && g_.groups == 1),
         threads_(g_.threads<T>(spec.threads)),
         column_parts_(splits_filters() ? threads_ : 1),
-        windows_(g_, threads_ / column_parts_, threads_, this->scratch_),
+        windows_(g_, threads_ / column_parts_, threads_, this->scratch_, paired_),
         out_rows_(evenly_spaced(windows_.most_per_band(), g_.filters)) {
     Offsets taps = windows_.taps();
     if (g_.depthwise()) {
@@ -27,13 +29,14 @@ class Conv final : public PackingKernel<T> {
     } else if (backward_) {
       std::ranges::reverse(taps);
     }
-    for (int64_t channel = 0; channel < g_.group_channels(); ++channel) {
+    const int64_t channels = paired_ ? pair_count(g_.channels) : g_.group_channels();
+    for (int64_t channel = 0; channel < channels; ++channel) {
       for (const int64_t tap : taps) depth_.push_back(tap + channel);
     }
-    group_size_ = std::ssize(depth_) * whole_vectors<T>(g_.group_filters());
+    group_size_ = filter_size() * whole_vectors<T>(g_.group_filters());
     this->packed_count_ =
         g_.depthwise() ? g_.taps() * whole_vectors<T>(g_.filters) : g_.groups * group_size_;
-    this->layout_ = {"conv", {backward_, g_.groups}, true};
+    this->layout_ = {"conv", {backward_, g_.groups, paired_}, !paired_};
   }
 
   void run(void* const* operands, std::byte* scratch) const override {
@@ -61,6 +64,8 @@ class Conv final : public PackingKernel<T> {
   }
 
  private:
+  int64_t filter_size() const { return g_.group_channels() * g_.taps(); }
+
   // With more filters than pixels, threads should share the input and not the weights, unless
   // that would leave some of them idle for a quarter of the time.
   bool splits_filters() const {
@@ -71,7 +76,7 @@ class Conv final : public PackingKernel<T> {
   }
 
   void pack_weights(const T* w, T* packed, int thread, int threads) const override {
-    const int64_t depth = std::ssize(depth_), filters = g_.group_filters();
+    const int64_t depth = filter_size(), filters = g_.group_filters();
     if (g_.depthwise()) {
       const int64_t stride = whole_vectors<T>(g_.filters);
       if (thread != 0) return;
@@ -88,6 +93,7 @@ class Conv final : public PackingKernel<T> {
       } else {
         pack<T>({from + begin * depth, 1, depth}, depth, end - begin, to);
       }
+      if (paired_) pair_panels(to, depth, end - begin, g_.taps());
     }
   }
 
@@ -98,7 +104,7 @@ class Conv final : public PackingKernel<T> {
       const int64_t stride = whole_vectors<T>(width);
       for (int64_t channel = 0; channel < g_.group_channels(); ++channel) {
         copy_rows<T>({w + (channel * g_.group_filters() + column) * taps, 1, taps}, taps, width,
-                     packed + column * std::ssize(depth_) + channel * taps * stride, stride);
+                     packed + column * filter_size() + channel * taps * stride, stride);
       }
     });
   }
@@ -128,7 +134,7 @@ class Conv final : public PackingKernel<T> {
     const int64_t depth = std::ssize(depth_), width = columns.end - columns.begin;
     // If the weights are most of what is read, they are read in order, a panel at a time, and it is
     // they that are fetched ahead.
-    const bool streamed = g_.groups == 1 && x.count < width && depth > kDepthBlock;
+    const bool streamed = g_.groups == 1 && !paired_ && x.count < width && depth > kDepthBlock;
     if (streamed) {
       const int64_t lead = kDepthBlock * kLanes<T>;
       next = {};
@@ -139,16 +145,16 @@ class Conv final : public PackingKernel<T> {
       for (int64_t column = columns.begin, run; column < columns.end; column += run) {
         run = next_block<T>(columns.end - column, streamed ? kPanel<T> : width);
         const int64_t filter = group * g_.group_filters() + column;
-        multiply<T>({x.data + group * g_.group_channels(), x.starts, depth_.data()},
-                    Right<T>::packed(weights + group * group_size_, depth).from(0, column),
-                    {y + filter, out_rows_.data(), epilogue.from(0, filter)}, {x.count, run, depth},
-                    &next);
+        multiply<T>(
+            {x.data + group * g_.group_channels(), x.starts, depth_.data()},
+            Right<T>::packed(weights + group * group_size_, filter_size(), paired_).from(0, column),
+            {y + filter, out_rows_.data(), epilogue.from(0, filter)}, {x.count, run, depth}, &next);
       }
     }
   }
 
   const Geometry g_;
-  const bool backward_, relu_;
+  const bool backward_, relu_, paired_;
   const int threads_, column_parts_;
   const Windows<T> windows_;
   const Offsets out_rows_;

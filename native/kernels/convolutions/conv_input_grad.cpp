@@ -7,6 +7,7 @@
 #include "kernels/convolutions/depthwise.h"
 #include "kernels/convolutions/factories.h"
 #include "kernels/products/packing_kernel.h"
+#include "kernels/products/pairs.h"
 #include "kernels/products/tile.h"
 
 namespace lamina::LAMINA_ISA {
@@ -31,12 +32,13 @@ class ConvInputGrad final : public PackingKernel<T> {
       : PackingKernel<T>(1),
         g_(spec),
         relu_(spec.flag("relu")),
+        paired_(uses_pairs(spec) && g_.groups == 1),
         threads_(g_.threads<T>(spec.threads)),
         bands_(input_bands<T>(g_, threads_)),
         run_taps_(g_.group_channels() % kPanel<T> == 0 ? 1 : g_.adjacent_taps()),
         run_(run_taps_ * g_.group_channels()),
         run_size_(g_.group_filters() * whole_vectors<T>(run_)),
-        depth_(evenly_spaced(g_.group_filters(), 1)) {
+        depth_(evenly_spaced(paired_ ? pair_count(g_.filters) : g_.group_filters(), 1)) {
     // A band is summed in a slab, whose margins take what falls outside it.
     Index sizes, windows;
     for (int i = 0; i < kAxes; ++i) {
@@ -53,15 +55,16 @@ class ConvInputGrad final : public PackingKernel<T> {
     slab_ = this->scratch_.template add<T>(sizes[0] * strides_[0] + kLanes<T>, threads_);
     dy_rows_ = this->scratch_.template add<int64_t>(volume(windows), threads_);
     slab_rows_ = this->scratch_.template add<int64_t>(volume(windows), threads_);
+    if (paired_) pairs_ = this->scratch_.template add<T>(volume(windows) * pair_pitch(), threads_);
     this->packed_count_ = g_.depthwise() ? g_.taps() * strides_[3] : runs() * run_size_;
-    this->layout_ = {"conv_input_grad", {g_.groups, run_taps_}, true};
+    this->layout_ = {"conv_input_grad", {g_.groups, run_taps_, paired_}, !paired_};
     for (int64_t i = 0; i < run_; ++i) {
       run_weights_.push_back(i % g_.group_channels() * g_.taps() + i / g_.group_channels());
     }
   }
 
   void run(void* const* operands, std::byte* scratch) const override {
-    const T* weights = this->packed_weights(operands, scratch, threads_);
+    const T* weights = this->packed_weights(operands, scratch, paired_ ? 1 : threads_);
     parallel(threads_, [&](int thread, int threads) {
       T* slab = slab_.in(scratch, thread);
       int64_t *dy_rows = dy_rows_.in(scratch, thread), *slab_rows = slab_rows_.in(scratch, thread);
@@ -73,8 +76,9 @@ class ConvInputGrad final : public PackingKernel<T> {
         T* dx = static_cast<T*>(operands[2]);
         const Epilogue<T> epilogue = Epilogue<T>::of(operands, relu_);
         Lookahead next = look_at_band(box, dx, epilogue);
-        add_windows(static_cast<const T*>(operands[0]), dy_rows, count, weights, slab, slab_rows,
-                    next);
+        const T* dy = static_cast<const T*>(operands[0]);
+        if (paired_) dy = round_rows(dy, dy_rows, count, pairs_.in(scratch, thread));
+        add_windows(dy, dy_rows, count, weights, slab, slab_rows, next);
         write_band(slab, box, dx, epilogue);
       }
     });
@@ -109,6 +113,20 @@ class ConvInputGrad final : public PackingKernel<T> {
         });
       }
     }
+    // A pair joins two filters, so one thread packs them all.
+    for (int64_t run = 0; paired_ && run < runs(); ++run)
+      pair_panels(packed + run * run_size_, filters, run_);
+  }
+
+  int64_t pair_pitch() const { return whole_vectors<T>(pair_count(g_.filters)); }
+
+  // Copies the listed rows of dy as pairs, and lists the copies in their place.
+  const T* round_rows(const T* dy, int64_t* rows, int64_t count, T* to) const {
+    for (int64_t i = 0; i < count; ++i) {
+      pair_rows<T>({dy + rows[i], 0, 1}, 1, g_.filters, to + i * pair_pitch(), 0);
+      rows[i] = i * pair_pitch();
+    }
+    return to;
   }
 
   // Where pixel 0 of dx would lie in the slab of this band.
@@ -167,13 +185,14 @@ class ConvInputGrad final : public PackingKernel<T> {
                                                             slab_rows);
     }
     const int64_t filters = g_.group_filters();
-    next.pace(runs() * tile_count<T>({count, run_, filters}));
+    next.pace(runs() * tile_count<T>({count, run_, std::ssize(depth_)}));
     for (int64_t group = 0; group < g_.groups; ++group) {
       for (int64_t tap = 0; tap < g_.taps(); tap += run_taps_, weights += run_size_) {
         T* out = slab + taps_[tap] + group * g_.group_channels();
         multiply<T>({dy + group * filters, dy_rows, depth_.data()},
-                    Right<T>::packed(weights, filters), {out, slab_rows, {.addend = out}, true},
-                    {count, run_, filters}, &next);
+                    Right<T>::packed(weights, filters, paired_),
+                    {out, slab_rows, {.addend = out}, true}, {count, run_, std::ssize(depth_)},
+                    &next);
       }
     }
   }
@@ -204,14 +223,14 @@ class ConvInputGrad final : public PackingKernel<T> {
   }
 
   const Geometry g_;
-  const bool relu_;
+  const bool relu_, paired_;
   const int threads_;
   const Bands bands_;
   const int64_t run_taps_, run_, run_size_;  // a run's taps, elements and packed weights
   const Offsets depth_;
   Index margins_, strides_;
   Offsets taps_, run_weights_;
-  Buffer<T> slab_;
+  Buffer<T> slab_, pairs_;
   Buffer<int64_t> dy_rows_, slab_rows_;
 };
 

@@ -2,7 +2,9 @@
 // [pixels, filters]. Threads sum their own bands, and the sums are then added in a fixed order.
 #include "kernels/convolutions/depthwise.h"
 #include "kernels/convolutions/factories.h"
+#include "kernels/products/pairs.h"
 #include "kernels/products/tile.h"
+#include "simd/bfloat16.h"
 #include "simd/transpose.h"
 
 namespace lamina::LAMINA_ISA {
@@ -13,6 +15,7 @@ class ConvWeightGrad final : public Kernel {
  public:
   explicit ConvWeightGrad(const Spec& spec)
       : g_(spec),
+        paired_(uses_pairs(spec) && g_.groups == 1),
         groups_(g_.depthwise() ? 1 : g_.groups),
         rows_(g_.group_channels() * g_.taps()),
         columns_(g_.filters / groups_),
@@ -26,6 +29,11 @@ class ConvWeightGrad final : public Kernel {
         x_rows_.push_back(windows_.taps()[tap] + channel);
         sum_rows_.push_back((channel * g_.taps() + tap) * stride_);
       }
+    }
+    if (paired_) {
+      pair_depth_ = evenly_spaced(kPixels / 2, odd_lines<T>(rows_ + kLanes<T>));
+      pair_rows_ = evenly_spaced(rows_, 1);
+      pairs_ = scratch_.add<T>(kPixels / 2 * pair_depth_[1], threads_);
     }
     sums_ = scratch_.add<T>(groups_ * rows_ * stride_, band_parts_);
     if (!g_.depthwise()) panels_ = scratch_.add<T>(kPixels * stride_, threads_);
@@ -81,13 +89,14 @@ class ConvWeightGrad final : public Kernel {
       if (g_.depthwise()) {
         Depthwise<T>{windows_.taps(), g_.filters}.add_weight_grad(windows, gradients, sums);
       } else {
-        add_band(windows, gradients, rows, band == bands.begin, sums, panels_.in(scratch, thread));
+        add_band(windows, gradients, rows, band == bands.begin, sums, panels_.in(scratch, thread),
+                 pairs_.in(scratch, thread));
       }
     }
   }
 
   void add_band(const WindowBand<T>& x, const T* dy, Range rows, bool first_band, T* sums,
-                T* panels) const {
+                T* panels, T* pairs) const {
     const int64_t block = even_block(x.count, kPixels);
     for (int64_t pixel = 0; pixel < x.count; pixel += block) {
       const int64_t depth = std::min(block, x.count - pixel);
@@ -97,17 +106,42 @@ class ConvWeightGrad final : public Kernel {
       for (int64_t group = 0; group < groups_; ++group) {
         const T* gradients = dy + pixel * g_.filters + group * columns_;
         // Narrow rows are as good as packed. Past a row's end lies the next, but for the last.
-        const bool in_place = g_.filters <= 2 * kPanel<T> && columns_ >= kLanes<T> &&
+        const bool in_place = !paired_ && g_.filters <= 2 * kPanel<T> && columns_ >= kLanes<T> &&
                               (columns_ == stride_ || pixel + depth < x.count);
         if (!in_place) pack<T>({gradients, g_.filters, 1}, depth, columns_, panels);
         T* out = sums + group * rows_ * stride_;
-        multiply<T>(
-            {x.data + group * g_.group_channels(), x_rows_.data() + rows.begin, x.starts + pixel},
-            in_place ? Right<T>::in_place(gradients, g_.filters) : Right<T>::packed(panels, depth),
-            {out,
-             sum_rows_.data() + rows.begin,
-             {.addend = first_band && pixel == 0 ? nullptr : out}},
-            {rows.end - rows.begin, stride_, depth}, &next);
+        Left<T> left{x.data + group * g_.group_channels(), x_rows_.data() + rows.begin,
+                     x.starts + pixel};
+        if (paired_) {
+          pair_panels(panels, depth, columns_);
+          pair_windows(left, rows.end - rows.begin, depth, pairs);
+          left = {pairs, pair_rows_.data(), pair_depth_.data()};
+        }
+        multiply<T>(left,
+                    in_place ? Right<T>::in_place(gradients, g_.filters)
+                             : Right<T>::packed(panels, depth, paired_),
+                    {out,
+                     sum_rows_.data() + rows.begin,
+                     {.addend = first_band && pixel == 0 ? nullptr : out}},
+                    {rows.end - rows.begin, stride_, paired_ ? pair_count(depth) : depth}, &next);
+      }
+    }
+  }
+
+  // Copies the windows, rounded, with each element beside the same one of the next window.
+  void pair_windows(const Left<T>& x, int64_t rows, int64_t depth, T* to) const {
+    if constexpr (kHasPairs<T>) {
+      for (int64_t row = 0, run; row < rows; row += run) {
+        for (run = 1; row + run < rows && x.rows[row + run] == x.rows[row] + run;) ++run;
+        const T* from = x.data + x.rows[row];
+        for (int64_t k = 0; k < depth; k += 2) {
+          for_each_vector<T>(run, [&](int64_t i, auto lanes) LAMINA_INLINE_LAMBDA {
+            const Vec<T> second =
+                k + 1 < depth ? load_lanes(from + x.depth[k + 1] + i, lanes) : Vec<T>{};
+            store(to + pair_depth_[k / 2] + row + i,
+                  pair_lanes(load_lanes(from + x.depth[k] + i, lanes), second));
+          });
+        }
       }
     }
   }
@@ -133,12 +167,13 @@ class ConvWeightGrad final : public Kernel {
   }
 
   const Geometry g_;
+  const bool paired_;
   const int64_t groups_, rows_, columns_, stride_;  // of the sums; depthwise ones are one group
   const int threads_, band_parts_;
   ScratchPlan scratch_;
   const Windows<T> windows_;
-  Offsets x_rows_, sum_rows_;
-  Buffer<T> sums_, panels_;
+  Offsets x_rows_, sum_rows_, pair_rows_, pair_depth_;
+  Buffer<T> sums_, panels_, pairs_;
 };
 
 }  // namespace

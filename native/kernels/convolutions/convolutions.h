@@ -1,4 +1,5 @@
-// The convolutions. Operands, epilogues and precision are as in products/products.h.
+// The convolutions. Operands and epilogues are as in products/products.h. So is the flag
+// "bfloat16", which the direct methods follow if there is one group.
 //
 // "conv"              x, w, out, [bias], [addend], [gate]       packs a constant w ahead
 // "conv_input_grad"   dy, w, out, [bias], [addend], [gate]      out is shaped like x
@@ -9,6 +10,8 @@
 //     "kernel", "stride", "dilation", "padding" (before only): one value per spatial axis
 //     "groups"
 //     "constant"    a flag: w will come packed
+//     "sources"     optional, where x is several tensors side by side: for each its operand, its
+//                   channels, and how often its size is doubled. Refused by some methods.
 //     w is [filters, channels / groups, *kernel].
 //
 // "separable"   x, [w0], w1, [w2], [bias0], [bias1], [bias2], [addend], out

@@ -1,5 +1,7 @@
 #include "kernels/convolutions/windows.h"
 
+#include "kernels/products/pairs.h"
+
 namespace lamina::LAMINA_ISA {
 namespace {
 
@@ -18,17 +20,19 @@ Bands output_bands(const Geometry& g, int parts) {
 }  // namespace
 
 template <class T>
-Windows<T>::Windows(const Geometry& g, int parts, int threads, ScratchPlan& scratch)
+Windows<T>::Windows(const Geometry& g, int parts, int threads, ScratchPlan& scratch, bool paired)
     : geometry_(g),
       repeats_(g.depthwise() ? g.group_filters() : 1),
+      paired_(paired),
       bands_(output_bands<T>(g, parts)) {
   // Pixels a multiple of 512 bytes apart share eight sets of the first level, too few for a tile's
   // windows.
-  const int64_t width = g.channels * repeats_;
+  const int64_t width = paired ? pair_count(g.channels) : g.channels * repeats_;
   const bool crowded = width * sizeof(T) % 512 == 0 && g.taps() > 1 && !g.depthwise();
   // Depthwise windows are read in whole vectors.
   const bool ragged = g.depthwise() && width % kLanes<T> != 0;
-  copies_ = crowded || ragged || repeats_ != 1 || std::ranges::any_of(g.axes, &Axis::padded);
+  copies_ =
+      paired || crowded || ragged || repeats_ != 1 || std::ranges::any_of(g.axes, &Axis::padded);
   Index sizes = g.each(&Axis::input);
   if (copies_) {
     for (int i = 0; i < kAxes; ++i) sizes[i] = g.axes[i].span(bands_.largest()[i]);
@@ -109,7 +113,9 @@ void Windows<T>::copy_band(const T* x, const Box& outputs, T* slab) const {
 template <class T>
 void Windows<T>::copy_pixels(const T* from, int64_t count, T* to) const {
   const int64_t channels = geometry_.channels, pitch = strides_[3];
-  if (repeats_ != 1) {
+  if (paired_) {
+    pair_rows<T>({from, channels, 1}, count, channels, to, pitch);
+  } else if (repeats_ != 1) {
     for (int64_t copy = 0; copy < repeats_; ++copy) {
       for (int64_t i = 0; i < count * channels; ++i) to[i * repeats_ + copy] = from[i];
     }

@@ -20,8 +20,10 @@ template <class T>
 class Windows {
  public:
   // The bands suit `parts` threads; `threads` may load at once. A depthwise convolution's channels
-  // are repeated, so that there is one for each filter.
-  Windows(const Geometry& geometry, int parts, int threads, ScratchPlan& scratch);
+  // are repeated, so that there is one for each filter. Given `paired`, neighbouring channels are
+  // rounded into pairs (see pairs.h).
+  Windows(const Geometry& geometry, int parts, int threads, ScratchPlan& scratch,
+          bool paired = false);
 
   int64_t bands() const { return bands_.count(); }
   int64_t most_per_band() const { return volume(bands_.largest()); }
@@ -38,6 +40,7 @@ class Windows {
 
   const Geometry geometry_;
   const int64_t repeats_;
+  const bool paired_;
   const Bands bands_;
   bool copies_;
   Index strides_;  // of the slab, or of x

@@ -33,16 +33,17 @@ void pair_rows(Matrix<T> from, int64_t rows, int64_t depth, T* to, int64_t strid
 }
 
 template <class T>
-void pair_panels(T* packed, int64_t depth, int64_t columns) {
+void pair_panels(T* packed, int64_t depth, int64_t columns, int64_t gap) {
   if constexpr (kHasPairs<T>) {
     for_each_panel<T>(columns, [&](int64_t column, int64_t width) {
       const int64_t stride = whole_vectors<T>(width);
       T* panel = packed + column * depth;
-      for (int64_t k = 0; k < depth; k += 2) {
+      for (int64_t row = 0; row < pair_count(depth / gap) * gap; ++row) {
+        const int64_t k = row + row / gap * gap;
         for (int64_t j = 0; j < stride; j += kLanes<T>) {
           const T* first = panel + k * stride + j;
-          const Vec<T> second = k + 1 < depth ? load(first + stride) : Vec<T>{};
-          store(panel + k / 2 * stride + j, pair_lanes(load(first), second));
+          const Vec<T> second = k + gap < depth ? load(first + gap * stride) : Vec<T>{};
+          store(panel + row * stride + j, pair_lanes(load(first), second));
         }
       }
     });
@@ -51,7 +52,7 @@ void pair_panels(T* packed, int64_t depth, int64_t columns) {
 
 template void pair_rows(Matrix<float>, int64_t, int64_t, float*, int64_t);
 template void pair_rows(Matrix<double>, int64_t, int64_t, double*, int64_t);
-template void pair_panels(float*, int64_t, int64_t);
-template void pair_panels(double*, int64_t, int64_t);
+template void pair_panels(float*, int64_t, int64_t, int64_t);
+template void pair_panels(double*, int64_t, int64_t, int64_t);
 
 }  // namespace lamina::LAMINA_ISA

@@ -21,8 +21,9 @@ constexpr int64_t pair_count(int64_t depth) { return divide_up(depth, 2); }
 template <class T>
 void pair_rows(Matrix<T> from, int64_t rows, int64_t depth, T* to, int64_t stride);
 
-// Converts what `pack` wrote, in place. Each panel still begins where it did.
+// Converts what `pack` wrote, in place. Each panel still begins where it did. Partners are `gap`
+// rows apart: given the number of taps, each tap of a channel is paired with that of the next.
 template <class T>
-void pair_panels(T* packed, int64_t depth, int64_t columns);
+void pair_panels(T* packed, int64_t depth, int64_t columns, int64_t gap = 1);
 
 }  // namespace lamina::LAMINA_ISA

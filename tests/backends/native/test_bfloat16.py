@@ -6,7 +6,10 @@ import pytest
 
 import lamina as lm
 from lamina.backends import native
+from lamina.engine import ops
 from lamina.engine.composites.lstm import lstm
+from lamina.engine.differentiate import differentiate
+from lamina.engine.tensor import Tensor, value_of
 
 needs_bfloat16 = pytest.mark.skipif(not native.has_bfloat16(), reason="the processor lacks it")
 
@@ -76,6 +79,42 @@ def test_lstm_rounds_the_factors_of_its_steps(batch, units):
     assert_close(dh0, rounded(dz[:, 0]) @ rounded(rw).T)
     _, exact, _ = results(function, z, rw, h0, c0, gradients=[0, 2], precision=None)
     assert np.linalg.norm(dz - exact) < 2**-7 * np.linalg.norm(exact)
+
+
+@needs_bfloat16
+@pytest.mark.parametrize("threads", [1, 3])
+@pytest.mark.parametrize(
+    ("shape", "filters", "kernel", "stride"),
+    [
+        ((3, 33, 30, 3), 17, 7, 2),
+        ((2, 15, 14, 128), 71, 3, 2),
+        ((2, 21, 20, 35), 48, 2, 1),
+        ((1, 4, 4, 70), 150, 2, 1),
+        ((3, 9, 9, 40), 33, 1, 1),
+    ],
+)
+def test_direct_convolutions_round_their_factors_in_every_pass(
+    shape, filters, kernel, stride, threads
+):
+    window = ops.Window((kernel,) * 2, (stride,) * 2, ((kernel // 2,) * 2,) * 2, (1, 1))
+
+    def function(x, w, dy):
+        y = ops.conv(x, w, window, 1)
+        (dw,) = differentiate([(value_of(y), value_of(dy))], [value_of(w)])
+        return [y, ops.conv_transpose(dy, w, shape[1:3], window, 1), Tensor(dw)]
+
+    normal = np.random.default_rng(0).normal
+    sizes = (
+        shape,
+        (filters, shape[-1], kernel, kernel),
+        (shape[0], *window.positions(shape[1:3]), filters),
+    )
+    arrays = [normal(size=size) for size in sizes]
+    program, buffers, _ = parity.trace(function, list(map(rounded, arrays)), np.float64)
+    parity.plan([program], buffers, np.float64, "numpy").run(*buffers.values())
+    native.set_threads(threads)
+    for i, found in enumerate(results(function, *arrays)):
+        assert_close(found, buffers[f"y{i}"])
 
 
 @needs_bfloat16

@@ -28,6 +28,9 @@ CONVOLUTIONS = {
     "flat, causal": ((3, 101, 67), 70, window((3,), dilation=4, padding=((8, 0),)), 1),
     "flat, 5 wide": ((2, 150, 96), 100, window((5,)), 1),
     "flat, on images": ((2, 5, 40, 80), 90, window((1, 3), padding=((1, 0), (1, 1))), 1),
+    "7x7": ((1, 23, 20, 35), 50, window((7, 7)), 1),
+    "7x7, dilated": ((2, 19, 20, 32), 48, window((7, 7), dilation=2), 1),
+    "flat, 7 wide": ((2, 150, 100), 128, window((7,)), 1),
     "depthwise 7x7": ((2, 9, 23, 19), 19, window((7, 7)), 19),
     "depthwise 5x5, strided": ((2, 9, 27, 32), 32, window((5, 5), 2), 32),
     "depthwise, unpadded": ((1, 30, 3), 3, window((3,), padding=((0, 0),)), 3),
@@ -43,6 +46,18 @@ def test_convolution_with_its_epilogues_and_gradients(trial, name):
         return ops.conv(np.maximum(x, 0), w, geometry, groups) + b
 
     trial.check(function, x, w, trial.normal(filters), gradients=[0, 1])
+
+
+@pytest.mark.parametrize(("channels", "times"), [(2, 2), (37, 2), (48, 4), (40, 3)])
+def test_a_convolution_of_upsampled_and_joined_images(trial, channels, times):
+    def function(small, skipped, w):
+        large = np.repeat(np.repeat(small, times, 1), times, 2)
+        joined = np.concatenate([skipped, large, skipped * 2], 3)
+        alone = np.repeat(np.repeat(-small, times, 1), times, 2)
+        return [ops.conv(x, w[:, : x.shape[3]], window((3, 3)), 1) for x in (joined, alone)]
+
+    small, skipped = trial.normal(2, 11, 9, channels), trial.normal(2, 11 * times, 9 * times, 3)
+    trial.check(function, small, skipped, trial.normal(35, channels + 6, 3, 3), gradients=[0, 1, 2])
 
 
 ACTIVATIONS = {

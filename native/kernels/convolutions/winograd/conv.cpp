@@ -22,7 +22,8 @@ class WinogradConv final : public PackingKernel<float> {
         relu_(spec.flag("relu")),
         g_(Geometry::convolved_by(spec)),
         tiles_(g_),
-        weights_(tiles_.planes(1, g_.channels * whole_vectors<float>(g_.filters))),
+        sources_(sources_of(spec, g_)),
+        weights_(tiles_.planes(1, tiles_.depth() * whole_vectors<float>(g_.filters))),
         threads_(threads_for_products<float>(tiles_.count() * weights_.size(), spec.threads)),
         // With few tiles the weights are most of what is read, so threads divide those.
         column_parts_(2 * tiles_.count() < g_.filters && panel_count<float>(g_.filters) >= threads_
@@ -31,14 +32,14 @@ class WinogradConv final : public PackingKernel<float> {
         chunk_(std::min(g_.filters, 4 * kPanel<float>)) {
     // A block's inputs and products take half of the second level, unless it would then be too
     // small to pay for fetching the weights.
-    const int64_t fitting = l2_holds<float>() / 2 / (tiles_.points() * (g_.channels + chunk_));
+    const int64_t fitting = l2_holds<float>() / 2 / (tiles_.points() * (tiles_.depth() + chunk_));
     block_ = even_block(divide_up(tiles_.count(), threads_ / column_parts_),
                         std::max(fitting / 6 * 6, 2 * kRowGrain), 6);
-    inputs_ = tiles_.planes(block_, g_.channels);
+    inputs_ = tiles_.source_planes(block_, sources_);
     products_ = tiles_.planes(block_, std::min(g_.filters, chunk_ + kLanes<float>));
     input_rows_ = evenly_spaced(block_, inputs_.row);
     product_rows_ = evenly_spaced(block_, products_.row);
-    depth_ = evenly_spaced(g_.channels, 1);
+    depth_ = evenly_spaced(tiles_.depth(), 1);
     input_buffer_ = scratch_.add<float>(inputs_.size(), threads_);
     product_buffer_ = scratch_.add<float>(products_.size(), threads_);
     claim_buffer_ = scratch_.add<Counter>(1, threads_);
@@ -70,15 +71,14 @@ class WinogradConv final : public PackingKernel<float> {
     Counter& claimed = *std::launder(claim_buffer_.in(scratch, share));
     for (int64_t tile; (tile = tiles.begin + claimed.fetch_add(block_)) < tiles.end;) {
       const Range block{tile, std::min(tile + block_, tiles.end)};
-      tiles_.spread_input(static_cast<const float*>(operands[0]), block, {0, g_.channels}, inputs,
-                          inputs_);
-      const Range x = tiles_.input_under({block.end, std::min(block.end + block_, tiles.end)});
+      tiles_.spread_sources(operands, sources_, block, inputs, inputs_);
+      const Range following{block.end, std::min(block.end + block_, tiles.end)};
       const Range y = tiles_.output_under(block);
       for (int64_t column = columns.begin, width; column < columns.end; column += width) {
         width = next_block<float>(columns.end - column, chunk_);
-        const Extent extent{block.end - tile, whole_vectors<float>(width), g_.channels};
+        const Extent extent{block.end - tile, whole_vectors<float>(width), tiles_.depth()};
         for (int point = 0; point < tiles_.points(); ++point) {
-          const float* panels = weights + point * weights_.plane + column * g_.channels;
+          const float* panels = weights + point * weights_.plane + column * extent.depth;
           Lookahead next;
           if (weights_.streamed() && point + 1 < tiles_.points()) {
             next.add(panels + weights_.plane, extent.columns * extent.depth);
@@ -87,11 +87,11 @@ class WinogradConv final : public PackingKernel<float> {
             tiles_.look_at_share(next, operands[2], y, point, Lookahead::Use::write);
             for (const int operand : {4, 5})
               tiles_.look_at_share(next, operands[operand], y, point);
-            tiles_.look_at_share(next, operands[0], x, point);
+            tiles_.look_at_input(next, operands, sources_, following, point);
           }
           next.pace(tile_count<float>(extent));
           multiply<float>({inputs + point * inputs_.plane, input_rows_.data(), depth_.data()},
-                          Right<float>::packed(panels, g_.channels),
+                          Right<float>::packed(panels, extent.depth),
                           {products + point * products_.plane, product_rows_.data()}, extent,
                           &next);
         }
@@ -106,13 +106,14 @@ class WinogradConv final : public PackingKernel<float> {
     for_each_panel<float>(columns.end - columns.begin, [&](int64_t column, int64_t width) {
       const int64_t first = columns.begin + column;
       spread_weights(g_, backward_, w, {0, g_.channels}, {first, first + width},
-                     packed + first * g_.channels, weights_.plane);
+                     packed + first * tiles_.depth(), weights_.plane);
     });
   }
 
   const bool backward_, relu_;
   const Geometry g_;
   const Tiles tiles_;
+  const std::vector<Source> sources_;
   const Planes weights_;
   const int threads_, column_parts_;
   const int64_t chunk_;  // filters at a time

@@ -20,19 +20,35 @@ bool applies(const Geometry& g) {
   const auto square = [&](const Axis& axis) { return axis.kernel == size && axis.stride == 1; };
   const bool flat = g.axes[2].kernel == 1 && g.axes[2].stride == 1;
   const Axis& depth = g.axes[1];
-  return g.groups == 1 && (size == 3 || size == 5) && (flat || square(g.axes[2])) &&
+  return g.groups == 1 && (size == 3 || size == 5 || size == 7) && (flat || square(g.axes[2])) &&
          square(g.axes[3]) && depth.input == 1 && depth.output == 1 && depth.kernel == 1 &&
          depth.padding == 0;
 }
 
+std::vector<Source> sources_of(const Spec& spec, const Geometry& g) {
+  if (!spec.int_lists.contains("sources")) return {{0, g.channels, 0}};
+  std::vector<Source> sources;
+  const auto& listed = spec.ints("sources");
+  for (size_t i = 0; i + 2 < listed.size(); i += 3)
+    sources.push_back({listed[i], listed[i + 1], listed[i + 2]});
+  return sources;
+}
+
 Tiles::Tiles(const Geometry& g)
     : g_(g),
-      step_(g.axes[2].kernel == 1 ? 1 : kSide + 1 - g.axes[2].kernel),
+      step_(tile_step(g.axes[2].kernel)),
       tops_(corners(g.axes[2], step_)),
-      lefts_(corners(g.axes[3], kSide + 1 - g.axes[3].kernel)),
+      lefts_(corners(g.axes[3], tile_step(g.axes[3].kernel))),
       down_(std::ssize(tops_)),
       across_(std::ssize(lefts_)),
       zeros_(std::max(g.channels, g.filters)) {}
+
+Planes Tiles::source_planes(int64_t rows, std::span<const Source> sources) const {
+  const bool ragged = std::ranges::any_of(
+      sources, [](const Source& source) { return source.channels % kLanes<float> != 0; });
+  const bool several = depth() != sources[0].channels;
+  return planes(rows, depth() + (ragged && several ? kLanes<float> : 0));
+}
 
 Planes Tiles::planes(int64_t rows, int64_t columns) const {
   // Rows a multiple of 512 bytes apart would share a few sets of the first level.
@@ -52,8 +68,15 @@ Range Tiles::under(Range tiles, int64_t Axis::* size, int64_t shift, int64_t pit
   return {position(tiles.begin), position(tiles.end)};
 }
 
-Range Tiles::input_under(Range tiles) const {
-  return under(tiles, &Axis::input, g_.axes[2].halo() - g_.axes[2].padding, g_.channels);
+void Tiles::look_at_input(Lookahead& next, void* const* operands, std::span<const Source> sources,
+                          Range tiles, int point) const {
+  const Range pixels = under(tiles, &Axis::input, g_.axes[2].halo() - g_.axes[2].padding, 1);
+  for (const auto [operand, channels, doublings] : sources) {
+    look_at_share(
+        next, operands[operand],
+        {(pixels.begin >> 2 * doublings) * channels, (pixels.end >> 2 * doublings) * channels},
+        point);
+  }
 }
 
 Range Tiles::output_under(Range tiles) const { return under(tiles, &Axis::output, 0, g_.filters); }
@@ -70,24 +93,27 @@ LAMINA_INLINE void Tiles::for_each_tile(Range tiles, const F& f) const {
 }
 
 template <class Down, class Across>
-void Tiles::spread(const float* images, int64_t Axis::* size, bool padded, int64_t pitch,
-                   int64_t channels, Range tiles, float* to, Planes planes) const {
-  const int64_t height = g_.axes[2].*size, width = g_.axes[3].*size;
+void Tiles::spread(const Images& given, Range tiles, float* to, Planes planes) const {
+  const Images x = given;
   const int64_t down = g_.axes[2].dilation, across = g_.axes[3].dilation;
+  const float* const zeros = zeros_.data();
   for_each_tile(tiles, [&](int64_t tile, int64_t image, int64_t top,
                            int64_t left) LAMINA_INLINE_LAMBDA {
-    if (padded) top -= g_.axes[2].padding, left -= g_.axes[3].padding;
+    top += x.top, left += x.left;
+    int64_t columns[Across::kIn];  // negative in the padding
+    LAMINA_UNROLL for (int j = 0; j < Across::kIn; ++j, left += across) {
+      columns[j] = left < x.width ? (left >> x.doublings) * x.pitch : -1;
+    }
     const float* pixels[Down::kIn][Across::kIn];
     for (int i = 0; i < Down::kIn; ++i, top += down) {
-      const int64_t line = (image * height + top) * width * pitch;
-      const uint64_t limit = top >= 0 && top < height ? width : 0;
+      const int64_t line =
+          ((image * x.height + top) >> x.doublings) * (x.width >> x.doublings) * x.pitch;
+      const int64_t outside = top >= 0 && top < x.height ? 0 : -1;
       LAMINA_UNROLL for (int j = 0; j < Across::kIn; ++j) {
-        const int64_t at = left + j * across;
-        pixels[i][j] =
-            static_cast<uint64_t>(at) < limit ? images + (line + at * pitch) : zeros_.data();
+        pixels[i][j] = (columns[j] | outside) < 0 ? zeros : x.data + (line + columns[j]);
       }
     }
-    for_each_vector<float>(channels, [&](int64_t c, auto lanes) LAMINA_INLINE_LAMBDA {
+    for_each_vector<float>(x.channels, [&](int64_t c, auto lanes) LAMINA_INLINE_LAMBDA {
       float* point = to + tile * planes.row + c;
       transform<Down, Across>(
           [&](int i, int j) LAMINA_INLINE_LAMBDA { return load_lanes(pixels[i][j] + c, lanes); },
@@ -99,19 +125,45 @@ void Tiles::spread(const float* images, int64_t Axis::* size, bool padded, int64
   });
 }
 
+void Tiles::spread_piece(const Images& images, Range tiles, float* to, Planes planes) const {
+  const auto method = step_ == 1 ? &Tiles::spread<Keep, Spread> : &Tiles::spread<Spread, Spread>;
+  (this->*method)(images, tiles, to, planes);
+}
+
+void Tiles::spread_sources(void* const* operands, std::span<const Source> sources, Range tiles,
+                           float* to, Planes planes) const {
+  const Axis &down = g_.axes[2], &across = g_.axes[3];
+  for (int64_t i = 0; i < down.kernel; i += piece_width(down.kernel)) {
+    for (int64_t j = 0; j < across.kernel; j += piece_width(across.kernel)) {
+      for (const auto [operand, channels, doublings] : sources) {
+        spread_piece({static_cast<const float*>(operands[operand]), down.input, across.input,
+                      channels, channels, i * down.dilation - down.padding,
+                      j * across.dilation - across.padding, doublings},
+                     tiles, to, planes);
+        to += channels;
+      }
+    }
+  }
+}
+
 void Tiles::spread_input(const float* x, Range tiles, Range channels, float* to,
                          Planes planes) const {
-  const auto method = step_ == 1 ? &Tiles::spread<Keep, Spread> : &Tiles::spread<Spread, Spread>;
-  (this->*method)(x + channels.begin, &Axis::input, true, g_.channels,
-                  channels.end - channels.begin, tiles, to, planes);
+  const Axis &down = g_.axes[2], &across = g_.axes[3];
+  spread_piece({x + channels.begin, down.input, across.input, g_.channels,
+                channels.end - channels.begin, -down.padding, -across.padding},
+               tiles, to, planes);
 }
 
 void Tiles::spread_gradient(const float* dy, Range tiles, Range filters, float* to,
                             Planes planes) const {
   with_window(g_.axes[2].kernel, g_.axes[3].kernel, [&]<bool Flat, int Size>() {
-    using Transform = Evaluate<kSide + 1 - Size>;
-    spread<Unless<Flat, Transform>, Transform>(dy + filters.begin, &Axis::output, false, g_.filters,
-                                               filters.end - filters.begin, tiles, to, planes);
+    using Transform = Evaluate<tile_step(Size)>;
+    if constexpr (pieces_along(Size) == 1) {
+      spread<Unless<Flat, Transform>, Transform>(
+          {dy + filters.begin, g_.axes[2].output, g_.axes[3].output, g_.filters,
+           filters.end - filters.begin},
+          tiles, to, planes);
+    }
   });
 }
 
@@ -164,7 +216,7 @@ void Tiles::combine(const float* from, Planes planes, Range tiles, Range filters
 void Tiles::write_output(const float* from, Planes planes, Range tiles, Range filters, float* y,
                          const Epilogue<float>& epilogue) const {
   with_window(g_.axes[2].kernel, g_.axes[3].kernel, [&]<bool Flat, int Size>() {
-    combine<Flat, kSide + 1 - Size>(from, planes, tiles, filters, y, epilogue);
+    combine<Flat, tile_step(Size)>(from, planes, tiles, filters, y, epilogue);
   });
 }
 

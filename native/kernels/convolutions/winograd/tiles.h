@@ -2,6 +2,8 @@
 // per point, with a row for each tile.
 #pragma once
 
+#include <span>
+
 #include "kernels/convolutions/geometry.h"
 #include "kernels/convolutions/winograd/transforms.h"
 #include "kernels/products/epilogue.h"
@@ -19,8 +21,17 @@ struct Planes {
   int64_t points = 0, row = 0, plane = 0;
 };
 
-// Whether the convolution has windows of 3, 5, 3x3 or 5x5, no stride and one group.
+// Whether the convolution has square or flat windows 3, 5 or 7 wide, no stride and one group.
 bool applies(const Geometry& g);
+
+// One of the tensors whose channels, side by side, are the input.
+struct Source {
+  int64_t operand, channels;
+  int64_t doublings;  // of its height and width
+};
+
+// As the entry "sources" gives them.
+std::vector<Source> sources_of(const Spec& spec, const Geometry& g);
 
 class Tiles {
  public:
@@ -30,7 +41,15 @@ class Tiles {
 
   int points() const { return g_.axes[2].kernel == 1 ? kSide : kSide * kSide; }
 
+  // Each piece of the window brings the channels again.
+  int64_t depth() const {
+    return pieces_along(g_.axes[2].kernel) * pieces_along(g_.axes[3].kernel) * g_.channels;
+  }
+
   Planes planes(int64_t rows, int64_t columns) const;
+
+  // With room for `spread_sources`, which writes whole vectors.
+  Planes source_planes(int64_t rows, std::span<const Source> sources) const;
 
   // Adds one point's share of `elements`, so that all of them arrive during a block's products.
   void look_at_share(Lookahead& next, const void* images, Range elements, int point,
@@ -40,17 +59,31 @@ class Tiles {
     next.add(static_cast<const float*>(images) + elements.begin + begin, end - begin, 1, 0, use);
   }
 
-  // About the elements of an input, or of an output, that the tiles cover.
-  Range input_under(Range tiles) const;
+  // The same for the input under some tiles.
+  void look_at_input(Lookahead& next, void* const* operands, std::span<const Source> sources,
+                     Range tiles, int point) const;
+
+  // About the elements of an output that the tiles cover.
   Range output_under(Range tiles) const;
 
   // Each of these works on the given tiles, which are the rows of the matrices.
+  void spread_sources(void* const* operands, std::span<const Source> sources, Range tiles,
+                      float* to, Planes planes) const;
   void spread_input(const float* x, Range tiles, Range channels, float* to, Planes planes) const;
   void spread_gradient(const float* dy, Range tiles, Range filters, float* to, Planes planes) const;
   void write_output(const float* from, Planes planes, Range tiles, Range filters, float* y,
                     const Epilogue<float>& epilogue) const;
 
  private:
+  // Some channels of a tensor, and where its pixels lie from the corners of the tiles.
+  struct Images {
+    const float* data;
+    int64_t height, width, pitch, channels;
+    int64_t top = 0, left = 0, doublings = 0;
+  };
+
+  void spread_piece(const Images& images, Range tiles, float* to, Planes planes) const;
+
   Range under(Range tiles, int64_t Axis::* size, int64_t shift, int64_t pitch) const;
 
   // Calls f(index from 0, image, top, left), with the position of each tile's first output.
@@ -58,8 +91,7 @@ class Tiles {
   void for_each_tile(Range tiles, const F& f) const;
 
   template <class Down, class Across>
-  void spread(const float* images, int64_t Axis::* size, bool padded, int64_t pitch,
-              int64_t channels, Range tiles, float* to, Planes planes) const;
+  void spread(const Images& images, Range tiles, float* to, Planes planes) const;
 
   template <bool Flat, int Step>
   void combine(const float* from, Planes planes, Range tiles, Range filters, float* y,

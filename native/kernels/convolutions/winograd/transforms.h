@@ -1,7 +1,7 @@
-// Winograd's F(4x4, 3x3) and F(2x2, 5x5): a 6x6 tile is convolved with 36 multiplications, by
-// evaluating polynomials at six points (Lavin and Gray, "Fast Algorithms for Convolutional Neural
-// Networks"). In their notation, y = A' [(G w G') * (B' x B)] A. Each lane is one channel.
-// Under a flat window, which is one row high, a tile is one row of six points.
+// Winograd's F(4x4, 3x3), F(3x3, 4x4) and F(2x2, 5x5): a 6x6 tile is convolved with 36
+// multiplications, by evaluating polynomials at six points (Lavin and Gray, "Fast Algorithms for
+// Convolutional Neural Networks"). In their notation, y = A' [(G w G') * (B' x B)] A. Each lane is
+// one channel. Under a flat window, which is one row high, a tile is one row of six points.
 #pragma once
 
 #include "simd/simd.h"
@@ -11,6 +11,15 @@ namespace lamina::LAMINA_ISA::winograd {
 using Floats = Vec<float>;
 
 inline constexpr int kSide = 6;
+
+// A window 7 wide is the sum of two pieces 4 wide, of which the last tap is zero.
+constexpr int piece_width(int64_t window) { return window == 7 ? 4 : static_cast<int>(window); }
+constexpr int pieces_along(int64_t window) { return window == 7 ? 2 : 1; }
+
+// The outputs along a tile's side.
+constexpr int tile_step(int64_t window) {
+  return window == 1 ? 1 : kSide + 1 - piece_width(window);
+}
 
 // The points are 0, +-a, +-b and infinity. These two are nearly reciprocal, which keeps their
 // powers near 1 and so the rounding error small, and they are exact in binary.
@@ -98,9 +107,11 @@ LAMINA_INLINE void transform(const Read& read, const Write& write) {
 // Calls f<flat, width>() for a window of this size.
 template <class F>
 void with_window(int64_t height, int64_t width, const F& f) {
-  if (height == 1)
-    return width == 3 ? f.template operator()<true, 3>() : f.template operator()<true, 5>();
-  width == 3 ? f.template operator()<false, 3>() : f.template operator()<false, 5>();
+  const auto call = [&]<int Width>() {
+    height == 1 ? f.template operator()<true, Width>() : f.template operator()<false, Width>();
+  };
+  if (width == 3) return call.template operator()<3>();
+  width == 5 ? call.template operator()<5>() : call.template operator()<7>();
 }
 
 }  // namespace lamina::LAMINA_ISA::winograd

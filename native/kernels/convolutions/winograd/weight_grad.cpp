@@ -15,6 +15,7 @@ class WinogradWeightGrad final : public Kernel {
   explicit WinogradWeightGrad(const Spec& spec)
       : g_(spec),
         tiles_(g_),
+        sources_(sources_of(spec, g_)),
         threads_(threads_for_products<float>(
             tiles_.count() * tiles_.points() * g_.channels * g_.filters, spec.threads)) {
     // Threads divide the tiles while each has enough to pay for a copy of the sums, which also
@@ -27,7 +28,7 @@ class WinogradWeightGrad final : public Kernel {
     // The tiles are the depth of these products, and all the sums are read and written per block.
     const int64_t fitting = l2_holds<float>() / 2 / (tiles_.points() * (g_.channels + width));
     block_ = even_block(divide_up(tiles_.count(), tile_parts_), std::max<int64_t>(fitting, 48));
-    inputs_ = tiles_.planes(block_, g_.channels), gradients_ = tiles_.planes(block_, width);
+    inputs_ = tiles_.source_planes(block_, sources_), gradients_ = tiles_.planes(block_, width);
     sums_ = tiles_.planes(g_.channels, width);
     input_rows_ = evenly_spaced(g_.channels, 1);
     sum_rows_ = evenly_spaced(g_.channels, sums_.row);
@@ -41,8 +42,7 @@ class WinogradWeightGrad final : public Kernel {
 
   void run(void* const* operands, std::byte* scratch) const override {
     parallel(threads_, [&](int thread, int) {
-      sum_tiles(static_cast<const float*>(operands[0]), static_cast<const float*>(operands[1]),
-                scratch, thread);
+      sum_tiles(operands, scratch, thread);
       // Each thread makes taps of its own sums, so that the others have less to fetch from it.
       const Range filters = filters_of(thread);
       for (const int64_t row : sum_rows_) {
@@ -60,7 +60,8 @@ class WinogradWeightGrad final : public Kernel {
     return column_share<float>(g_.filters, thread / tile_parts_, threads_ / tile_parts_);
   }
 
-  void sum_tiles(const float* x, const float* dy, std::byte* scratch, int thread) const {
+  void sum_tiles(void* const* operands, std::byte* scratch, int thread) const {
+    const float* dy = static_cast<const float*>(operands[1]);
     float *inputs = input_buffer_.in(scratch, thread),
           *gradients = gradient_buffer_.in(scratch, thread);
     const Range tiles = share_of(tiles_.count(), thread % tile_parts_, tile_parts_),
@@ -68,19 +69,19 @@ class WinogradWeightGrad final : public Kernel {
     if (filters.begin == filters.end) return;
     for (int64_t tile = tiles.begin; tile < tiles.end; tile += block_) {
       const Range block{tile, std::min(tile + block_, tiles.end)};
-      tiles_.spread_input(x, block, {0, g_.channels}, inputs, inputs_);
+      tiles_.spread_sources(operands, sources_, block, inputs, inputs_);
       tiles_.spread_gradient(dy, block, filters, gradients, gradients_);
       const Extent extent{g_.channels, whole_vectors<float>(filters.end - filters.begin),
                           block.end - tile};
       const Range following{block.end, std::min(block.end + block_, tiles.end)};
-      const Range next_x = tiles_.input_under(following), next_dy = tiles_.output_under(following);
+      const Range next_dy = tiles_.output_under(following);
       for (int point = 0; point < tiles_.points(); ++point) {
         float* sums = sum_buffer_.in(scratch, thread) + point * sums_.plane;
         Lookahead next;
         if ((sums_.streamed() || tile == tiles.begin) && point + 1 < tiles_.points()) {
           next.add(sums + sums_.plane, sums_.plane, 1, 0, Lookahead::Use::write);
         }
-        tiles_.look_at_share(next, x, next_x, point);
+        tiles_.look_at_input(next, operands, sources_, following, point);
         if (tile_parts_ == threads_) tiles_.look_at_share(next, dy, next_dy, point);
         next.pace(tile_count<float>(extent));
         multiply<float>(
@@ -122,6 +123,7 @@ class WinogradWeightGrad final : public Kernel {
 
   const Geometry g_;
   const Tiles tiles_;
+  const std::vector<Source> sources_;
   const int threads_;
   int tile_parts_;
   int64_t block_;  // tiles at a time

@@ -8,7 +8,9 @@ namespace lamina::LAMINA_ISA::winograd {
 void spread_weights(const Geometry& g, bool backward, const float* w, Range channels, Range filters,
                     float* panel, int64_t plane) {
   with_window(g.axes[2].kernel, g.axes[3].kernel, [&]<bool Flat, int Size>() {
-    constexpr int kTaps = Flat ? Size : Size * Size, kRows = kLanes<float>;
+    constexpr int kTaps = Flat ? Size : Size * Size, kRows = kTaps <= 9 ? kLanes<float> : 1;
+    constexpr int kPiece = piece_width(Size), kAcross = pieces_along(Size);
+    constexpr int kPieces = Flat ? kAcross : kAcross * kAcross;
     const int64_t width = filters.end - filters.begin, stride = whole_vectors<float>(width);
     const int64_t tap_step = backward ? -stride : stride;
     float taps[kRows * kTaps * (kPanel<float> + kLanes<float>)];
@@ -22,15 +24,23 @@ void spread_weights(const Geometry& g, bool backward, const float* w, Range chan
       copy_rows(from, rows * kTaps, width, taps, stride);
       for (int64_t row = 0; row < rows; ++row) {
         const float* first = taps + (row * kTaps + (backward ? kTaps - 1 : 0)) * stride;
-        for (int64_t column = 0; column < stride; column += kLanes<float>, panel += kLanes<float>) {
-          float* point = panel;
-          transform<Unless<Flat, Evaluate<Size>>, Evaluate<Size>>(
-              [&](int i, int j)
-                  LAMINA_INLINE_LAMBDA { return load(first + (i * Size + j) * tap_step + column); },
-              [&](int i, int j, Floats value) LAMINA_INLINE_LAMBDA {
-                store(point, value * ((Flat ? 1 : scale(i)) * scale(j)));
-                point = opaque(point + plane);
-              });
+        for (int piece = 0; piece < kPieces; ++piece) {
+          const int top = piece / kAcross * kPiece, left = piece % kAcross * kPiece;
+          float* to =
+              panel +
+              (piece * (channels.end - channels.begin) + channel - channels.begin + row) * stride;
+          for (int64_t column = 0; column < stride; column += kLanes<float>) {
+            float* point = to + column;
+            transform<Unless<Flat, Evaluate<kPiece>>, Evaluate<kPiece>>(
+                [&](int i, int j) LAMINA_INLINE_LAMBDA {
+                  if (top + i == Size || left + j == Size) return Floats{};
+                  return load(first + ((top + i) * Size + left + j) * tap_step + column);
+                },
+                [&](int i, int j, Floats value) LAMINA_INLINE_LAMBDA {
+                  store(point, value * ((Flat ? 1 : scale(i)) * scale(j)));
+                  point = opaque(point + plane);
+                });
+          }
         }
       }
     }
@@ -39,17 +49,18 @@ void spread_weights(const Geometry& g, bool backward, const float* w, Range chan
 
 void combine_taps(const Geometry& g, float* sums, int64_t count, int64_t plane) {
   with_window(g.axes[2].kernel, g.axes[3].kernel, [&]<bool Flat, int Size>() {
-    for (float* first = sums; first < sums + count; first += kLanes<float>) {
-      float* point = first;
-      // The points are read in the order in which they lie, which transposes the tile.
-      transform<Combine<Size>, Unless<Flat, Combine<Size>>>(
-          [&](int column, int row) LAMINA_INLINE_LAMBDA {
-            return load(std::exchange(point, opaque(point + plane))) *
-                   ((Flat ? 1 : scale(row)) * scale(column));
-          },
-          [&](int column, int row, Floats value)
-              LAMINA_INLINE_LAMBDA { store(first + (row * Size + column) * plane, value); });
-    }
+    if constexpr (pieces_along(Size) == 1)
+      for (float* first = sums; first < sums + count; first += kLanes<float>) {
+        float* point = first;
+        // The points are read in the order in which they lie, which transposes the tile.
+        transform<Combine<Size>, Unless<Flat, Combine<Size>>>(
+            [&](int column, int row) LAMINA_INLINE_LAMBDA {
+              return load(std::exchange(point, opaque(point + plane))) *
+                     ((Flat ? 1 : scale(row)) * scale(column));
+            },
+            [&](int column, int row, Floats value)
+                LAMINA_INLINE_LAMBDA { store(first + (row * Size + column) * plane, value); });
+      }
   });
 }
 

@@ -5,8 +5,9 @@
 
 namespace lamina::LAMINA_ISA::winograd {
 
-// Writes one packed panel in each plane: a row for each of these channels, and a column for each of
-// these filters. Given `backward`, `g` is the reverse of the convolution that `w` belongs to.
+// Writes one packed panel in each plane: a row for each piece and each of these channels, and a
+// column for each of these filters. Given `backward`, `g` is the reverse of the convolution that
+// `w` belongs to.
 void spread_weights(const Geometry& g, bool backward, const float* w, Range channels, Range filters,
                     float* panel, int64_t plane);
 

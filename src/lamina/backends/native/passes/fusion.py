@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field
 
 from lamina.backends.native.passes.batch_norms import shorten_batch_norms
+from lamina.backends.native.passes.conv_sources import read_sources
 from lamina.backends.native.passes.epilogues import attach_epilogues
 from lamina.backends.native.passes.operations import CHAIN, Operation, operations, pruned, readers
 from lamina.backends.native.passes.scales import fold_scales
@@ -24,6 +25,7 @@ def fuse(program: Program) -> tuple[list[Operation], Program]:
     program = fold_scales(program)
     listed = join_separables(operations(program), program.results)
     listed = pruned(attach_epilogues(listed, program.results), program.results)
+    listed = pruned(read_sources(listed, program.results), program.results)
     listed = pruned(shorten_batch_norms(listed, program.results), program.results)
     chains = _Chains(listed)
     for operation in listed:

@@ -1,17 +1,12 @@
-"""Matrix products and convolutions, with their epilogues."""
+"""Matrix products, with their epilogues."""
 
 import math
 from collections.abc import Sequence
 from typing import Any
 
-from lamina.backends.native.rules.base import BoundOperation, geometry, lowers
+from lamina.backends.native.rules.base import BoundOperation, lowers
 from lamina.backends.native.views import View
 from lamina.engine.primitives.products import MATMUL
-from lamina.engine.primitives.windows import (
-    CONV,
-    CONV_INPUT_GRAD,
-    CONV_WEIGHT_GRAD,
-)
 
 
 @lowers(MATMUL)
@@ -25,22 +20,6 @@ def matmul(call: BoundOperation, a: View, b: View, *epilogue: View | None) -> Vi
         "out_strides": [m * n, n],
     }
     return _launch(call, [a, b], epilogue, spec, 2 * math.prod(shape))
-
-
-@lowers(CONV, CONV_INPUT_GRAD, CONV_WEIGHT_GRAD)
-def conv(call: BoundOperation, a: View, b: View, *epilogue: View | None) -> View:
-    """Each of the three convolutions takes two of x, w and y, and gives the third."""
-    shape = call.bound(call.attrs["shape"])
-    x, w, y = {
-        CONV: (a.shape, b.shape, shape),
-        CONV_INPUT_GRAD: (shape, b.shape, a.shape),
-        CONV_WEIGHT_GRAD: (a.shape, shape, b.shape),
-    }[call.operation.op]
-    spec = geometry(call, call.attrs, x, y) | {"groups": [call.attrs["groups"]]}
-    is_constant = call.operation.op is not CONV_WEIGHT_GRAD and b.storage.array is not None
-    spec["constant"] = [int(is_constant)]
-    flops = 2 * math.prod(y[:-1]) * math.prod(w)
-    return _launch(call, call.contiguous(a, b), epilogue, spec, flops)
 
 
 def _launch(
