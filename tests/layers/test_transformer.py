@@ -200,7 +200,7 @@ def test_memory_to_train_is_linear_in_the_length():
     layers = [lm.Embedding(256, 128), lm.PositionEmbedding(8192), *blocks, lm.LayerNorm()]
     net = lm.Sequential([*layers, lm.Output(256)], input=lm.Tokens())
     short, long = (net.memory(1, length).total_bytes for length in (4096, 8192))
-    assert long <= 2.05 * short
+    assert short <= 200e6 and long <= 2.05 * short
 
 
 @pytest.mark.parametrize(
