@@ -10,6 +10,7 @@ from benchmarks.engines import ENGINES
 from benchmarks.results import Results, Row
 
 COLUMNS = ("measure", "Lamina", "against", "ratio", "in rounds", "target", "verdict", "of peak")
+_TERMINAL_ONLY = ("target", "verdict")
 START, END = "<!-- results: start -->", "<!-- results: end -->"
 _UNITS = {
     "s": (("s", 1), ("ms", 1e-3), ("µs", 1e-6)),
@@ -48,11 +49,16 @@ def setting(results: Results) -> list[str]:
 
 
 def verdict(results: Results) -> list[str]:
+    judged = [row.met for rows in results.tables.values() for row in rows if row.met is not None]
+    met = [f"Targets met: {sum(judged)} of {len(judged)}."] if judged else []
+    return met + shortfalls(results)
+
+
+def shortfalls(results: Results) -> list[str]:
+    """Where a peer did better, and what could not be measured."""
     rows = [(title, row) for title, rows in results.tables.items() for row in rows]
-    judged = [row.met for _, row in rows if row.met is not None]
-    lines = [f"Targets met: {sum(judged)} of {len(judged)}."] if judged else []
-    if losses := [f"{row.name} ({title.split(':')[0]})" for title, row in rows if row.loses]:
-        lines.append(f"Lamina loses to a peer on: {'; '.join(losses)}.")
+    losses = [f"{row.name} ({title.split(':')[0]})" for title, row in rows if row.loses]
+    lines = [f"Lamina loses to a peer on: {'; '.join(losses)}."] if losses else []
     return lines + [f"Not measured: {failure.splitlines()[0]}" for failure in results.failures]
 
 
@@ -70,15 +76,17 @@ def print_table(title: str, rows: list[Row], peak_flops: float) -> None:
 
 
 def markdown(results: Results, chart: str) -> str:
+    """The manual's table. Targets are for whoever works on speed, so they stay out of it."""
+    shown = [index for index, column in enumerate(COLUMNS) if column not in _TERMINAL_ONLY]
     table = [COLUMNS, ["---"] * len(COLUMNS)]
     for title, rows in results.tables.items():
         table.append([f"**{title}**", *[""] * (len(COLUMNS) - 1)])
         table += [cells(row, results.peak_flops) for row in rows]
     return "\n\n".join(
         [
-            "\n".join(f"- {line}" for line in setting(results) + verdict(results)),
+            "\n".join(f"- {line}" for line in setting(results) + shortfalls(results)),
             f"![Lamina's speed over the fastest peer's, for each workload]({chart})",
-            "\n".join(f"| {' | '.join(line)} |" for line in table),
+            "\n".join(f"| {' | '.join(line[index] for index in shown)} |" for line in table),
         ]
     )
 

@@ -87,10 +87,19 @@ def test_saved_results_go_between_the_markers_of_the_page(tmp_path):
     page.write_text(original, encoding="utf-8")
     report.update_page(page, report.markdown(Results.read(tmp_path / "run.json"), "chart.svg"))
     text = page.read_text(encoding="utf-8")
-    assert "| mlp | 2 ms | jax 1 ms | 0.50 | 0.50 to 0.50 | ≥ 1.2 | MISSED | 50% |" in text
+    assert "| mlp | 2 ms | jax 1 ms | 0.50 | 0.50 to 0.50 | 50% |" in text
+    assert "Targets met" not in text
     assert "Lamina loses to a peer on: mlp (Training)." in text
     assert text.startswith(original.split(report.START)[0])
     assert text.endswith(original.split(report.END)[1])
+
+
+def test_the_terminal_shows_targets_and_verdicts(tmp_path, capsys):
+    row = speed_against_peers("mlp", timings(lamina=[2e-3], jax=[1e-3]), at_least=1.2)
+    Results({}, 2e11, {"Training: speed": [row]}).write(tmp_path / "run.json")
+    assert main(["--reuse", f"--json={tmp_path / 'run.json'}"]) == 0
+    shown = " ".join(capsys.readouterr().out.split())
+    assert "≥ 1.2 MISSED Targets met: 0 of 1." in shown
 
 
 def test_a_run_compares_lamina_with_jax(tmp_path):
