@@ -18,7 +18,7 @@ def published():
 
 
 def test_the_published_schema_is_current(lamina, published):
-    assert lamina("schema").json == published, "Run: lamina schema > docs/config.schema.json"
+    assert lamina("schema").json == published, "Run: make snapshots"
 
 
 @pytest.mark.parametrize("name", ["net.yaml", "net.json"])

@@ -1,44 +1,52 @@
-"""What Lamina offers to programs: signatures, named choices and command-line flags.
+"""What the manual's reference promises to programs: signatures, named choices and flags.
 
-Run this file to add what is new to the snapshot. It refuses while anything in there is broken.
+Run this file to add what is new to the snapshot, and to write `docs/config.schema.json` again. It
+refuses while anything in the snapshot is broken.
 """
 
-import importlib
 import inspect
 import json
+import pkgutil
 import re
+import subprocess
 import sys
 from pathlib import Path
+from typing import NamedTuple
 
 import typer
+import yaml
 
 from lamina.cli.app import COMMANDS
-from lamina.execution import inference, stream
-from lamina.inspection import footprint, profiling, summary, view
-from lamina.network import options
-from lamina.parts import Part, families
-from lamina.training import history
+from lamina.cli.config_schema import config_schema
+from lamina.parts import families
 
 SNAPSHOT = Path(__file__).with_name("released.json")
-MODULES = (
-    "activations backends.native data dl4j evaluation initializers losses memory noise sklearn"
-)
-RETURNED = [
-    footprint.MemoryPlan,
-    history.History,
-    inference.Predictor,
-    profiling.Profile,
-    stream.Stream,
-    summary.Summary,
-    view.LayerView,
-]
-INTERNAL = {"Layer": {"apply"}, "Schema": {"load"}, "Examples": {"rows", "source"}}
-PAGES = (
-    page
-    for page in (Path(__file__).parents[2] / "docs").rglob("*.md")
-    if page.stem != "architecture"
-)
-MANUAL = "\n".join(page.read_text() for page in PAGES)
+DOCS = Path(__file__).parents[2] / "docs"
+
+
+class Entry(NamedTuple):
+    """One object in the reference.
+
+    A class that is only ever returned is shown without its constructor, and perhaps without its
+    module. Those are then free to change.
+    """
+
+    name: str
+    thing: object
+    members: list[str]
+    shows_signature: bool
+
+
+def reference():
+    for page in sorted((DOCS / "reference" / "api").glob("*.md")):
+        for path, block in re.findall(r"^::: (\S+)\n((?:    .*\n)*)", page.read_text(), re.M):
+            options = yaml.safe_load(block)["options"] if block else {}
+            yield Entry(
+                path if options.get("show_root_full_path", True) else path.rpartition(".")[2],
+                pkgutil.resolve_name(path),
+                options.get("members", []),
+                options.get("merge_init_into_class", True),
+            )
 
 
 def signature(thing):
@@ -55,17 +63,26 @@ def signature(thing):
     return listed
 
 
-def members(cls):
-    """Those that the manual names, in the class that first has them."""
-    if issubclass(cls, Part) and cls not in families.values():
-        return
-    for name in {*vars(cls)} - INTERNAL.get(cls.__name__, set()):
-        inherited = any(hasattr(base, name) for base in cls.__bases__)
-        named = re.search(rf"(\.|`|def ){name}\b", MANUAL) and not name.startswith("_")
-        if (
-            named and not inherited and name not in getattr(cls, "_fields", ())
-        ) or name == "__call__":
-            yield name, signature(getattr(cls, name))
+def member(cls, name):
+    """A field without a default exists only as an annotation, and cannot be called."""
+    annotated = any(name in inspect.get_annotations(base) for base in cls.__mro__)
+    return None if annotated else signature(getattr(cls, name))
+
+
+def described_attributes(thing):
+    """Those under "Attributes:" in its docstring."""
+    section = re.search(r"^Attributes:\n((?:    .*\n?)+)", inspect.getdoc(thing) or "", re.M)
+    return re.findall(r"^    (\w+):", section[1], re.M) if section else []
+
+
+def configurable_types(schema):
+    """The names that a configuration file may give as a `type`."""
+    if isinstance(schema, list):
+        for one in schema:
+            yield from configurable_types(one)
+    elif isinstance(schema, dict):
+        yield from schema.get("properties", {}).get("type", {}).get("enum", [])
+        yield from configurable_types(list(schema.values()))
 
 
 def flags(command):
@@ -77,20 +94,18 @@ def flags(command):
 
 
 def surface():
-    found, exported = {"options of a network": signature(options.Options)}, []
-    for module in ["lamina", *(f"lamina.{name}" for name in MODULES.split())]:
-        for name in importlib.import_module(module).__all__:
-            thing = getattr(sys.modules[module], name)
-            found[f"{module}.{name}"] = signature(thing)
-            if inspect.isclass(thing):
-                exported.append(thing)
-                found |= {f"{module}.{name}:{key}": value for key, value in members(thing)}
-    for cls in RETURNED:
-        found |= {f"{cls.__name__}:{key}": value for key, value in members(cls)}
+    found, documented = {}, []
+    for name, thing, members, shows_signature in reference():
+        documented.append(thing)
+        found[name] = signature(thing) if shows_signature else None
+        arguments = {word.partition("=")[0] for word in found[name] or ()}
+        found |= {f"{name}:{key}": None for key in {*described_attributes(thing)} - arguments}
+        found |= {f"{name}:{key}": member(thing, key) for key in members}
+    configurable = {*configurable_types(config_schema())}
     for family, base in families.items():
-        if base.built_in:
-            for name, cls in base.members.items():
-                found[f"{family} {name!r}"] = None if cls in exported else signature(cls)
+        for name, cls in base.members.items() if base.built_in else ():
+            if cls in documented or name in configurable:
+                found[f"{family} {name!r}"] = None if cls in documented else signature(cls)
     for command in COMMANDS:
         listed = list(flags(command))
         arguments = [word for word in listed if word[0] != "-"]
@@ -125,3 +140,5 @@ if __name__ == "__main__":
         sys.exit("\n".join(faults))
     lines = (f"{json.dumps(name)}: {json.dumps(current[name])}" for name in sorted(current))
     SNAPSHOT.write_text("{\n" + ",\n".join(lines) + "\n}\n")
+    schema = subprocess.check_output([sys.executable, "-m", "lamina", "schema"])
+    (DOCS / "config.schema.json").write_bytes(schema)
