@@ -9,13 +9,21 @@ INSTALL := pip install --quiet --no-compile
 unexport PYTHONDONTWRITEBYTECODE
 NO_CUDA := cannot use the GPU. It needs a driver for CUDA 13: see nvidia-smi.
 
-.PHONY: demo test conformance lint format bench gpu gpu-driver packages sanitize arm macos oldest
+.PHONY: demo test docs snapshots conformance lint format bench gpu gpu-driver packages sanitize arm macos oldest
 
 demo: .venv/demo.stamp
 	$(BIN)/lamina demo
 
-test: lint
+test: lint docs
 	$(BIN)/pytest -n auto
+
+# The manual as a site, in build/site. A broken link or reference fails it.
+docs: .venv/docs.stamp
+	NO_MKDOCS_2_WARNING=1 $(BIN)/mkdocs build
+
+# Records the public surface and the configuration's JSON Schema, after an addition to either.
+snapshots: .venv/test.stamp
+	$(BIN)/python tests/public/surface.py
 
 # DL4J itself restores and trains what Lamina writes. It needs a JDK 17 and Maven.
 conformance: .venv/test.stamp
@@ -84,6 +92,10 @@ oldest: .venv/platforms.stamp
 .venv/test.stamp: .venv/pyvenv.cfg $(BUILD_INPUTS)
 	$(BIN)/$(INSTALL) --editable ".[$(EXTRAS)]" --group test
 	touch $@ .venv/demo.stamp
+
+.venv/docs.stamp: .venv/test.stamp
+	$(BIN)/$(INSTALL) --group docs
+	touch $@
 
 .venv/platforms.stamp: .venv/test.stamp
 	$(BIN)/$(INSTALL) --group platforms

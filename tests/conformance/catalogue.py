@@ -30,7 +30,7 @@ Every class that Lamina reads from a [DL4J model](index.md), and what it becomes
 | column | meaning |
 |---|---|
 | reads | ✓: a model with this class predicts what DL4J 1.0.0-M2.1 recorded, to 10⁻⁶ in float64 |
-| trains | ✓: its gradient and three steps agree too. Or the [difference](index.md#differences) |
+| trains | ✓: its gradient and three steps agree too. Or [why not](differences.md#training) |
 | writes | ✓: `export` writes it |
 
 "Not compared" marks what the recorded cases do not cover.

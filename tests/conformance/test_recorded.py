@@ -68,7 +68,9 @@ def test_the_manuals_table_of_classes_is_current():
 
 @pytest.mark.parametrize("reason", DIFFERENCES)
 def test_a_difference_is_real_and_in_the_manual(recorded, monkeypatch, reason):
-    assert f"\n| {reason} | " in catalogue.PAGE.with_name("index.md").read_text(encoding="utf-8")
+    assert f"\n| {reason} | " in catalogue.PAGE.with_name("differences.md").read_text(
+        encoding="utf-8"
+    )
     case = Case(recorded / named(DIFFERENCES[reason].pattern)[-1])
     monkeypatch.delitem(DIFFERENCES, reason)
     with pytest.raises(AssertionError):

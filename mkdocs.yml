@@ -1,0 +1,103 @@
+site_name: Lamina
+site_dir: build/site
+strict: true
+use_directory_urls: false
+exclude_docs: plugins/
+
+validation:
+  omitted_files: warn
+  absolute_links: warn
+  unrecognized_links: warn
+  anchors: warn
+
+theme:
+  name: material
+  font: false # The system's, so that a page fetches nothing.
+  features: [content.code.copy, navigation.footer, navigation.tabs, toc.follow]
+
+markdown_extensions:
+  - pymdownx.highlight:
+      extend_pygments_lang: [{ name: py, lang: python }]
+  - pymdownx.superfences
+  - toc: { permalink: true }
+
+hooks: [docs/plugins/commands.py]
+
+plugins:
+  - search
+  - mkdocstrings:
+      handlers:
+        python:
+          paths: [src]
+          options:
+            extensions: [docs/plugins/docstrings.py]
+            docstring_options: { warn_missing_types: false }
+            docstring_section_style: list
+            heading_level: 3
+            inherited_members: true
+            members: false # A page lists the members that are public.
+            merge_init_into_class: true
+            separate_signature: true
+            show_attribute_values: false
+            show_bases: false
+            show_if_no_docstring: true
+            show_labels: false
+            show_root_heading: true
+            show_source: false
+
+nav:
+  - Start:
+      - index.md
+      - start/install.md
+      - start/tutorial.md
+  - Guides:
+      - guides/networks.md
+      - guides/data.md
+      - guides/training.md
+      - guides/evaluation.md
+      - guides/command-line.md
+      - guides/report.md
+      - guides/sequences.md
+      - guides/transformers.md
+      - guides/autoencoders.md
+      - guides/transfer-learning.md
+      - guides/pretrained.md
+      - guides/your-own-parts.md
+      - guides/scikit-learn.md
+      - guides/gpu.md
+      - guides/cluster.md
+  - Deployment:
+      - deployment/predicting.md
+      - deployment/onnx.md
+      - deployment/file-format.md
+  - Coming from DL4J:
+      - dl4j/index.md
+      - dl4j/differences.md
+      - dl4j/classes.md
+  - Reference:
+      - API:
+          - reference/api/networks.md
+          - reference/api/layers.md
+          - reference/api/functions.md
+          - reference/api/training.md
+          - reference/api/data.md
+          - reference/api/evaluation.md
+          - reference/api/scikit-learn.md
+          - reference/api/runtime.md
+          - reference/api/bases.md
+      - reference/commands.md
+      - Side by side:
+          - reference/activations-and-losses.md
+          - reference/updaters.md
+          - reference/regularization.md
+          - reference/layers-spatial.md
+          - reference/layers-catalogue.md
+  - Speed:
+      - speed/performance.md
+      - speed/profiling.md
+      - speed/threads.md
+      - speed/workspaces.md
+  - Contributing:
+      - contributing/architecture.md
+      - contributing/kernels.md
+      - contributing/testing.md
