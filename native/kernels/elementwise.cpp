@@ -9,10 +9,13 @@
 //   "cuts"         where tensors begin, if the streams are several laid end to end. Threads share
 //                  each by itself, as the kernels before and after do, so that it stays in their
 //                  caches.
+//   "masked_rows"  if not 0, the elements are that many rows, and a last operand is their mask
 // An output may be the very same memory as an input that no step reads after it is stored.
+#include "kernels/chain.h"
 #include "kernels/kernels.h"
 #include "kernels/layout.h"
 #include "kernels/machine.h"
+#include "kernels/padding.h"
 #include "kernels/random.h"
 
 namespace lamina::LAMINA_ISA {
@@ -32,10 +35,12 @@ struct OperandWalk {
 };
 
 template <class T>
-class Elementwise final : public Kernel {
+class Elementwise final : public Kernel, public Chain {
  public:
   explicit Elementwise(const Spec& spec)
-      : count_(element_count(spec.ints("shape"))), temporaries_(spec.integer("temporaries")) {
+      : count_(element_count(spec.ints("shape"))),
+        masked_rows_(spec.flag("masked_rows") ? spec.integer("masked_rows") : 0),
+        temporaries_(spec.integer("temporaries")) {
     const auto &shape = spec.ints("shape"), &steps = spec.ints("steps");
     auto draw = spec.ints("draws").begin();
     for (const int64_t role : spec.ints("roles")) {
@@ -44,6 +49,8 @@ class Elementwise final : public Kernel {
       if (streams_.back().role == Role::draw) {
         streams_.back().draw = {uint32_t(draw[0]), uint32_t(draw[1])};
         draw += 2;
+      } else if (streams_.back().layout.contiguous()) {
+        dense_.push_back(static_cast<int>(streams_.size()) - 1);
       }
     }
     for (const double value : spec.reals("constants")) {
@@ -68,7 +75,17 @@ class Elementwise final : public Kernel {
 
   void run(void* const* operands, std::byte* scratch) const override {
     parallel(threads_, [&](int thread, int) {
-      run_parts(operands, scratch + thread * thread_bytes_, parts_[thread]);
+      std::byte* const own = scratch + thread * thread_bytes_;
+      start(own);
+      if (masked_rows_) {
+        const int64_t width = count_ / masked_rows_;
+        PresentRows<T>(operands[streams_.size()], masked_rows_)
+            .for_runs(thread, threads_, [&](Range rows) {
+              run_part(operands, own, {rows.begin * width, rows.end * width});
+            });
+      } else {
+        for (const Range part : parts_[thread]) run_part(operands, own, part);
+      }
     });
     for (size_t s = 0; s < streams_.size(); ++s) {
       if (streams_[s].role != Role::total) continue;
@@ -77,6 +94,28 @@ class Elementwise final : public Kernel {
         total += reinterpret_cast<Stage*>(scratch + thread * thread_bytes_)[s].total;
       }
       *static_cast<T*>(operands[s]) = static_cast<T>(total);
+    }
+  }
+
+  int64_t grain() const override { return kTile<T>; }
+  size_t thread_bytes() const override { return thread_bytes_; }
+  std::span<const int> dense_streams() const override { return dense_; }
+
+  void start(std::byte* scratch) const override {
+    Stage* const stages = reinterpret_cast<Stage*>(scratch);
+    T* spare = reinterpret_cast<T*>(scratch + tables_bytes_);
+    Slot<T>* slot = reinterpret_cast<Slot<T>*>(stages + streams_.size()) + streams_.size();
+    for (size_t s = 0; s < streams_.size(); ++s, spare += block_) stages[s] = {spare, -1, 0, 0};
+    for (const Tile<T>& tile : constants_) *slot++ = {const_cast<T*>(tile.values), 0};
+    for (int64_t t = 0; t < temporaries_; ++t, spare += kTile<T>) *slot++ = {spare, 0};
+  }
+
+  void run_rows(void* const* streams, std::byte* scratch, int64_t first,
+                std::span<const int64_t> rows, int64_t length) const override {
+    for (size_t i = 0; i < rows.size();) {
+      Range part{first + rows[i], first + rows[i]};
+      for (; i < rows.size() && first + rows[i] == part.end; ++i) part.end += length;
+      run_part(streams, scratch, part);
     }
   }
 
@@ -90,7 +129,8 @@ class Elementwise final : public Kernel {
   // Where a stream's block is held when the machine cannot use the tensor's own memory.
   struct Stage {
     T* block;
-    int64_t phase;  // where in its period the block begins, so that a repeat is not copied again
+    int64_t phase;   // where in its period the block begins, so that a repeat is not copied again
+    int64_t staged;  // how many elements of that repeat it holds
     double total;
   };
 
@@ -110,28 +150,20 @@ class Elementwise final : public Kernel {
     }
   }
 
-  void run_parts(void* const* operands, std::byte* scratch, const std::vector<Range>& parts) const {
+  void run_part(void* const* operands, std::byte* scratch, Range part) const {
     Stage* const stages = reinterpret_cast<Stage*>(scratch);
     Slot<T>* const slots = reinterpret_cast<Slot<T>*>(stages + streams_.size());
-    T* spare = reinterpret_cast<T*>(scratch + tables_bytes_);
-    Slot<T>* slot = slots + streams_.size();
-    for (size_t s = 0; s < streams_.size(); ++s, spare += block_) stages[s] = {spare, -1, 0};
-    for (const Tile<T>& tile : constants_) *slot++ = {const_cast<T*>(tile.values), 0};
-    for (int64_t t = 0; t < temporaries_; ++t, spare += kTile<T>) *slot++ = {spare, 0};
-
-    for (const Range part : parts) {
-      for (int64_t begin = part.begin, count; begin < part.end; begin += count) {
-        // A last tile that is not full is a block of its own, so only it must be staged.
-        count = std::min(kBlock, part.end - begin);
-        if (count > kTile<T>) count -= count % kTile<T>;
-        for (size_t s = 0; s < streams_.size(); ++s) {
-          slots[s] = open(streams_[s], static_cast<T*>(operands[s]), stages[s], begin, count);
-        }
-        execute<T>(steps_, slots, count);
-        for (size_t s = 0; s < streams_.size(); ++s) {
-          if (streams_[s].role >= Role::output && slots[s].data == stages[s].block) {
-            close(streams_[s], static_cast<T*>(operands[s]), stages[s], begin, count);
-          }
+    for (int64_t begin = part.begin, count; begin < part.end; begin += count) {
+      // A last tile that is not full is a block of its own, so only it must be staged.
+      count = std::min(kBlock, part.end - begin);
+      if (count > kTile<T>) count -= count % kTile<T>;
+      for (size_t s = 0; s < streams_.size(); ++s) {
+        slots[s] = open(streams_[s], static_cast<T*>(operands[s]), stages[s], begin, count);
+      }
+      execute<T>(steps_, slots, count);
+      for (size_t s = 0; s < streams_.size(); ++s) {
+        if (streams_[s].role >= Role::output && slots[s].data == stages[s].block) {
+          close(streams_[s], static_cast<T*>(operands[s]), stages[s], begin, count);
         }
       }
     }
@@ -159,9 +191,9 @@ class Elementwise final : public Kernel {
       if (std::exchange(stage.phase, 0) != 0) fill(stage.block, kTile<T>, *data);
       return {stage.block, 0};
     }
-    // Blocks never grow, so an earlier one in the same phase covers this one.
     const int64_t phase = begin % layout.period();
-    if (std::exchange(stage.phase, phase) != phase) {
+    if (std::exchange(stage.phase, phase) != phase || count > stage.staged) {
+      stage.staged = count;
       layout.for_runs(begin, count, [&](int64_t offset, int64_t done, int64_t length) {
         stage_run(data + offset, layout.run_stride(), stage.block + done, length);
       });
@@ -191,7 +223,8 @@ class Elementwise final : public Kernel {
     });
   }
 
-  int64_t count_, temporaries_, block_;
+  int64_t count_, masked_rows_, temporaries_, block_;
+  std::vector<int> dense_;
   std::vector<OperandWalk> streams_;
   std::vector<Tile<T>> constants_;
   std::vector<Step> steps_;
@@ -203,5 +236,11 @@ class Elementwise final : public Kernel {
 }  // namespace
 
 std::unique_ptr<Kernel> make_elementwise(const Spec& spec) { return make_typed<Elementwise>(spec); }
+
+std::unique_ptr<Chain> make_chain(Spec spec) {
+  spec.int_lists["shape"] = spec.ints("chain_shape");
+  if (spec.dtype == DType::float32) return std::make_unique<Elementwise<float>>(spec);
+  return std::make_unique<Elementwise<double>>(spec);
+}
 
 }  // namespace lamina::LAMINA_ISA

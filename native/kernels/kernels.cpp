@@ -6,6 +6,7 @@
 #include "kernels/convolutions/convolutions.h"
 #include "kernels/integers.h"
 #include "kernels/products/products.h"
+#include "kernels/rows/rows.h"
 #include "simd/simd.h"
 
 namespace lamina::LAMINA_ISA {
@@ -19,6 +20,10 @@ std::unique_ptr<Kernel> make_kernel(const Spec& spec) {
   if (name == "reduce_integers") return make_reduce_integers(spec);
   if (name == "cumsum") return make_cumsum(spec);
   if (name == "softmax") return make_softmax(spec);
+  if (name == "cross_entropy") return make_cross_entropy(spec);
+  if (name == "cross_entropy_grad") return make_cross_entropy_grad(spec);
+  if (name == "layer_norm") return make_layer_norm(spec);
+  if (name == "layer_norm_grad") return make_layer_norm_grad(spec);
   if (name == "gather") return make_gather(spec);
   if (name == "scatter_add") return make_scatter_add(spec);
   if (name == "pool") return make_pool(spec);

@@ -14,12 +14,9 @@ std::unique_ptr<Kernel> make_elementwise(const Spec& spec);
 // "copy": from, to. "shape", "from_strides", "to_strides".
 std::unique_ptr<Kernel> make_copy(const Spec& spec);
 
-// "reduce": x, out. "shape" is (outer, length, inner), and the middle axis is summed or, given the
-// flag "max", maximised.
+// "reduce": x, out, [mask]. "shape" is (outer, length, inner), and the middle axis is summed or,
+// given the flag "max", maximised. A mask (see padding.h) is of that axis, and needs an inner one.
 std::unique_ptr<Kernel> make_reduce(const Spec& spec);
-
-// "softmax": x, out, which may be the same. "shape" is (rows, columns); the flag "log".
-std::unique_ptr<Kernel> make_softmax(const Spec& spec);
 
 // "gather": table, indices, rows.  "scatter_add": table, indices, rows, which adds to the table.
 // "shape" is (table rows, indices, columns); "table_strides" is (row, column).

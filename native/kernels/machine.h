@@ -66,6 +66,8 @@ __attribute__((noinline)) void apply_function(Opcode op, T* x, const T* a, int64
       return map([](Vec<T> v) { return cos(v); });
     case Opcode::erf:
       return map([](Vec<T> v) { return erf(v); });
+    case Opcode::erf_plus_one:
+      return erf_plus_one(x, count);
     case Opcode::floor:
       return map([](Vec<T> v) { return floor(v); });
     case Opcode::atan:

@@ -1,5 +1,6 @@
 #include "kernels/kernels.h"
 #include "kernels/loops.h"
+#include "kernels/padding.h"
 
 namespace lamina::LAMINA_ISA {
 namespace {
@@ -28,7 +29,7 @@ class Reduce final : public Kernel {
         if (inner_ == 1) {
           out[i] = reduce_shared_row(x + i * length_, sharing, reinterpret_cast<double*>(own));
         } else {
-          reduce_columns(x + i * length_ * inner_, out + i * inner_, sharing, own);
+          reduce_columns(x + i * length_ * inner_, out + i * inner_, operands[2], sharing, own);
         }
       }
     });
@@ -58,12 +59,14 @@ class Reduce final : public Kernel {
     return static_cast<T>(reduce_run<Op>(parts, sharing));
   }
 
-  void reduce_columns(const T* x, T* out, int sharing, std::byte* scratch) const {
+  void reduce_columns(const T* x, T* out, const void* mask, int sharing, std::byte* scratch) const {
     const Totals totals(inner_, sharing, scratch);
     parallel(sharing, [&](int thread, int threads) {
       totals.clear(thread);
-      totals.add(thread, share_of(length_, thread, threads), [x](int64_t at, int64_t, auto lanes) {
-        return typename Totals::Terms{lanes.get(x + at)};
+      PresentRows<T>(mask, length_).for_runs(thread, threads, [&](Range rows) {
+        totals.add(thread, rows, [x](int64_t at, int64_t, auto lanes) {
+          return typename Totals::Terms{lanes.get(x + at)};
+        });
       });
     });
     for (int64_t column = 0; column < inner_; ++column) {

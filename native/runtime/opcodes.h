@@ -11,7 +11,7 @@
   X(average) X(average_square) X(over_root)                                                      \
   /* The costly ones, from here on. */                                                           \
   X(exp) X(expm1) X(log) X(log1p) X(tanh) X(sigmoid) X(sin) X(cos) X(atan) X(pow) X(floor)       \
-  X(erf)
+  X(erf) X(erf_plus_one)
 // clang-format on
 
 namespace lamina {

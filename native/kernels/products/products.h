@@ -14,7 +14,10 @@
 //     "shape"       batch, m, n, k
 //     "a_strides"   batch, row, column; any values, and likewise "b_strides"
 //     "out_strides" batch, row. Columns are adjacent: for a transposed result swap a and b.
-//     Packs a constant b ahead.
+//     Packs a constant b ahead. A single product with a contiguous result may take more operands:
+//     a mask (see padding.h), given the flag "masks_rows", of the rows of a and out or, given
+//     "masks_depth", of the rows of b and the columns of a. Both factors' masked rows are
+//     contiguous. Then come the streams of a chain (see chain.h) that reads out, given "chained".
 //
 // "lstm"       z, rw, h0, c0, [mask], [peepholes], y, [h_last], [c_last], [gates], [cells],
 //              [previous]                                       packs a constant rw ahead

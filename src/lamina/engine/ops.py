@@ -13,7 +13,7 @@ from lamina.engine.ir import FLOAT, INT, Value
 from lamina.engine.numpy_api.elementwise import apply
 from lamina.engine.primitives import markers, moves, normalization, sources, windows
 from lamina.engine.primitives.casts import integers_behind
-from lamina.engine.primitives.elementwise import ERF, SIGMOID, stable_sigmoid
+from lamina.engine.primitives.elementwise import ERF, MUL, SIGMOID, stable_sigmoid
 from lamina.engine.primitives.windows import Window as Window
 from lamina.engine.scan import scan as _scan
 from lamina.engine.tensor import Array, Tensor, tensor, value_of
@@ -54,6 +54,15 @@ def custom_gradient(y: Array, x: Array, rule: Callable[[Array, Array], Array]) -
         return [moves.broadcast(value_of(rule(Tensor(g), Tensor(x))), x.shape)]
 
     return Tensor(markers.custom_gradient(value_of(y), [x.value], on_values))
+
+
+@dims.structural
+def with_slope(y: Array, x: Array, slope: Array) -> Array:
+    """`y`, an elementwise function of `x` with this slope, which is all that its gradient keeps."""
+    if not isinstance(x, Tensor):
+        return y
+    inputs = [x.value, markers.STOP_GRADIENT(value_of(slope))]
+    return Tensor(markers.custom_gradient(value_of(y), inputs, lambda g, _, s: [MUL(g, s), None]))
 
 
 @dims.structural

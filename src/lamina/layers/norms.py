@@ -5,6 +5,7 @@ from dataclasses import KW_ONLY
 import numpy as np
 
 from lamina.engine import Array
+from lamina.engine.composites.layer_norm import layer_norm
 from lamina.layers.axes import inside_axis, length_of
 from lamina.layers.base import Layer, LayerContext, Parameters
 from lamina.layers.parameters import Param
@@ -19,6 +20,11 @@ class LayerNorm(Layer):
 
     Attributes:
         bias: Whether there is a `beta`.
+
+    Example:
+        >>> net = lm.Sequential([lm.LayerNorm()], input=2)
+        >>> net.predict(np.array([[1, 5]])).round(3).tolist()
+        [[-1.0, 1.0]]
     """
 
     eps: Positive = 1e-5
@@ -30,14 +36,19 @@ class LayerNorm(Layer):
         return {"gamma": Param(shape[-1:], role="gain")} | beta
 
     def forward(self, p: Parameters, x: Array, context: LayerContext) -> Array:
-        y = _unit_power(x - x.mean(axis=-1, keepdims=True), self.eps) * p["gamma"]
-        return y + p["beta"] if self.bias else y
+        beta = p["beta"] if self.bias else None
+        return layer_norm.apply(x, p["gamma"], beta, eps=self.eps, centered=True)[0]
 
 
 class RMSNorm(Layer):
     """`gamma * x / sqrt(mean(x ** 2) + eps)`, over the features of each step or pixel.
 
     Zhang and Sennrich 2019, arXiv:1910.07467.
+
+    Example:
+        >>> net = lm.Sequential([lm.RMSNorm()], input=4)
+        >>> net.predict(np.array([[0, 0, 0, 6]])).round(3).tolist()
+        [[0.0, 0.0, 0.0, 2.0]]
     """
 
     eps: Positive = 1e-6
@@ -46,11 +57,7 @@ class RMSNorm(Layer):
         return {"gamma": Param(shape[-1:], role="gain")}
 
     def forward(self, p: Parameters, x: Array, context: LayerContext) -> Array:
-        return _unit_power(x, self.eps) * p["gamma"]
-
-
-def _unit_power(x: Array, eps: float) -> Array:
-    return x * (1 / np.sqrt((x * x).mean(axis=-1, keepdims=True) + eps))
+        return layer_norm.apply(x, p["gamma"], None, eps=self.eps, centered=False)[0]
 
 
 class L2Normalize(Layer, named="l2_normalize"):

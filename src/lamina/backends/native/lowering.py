@@ -1,6 +1,7 @@
 """Turns a program, at given sizes, into instructions."""
 
 import itertools
+import math
 import weakref
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
@@ -8,18 +9,19 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from lamina import _native
-from lamina.backends.native.assembler import Code, assemble
+from lamina.backends.native.assembler import assemble
 from lamina.backends.native.builder import Builder
 from lamina.backends.native.linking import link
 from lamina.backends.native.passes.fusion import fuse
 from lamina.backends.native.passes.operations import CHAIN, Operation
 from lamina.backends.native.passes.scatters import attach_scatters
 from lamina.backends.native.rules.base import RULES, BoundOperation, has_kernel
+from lamina.backends.native.rules.chains import chain_launch
 from lamina.backends.native.stores import Store, store_all
 from lamina.backends.native.views import Ints, Storage, View, dense
 from lamina.engine.composites.base import inline
 from lamina.engine.dims import Dim, Shape, bind, bind_shape
-from lamina.engine.ir import KEY, Program, Value, Write
+from lamina.engine.ir import Program, Value, Write
 
 
 class _Prepared(NamedTuple):
@@ -27,7 +29,6 @@ class _Prepared(NamedTuple):
 
     operations: list[Operation]
     writes: tuple[Write, ...]
-    code: dict[Operation, Code]
 
 
 _prepared: weakref.WeakKeyDictionary[Program, _Prepared] = weakref.WeakKeyDictionary()
@@ -36,14 +37,11 @@ _prepared: weakref.WeakKeyDictionary[Program, _Prepared] = weakref.WeakKeyDictio
 def _prepare(program: Program, dtype: Any) -> _Prepared:
     if program not in _prepared:
         operations, fused = fuse(inline(program, dtype, has_kernel))
-        code = {
-            each: assemble(each.attrs["nodes"], _given(each.inputs), _given(each.outputs))
-            for each in operations
-            if each.op is CHAIN
-        }
-        _prepared[program] = _Prepared(
-            attach_scatters(operations, fused.results), fused.writes, code
-        )
+        for each in operations:
+            if chain := each if each.op is CHAIN else each.attrs.get("chain"):
+                code = assemble(chain.attrs["nodes"], _given(chain.inputs), _given(chain.outputs))
+                chain.attrs = {**chain.attrs, "code": code}
+        _prepared[program] = _Prepared(attach_scatters(operations, fused.results), fused.writes)
     return _prepared[program]
 
 
@@ -71,11 +69,12 @@ class Lowering:
 
     def add(self, program: Program, renamed: Mapping[str, str] | None = None) -> None:
         """`renamed` sends the writes to some buffers to others."""
-        operations, writes, self._code = _prepare(program, self.builder.target.dtype)
+        operations, writes = _prepare(program, self.builder.target.dtype)
         begin, views = len(self.builder.instructions), dict[Value, View]()
         for operation in operations:
             self.builder.scope = operation.scope
-            call = BoundOperation(self.builder, operation, self.bound)
+            mask = views[operation.mask] if operation.mask else None
+            call = BoundOperation(self.builder, operation, self.bound, mask)
             op = operation.op
             rule = RULES[op].lower if op in RULES else op.rule_in(self)
             results = rule(call, *(x and views[x] for x in operation.inputs))
@@ -149,25 +148,17 @@ class Lowering:
     # Elementwise
 
     def chain(self, call: BoundOperation, *inputs: View) -> list[View | None]:
-        code, shape = self._code[call.operation], self.bound(call.attrs["shape"])
         results, scattered = call.results(), call.attrs.get("scattered")
         rows = [self.builder.contiguous(x) for x in inputs[-2:]] if scattered else []
         inputs = inputs[: len(inputs) - len(rows)]
         outputs = [y for y in results if y]
-        key = dense(Storage(buffer=KEY), 0, (4,))
-        draws = [
-            (n.attrs["site"], bind(n.attrs["per_row"], self.sizes) % 2**32) for n in code.draws
-        ]
-        streams = [*inputs, *(dense(key.storage, 0, shape) for _ in draws), *outputs]
-        size = streams[0].broadcast(shape).size
+        launch = chain_launch(call, call.operation, inputs, outputs)
+        size = math.prod(launch.shape)
         ints = {
-            "shape": shape,
-            "roles": code.roles,
-            "strides": [stride for x in streams for stride in x.broadcast(shape).strides],
-            "draws": [number for draw in draws for number in draw],
-            "temporaries": [code.temporaries],
-            "steps": code.steps,
+            **launch.ints,
+            "shape": launch.shape,
             "cuts": self._cuts(inputs, size),
+            "masked_rows": [call.mask.size if call.mask else 0],
         }
         if scattered:
             stream, table, column_major = scattered
@@ -176,12 +167,12 @@ class Lowering:
             ints["table_strides"] = [1, height] if column_major else [width, 1]
         self.builder.launch(
             "scattered_chain" if scattered else "elementwise",
-            [*inputs, *[key] * len(draws), *outputs, *rows],
+            [*launch.streams, *(rows or [call.mask])],
             outputs,
             ints,
-            {"constants": [self._number(node.attrs["value"]) for node in code.constants]},
-            flops=size * (len(call.attrs["nodes"]) - len(code.constants)),
-            in_place=[(outputs[o], inputs[i]) for o, i in code.in_place],
+            launch.reals,
+            flops=size * launch.flops_per_element,
+            in_place=[(outputs[o], inputs[i]) for o, i in call.attrs["code"].in_place],
         )
         return results
 

@@ -5,9 +5,10 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple, TypeAlias
 
 from lamina.engine.ir import Node, Primitive, Value
-from lamina.engine.primitives.elementwise import ADD, DIV, MUL, SQRT
+from lamina.engine.primitives.elementwise import ADD, DIV, ERF, MUL, SQRT
+from lamina.engine.primitives.moves import number
 
-_Pattern: TypeAlias = "str | Primitive | tuple[_Pattern, ...]"
+_Pattern: TypeAlias = "str | int | Primitive | tuple[_Pattern, ...]"
 
 # The machine's compound steps, largest first: their operands in order, and what they compute.
 # An operand with a capital letter must be a scalar. The first three make an Adam update, which
@@ -16,6 +17,7 @@ _COMPOUNDS: dict[str, tuple[str, tuple[_Pattern, ...]]] = {
     "average_square": ("xABc", (ADD, (MUL, "A", "x"), (MUL, "B", (MUL, "c", "c")))),
     "average": ("xABc", (ADD, (MUL, "A", "x"), (MUL, "B", "c"))),
     "over_root": ("xABc", (DIV, (MUL, "A", "c"), (ADD, (SQRT, "x"), "B"))),
+    "erf_plus_one": ("x", (ADD, 1, (ERF, "x"))),
     "fma": ("abc", (ADD, "c", (MUL, "a", "b"))),
     "square": ("x", (MUL, "x", "x")),
 }
@@ -65,6 +67,9 @@ def _matches(
     if isinstance(pattern, tuple):
         if x.node in foldable:
             yield from _node_matches(pattern, x.node, foldable, bound)
+    elif isinstance(pattern, int):
+        if number(x) == pattern:
+            yield bound
     elif bound.get(name := str(pattern), x) is x and (
         name.islower() or all(n == 1 for n in x.shape)
     ):

@@ -11,12 +11,16 @@ from typing import Annotated
 import numpy as np
 
 from lamina.engine import Array, ops
+from lamina.engine.composites.cross_entropy import classes_behind, cross_entropy
 from lamina.nn.activations import Activation, Sigmoid, Softmax, softplus
 from lamina.nn.losses.joint import log_sum_exp
 from lamina.nn.losses.separable import SeparableLoss, floored_log
 from lamina.validation import Limit
 
 Clip = Annotated[float, Limit(ge=0, le=0.5)]
+
+# With fewer classes than this, vectors are better filled from several rows at once.
+_MANY_CLASSES = 32
 
 
 class LogLoss(SeparableLoss, abstract=True):
@@ -44,10 +48,25 @@ class LogLoss(SeparableLoss, abstract=True):
         self, y: Array, z: Array, activation: Activation, present: Array | None
     ) -> Array | None:
         if type(activation) is Softmax:
+            if (rows := self._of_many_classes(y, z, present)) is not None:
+                return rows
             return self._total(self.softmax_terms, y, ops.log_softmax(z), present)
         if type(activation) is Sigmoid:
             return self._total(self.log_terms, y, -softplus(-z), present)
         return None
+
+    def _of_many_classes(self, y: Array, z: Array, present: Array | None) -> Array | None:
+        """The losses of labels that came as class indices, with no probabilities stored."""
+        many = isinstance(z.shape[-1], int) and z.shape[-1] >= _MANY_CLASSES
+        by_row = present is None or present.shape[-1] == 1
+        if not (many and by_row and self.built_in) or self.clip or y.shape != z.shape:
+            return None
+        if (classes := classes_behind(y)) is None:
+            return None
+        (rows,) = cross_entropy.apply(z, classes)
+        if self.weights is not None:
+            rows = rows * ops.gather(np.array(self.weights), classes)
+        return rows if present is None else np.where(present.reshape(present.shape[:-1]), rows, 0)
 
 
 class CrossEntropy(

@@ -6,11 +6,13 @@ Each saves a pass over memory. Afterwards these operations have more inputs, Non
   given the attribute "relu", and zero where `gate` is not above zero. The attribute "shape" is the
   product's own shape, since the result may have been reshaped on the way.
 - batch_norm_grad: beta, last. If it is there, dy is the gradient after a ReLU.
+- layer_norm's gradient: an addend of dx, last, such as the gradient of a residual connection.
 
 A batch_norm may get the attribute "relu", and a pool_grad "gate" (by its own first input).
 """
 
 from lamina.backends.native.passes.operations import Operation, readers
+from lamina.engine.composites.layer_norm import layer_norm
 from lamina.engine.ir import INT, Value
 from lamina.engine.primitives.elementwise import ADD, LT, MAX, WHERE
 from lamina.engine.primitives.moves import RESHAPE, number
@@ -28,6 +30,7 @@ def attach_epilogues(listed: list[Operation], results: list[Value]) -> list[Oper
         BATCH_NORM: growth.batch_norm,
         BATCH_NORM_GRAD: growth.batch_norm_grad,
         POOL_GRAD: growth.pool_grad,
+        layer_norm.backward: growth.layer_norm_grad,
     }
     # From the end, so that of two products that are added, the later one takes the sum.
     for operation in reversed(listed):
@@ -82,6 +85,16 @@ class _Growth:
                 operation.inputs[4], beta = ungated, forward.inputs[2]
                 self.readers[ungated].append(operation)
         operation.inputs.append(beta)
+
+    def layer_norm_grad(self, operation: Operation) -> None:
+        dx, addend = operation.outputs[0], None
+        if dx and (next_ := self._only_reader(dx)):
+            other = _added_to(dx, next_)
+            if other and other.shape == dx.shape and other.node.serial < dx.node.serial:
+                # It stays where it is, because its other results may be read before the sum is.
+                self.absorbed.update(self.readers[dx])
+                operation.outputs[0], addend = next_, other
+        operation.inputs.append(addend)
 
     def pool_grad(self, operation: Operation) -> None:
         x, dx = operation.inputs[0], operation.outputs[0]

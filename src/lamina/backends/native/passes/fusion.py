@@ -3,15 +3,25 @@
 from dataclasses import dataclass, field
 
 from lamina.backends.native.passes.batch_norms import shorten_batch_norms
+from lamina.backends.native.passes.chained_products import chain_products
 from lamina.backends.native.passes.conv_sources import read_sources
 from lamina.backends.native.passes.epilogues import attach_epilogues
-from lamina.backends.native.passes.operations import CHAIN, Operation, operations, pruned, readers
+from lamina.backends.native.passes.operations import (
+    CHAIN,
+    Operation,
+    operations,
+    pruned,
+    readers,
+    trimmed,
+)
+from lamina.backends.native.passes.padding import skip_padding
 from lamina.backends.native.passes.scales import fold_scales
 from lamina.backends.native.passes.separables import join_separables
 from lamina.engine.dims import Shape
 from lamina.engine.ir import FLOAT, INT, Node, Program, Value
 from lamina.engine.primitives.elementwise import MUL, Elementwise
-from lamina.engine.primitives.moves import REDUCE
+from lamina.engine.primitives.moves import REDUCE, RESHAPE
+from lamina.engine.primitives.products import MATMUL
 from lamina.engine.primitives.sources import CONSTANT, RANDOM, READ
 
 
@@ -23,14 +33,15 @@ def fuse(program: Program) -> tuple[list[Operation], Program]:
     its nodes, and not among its inputs.
     """
     program = fold_scales(program)
-    listed = join_separables(operations(program), program.results)
+    listed = skip_padding(operations(program), program.results)
+    listed = join_separables(listed, program.results)
     listed = pruned(attach_epilogues(listed, program.results), program.results)
     listed = pruned(read_sources(listed, program.results), program.results)
     listed = pruned(shorten_batch_norms(listed, program.results), program.results)
     chains = _Chains(listed)
     for operation in listed:
         chains.add(operation)
-    return pruned(chains.done, program.results), program
+    return chain_products(pruned(chains.done, program.results), program.results), program
 
 
 @dataclass(eq=False)
@@ -50,18 +61,21 @@ class _Chains:
         self.readers = readers(listed)
         self.open: dict[Value | None, _Chain] = {}
         self.scalars: Value | None = None  # the newest scalar, whose chain all scalars join
+        self.siblings: dict[Value, Value] = {}  # the newest elementwise reader of a product
         self.done: list[Operation] = []
+        self.masks = {y: operation.mask for operation in listed for y in operation.outputs}
 
     def add(self, operation: Operation) -> None:
         y, inputs = next(iter(operation.outputs), None), operation.inputs
+        self._close(operation.mask)
         if y and any(x and x.dtype is INT for x in (y, *inputs)):
             y = None  # The machine computes with floats alone.
         if y and (operation.op is RANDOM or (operation.op is MUL and _is_remade(y))):
-            self._finish(_Chain(_trimmed(y.shape), [y.node]))
+            self._finish(_Chain(trimmed(y.shape), [y.node]))
         elif y and isinstance(operation.op, Elementwise):
-            self._extend(y.node, _trimmed(y.shape))
+            self._extend(y.node, trimmed(y.shape))
         elif y and operation.op is REDUCE and _is_total(y.node) and self._at_hand(inputs[0]):
-            self._extend(y.node, _trimmed(y.node.inputs[0].shape))
+            self._extend(y.node, trimmed(y.node.inputs[0].shape))
         else:
             for x in inputs:
                 self._close(x)
@@ -75,7 +89,11 @@ class _Chains:
             if x in self.open and (self.open[x].shape != shape or _is_total(x.node)):
                 self._close(x)
         chain = _Chain(shape)
-        for member in (*node.inputs, None if shape else self.scalars):
+        # A product runs only one chain, so all that reads it had better be one.
+        products = [x for x in node.inputs if _is_product(x) and trimmed(x.shape) == shape]
+        siblings = [self.siblings.get(x) for x in products]
+        self.siblings |= dict.fromkeys(products, node.outputs[0])
+        for member in (*node.inputs, *siblings, None if shape else self.scalars):
             if member in self.open:
                 chain = self._merged(chain, self.open[member])
         (y,) = node.outputs
@@ -106,14 +124,16 @@ class _Chains:
         own, nodes = set(outputs), set(chain.nodes)
         inputs: dict[Value | None, None] = {}
         for x in (x for node in chain.nodes for x in node.inputs if x not in own):
-            if x.node.op is CONSTANT or (_is_remade(x) and _trimmed(x.shape) == chain.shape):
+            if x.node.op is CONSTANT or (_is_remade(x) and trimmed(x.shape) == chain.shape):
                 nodes.add(x.node)
                 inputs |= dict.fromkeys(x.node.inputs)
             else:
                 inputs[x] = None
         ordered = sorted(nodes, key=lambda node: node.serial)
         attrs = {"nodes": ordered, "shape": chain.shape}
-        self.done.append(Operation(CHAIN, [*inputs], [*outputs], attrs, ordered[-1].scope))
+        mask, *others = {self.masks[y] for y in outputs}
+        scope, mask = ordered[-1].scope, None if others else mask
+        self.done.append(Operation(CHAIN, [*inputs], [*outputs], attrs, scope, mask))
 
 
 def _is_remade(x: Value) -> bool:
@@ -129,10 +149,9 @@ def _is_remade(x: Value) -> bool:
     return node.op is RANDOM
 
 
-def _trimmed(shape: Shape) -> Shape:
-    """Leading axes of size 1 make no difference to a chain."""
-    return _trimmed(shape[1:]) if shape[:1] == (1,) else shape
+def _is_product(x: Value) -> bool:
+    return _is_product(x.node.inputs[0]) if x.node.op is RESHAPE else x.node.op is MATMUL
 
 
 def _is_total(node: Node) -> bool:
-    return node.op is REDUCE and node.attrs["kind"] == "sum" and not _trimmed(node.outputs[0].shape)
+    return node.op is REDUCE and node.attrs["kind"] == "sum" and not trimmed(node.outputs[0].shape)

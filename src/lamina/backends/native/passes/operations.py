@@ -5,6 +5,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
+from lamina.engine.dims import Shape
 from lamina.engine.ir import Node, Primitive, Program, Scope, Value, ancestors, given_shape
 
 # What the passes make. No program holds these.
@@ -16,13 +17,18 @@ CHAIN, GUARD, WRITE, ZEROS, BATCH_NORM_AGAIN = (
 
 @dataclass(eq=False)
 class Operation:
-    """Like a node, but its results are values of other nodes, and None is an absent operand."""
+    """Like a node, but its results are values of other nodes, and None is an absent operand.
+
+    Attributes:
+        mask: The rows that it computes, if not all: see `padding`.
+    """
 
     op: Primitive
     inputs: list[Value | None]
     outputs: list[Value | None]
     attrs: Mapping[str, Any]
     scope: Scope
+    mask: Value | None = None
 
 
 def operations(program: Program) -> list[Operation]:
@@ -39,12 +45,19 @@ def _plain(nodes: Iterable[Node]) -> list[Operation]:
     return [Operation(n.op, list(n.operands), list(n.outputs), n.attrs, n.scope) for n in nodes]
 
 
+def trimmed(shape: Shape) -> Shape:
+    """Leading axes of size 1 make no difference to a chain."""
+    return trimmed(shape[1:]) if shape[:1] == (1,) else shape
+
+
 def readers(listed: Iterable[Operation]) -> defaultdict[Value | None, list[Operation]]:
     """The operations that read each value, once for each time that they do."""
     found = defaultdict(list)
     for operation in listed:
         for x in operation.inputs:
             found[x].append(operation)
+        if operation.mask:
+            found[operation.mask].append(operation)
     return found
 
 
@@ -55,6 +68,6 @@ def pruned(listed: list[Operation], results: Iterable[Value]) -> list[Operation]
     for operation in reversed(listed):
         operation.outputs = [y if y in needed else None for y in operation.outputs]
         if any(operation.outputs) or operation.op is GUARD:
-            needed.update(operation.inputs)
+            needed.update([*operation.inputs, operation.mask])
             kept.append(operation)
     return kept[::-1]

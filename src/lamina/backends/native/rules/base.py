@@ -44,8 +44,13 @@ class BoundOperation:
     """One operation that is being lowered, with its sizes bound."""
 
     def __init__(
-        self, builder: Builder, operation: Operation, bound: Callable[[Shape], Ints]
+        self,
+        builder: Builder,
+        operation: Operation,
+        bound: Callable[[Shape], Ints],
+        mask: View | None,
     ) -> None:
+        self.mask = mask and builder.contiguous(mask)
         self.builder, self.operation, self.bound = builder, operation, bound
         self.attrs, self.launch = operation.attrs, builder.launch
 

@@ -1,36 +1,42 @@
 """Matrix products, with their epilogues."""
 
 import math
-from collections.abc import Sequence
-from typing import Any
 
 from lamina.backends.native.rules.base import BoundOperation, lowers
+from lamina.backends.native.rules.chains import chain_launch
 from lamina.backends.native.views import View
 from lamina.engine.primitives.products import MATMUL
 
 
 @lowers(MATMUL)
-def matmul(call: BoundOperation, a: View, b: View, *epilogue: View | None) -> View:
-    *batch, m, n = call.bound(call.attrs["shape"])
-    shape = [math.prod(batch), m, n, a.shape[-1]]
+def matmul(call: BoundOperation, a: View, b: View, *others: View | None) -> list[View | None]:
+    """`others` are the epilogue's operands, and then the inputs of the product's chain."""
+    builder, attrs = call.builder, call.attrs
+    *batch, m, n = call.bound(attrs["shape"])
+    shape, sums_rows = [math.prod(batch), m, n, a.shape[-1]], "sums_rows" in attrs
+    if sums_rows:
+        a, b = builder.contiguous(a.transposed((1, 0))).transposed((1, 0)), builder.contiguous(b)
     spec = {
         "shape": shape,
         "a_strides": (0, *a.strides)[-3:],
         "b_strides": (0, *b.strides)[-3:],
         "out_strides": [m * n, n],
+        "masks_depth" if sums_rows else "masks_rows": [int(call.mask is not None)],
+        **call.flags("relu"),
+        **call.precision(),
     }
-    return _launch(call, [a, b], epilogue, spec, 2 * math.prod(shape))
-
-
-def _launch(
-    call: BoundOperation,
-    factors: list[View | None],
-    epilogue: Sequence[View | None],
-    spec: dict[str, Any],
-    flops: int,
-) -> View:
-    extras, y = call.contiguous(*epilogue), call.result()
-    spec |= call.flags("relu") | call.precision()
-    in_place = [(y, addend) for addend in extras[1:2]]
-    call.launch(call.operation.op.name, [*factors, y, *extras], [y], spec, None, flops, in_place)
-    return y
+    extras, flops = call.contiguous(*others[:3]), 2 * math.prod(shape)
+    extras += [call.mask] if call.mask else []
+    y, *results = call.results()
+    outputs, reals = [x for x in results if x], {}
+    if chain := attrs.get("chain"):
+        place = chain.inputs.index(attrs["result"])
+        over = [outputs[o] for o, i in chain.attrs["code"].in_place if i == place]
+        y = y or next(iter(over), None) or builder.temporary(call.bound(attrs["result"].shape))
+        inputs = [x for x in others[3:] if x]
+        launch = chain_launch(call, chain, [*inputs[:place], y, *inputs[place:]], outputs)
+        spec |= launch.ints | {"chained": [1], "chain_shape": launch.shape}
+        extras, reals = [*extras, *launch.streams], launch.reals
+        flops += m * n * launch.flops_per_element
+    call.launch("matmul", [a, b, y, *extras], [y, *outputs], spec, reals, flops, [(y, extras[1])])
+    return [y, *results]

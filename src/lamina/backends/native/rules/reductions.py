@@ -1,11 +1,10 @@
-"""Reductions and the softmax."""
+"""Reductions and running sums."""
 
 import math
 
-from lamina.backends.native.rules.base import BoundOperation, as_rows, lowers
+from lamina.backends.native.rules.base import BoundOperation, lowers
 from lamina.backends.native.views import View
 from lamina.engine.primitives.moves import CUMSUM, REDUCE
-from lamina.engine.primitives.normalization import SOFTMAX
 
 
 @lowers(REDUCE)
@@ -21,7 +20,7 @@ def reduce(call: BoundOperation, x: View) -> View:
             (*parts[0], *[1] * (end - begin), *parts[2]), integer=call.integer
         )
         spec = {"shape": list(map(math.prod, parts)), "max": [int(call.attrs["kind"] == "max")]}
-        call.launch("reduce_integers" if call.integer else "reduce", [x, y], [y], spec)
+        call.launch("reduce_integers" if call.integer else "reduce", [x, y, call.mask], [y], spec)
         x = y
     return x
 
@@ -32,11 +31,4 @@ def cumsum(call: BoundOperation, x: View) -> View:
     shape = [math.prod(x.shape[:axis]), x.shape[axis], math.prod(x.shape[axis + 1 :])]
     spec = call.flags("reverse") | {"shape": shape, "integer": [int(call.integer)]}
     call.launch("cumsum", [x, y], [y], spec)
-    return y
-
-
-@lowers(SOFTMAX)
-def softmax(call: BoundOperation, x: View) -> View:
-    x, y = call.builder.contiguous(x), call.result()
-    call.launch("softmax", [x, y], [y], as_rows(x) | call.flags("log"), in_place=[(y, x)])
     return y

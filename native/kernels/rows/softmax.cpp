@@ -1,38 +1,37 @@
 #include <cmath>
 
-#include "kernels/kernels.h"
-#include "kernels/loops.h"
+#include "kernels/rows/row_kernel.h"
 #include "simd/math.h"
 
 namespace lamina::LAMINA_ISA {
 namespace {
 
 template <class T>
-class Softmax final : public Kernel {
+class Softmax final : public RowKernel<T> {
  public:
   explicit Softmax(const Spec& spec)
-      : rows_(spec.ints("shape").at(0)),
-        columns_(spec.ints("shape").at(1)),
-        log_(spec.flag("log")),
-        threads_(threads_for(rows_ * columns_, kElementsPerThread / 4, spec.threads)) {}
+      : RowKernel<T>(spec, kElementsPerThread / 4), log_(spec.flag("log")) {}
 
   void run(void* const* operands, std::byte*) const override {
     const T* x = static_cast<const T*>(operands[0]);
     T* out = static_cast<T*>(operands[1]);
-    parallel(threads_, [&](int thread, int threads) {
-      auto [row, end] = share_of(rows_, thread, threads, kLanes<T>);
-      const int64_t step = columns_ <= kShortRow ? kLanes<T> : 1;
-      for (; row < end; row += step) {
-        if (columns_ <= kShortRow) {
-          short_rows(x + row * columns_, out + row * columns_, std::min(step, end - row));
-        } else {
-          long_row(x + row * columns_, out + row * columns_);
+    const int64_t step = columns_ <= kShortRow ? kLanes<T> : 1;
+    parallel(this->threads_, [&](int thread, int threads) {
+      PresentRows<T>(operands[2], this->rows_).for_runs(thread, threads, [&](Range run) {
+        for (int64_t row = run.begin; row < run.end; row += step) {
+          if (columns_ <= kShortRow) {
+            short_rows(x + row * columns_, out + row * columns_, std::min(step, run.end - row));
+          } else {
+            long_row(x + row * columns_, out + row * columns_);
+          }
         }
-      }
+      });
     });
   }
 
  private:
+  using RowKernel<T>::columns_;
+
   static constexpr int kShortRow = 16;
 
   // One row to a lane, which spares short rows the reductions across lanes.
@@ -58,27 +57,19 @@ class Softmax final : public Kernel {
   }
 
   void long_row(const T* x, T* out) const {
-    constexpr int64_t kPiece = 64 * kLanes<T>;  // added up in T, and then in double
     const T largest = static_cast<T>(reduce_run<Max>(x, columns_));
-    double total = 0;
-    for (int64_t first = 0; first < columns_; first += kPiece) {
-      Vec<T> part{};
-      for_vectors<T>(std::min(kPiece, columns_ - first), [&](int64_t i, auto lanes) {
-        const Vec<T> power = exp(lanes.get(x + first + i, -kUnbounded<T>) - largest);
-        part += power;
-        if (!log_) lanes.put(out + first + i, power);
-      });
-      total += sum_lanes(part);
-    }
-    const T sum = static_cast<T>(total), log_sum = log_ ? std::log(sum) : 0;
+    const T sum = sum_terms<T>(columns_, [&](int64_t i, auto lanes) {
+      const Vec<T> power = exp(lanes.get(x + i, -kUnbounded<T>) - largest);
+      if (!log_) lanes.put(out + i, power);
+      return power;
+    });
+    const T log_sum = log_ ? std::log(sum) : 0;
     for_vectors<T>(columns_, [&](int64_t i, auto lanes) {
       lanes.put(out + i, log_ ? lanes.get(x + i) - largest - log_sum : lanes.get(out + i) / sum);
     });
   }
 
-  int64_t rows_, columns_;
   bool log_;
-  int threads_;
 };
 
 }  // namespace
