@@ -158,7 +158,7 @@ def test_what_the_backward_pass_reads_is_the_cache(rng):
     apart = parity.assert_agree(chain(9), *arrays, gradients=[1], unshared=frozenset(WORKSPACES))
     places = [(each.kind, each.offset) for each in apart.placements()]
     assert len(set(places)) == len(places)
-    assert apart.memory()["gradients"] >= 16 * tensor
+    assert apart.memory()["gradients"] >= 9 * tensor  # One for each layer.
 
 
 def test_normalised_convolutions_keep_one_tensor_each(rng):
@@ -204,6 +204,6 @@ def test_a_profile_times_each_instruction_and_counts_its_arithmetic():
     plan, y = parity.plan([program], "xy", sizes={"batch": 3}), np.zeros(21, np.float32)
     timings = plan.profile(np.zeros(35, np.float32), y)
     work = [(each.scope.layer, each.kernel, each.flops) for each in timings]
-    assert work == [("dense", "matmul", 2 * 3 * 5 * 7), ("activation", "elementwise", 21)]
+    assert work == [("dense", "matmul", 2 * 3 * 5 * 7 + 21)]  # The product runs the activation.
     assert all(each.seconds > 0 for each in timings)
     assert (y == 1).all()
