@@ -41,6 +41,7 @@ class Session:
     rounds: int
     round_seconds: float
     folder: Path  # For saved and exported models.
+    text: Path | None = None  # What the character GPT learns.
     failures: list[str] = field(default_factory=list)
     _workers: dict[tuple[str, int], Worker] = field(default_factory=dict)
 

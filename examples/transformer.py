@@ -19,8 +19,11 @@ def gpt(vocabulary, steps, heads=4, blocks=4):
         lm.LayerNorm(),
         lm.Output(vocabulary),
     ]
-    updater = lm.Adam(lm.CosineSchedule(3e-3, steps, warmup=steps // 20), beta2=0.99)
-    return lm.Sequential(layers, input=lm.Tokens(), updater=updater, seed=0)
+    return lm.Sequential(layers, input=lm.Tokens(), updater=adam(steps), seed=0)
+
+
+def adam(steps):
+    return lm.Adam(lm.CosineSchedule(3e-3, steps, warmup=steps // 20), beta2=0.99)
 
 
 def python_manual():

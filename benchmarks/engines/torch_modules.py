@@ -82,10 +82,23 @@ class Positions(nn.Module):
         return x + self.table
 
 
-class Transformer(nn.Module):
-    def __init__(self, block: networks.Transformer, weights: Weights):
+class Rotary(nn.Module):
+    """Turns each feature of a head's first half with its partner in the second."""
+
+    def __init__(self, size: int, steps: int):
         super().__init__()
-        self.heads, self.causal = block.heads, block.causal
+        angles = torch.arange(steps)[:, None] * 10_000 ** (-torch.arange(0, size, 2) / size)
+        self.cos, self.sin = angles.cos(), angles.sin()
+
+    def forward(self, x):
+        a, b = x.chunk(2, -1)
+        return torch.cat([a * self.cos - b * self.sin, b * self.cos + a * self.sin], -1)
+
+
+class Transformer(nn.Module):
+    def __init__(self, block: networks.Transformer, weights: Weights, rotary: Rotary | None = None):
+        super().__init__()
+        self.heads, self.causal, self.rotary = block.heads, block.causal, rotary or nn.Identity()
         self.qkv, self.out, self.up, self.down = (
             _linear(weights[f"{name}_W"], weights[f"{name}_b"])
             for name in ("qkv", "out", "up", "down")
@@ -100,6 +113,7 @@ class Transformer(nn.Module):
             part.view(batch, steps, self.heads, -1).transpose(1, 2)
             for part in self.qkv(x).split(width, 2)
         )
+        q, k = self.rotary(q), self.rotary(k)
         y = functional.scaled_dot_product_attention(q, k, v, is_causal=self.causal)
         return self.out(y.transpose(1, 2).reshape(batch, steps, width))
 
@@ -234,3 +248,16 @@ def build(workload: Workload, channels_last: bool = True) -> nn.Sequential:
     for (layer, shape), weights in zip(workload.walk(), workload.weights(), strict=True):
         model.extend(_modules(layer, shape, weights, channels_last))
     return model.to(memory_format=torch.channels_last) if channels_last else model
+
+
+def rotary_gpt(weights: list[Weights], head_size: int, steps: int) -> nn.Sequential:
+    """An embedding, causal blocks with rotary positions, a norm and the logits."""
+    table, *blocks, norm, head = weights
+    width, inner = blocks[0]["up_W"].shape
+    block, rotary = networks.Transformer(width // head_size, inner, True), Rotary(head_size, steps)
+    return nn.Sequential(
+        _filled(nn.Embedding(*table["W"].shape), weight=table["W"]),
+        *(Transformer(block, each, rotary) for each in blocks),
+        _norm(nn.LayerNorm, norm),
+        _linear(head["W"], head["b"]),
+    )

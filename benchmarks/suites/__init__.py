@@ -10,6 +10,7 @@ from benchmarks.suites import (
     cluster,
     inference,
     jax_backend,
+    language,
     memory,
     overheads,
     scaling,
@@ -37,6 +38,9 @@ SUITES = {
     ),
     "sparse": Suite("sparse=True: speed over PyTorch's SparseAdam", training.sparse, False),
     "sequences": Suite("Transformers: the first figure over the others", sequences.costs),
+    "language": Suite(
+        "A character GPT to one validation loss: speed over PyTorch's", language.character_gpt
+    ),
     "bfloat16": Suite("bfloat16: speed or accuracy over float32's", bfloat16.against_float32),
     "frozen": Suite("Only the output layer trainable: speed over unfrozen", training.frozen),
     "fit": Suite("fit, per step: time over a bare step's", overheads.fit),

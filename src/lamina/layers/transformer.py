@@ -11,9 +11,11 @@ from lamina.layers.dense import affine, vector_width
 from lamina.layers.norms import LayerNorm, RMSNorm
 from lamina.layers.parameters import Param, affine_parameters
 from lamina.layers.signal import ExampleShape
-from lamina.nn.activations import ActivationLike, activate
+from lamina.nn.activations import GELU, ActivationLike, activate
 from lamina.nn.noise import Plain, RateLike
 from lamina.validation import Count, Positive
+
+_EXACT_GELU = GELU("exact")
 
 
 class TransformerBlock(AttentionOptions):
@@ -28,7 +30,7 @@ class TransformerBlock(AttentionOptions):
     Attributes:
         heads: The number of attention heads.
         inner: The width inside the feed-forward network. By default, four times the input's.
-        activation: The feed-forward network's.
+        activation: The feed-forward network's. By default, the exact GELU.
         gated: The network is `down(activation(gate(x)) * up(x))`, as in Llama, and not
             `down(activation(up(x)))` (Shazeer 2020, arXiv:2002.05202).
         head_size: By default `width // heads`.
@@ -51,7 +53,7 @@ class TransformerBlock(AttentionOptions):
 
     heads: Count
     inner: Count | None = None
-    activation: ActivationLike = "gelu"
+    activation: ActivationLike = _EXACT_GELU
     _: KW_ONLY
     gated: bool = False
     head_size: Count | None = None
