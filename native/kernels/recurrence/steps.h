@@ -31,12 +31,19 @@ struct Steps {
     const int by_units =
         threads_for_products<T>(std::max<int64_t>(batch, 4) * per_row,
                                 static_cast<int>(std::clamp<int64_t>(most_parts, 1, spec.threads)));
-    // Threads that divide the rows never meet, but each reads all the weights on every step. That
-    // is free if the weights fit the second level, or if each serves several tiles.
-    const bool weights_fit = columns * units / (paired ? 2 : 1) <= l2_holds<T>() * 3 / 4;
-    splits_units =
-        by_units > by_rows || (by_units == by_rows && !weights_fit && batch < 24 * by_rows);
+    splits_units = by_units > by_rows ||
+                   (by_units == by_rows && misses_outweigh_meetings(columns * units, by_rows));
     threads = splits_units ? by_units : by_rows;
+  }
+
+  // Threads that divide the rows never meet, but each reads all the weights on every step. A line
+  // from beyond the second level may take 8 cycles, and meeting adds about a quarter to a step.
+  bool misses_outweigh_meetings(int64_t weights, int parts) const {
+    weights /= paired ? 2 : 1;
+    const int64_t spared = std::min(weights - l2_holds<T>() * 3 / 4, weights - weights / parts);
+    // Two multiply-adds start in each cycle.
+    const int64_t cycles_per_line = divide_up(batch, parts) * (kCacheLine / kVectorBytes) / 2;
+    return 8 * spared > weights * cycles_per_line / 4;
   }
 
   // The place in the series of the forward pass's step `i`, or -1 if there is no such step.

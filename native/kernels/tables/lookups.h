@@ -4,10 +4,20 @@
 #include <algorithm>
 #include <numeric>
 
+#include "kernels/loops.h"
 #include "runtime/kernel.h"
-#include "simd/simd.h"
 
 namespace lamina::LAMINA_ISA {
+
+template <class T>
+LAMINA_INLINE void add_run(const T* from, T* to, int64_t stride, int64_t count) {
+  if (stride == 1 && count > 1) {
+    return for_vectors<T>(count, [&](int64_t c, auto lanes) {
+      lanes.put(to + c, lanes.get(to + c) + lanes.get(from + c));
+    });
+  }
+  for (int64_t c = 0; c < count; ++c) to[c * stride] += from[c];
+}
 
 struct Lookups {
   explicit Lookups(const Spec& spec)

@@ -9,16 +9,6 @@
 namespace lamina::LAMINA_ISA {
 namespace {
 
-template <class T>
-LAMINA_INLINE void add_run(const T* from, T* to, int64_t stride, int64_t count) {
-  if (stride == 1) {
-    return for_vectors<T>(count, [&](int64_t c, auto lanes) {
-      lanes.put(to + c, lanes.get(to + c) + lanes.get(from + c));
-    });
-  }
-  for (int64_t c = 0; c < count; ++c) to[c * stride] += from[c];
-}
-
 // The base of kernels that move elements between rows and their places in a table.
 template <class T>
 class TableKernel : public Kernel {

@@ -22,7 +22,7 @@ class ScatteredChain final : public Kernel {
         strides_(spec.ints("strides")),
         scattered_(spec.integer("scattered")),
         width_(l_.row_major() ? l_.columns : 1),
-        // It takes at most an eighth of the second level, through which the other streams pass.
+        // An eighth of the second level, at most: shorter runs would starve the prefetchers.
         bands_(l_, std::bit_width(std::max<size_t>(caches().l2 / 8 / sizeof(T) / width_, 1)) - 1),
         block_(std::min(bands_.rows(), l_.table_rows) * width_),
         whole_(chain_of(spec, block_)),
@@ -45,25 +45,24 @@ class ScatteredChain final : public Kernel {
       std::byte* own = scratch + bands_.scratch_bytes() + thread * thread_bytes_;
       T* block = reinterpret_cast<T*>(own);
       auto** moved = static_cast<void**>(alloca(streams * sizeof(void*)));
+      const Lookups l = l_;  // copies, which stay in registers
+      const int64_t width = width_;
       std::fill_n(block, block_, T{});
       for (int64_t band = 0; band < bands_.count(); ++band) {
         const int64_t top = band * bands_.rows();
         const auto [begin, end] = columns_of(band, thread, threads);
         for (int64_t column = begin; column < end; column += width_) {
-          const auto for_each_element = [&](const auto& f) {
-            for (int64_t k = sorted.starts[band]; k < sorted.starts[band + 1]; ++k) {
-              const int64_t i = sorted.order[k];
-              T* to = block + (l_.row_of(indices, i) - top) * width_;
-              for (int64_t c = 0; c < width_; ++c) f(to[c], rows[i * l_.columns + column + c]);
-            }
-          };
           const int64_t start = top * width_ + column * l_.table_rows;
           for (size_t s = 0; s < streams; ++s)
             moved[s] = static_cast<T*>(operands[s]) + start * strides_[s];
           moved[scattered_] = block;
-          for_each_element([](T& element, T x) { element += x; });
+          for (int64_t k = sorted.starts[band]; k < sorted.starts[band + 1]; ++k) {
+            const int64_t i = sorted.order[k];
+            add_run(rows + i * l.columns + column, block + (l.row_of(indices, i) - top) * width, 1,
+                    width);
+          }
           (band + 1 < bands_.count() ? whole_ : last_)->run(moved, own + block_bytes_);
-          for_each_element([](T& element, T) { element = 0; });
+          if (sorted.starts[band] < sorted.starts[band + 1]) std::fill_n(block, block_, T{});
         }
       }
     });
