@@ -113,10 +113,11 @@ def test_convolutions_follow_each_other_without_transposing(path):
     assert operators(path) == ["Conv", "Add", "Relu", "Mul", "Add", "MaxPool"] * 2 + ["Identity"]
 
 
-@pytest.mark.parametrize(("masks", "operator"), [(False, "LSTM"), (True, "Scan")])
-def test_an_lstm_is_one_operator(masks, operator, path):
-    lm.Sequential([lm.LSTM(2), lm.LSTM(3)], lm.Series(3)).export(path, masks=masks)
-    assert operators(path).count(operator) == 2
+@pytest.mark.parametrize("masks", [False, True])
+@pytest.mark.parametrize("layer", [lm.LSTM, lm.GRU])
+def test_a_recurrence_is_one_operator(layer, masks, path):
+    lm.Sequential([layer(2), lm.Bidirectional(layer(3))], lm.Series(3)).export(path, masks=masks)
+    assert operators(path).count("Scan" if masks else layer.__name__) == 3
 
 
 def test_versions_and_class_names(path):

@@ -288,3 +288,16 @@ def test_jax_is_imported_on_use_and_keeps_its_configuration():
         assert jax.numpy.asarray(1.0).dtype == "float32"
     """
     subprocess.run([sys.executable, "-c", program], check=True)
+
+
+@quick
+def test_a_sparse_table_is_updated_lazily():
+    layers = [lm.Embedding(50, 3, sparse=True), lm.GlobalAvgPool(), lm.Output(2)]
+    tokens = np.random.default_rng(0).integers(50, size=(44, 2))
+    nets = [
+        lm.Sequential(layers, lm.Tokens(), backend=name, seed=0, dtype="float64")
+        for name in ("jax", "native")
+    ]
+    for net in nets:
+        net.fit(tokens, Y, batch_size=11)
+    assert_same_state(*nets)

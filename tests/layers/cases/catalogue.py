@@ -58,6 +58,7 @@ CASES = [
     Case("l2 normalize", lm.L2Normalize(), SERIES),
     Case("masks", [lm.Masking(), lm.MaskLayer(), lm.MaskZero(lm.SimpleRNN(2))], SERIES),
     Case("embedding", lm.Embedding(3, 2, "tanh", bias=True), 1, x=one_index),
+    Case("sparse embedding", lm.TimeDistributed(lm.Embedding(3, 2, sparse=True)), lm.Tokens()),
     Case("tokens and positions", [lm.Embedding(3, 2), lm.PositionEmbedding(6)], lm.Tokens()),
     Case("center loss", [lm.Dense(3), lm.CenterLossOutput(2, center_weight=0.5)], SERIES),
     Case("one class", lm.OneClassOutput(3, "tanh", nu=0.5), 4),

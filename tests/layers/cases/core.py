@@ -41,6 +41,8 @@ CASES = [
     Case("lstm, reset", lm.LSTM(2, masked_state="reset"), SERIES, masked=False),
     Case("lstm, softsign", lm.LSTM(2, "softsign", peepholes=True), SERIES),
     Case("bidirectional", lm.Bidirectional(lm.LSTM(2)), SERIES),
+    Case("bidirectional peepholes", lm.Bidirectional(lm.LSTM(2, peepholes=True)), SERIES),
+    Case("gru, softsign", lm.Bidirectional(lm.GRU(2, "softsign")), SERIES),
     Case("bidirectional last", lm.Bidirectional(lm.LastTimeStep(lm.GRU(2)), "mul"), SERIES),
     Case("last time step", [lm.LastTimeStep(lm.SimpleRNN(3)), lm.Output(2)], SERIES),
     Case("time distributed", lm.TimeDistributed([lm.Dense(3), lm.BatchNorm()]), SERIES),
