@@ -15,6 +15,8 @@ theme:
   font: false # The system's, so that a page fetches nothing.
   features: [content.code.copy, navigation.footer, navigation.tabs, toc.follow]
 
+extra_css: [site.css]
+
 markdown_extensions:
   - pymdownx.highlight:
       extend_pygments_lang: [{ name: py, lang: python }]
@@ -34,7 +36,8 @@ plugins:
             docstring_options: { warn_missing_types: false }
             docstring_section_style: list
             heading_level: 3
-            inherited_members: true
+            group_by_category: false
+            line_length: 80
             members: false # A page lists the members that are public.
             merge_init_into_class: true
             separate_signature: true

@@ -5,7 +5,7 @@ import sys
 
 import griffe
 
-import lamina.sklearn
+import lamina
 from lamina.parts import Part
 
 _LAYER_OPTIONS = inspect.signature(lamina.Layer).parameters
