@@ -80,3 +80,38 @@ def test_yolo_boxes_still_frame_their_objects():
         expected = np.zeros_like(grid)
         expected[int((box[1] + box[3]) / 2), int((box[0] + box[2]) / 2)] = *box, 0, 1
         assert_allclose(grid, expected)
+
+
+def classifier():
+    return lm.Sequential([lm.Output(2)], lm.Image(8, 12, 3), seed=0, normalizer=lm.Standardize())
+
+
+@pytest.mark.parametrize("names", [["1", "2"], ["1", "x"], ["-1", "0"]])
+def test_numbered_classes_keep_their_meaning(names, x):
+    indices, named, plain = np.arange(40) % 2, classifier(), classifier()
+    data = augment(x, np.array(names)[indices])
+    named.fit(data, batch_size=1)
+    plain.fit(augment(x, indices), batch_size=1)
+    assert_array_equal(named.params, plain.params)
+    expected = plain.evaluate(augment(x, indices), batch_size=1)
+    assert named.evaluate(data, batch_size=1).loss == expected.loss
+
+
+def test_a_share_is_held_out_as_it_is_and_classes_are_balanced(x):
+    y, net, by_hand = np.arange(40) % 4 // 3, classifier(), classifier()
+    history = net.fit(augment(x, y, crop=2), validation=0.2, class_weight="balanced")
+    train, test = lm.data.from_arrays(x, y).split(0.2, seed=0)
+    weights = {0: 32 / 2 / 24, 1: 32 / 2 / 8}
+    assert history == by_hand.fit(augment(train, crop=2), validation=test, class_weight=weights)
+
+
+@pytest.mark.parametrize("form", ["indices", "one-hot", "sigmoid"])
+def test_pixels_are_balanced_by_those_that_count(form, x):
+    mask, counted = x[..., 0] > 0.8, x[..., 1] > 0.3
+    y = np.eye(2)[mask * 1] if form == "one-hot" else mask * 1
+    share, found = mask[counted].mean(), []
+    for weights in "balanced", [0.5 / (1 - share), 0.5 / share]:
+        layers = [lm.Conv2D(1 if form == "sigmoid" else 2, 1), lm.LossLayer()]
+        net = lm.Sequential(layers, lm.Image(8, 12, 3), seed=0)
+        found.append(net.fit(augment(x, y), label_mask=counted, class_weight=weights).loss)
+    assert_allclose(*found, rtol=1e-6)

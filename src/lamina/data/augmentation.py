@@ -6,6 +6,7 @@ from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
+from lamina.classes import EncodedLabels
 from lamina.data.batch import Batch
 from lamina.data.dataset import Dataset
 from lamina.data.loading import as_dataset
@@ -47,7 +48,7 @@ def augment(
     """
     dataset = as_dataset(x, y)
     crop, labels = validate(Natural, crop, "crop"), validate(LabelKind | None, labels, "labels")
-    return _Augmented(dataset, flip, crop, labels, channels_first, dataset.schema)
+    return Augmented(dataset, flip, crop, labels, channels_first, dataset.schema)
 
 
 class _Move(NamedTuple):
@@ -59,7 +60,9 @@ class _Move(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False)
-class _Augmented(Dataset):
+class Augmented(Dataset):
+    """What `augment` returns: the `inner` dataset, varied."""
+
     inner: Dataset
     flip: bool
     crop: int
@@ -74,7 +77,10 @@ class _Augmented(Dataset):
         return self.inner.batch_count(batch_size)
 
     def encoded_by(self, schema: Schema, labels: bool = True) -> Dataset:
-        inner = self.inner.encoded_by(schema, labels)
+        return self.applied_to(self.inner.encoded_by(schema, labels))
+
+    def applied_to(self, inner: Dataset) -> "Augmented":
+        """The same flips and shifts, of other examples."""
         return replace(self, inner=inner, schema=inner.schema)
 
     def batches(
@@ -116,6 +122,8 @@ class _Augmented(Dataset):
             mover(grid, _grid(arrays[key], size, first), move, size)
         fields: dict[str, Any] = {}
         for (field, name), array in arrays.items():
+            if isinstance(_by_name(getattr(batch, field))[name], EncodedLabels):
+                array = array.view(EncodedLabels)
             fields[field] = array if name is None else {**fields.get(field, {}), name: array}
         return replace(batch, **fields)
 
@@ -131,7 +139,8 @@ class _Augmented(Dataset):
             if array.shape[1] % (size[0] * size[1]):
                 return "fixed"
             # It may be a flattened image, or a vector that happens to be as long.
-            if given or np.array_equal(array, image.reshape(len(image), -1)):
+            flat = image.reshape(len(image), -1)
+            if given or (array.shape == flat.shape and np.allclose(array, flat, 1e-6, 0)):
                 return "pixels"
             if np.isin(array, (0, 1)).all() and (array.sum(axis=1) == 1).all():
                 return "fixed"

@@ -1,12 +1,14 @@
 """From the arguments of `fit` and `pretrain` to runs of the loop."""
 
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from numbers import Real
 from typing import Any
 
 import numpy as np
 
 from lamina.classes import weights_by_index
+from lamina.data.augmentation import Augmented
 from lamina.data.batch import Batch
 from lamina.data.conversion import is_path, is_sparse
 from lamina.data.dataset import Dataset
@@ -15,7 +17,7 @@ from lamina.data.loading import batch_of
 from lamina.errors import ConfigError, DataError, ShapeError
 from lamina.execution import scoring
 from lamina.execution.batching import dataset_of
-from lamina.execution.feed import Feed, Field, prepared
+from lamina.execution.feed import Feed, Field, feed_of, prepared
 from lamina.execution.tasks import Gradients, UnsupervisedScore
 from lamina.execution.updates.notices import Notices
 from lamina.execution.updates.trainer import SUPERVISED
@@ -98,13 +100,17 @@ def _datasets(
     network: Network, batch: Batch, options: Fit, labelled: bool
 ) -> tuple[Dataset, Dataset | None]:
     """The training and validation data. The first gives the network its schema and normalizer."""
+    if isinstance(varied := batch.x, Augmented):
+        # Splitting, checking and scaling go by the examples as they are.
+        data, plain = _datasets(network, replace(batch, x=varied.inner), options, labelled)
+        return varied.applied_to(data), plain
     data, given = dataset_of(network, batch, labelled, learning=True), options.validation
     held_out: Dataset | None = None
     if isinstance(given, Real):
         if not isinstance(data, Examples) or not 0 < float(given) < 1:
             raise ConfigError(
-                f"validation={given} must be a share between 0 and 1, of data that is neither a "
-                "stream nor augmented. Otherwise give validation data, such as (x, y)."
+                f"validation={given} must be a share between 0 and 1, of data that is not a "
+                "stream. Otherwise give validation data, such as (x, y)."
             )
         data, held_out = data.split(float(given), network.blueprint.seed % 2**63)
     schema, normalizer = network.schema, network.blueprint.options.normalizer
@@ -167,15 +173,38 @@ def _class_weights(network: Network, given: Any, data: Dataset) -> Feed:
         raise ConfigError("class_weight needs one output that has classes. Use sample_weight.")
     count = max(2, blueprint.shapes[heads[0]][-1])
     if isinstance(given, str):
+        while isinstance(data, Augmented):
+            data = data.inner
         if given != "balanced" or not isinstance(data, Examples):
             raise ConfigError(
-                "class_weight must be weights or, unless the data is a stream or augmented, "
-                "'balanced'."
+                "class_weight must be weights or, unless the data is a stream, 'balanced'."
             )
-        given = data.class_weights()
+        one_each = len(blueprint.heads) == len(blueprint.shapes[heads[0]]) == 1
+        given = data.class_weights() if one_each else _balanced(network, heads[0], data)
     if isinstance(given, Mapping):
         given = weights_by_index(given, count, network.schema.classes if network.schema else None)
     weights = prepared(given, network.dtype, "class_weight")
     if weights.shape != (count,) or not (np.isfinite(weights) & (weights >= 0)).all():
         raise DataError(f"class_weight needs a weight of at least 0 for each of {count} classes.")
     return {Field("class_weight", heads[0]): weights}
+
+
+def _balanced(network: Network, name: str, data: Examples) -> np.ndarray:
+    """Weights under which each class of an output counts the same, over its steps or pixels."""
+    blueprint = network.blueprint
+    shape = blueprint.shapes[name]
+    sizes = np.zeros(max(2, shape[-1]))
+    for batch in data.batches():
+        feed = feed_of(blueprint, batch, labelled=True)
+        if (y := feed.get(Field("classes", name))) is None:
+            y = shape.to_inside(feed[Field("y", name)])
+            y = y.argmax(axis=-1) if shape[-1] > 1 else y[..., 0] > 0.5
+        masks = [one for field, one in feed.items() if field[:2] == ("label_mask", name)]
+        masks = masks or [one for field, one in feed.items() if field.role == "mask"]
+        for mask in masks[:1]:
+            if mask.shape == y.shape[: mask.ndim]:
+                y = y[mask != 0]
+        # A label that is no class is reported with its place when its batch is used.
+        y = y[(y >= 0) & (y < len(sizes))]
+        sizes += np.bincount(y.astype(np.int64), minlength=len(sizes))
+    return np.where(sizes > 0, sizes.sum() / np.maximum(np.count_nonzero(sizes) * sizes, 1), 1)
