@@ -116,3 +116,19 @@ def test_a_model_without_class_names_gets_the_numbers_themselves(tmp_path):
     assert network().loss(table(tmp_path, some)) == pytest.approx(network().loss(X, some))
     regression, marks = network(None, [lm.Output(1, loss="mse")]), 2 * INDICES + 3
     assert regression.loss(table(tmp_path, marks)) == pytest.approx(regression.loss(X, marks))
+
+
+@pytest.mark.parametrize("numbers", [(1, 2, 3), (-1, 0, 1), (3, 5, 9)])
+def test_a_tables_numbers_name_the_classes_of_a_network_that_has_as_many(numbers, tmp_path):
+    table(tmp_path, np.array(numbers)[INDICES])
+    net, plain = network(), network()
+    net.fit(tmp_path / "t.csv", "k", class_weight={numbers[0]: 5})
+    plain.fit(X, INDICES, class_weight={0: 5})
+    assert net.schema.classes == tuple(map(str, numbers))
+    np.testing.assert_allclose(net.params, plain.params, atol=1e-6)
+    assert net.loss(tmp_path / "t.csv") == pytest.approx(plain.loss(X, INDICES))
+
+
+def test_an_array_of_numbered_classes_is_refused_with_the_way_to_name_them():
+    with pytest.raises(lm.DataError, match=r"y has 3 .*Schema\.of_labels\(y\)"):
+        network().fit(X, INDICES + 1)

@@ -2,6 +2,8 @@
 
 from typing import Any
 
+import numpy as np
+
 from lamina.classes import EncodedLabels, listed, number_in
 from lamina.data.batch import Batch
 from lamina.data.conversion import is_numeric as is_numeric
@@ -75,7 +77,7 @@ def _for_unnamed_classes(head: Head, examples: Examples, learning: bool) -> Exam
     """
     classes = examples.schema.classes if examples.schema else None
     if not classes or not head.labels:
-        return examples
+        return _with_numbered_classes(head, examples) if learning else examples
     numbers, count = [number_in(name) for name in classes], max(2, head.labels[-1])
     quantity = head.kind == "values" and head.labels[-1] == 1
     some = len(classes) < count and all(number in range(count) for number in numbers)
@@ -91,6 +93,19 @@ def _for_unnamed_classes(head: Head, examples: Examples, learning: bool) -> Exam
             "Name them first: net.schema = lm.data.Schema.of_labels(names)."
         )
     return examples
+
+
+def _with_numbered_classes(head: Head, examples: Examples) -> Examples:
+    """A table's numbers name the classes if there is one for each, and they are not the indices."""
+    schema = examples.schema
+    if head.kind == "values" or not head.labels or not schema or len(schema.targets or ()) != 1:
+        return examples
+    count, labels = max(2, head.labels[-1]), examples.labels
+    numbers = [] if labels is None else np.unique(labels).tolist()
+    if len(numbers) != count or numbers == list(range(count)) or any(n % 1 for n in numbers):
+        return examples
+    schema = schema.with_fields(classes=tuple(str(int(number)) for number in numbers))
+    return examples.with_labels(lambda y: schema.encode_labels(y.reshape(len(y))), schema)
 
 
 def needs_encoding(network: Network, y: Any) -> bool:

@@ -38,9 +38,20 @@ def check_data(network: Network, data: Dataset, labelled: bool, prefix: str = ""
     except InvalidValueError as error:
         row = error.index[0] + done
         error.index[0] = row if data.rows is None else int(data.rows[row])
-        raise DataError(f"{prefix}{error}") from None
+        hint = _naming_hint(network, data) if error.args[0].startswith("y") else ""
+        raise DataError(f"{prefix}{error}{hint}") from None
     except ShapeError as error:
         raise _with_given_shapes(network, data, labelled, error, prefix) from None
+
+
+def _naming_hint(network: Network, data: Examples) -> str:
+    """The fix, if the labels have one value for each class, such as 1, 2 and 3."""
+    head, *others = network.blueprint.heads.values()
+    if others or head.kind == "values" or not head.labels or (labels := data.labels) is None:
+        return ""
+    if len(np.unique(labels)) != max(2, head.labels[-1]):
+        return ""
+    return " If the labels name the classes, first set net.schema = lm.data.Schema.of_labels(y)."
 
 
 def _in_order(data: Examples, size: int) -> Iterator[Batch]:
