@@ -116,3 +116,31 @@ def test_an_onnx_export_aligns_too(x, tmp_path):
     given = {"input": moved(x).astype("f"), "input_mask": moved(AFTER).astype("f")}
     (found,) = runtime.InferenceSession(tmp_path / "net.onnx").run(None, given)
     np.testing.assert_allclose(found, net.predict(x, mask=AFTER), atol=1e-6)
+
+
+def joined(*layers):
+    nodes = {"all": (lm.Merge(axis=1), *"aba"), "out": (list(layers), "all")}
+    return lm.Graph(dict.fromkeys("ab", lm.Series(2)), nodes, "out", **OPTIONS)
+
+
+@pytest.mark.parametrize("padded", [np.asarray, moved], ids=["after", "before"])
+def test_series_joined_along_time_have_no_gap_between_them(padded, x, rng):
+    given, mask = {"a": padded(x), "b": x[::-1]}, {"a": padded(AFTER), "b": AFTER[::-1]}
+    present = np.hstack([mask[name] for name in "aba"])
+    rows = np.hstack([given[name] for name in "aba"])
+    series = [row[kept] for row, kept in zip(rows, present, strict=True)]
+
+    pooled = lm.MaxPool1D(2), lm.GlobalSumPool()
+    found = joined(*pooled).predict(given, mask=mask)
+    np.testing.assert_allclose(found, chain(*pooled)().predict(series))
+
+    net = joined(lm.Conv1D(3, 3, padding="same"), lm.PositionEmbedding(40), lm.Output(2))
+    alone = chain(lm.Conv1D(3, 3, padding="same"), lm.PositionEmbedding(40), lm.Output(2))()
+    alone.params = net.params
+    expected = np.concatenate([alone.predict(one[None])[0] for one in series])
+    np.testing.assert_allclose(net.predict(given, mask=mask)[present], expected)
+
+    y = rng.integers(2, size=present.shape)
+    net.compute_gradients(given, y, mask=mask)
+    alone.compute_gradients(series, [row[kept] for row, kept in zip(y, present, strict=True)])
+    np.testing.assert_allclose(net.gradients, alone.gradients, atol=1e-12)

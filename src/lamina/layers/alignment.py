@@ -5,12 +5,13 @@ then count strides, windows and positions from that step without knowing. The ro
 for whatever lines up with users' arrays: outputs, labels, and series that were rotated otherwise.
 """
 
+from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
 
 from lamina.engine import Array, ops
-from lamina.layers.signal import IN_PLACE, Shift, Signal
+from lamina.layers.signal import IN_PLACE, Shift, Signal, select
 
 
 def aligned(signal: Signal) -> Signal:
@@ -21,6 +22,22 @@ def aligned(signal: Signal) -> Signal:
     before, after = _margins(signal.time_mask)
     moved = _rotated(signal, before)
     return replace(moved, shift=Shift(before, after, length))
+
+
+def closed_up(signal: Signal, masks: Sequence[Array]) -> Signal:
+    """Series with these masks, joined along time, with each one right after the one before."""
+    length = signal.value.shape[1]
+    steps = ops.arange(length)
+    sources, places, start, filled = (0 * steps, 0 * steps - 1, 0, 0)
+    for mask in masks:
+        before, after = (margin[:, None] for margin in _margins(mask))
+        first, count = start + before, np.maximum(ops.scalar(mask.shape[1]) - before - after, 0)
+        sources = np.where(steps >= filled, steps - filled + first, sources)
+        inside = (steps >= first) & (steps < first + count)
+        places = np.where(inside, steps - first + filled, places)
+        start, filled = start + ops.scalar(mask.shape[1]), filled + count
+    moved = _taken(signal, np.where(steps < filled, sources, -1))
+    return replace(moved, shift=Shift(*_margins(signal.time_mask), length, places))
 
 
 def restored(signal: Signal) -> Signal:
@@ -34,6 +51,8 @@ def restored(signal: Signal) -> Signal:
         return signal
     if signal.time_mask is None:
         return replace(signal, shift=IN_PLACE)
+    if shift.places is not None and signal.value.shape[1] == shift.length:
+        return replace(_taken(signal, shift.places), shift=IN_PLACE)
     length, before = ops.scalar(signal.value.shape[1]), shift.before
     share = before / np.maximum(before + shift.after, 1)
     resized = np.floor(_margins(signal.time_mask)[1] * share + 0.5)
@@ -55,6 +74,13 @@ def _margins(mask: Array) -> tuple[Array, Array]:
         length - np.where(mask, length - steps, 0).max(axis=1),
         length - np.where(mask, steps + 1, 0).max(axis=1),
     )
+
+
+def _taken(signal: Signal, steps: Array) -> Signal:
+    """These steps of each row, where -1 stands for a masked one."""
+    known = np.maximum(steps, 0)
+    mask = (take_steps(signal.mask, known) != 0) & (steps >= 0)
+    return replace(signal, value=select(mask, take_steps(signal.value, known)), mask=mask)
 
 
 def _rotated(signal: Signal, by: Array) -> Signal:

@@ -9,6 +9,7 @@ import numpy as np
 
 from lamina.engine import Array
 from lamina.errors import ShapeError
+from lamina.layers.alignment import closed_up
 from lamina.layers.axes import inside_axis, length_of, presence
 from lamina.layers.base import Inputs, Layer, LayerContext, Parameters, leading
 from lamina.layers.signal import Signal
@@ -39,7 +40,8 @@ class Merge(Joining, aliases=("concatenate",)):
 
     Attributes:
         axis: The axis of users' arrays to join along, the batch being 0. By default the features
-            or channels. `Stack` joins along the batch.
+            or channels. `Stack` joins along the batch. Along time, later layers see each series
+            right after the one before, with no padding between them.
 
     Example:
         >>> net = lm.Graph({"a": 2, "b": 2}, {"out": (lm.Merge(), "a", "b")}, ["out"])
@@ -65,8 +67,10 @@ class Merge(Joining, aliases=("concatenate",)):
             return self.joined(inputs, y)
         context.needs_whole_series()
         masked = any(signal.mask is not None for signal in inputs)
-        mask = np.concatenate([presence(signal) for signal in inputs], 1) if masked else None
-        return Signal(y, mask, True, first.channels_first)
+        masks = [presence(signal) for signal in inputs]
+        joined = Signal(y, np.concatenate(masks, 1) if masked else None, True, first.channels_first)
+        has_gaps = any(signal.mask is not None for signal in inputs[:-1])
+        return closed_up(joined, masks) if has_gaps and context.aligns else joined
 
 
 class Elementwise(Joining, abstract=True):

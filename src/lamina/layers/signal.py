@@ -102,11 +102,13 @@ class Shift:
         before: For each row, the masked steps before its series.
         after: Those after it.
         length: The number of steps, padding included.
+        places: If gaps were closed too, where each step is now, or -1 for one that was padding.
     """
 
     before: Array
     after: Array
     length: dims.Size
+    places: Array | None = None
 
 
 IN_PLACE = Shift(np.zeros(0), np.zeros(0), 0)
