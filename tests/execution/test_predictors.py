@@ -12,6 +12,7 @@ from lamina.backends import native
 from lamina.backends.base import PlanCache
 from lamina.backends.native.backend import NativeBackend
 from lamina.execution.compiler import compiler_of
+from lamina.execution.rounding import rounding_of
 
 NETWORKS = {
     "dense": (lambda: [lm.Dense(300, "relu"), lm.Dense(301), lm.Output(40)], 500),
@@ -190,3 +191,20 @@ def test_a_dropped_predictor_is_freed_without_the_collector(kind, rng, tracing):
         assert array_bytes() - before < net.params.nbytes / 10
     finally:
         gc.enable()
+
+
+@pytest.mark.parametrize(
+    "layer",
+    [lm.Merge(axis=1), lm.Bidirectional(lm.LSTM(3, masked_state="ignore"))],
+    ids=["joined along time", "blind to masks"],
+)
+def test_layers_that_would_show_added_steps_get_none(layer, rng):
+    sources = ["x", "x"] if isinstance(layer, lm.Merge) else ["x"]
+    net = lm.Graph({"x": lm.Series(4)}, {"y": (layer, *sources)}, "y", seed=1)
+    compiler_of(net._network).calls.capacity = 2
+    net.predict(np.ones((1, 3, 4)))
+    rounding_of(net._network)._spare_steps = np.inf
+    x = rng.normal(size=(2, 9, 4))
+    np.testing.assert_allclose(
+        net.predict(x), net.with_options(backend="numpy").predict(x), atol=1e-5
+    )

@@ -154,7 +154,9 @@ def _ignores_padding(layer: Layer) -> bool:
     ]
     return (
         isinstance(layer, _IGNORING_PADDING)
-        and getattr(layer, "masked_state", None) != "reset"
+        and getattr(layer, "masked_state", "carry") == "carry"
+        and not getattr(layer, "needs_all_masks", False)
+        and not (isinstance(layer, Merge) and layer.axis is not None)
         and all(type(one).__module__.startswith("lamina.") for one in parts)
         and not any(isinstance(one, FunctionActivation | PositionSoftmax) for one in parts)
     )
