@@ -165,3 +165,10 @@ def test_the_classifiers_network_knows_the_classes():
     x, y = IRIS[0], IRIS[1] + 1
     model = Classifier(**QUICK, random_state=0).fit(x, y)
     assert model.network_.evaluate(x, y).accuracy == model.score(x, y)
+
+
+def test_the_threshold_leaves_a_new_row_the_asked_chance_to_fall_below(rng):
+    rows = rng.normal(size=(19, 3))
+    detector = OutlierDetector(epochs=2, random_state=0).fit(rows)
+    # 19 scores cut the line into 20 equally likely parts, of which two are a tenth.
+    assert detector.offset_ == pytest.approx(np.sort(detector.score_samples(rows))[1])

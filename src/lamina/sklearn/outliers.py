@@ -122,7 +122,8 @@ class OutlierDetector(OutlierMixin, NetworkEstimator):  # type: ignore[misc]
         self._folds = folds[firsts].astype(np.int8)
         self.network_, self.history_ = self._members[0].network, trained[0][1]
         self.binary_ = self._columns.binary
-        self.offset_ = float(np.percentile(self._scores(X), 100 * share))
+        # A new row falls below the k-th lowest of n scores with probability k / (n + 1).
+        self.offset_ = float(np.quantile(self._scores(X), share, method="weibull"))
         return self
 
     def _trained(self, x: np.ndarray) -> tuple[_Member, History]:
