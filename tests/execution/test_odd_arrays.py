@@ -105,3 +105,8 @@ def test_running_out_of_memory_gives_the_size_and_changes_nothing():
         with pytest.raises(MemoryError, match=r"\d+[\d,.]* ?(bytes|[GT]i?B)"):
             net.step(np.ones((rows, 3)), np.zeros(rows, int))
     np.testing.assert_array_equal(net.params, before)
+
+
+def test_a_number_beyond_float32_is_named_as_an_overflow():
+    with pytest.raises(lm.DataError, match=r"at \[0, 1\].*beyond 3.4e38.*float64"):
+        lm.Sequential([lm.Output(2)], input=2).predict(np.array([[0, 1e300]]))

@@ -66,6 +66,8 @@ def check_values(network: Network, call: BoundCall, feed: Feed, buffers: tuple[A
             value = values[tuple(bad[0])]
             found = "NaN" if np.isnan(value) else f"{value:g}"
             more = f" ({len(bad) - 1} more places are wrong too)" if len(bad) > 1 else ""
+            if np.isinf(value) and value.dtype == np.float32:
+                more += ". A number beyond 3.4e38 overflows to that, unless dtype='float64'"
             raise InvalidValueError(
                 f"{check.subject} has {found}", bad[0].tolist(), check.expected + more
             )
