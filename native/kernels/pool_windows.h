@@ -55,25 +55,38 @@ class PoolWindows {
   void visit(Range lines, std::byte* scratch, int thread, const F& visitor) const {
     const F f = visitor;  // a copy, which its stores cannot be taken to change
     const auto& [depth, height, width] = axes_;
-    int64_t* const whole = reinterpret_cast<int64_t*>(scratch) + thread * taps_pitch_;
-    int64_t* const clipped = whole + taps_pitch_ / 2;
+    int64_t* const unclipped = reinterpret_cast<int64_t*>(scratch) + thread * taps_pitch_;
+    int64_t* const clipped = unclipped + taps_pitch_ / 2;
     for (int64_t line = lines.begin; line < lines.end; ++line) {
       const int64_t image = line / lines_per_image * image_size;
       const int64_t d = line % lines_per_image / height.out, h = line % height.out;
-      const size_t taps = list_taps(d, h, [](int64_t) { return true; }, whole);
+      const size_t taps = list_taps(d, h, [](int64_t) { return true; }, unclipped);
       for (int64_t w = 0; w < width.out; ++w) {
         const int64_t origin = image + width.position(w, 0) * channels;
         const int64_t out = (line * width.out + w) * channels;
         const bool inside = width.holds(w);
         if (inside && taps == 4) {
-          f(origin, out, std::array{whole[0], whole[1], whole[2], whole[3]});
+          f(origin, out, std::array{unclipped[0], unclipped[1], unclipped[2], unclipped[3]});
         } else {
           const auto held = [&](int64_t tap) { return width.holds(w, tap); };
           f(origin, out,
-            inside ? std::span(whole, taps) : std::span(clipped, list_taps(d, h, held, clipped)));
+            inside ? std::span(unclipped, taps)
+                   : std::span(clipped, list_taps(d, h, held, clipped)));
         }
       }
     }
+  }
+
+  const PoolAxis& across() const { return axes_[2]; }
+
+  // The offsets in x of the input lines under a line of windows, leaving out the padding.
+  std::span<const int64_t> lines_under(int64_t line, std::byte* scratch, int thread) const {
+    int64_t* const lines = reinterpret_cast<int64_t*>(scratch) + thread * taps_pitch_;
+    const size_t count = list_taps(
+        line % lines_per_image / axes_[1].out, line % axes_[1].out,
+        [](int64_t tap) { return tap == 0; }, lines);
+    for (size_t i = 0; i < count; ++i) lines[i] += line / lines_per_image * image_size;
+    return {lines, count};
   }
 
   Range lines_of(int64_t image) const {

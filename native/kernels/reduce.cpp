@@ -28,6 +28,8 @@ class Reduce final : public Kernel {
       for (int64_t i = begin; i < end; ++i) {
         if (inner_ == 1) {
           out[i] = reduce_shared_row(x + i * length_, sharing, reinterpret_cast<double*>(own));
+        } else if (length_ <= Totals::kRows && !operands[2]) {
+          reduce_few_rows(x + i * length_ * inner_, out + i * inner_, sharing);
         } else {
           reduce_columns(x + i * length_ * inner_, out + i * inner_, operands[2], sharing, own);
         }
@@ -57,6 +59,20 @@ class Reduce final : public Kernel {
       parts[thread] = reduce_run<Op>(row + begin, end - begin);
     });
     return static_cast<T>(reduce_run<Op>(parts, sharing));
+  }
+
+  // As in the gradient of upsampling. So few terms need no totals in double.
+  void reduce_few_rows(const T* x, T* out, int sharing) const {
+    parallel(sharing, [&](int thread, int threads) {
+      const Range columns = share_of(inner_, thread, threads, kLanes<T>);
+      const T* first = x + columns.begin;
+      for_vectors<T>(columns.end - columns.begin, [&](int64_t i, auto lanes) {
+        Vec<T> total = broadcast<T>(Op::kStart);
+        for (int64_t row = 0; row < length_; ++row)
+          total = Op::join(total, lanes.get(first + row * inner_ + i));
+        lanes.put(out + columns.begin + i, total);
+      });
+    });
   }
 
   void reduce_columns(const T* x, T* out, const void* mask, int sharing, std::byte* scratch) const {

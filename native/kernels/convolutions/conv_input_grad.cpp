@@ -44,9 +44,9 @@ class ConvInputGrad final : public PackingKernel<T> {
     for (int i = 0; i < kAxes; ++i) {
       const Axis& axis = g_.axes[i];
       const int64_t size = bands_.largest()[i];
-      const bool whole = size == axis.input;
-      margins_[i] = whole ? std::clamp<int64_t>(axis.padding, 0, axis.halo()) : axis.halo();
-      const int64_t after = whole ? axis.span(axis.output) - axis.padding - size : axis.halo();
+      const bool uncut = size == axis.input;
+      margins_[i] = uncut ? std::clamp<int64_t>(axis.padding, 0, axis.halo()) : axis.halo();
+      const int64_t after = uncut ? axis.span(axis.output) - axis.padding - size : axis.halo();
       sizes[i] = margins_[i] + size + std::clamp<int64_t>(after, 0, axis.halo());
       windows[i] = std::min(axis.output, (size + axis.halo()) / axis.stride + 1);
     }

@@ -52,7 +52,8 @@ bool has_few_tiles(const Spec& spec, const Geometry& g) {
 }
 
 double winograd_cost(const Spec& spec, const Geometry& direct) {
-  if (spec.dtype != DType::float32 || !winograd::applies(direct)) return kNever;
+  if (spec.dtype != DType::float32 || spec.flag("local") || !winograd::applies(direct))
+    return kNever;
   if (spec.kernel == "conv_weight_grad" && direct.axes[3].kernel == 7) return kNever;
   const Geometry g = Geometry::convolved_by(spec);
   const winograd::Tiles tiles(g);

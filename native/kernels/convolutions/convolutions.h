@@ -10,6 +10,7 @@
 //     "kernel", "stride", "dilation", "padding" (before only): one value per spatial axis
 //     "groups"
 //     "constant"    a flag: w will come packed
+//     "local"       a flag: not even an output's rounding may depend on more than its window
 //     "sources"     optional, where x is several tensors side by side: for each its operand, its
 //                   channels, and how often its size is doubled. Refused by some methods.
 //     w is [filters, channels / groups, *kernel].

@@ -154,3 +154,24 @@ def test_relu6_runs_inside_batch_norm(after, rng):
         net[1].param_table["gamma"][...] = np.linspace(-9, 9, 19) + 0.1
         net.step(x, y)
     np.testing.assert_allclose(nets[0].params, nets[1].params, atol=1e-12)
+
+
+def test_a_causal_prediction_ignores_later_steps_exactly(rng):
+    net = lm.Sequential([lm.Conv1D(128, 3, padding="causal")], lm.Series(128), seed=0)
+    x = rng.normal(size=(4, 200, 128))
+    changed = np.where(np.arange(200)[:, None] > 101, 1e6, x)
+    for predict in (net.predict, net.predictor()):
+        np.testing.assert_array_equal(predict(x)[:, :102], predict(changed)[:, :102])
+
+
+@pytest.mark.parametrize("kind", ["max", "sum"])
+def test_overlapping_pools_keep_nan_in_its_windows(trial, kind):
+    for channels, geometry in [
+        (3, window((3, 3), 2)),
+        (77, window((3, 3), 2)),
+        (21, window((5, 5))),
+        (9, window((2, 4), padding=((3, 0), (0, 3)))),
+    ]:
+        x = trial.normal(2, 19, 22, channels)
+        x[0, 4, 6, 1] = x[1, 7, 21, -1] = np.nan
+        trial.check(partial(ops.pool, kind=kind, window=geometry), x)

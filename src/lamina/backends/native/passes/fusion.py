@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field
 
 from lamina.backends.native.passes.batch_norms import shorten_batch_norms
+from lamina.backends.native.passes.causality import keep_causal
 from lamina.backends.native.passes.chained_products import chain_products
 from lamina.backends.native.passes.conv_sources import read_sources
 from lamina.backends.native.passes.epilogues import attach_epilogues
@@ -33,7 +34,7 @@ def fuse(program: Program) -> tuple[list[Operation], Program]:
     its nodes, and not among its inputs.
     """
     program = fold_scales(program)
-    listed = skip_padding(operations(program), program.results)
+    listed = skip_padding(keep_causal(operations(program)), program.results)
     listed = join_separables(listed, program.results)
     listed = pruned(attach_epilogues(listed, program.results), program.results)
     listed = pruned(read_sources(listed, program.results), program.results)

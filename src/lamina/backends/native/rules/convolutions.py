@@ -24,7 +24,7 @@ def conv(call: BoundOperation, *inputs: View | None) -> View:
         CONV_INPUT_GRAD: (shape, b.shape, first),
         CONV_WEIGHT_GRAD: (first, shape, b.shape),
     }[op]
-    spec = geometry(call, call.attrs, x, y) | call.flags("relu") | call.precision()
+    spec = geometry(call, call.attrs, x, y) | call.flags("relu", "local") | call.precision()
     spec["groups"] = [call.attrs["groups"]]
     spec["constant"] = [int(op is not CONV_WEIGHT_GRAD and b.storage.array is not None)]
     out, flops = call.result(), 2 * math.prod(y[:-1]) * math.prod(w)
