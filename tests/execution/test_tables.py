@@ -180,3 +180,21 @@ def test_a_sparse_table_is_saved_and_pickled(tmp_path):
         one.step(second[0], second[1], mask=second[2])
     for copy in copies:
         assert_same(copy, net)
+
+
+@pytest.mark.parametrize("step", [lm.Tokens(3), lm.Tokens(), 3], ids=repr)
+def test_a_series_of_sentences(step):
+    table, x = lm.Embedding(ROWS, WIDTH), np.arange(24).reshape(2, 4, 3) * 300
+    net = lm.Sequential([lm.TimeDistributed(table)], lm.Series(step))
+    np.testing.assert_array_equal(net.predict(x), net.param_table["0_W"][x])
+
+    layers = [lm.TimeDistributed([table, lm.LastTimeStep(lm.GRU(2))]), lm.GlobalAvgPool()]
+    nets = [
+        lm.Sequential([*layers, lm.Output(2)], lm.Series(step), seed=1, dtype="float64", backend=b)
+        for b in ("native", "numpy")
+    ]
+    mask, x[1, 2:] = np.array([[1, 1, 1, 1], [1, 1, 0, 0]]), -1
+    for net in nets:
+        net.step(x, np.array([0, 1]), mask=mask)
+    assert_same(*nets)
+    assert np.count_nonzero(nets[0].gradient_table["0_0_W"].any(axis=1)) == 18

@@ -8,9 +8,8 @@ import numpy as np
 from lamina.data.batch import Batch
 from lamina.data.conversion import cast, to_numbers
 from lamina.errors import ConfigError, DataError, ShapeError, suggest
-from lamina.layers.embedding import Embedding
+from lamina.layers.embedding import starts_with_embedding
 from lamina.layers.signal import ExampleShape
-from lamina.layers.wrappers import unwrapped
 from lamina.network.blueprint import Blueprint, Head
 from lamina.network.inputs import Tokens
 from lamina.network.offsets import NO_OFFSETS, offsets_of
@@ -53,7 +52,7 @@ def index_inputs(blueprint: Blueprint) -> list[str]:
     read = {
         name
         for node in blueprint.nodes
-        if isinstance(unwrapped(node.layer)[-1], Embedding)
+        if starts_with_embedding(node.layer)
         for name in node.feeders
     }
     return [name for name, x in blueprint.inputs.items() if isinstance(x, Tokens) or name in read]

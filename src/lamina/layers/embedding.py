@@ -6,7 +6,7 @@ import numpy as np
 
 from lamina.engine import Array, ops
 from lamina.errors import ConfigError, ShapeError
-from lamina.layers.base import Layer, LayerContext, Parameters, require_series
+from lamina.layers.base import Layer, LayerContext, Parameters, require_series, within
 from lamina.layers.dense import vector_width
 from lamina.layers.parameters import Param
 from lamina.layers.positions import positions
@@ -74,6 +74,11 @@ class Embedding(Layer):
     ) -> Signal:
         """A score for each index, as a language model with tied weights gives."""
         return x.carrying(x.flattened() @ p["W"].T)
+
+
+def starts_with_embedding(layer: Layer) -> bool:
+    """Whether it is an embedding, or wraps or lists layers of which the first is."""
+    return isinstance(next(one for one in within(layer) if not one.children()), Embedding)
 
 
 class PositionEmbedding(Layer, version_1={"restarts": True}):

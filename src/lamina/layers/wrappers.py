@@ -18,6 +18,7 @@ from lamina.layers.base import (
     run,
     within,
 )
+from lamina.layers.embedding import starts_with_embedding
 from lamina.layers.parameters import Declared
 from lamina.layers.signal import ExampleShape, Signal, select
 from lamina.validation import Coerce
@@ -96,6 +97,8 @@ def _detached(signal: Signal) -> Signal:
 class TimeDistributed(Wrapper):
     """Applies a layer, or a list of layers, to every step of a series, as one large batch.
 
+    To an `Embedding`, a step of several numbers is a series of tokens, such as a sentence's words.
+
     Example:
         >>> net = lm.Sequential([lm.TimeDistributed(lm.Dense(4))], input=lm.Series(3))
         >>> net.predict(np.ones((2, 5, 3))).shape
@@ -107,8 +110,13 @@ class TimeDistributed(Wrapper):
     def parameters(self, shape: Any) -> dict[str, Declared]:
         for one in each(shape):
             require_series(one)
-        steps = [one.step or ExampleShape((1,)) for one in each(shape)]
-        return declare(self.inner, steps)
+        return declare(self.inner, [self._step_shape(one) for one in each(shape)])
+
+    def _step_shape(self, series: ExampleShape) -> ExampleShape:
+        step = series.step or ExampleShape((1,))
+        if len(step) == 1 and step != (1,) and starts_with_embedding(self.inner):
+            return ExampleShape(step, True, step.channels_first)
+        return step
 
     def restores(self, inputs: Inputs) -> bool:
         return super().restores(inputs) or any(one.needs_given_steps for one in within(self.inner))
@@ -124,7 +132,8 @@ class TimeDistributed(Wrapper):
 
         def steps(signal: Signal) -> Signal:
             value = signal.value if signal.value.ndim > 2 else signal.value[..., None]
-            return Signal(fold(value), fold(signal.step_mask()), False, signal.channels_first)
+            series = self._step_shape(signal.shape).series and value.ndim == 3
+            return Signal(fold(value), fold(signal.step_mask()), series, signal.channels_first)
 
         y = run(self.inner, p, tuple(map(steps, inputs)), replace(context, memory=None))
         result = Signal(unfold(y.value), context.mask, True, y.channels_first)
