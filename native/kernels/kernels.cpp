@@ -6,7 +6,9 @@
 #include "kernels/convolutions/convolutions.h"
 #include "kernels/integers.h"
 #include "kernels/products/products.h"
+#include "kernels/recurrence/recurrence.h"
 #include "kernels/rows/rows.h"
+#include "kernels/tables/tables.h"
 #include "simd/simd.h"
 
 namespace lamina::LAMINA_ISA {
@@ -24,8 +26,6 @@ std::unique_ptr<Kernel> make_kernel(const Spec& spec) {
   if (name == "cross_entropy_grad") return make_cross_entropy_grad(spec);
   if (name == "layer_norm") return make_layer_norm(spec);
   if (name == "layer_norm_grad") return make_layer_norm_grad(spec);
-  if (name == "gather") return make_gather(spec);
-  if (name == "scatter_add") return make_scatter_add(spec);
   if (name == "pool") return make_pool(spec);
   if (name == "pool_grad") return make_pool_grad(spec);
   if (name == "batch_norm") return make_batch_norm(spec);
@@ -33,6 +33,9 @@ std::unique_ptr<Kernel> make_kernel(const Spec& spec) {
   if (name == "attention") return make_attention(spec);
   if (name == "attention_grad") return make_attention_grad(spec);
   if (auto convolution = make_convolution(spec)) return convolution;
+  if (name == "lstm" || name == "gru") return make_recurrence(spec);
+  if (name == "lstm_grad" || name == "gru_grad") return make_recurrence_grad(spec);
+  if (auto kernel = make_table_kernel(spec)) return kernel;
   if (auto product = make_product(spec)) return product;
   throw std::invalid_argument("there is no kernel called '" + name + "'");
 }

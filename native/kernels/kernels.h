@@ -18,11 +18,6 @@ std::unique_ptr<Kernel> make_copy(const Spec& spec);
 // given the flag "max", maximised. A mask (see padding.h) is of that axis, and needs an inner one.
 std::unique_ptr<Kernel> make_reduce(const Spec& spec);
 
-// "gather": table, indices, rows.  "scatter_add": table, indices, rows, which adds to the table.
-// "shape" is (table rows, indices, columns); "table_strides" is (row, column).
-std::unique_ptr<Kernel> make_gather(const Spec& spec);
-std::unique_ptr<Kernel> make_scatter_add(const Spec& spec);
-
 // "pool": x, y.  "pool_grad": [x], dy, dx, where x is needed for "max" only.
 // The geometry is given as for "conv". Flags: "max"; "gate" zeroes dx where x is not above 0.
 // dx may be x if the windows tile it.

@@ -7,8 +7,8 @@
 //     out = 0 where gate is not above 0
 // with `addend` and `gate` laid out like `out`, and `bias` contiguous along its last axis.
 //
-// Precision. Given the flag "bfloat16", "matmul" and the LSTM's kernels round both factors of each
-// product to it, where `uses_pairs` allows. Sums and epilogues stay as they are.
+// Precision. Given the flag "bfloat16", "matmul" rounds both factors of each product to it, where
+// `uses_pairs` allows. Sums and epilogues stay as they are.
 //
 // "matmul"            a, b, out, [bias], [addend], [gate]
 //     "shape"       batch, m, n, k
@@ -18,15 +18,6 @@
 //     a mask (see padding.h), given the flag "masks_rows", of the rows of a and out or, given
 //     "masks_depth", of the rows of b and the columns of a. Both factors' masked rows are
 //     contiguous. Then come the streams of a chain (see chain.h) that reads out, given "chained".
-//
-// "lstm"       z, rw, h0, c0, [mask], [peepholes], y, [h_last], [c_last], [gates], [cells],
-//              [previous]                                       packs a constant rw ahead
-// "lstm_grad"  [dy], [dh_last], [dc_last], rw, c0, gates, cells, [mask], [peepholes], dz, [dh0],
-//              [dc0]                                            absent gradients are zero
-//     "shape"       batch, time, units
-//     "rw_strides"  row, column, of the [units, 4 * units] matrix
-//     "reset"       a flag: a masked step clears the state instead of carrying it
-//     `gates` may be the very same memory as `z`, and `dz` the very same as `gates`.
 #pragma once
 
 #include <memory>

@@ -1,7 +1,6 @@
 // Reading, adding to, replacing and merging the rows of a table.
 #include <bit>
 
-#include "kernels/kernels.h"
 #include "kernels/loops.h"
 #include "kernels/tables/lookups.h"
 #include "kernels/tables/tables.h"
@@ -164,11 +163,9 @@ class MergeRows final : public Kernel {
 
 }  // namespace
 
-std::unique_ptr<Kernel> make_gather(const Spec& spec) { return make_typed<Gather>(spec); }
-
-std::unique_ptr<Kernel> make_scatter_add(const Spec& spec) { return make_typed<ScatterAdd>(spec); }
-
 std::unique_ptr<Kernel> make_table_kernel(const Spec& spec) {
+  if (spec.kernel == "gather") return make_typed<Gather>(spec);
+  if (spec.kernel == "scatter_add") return make_typed<ScatterAdd>(spec);
   if (spec.kernel == "set_rows") return make_typed<SetRows>(spec);
   if (spec.kernel == "merge_rows") return make_typed<MergeRows>(spec);
   return spec.kernel == "scattered_chain" ? make_scattered_chain(spec) : nullptr;
