@@ -208,7 +208,6 @@ def test_missing_values_may_be_dropped_or_refused(write, schema):
         (text(changed(("pear", "NA"))), "line 2, column 'kind': the value is missing"),
         (CLEAN.replace('"', ""), "line 3 has more cells than the header's 5"),
         (text([HEADER, *[ROWS[0]] * 4]).replace("pear", '"pear', 1), "line 2 opens a quote"),
-        (CLEAN.replace("price", "size"), "2 columns named 'size'|no column 'price'"),
         (text([HEADER]), "no rows of data"),
         ("", "is empty"),
     ],

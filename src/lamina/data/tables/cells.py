@@ -10,7 +10,7 @@ from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
-from lamina.data.tables.dates import read_date
+from lamina.data.tables.dates import FIRST_YEAR, read_date
 from lamina.data.tables.notation import Notation
 from lamina.data.tables.spelling import (
     MISSING_NUMBER,
@@ -102,15 +102,19 @@ class Cells:
             "may be {:g} or {:g}. Give the decimal mark with --decimal . or --decimal ,",
         )
 
-    @cached_property
-    def dates(self) -> Parsed:
-        """The cells as days since 1970."""
+    def dates_from(self, first_year: int) -> Parsed:
+        """The cells as days since 1970, with years of two digits counted from `first_year`."""
         return self._settled(
-            [read_date(text) for text in self.distinct[0]],
+            [read_date(text, first_year) for text in self.distinct[0]],
             ("day-first", "month-first"),
             self.notation.order,
             "may have the day or the month first. Give --dates day-first or --dates month-first.",
         )
+
+    @cached_property
+    def dates(self) -> Parsed:
+        """The same, with the usual century."""
+        return self.dates_from(FIRST_YEAR)
 
     @cached_property
     def without_units(self) -> tuple["Cells", np.ndarray]:

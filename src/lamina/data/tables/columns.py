@@ -7,10 +7,14 @@ from functools import cached_property
 import numpy as np
 
 from lamina.data.tables.cells import Cells, Parsed
-from lamina.data.tables.dates import DateOrder
-from lamina.data.tables.spelling import Mark, case_matters, category_key
+from lamina.data.tables.dates import FIRST_YEAR, DateOrder
+from lamina.data.tables.spelling import Mark, case_matters, category_key, is_word
 from lamina.errors import suggest
 from lamina.parts import Part
+
+# Spreadsheets number the days so that this is 1 January 1970.
+SERIAL_OF_1970 = 25569
+SERIAL_REACH = 40 * 365
 
 
 class Column(Part, family="column"):
@@ -44,6 +48,7 @@ class Number(Column):
         flag: Whether a second feature is 1 where the value is missing. A column that was complete
             in training has none, since the network could not have learnt what it means.
         lenient: Whether a cell that is not a finite number counts as missing, not as an error.
+            Otherwise only a word without digits does, where most other cells are numbers.
         decimal: The training data's decimal mark, for new data that does not show its own.
         units: The units that may follow a number, each with its factor.
     """
@@ -68,6 +73,12 @@ class Number(Column):
             return parsed.values
         if self.lenient:
             return np.where(invalid, np.nan, parsed.values)
+        if invalid.sum() < np.isfinite(parsed.values).sum():
+            texts, codes = cells.distinct
+            has_digits = np.array([any(map(str.isdigit, text)) for text in texts])
+            invalid &= has_digits[codes] | ~parsed.unreadable
+            if not invalid.any():
+                return parsed.values
         row = int(invalid.argmax())
         expected = self.saved_as if parsed.unreadable[row] else "finite number"
         raise cells.error(
@@ -79,6 +90,11 @@ class Number(Column):
         out[:, 0] = np.where(missing, self.mean, values)
         if self.flag:
             out[:, 1] = missing
+
+    def why_missing(self, text: str) -> str:
+        if is_word(text):
+            return f"expected a {self.saved_as}, got {text!r}."
+        return super().why_missing(text)
 
     def _parse(self, cells: Cells) -> Parsed:
         if not self.units or not cells.numbers.unreadable.any():
@@ -95,13 +111,24 @@ class Date(Number):
 
     Attributes:
         order: The training data's order of day and month, for new data that does not show its own.
+        first_year: The earliest year that two digits stand for.
     """
 
     _: KW_ONLY
     order: DateOrder | None = None
+    first_year: int = FIRST_YEAR
 
     def _parse(self, cells: Cells) -> Parsed:
-        return cells.dates
+        parsed = cells.dates if self.first_year == FIRST_YEAR else cells.dates_from(self.first_year)
+        if not parsed.unreadable.any() or abs(self.mean) < 1:  # Times of day have no serial number.
+            return parsed
+        # Far from the training dates, a number is more likely a year, or days since 1970.
+        days = cells.numbers.values - SERIAL_OF_1970
+        near = (abs(days - self.mean) < SERIAL_REACH) & (cells.numbers.values >= 10_000)
+        serial = parsed.unreadable & near
+        return parsed._replace(
+            values=np.where(serial, days, parsed.values), unreadable=parsed.unreadable & ~serial
+        )
 
 
 class Category(Column, version_1={"ignore_case": True}):

@@ -2,12 +2,16 @@
 
 import functools
 import re
+from collections.abc import Collection
 from datetime import UTC, datetime
 from typing import Literal
 
 DateOrder = Literal["day-first", "month-first"]
 
 SECONDS_PER_DAY = 86400
+DAYS_PER_CENTURY = 36525
+# As in POSIX, two digits stand for a year from 1969 to 2068, unless a column shows otherwise.
+FIRST_YEAR = 1969
 _MONTH_NAMES = "january february march april may june july august september october november"
 _MONTHS = {
     name[:letters]: number
@@ -45,14 +49,15 @@ _EVIDENCE: dict[DateOrder, re.Pattern[str]] = {
     "day-first": re.compile(rf"\b(?<![-/]){_ABOVE_12}([-/])(?:0?[1-9]|1[0-2])\1\d\d"),
     "month-first": re.compile(rf"\b(?<![-/])(?:0?[1-9]|1[0-2])([-/]){_ABOVE_12}\1\d\d"),
 }
-_DIGIT = re.compile(r"\d")
+_DIGIT, _FOUR_DIGITS = re.compile(r"\d"), re.compile(r"\d{4}")
 
 
-def read_date(text: str) -> tuple[float | None, float | None]:
+def read_date(text: str, first_year: int = FIRST_YEAR) -> tuple[float | None, float | None]:
     """The days from 1970 to `text` if the day comes first, and if the month does.
 
     The two differ only for dates such as 01/02/2024. A month or a quarter is its first day, a time
-    without a date is a fraction of a day, and UTC is the default zone.
+    without a date is a fraction of a day, and UTC is the default zone. A year of two digits lies in
+    the century that begins with `first_year`.
     """
     if len(text) > 48 or not _DIGIT.search(text):
         return None, None
@@ -62,17 +67,36 @@ def read_date(text: str) -> tuple[float | None, float | None]:
         pass
     else:
         return (_days(moment),) * 2
-    for form in _compiled_forms():
-        if found := form.fullmatch(text):
-            parts = found.groupdict()
-            if "first" not in parts:
-                return (_from_parts(parts),) * 2
-            first, other = parts["first"], parts["other"]
-            return (
-                _from_parts(parts | {"day": first, "month": other}),
-                _from_parts(parts | {"day": other, "month": first}),
-            )
-    return None, None
+    if not (parts := _parts(text)):
+        return None, None
+    if "first" not in parts:
+        return (_from_parts(parts, first_year),) * 2
+    first, other = parts["first"], parts["other"]
+    return (
+        _from_parts(parts | {"day": first, "month": other}, first_year),
+        _from_parts(parts | {"day": other, "month": first}, first_year),
+    )
+
+
+def short_year(text: str) -> int | None:
+    """The year of a date that gives only two of its digits."""
+    year = "" if _FOUR_DIGITS.search(text) else _parts(text).get("year")
+    return int(year) if year else None
+
+
+def first_year_for(years: Collection[int]) -> int:
+    """Where the century begins that keeps these years of two digits together.
+
+    Shops that opened from 62 to 06 did so from 1962 on, and none in 2062.
+    """
+    if not any(40 <= year < FIRST_YEAR % 100 for year in years):
+        return FIRST_YEAR
+
+    def clearance(start: int) -> tuple[int, int]:
+        nearest = min(min((year - start) % 100, (start - 1 - year) % 100) for year in years)
+        return nearest, -abs(start - 1930)
+
+    return max(range(1901, FIRST_YEAR + 1), key=clearance)
 
 
 def orders_shown(text: str) -> set[DateOrder]:
@@ -86,10 +110,15 @@ def _compiled_forms() -> list[re.Pattern[str]]:
     return [re.compile(form, re.I) for form in _FORMS]
 
 
-def _from_parts(parts: dict[str, str]) -> float | None:
+def _parts(text: str) -> dict[str, str]:
+    found = next(filter(None, (form.fullmatch(text) for form in _compiled_forms())), None)
+    return found.groupdict() if found else {}
+
+
+def _from_parts(parts: dict[str, str], first_year: int) -> float | None:
     year = int(parts.get("year", 1970))
     if len(parts.get("year", "")) == 2:
-        year += 1900 if year > 68 else 2000
+        year = first_year + (year - first_year) % 100
     named = parts.get("month") or str(3 * int(parts.get("quarter", 1)) - 2)
     month = int(named) if named.isdigit() else _MONTHS.get(named.lower(), 0)
     hour, minute, second = (float(parts[name] or 0) for name in ("hour", "minute", "second"))

@@ -78,6 +78,7 @@ def table(
         ('size', 'colour=blue', 'colour=red')
     """
     sheet = replace(Sheet.of(data), **options)
+    sheet = replace(sheet, empty_rows=bool(sheet.empty_rows))  # Any later reading has these rows.
     roles = Roles.of(label, task, columns, as_names(ignore) + as_names(weight), categories, numbers)
     grid = open_grid(sheet, Expected([*roles.labels, *(roles.columns or ())]))
     if not isinstance(grid, RowGrid) or Path(sheet.data).expanduser().stat().st_size < LONG_FILE:
@@ -96,6 +97,9 @@ def table(
 @load_by_schema.register
 def _load(schema: TableSchema, source: Any, labels: bool) -> Examples:
     sheet = Sheet.of(source)
+    if sheet.empty_rows is None:
+        fills = sheet.missing == "fill" or (sheet.missing is None and schema.fill)
+        sheet = replace(sheet, empty_rows=fills and not labels)
     return _examples(schema, sheet, open_grid(sheet, expected_by(schema)), labels)
 
 
@@ -121,6 +125,7 @@ def expected_by(schema: TableSchema) -> Expected:
         schema.encoding,
         schema.sheet,
         schema.unnamed,
+        schema.repeated,
     )
 
 
@@ -231,7 +236,7 @@ class TableEncoder:
             return
         is_category = isinstance(column, Category)
         (self._unknown if is_category else self._filled)[column.name] += int(missing.sum())
-        if column.name not in self._samples and (is_category or getattr(column, "lenient", False)):
+        if column.name not in self._samples and (is_category or cells.numbers.unreadable.any()):
             texts, codes = cells.distinct
             odd = (texts[code] for code in np.unique(codes[missing]).tolist())
             if sample := next(filter(None if is_category else is_word, odd), None):

@@ -13,7 +13,7 @@ from lamina.data.tables.sheet import Sheet
 class TableSchema(Schema, named="table", version_1={"ignore_case": True}):
     """The columns that a model takes, which are found by name in any table.
 
-    The last four attributes tell how the training file was saved. A new file may be saved in
+    The last five attributes tell how the training file was saved. A new file may be saved in
     another way: they decide only what it leaves open.
 
     Attributes:
@@ -25,6 +25,7 @@ class TableSchema(Schema, named="table", version_1={"ignore_case": True}):
         encoding: The text's encoding, if it was not a Unicode one.
         sheet: The workbook's sheet.
         unnamed: Where the file had no header, the names given to all its columns.
+        repeated: The names that several of its columns had.
     """
 
     columns: tuple[Column, ...]
@@ -36,6 +37,7 @@ class TableSchema(Schema, named="table", version_1={"ignore_case": True}):
     encoding: str | None = None
     sheet: str | None = None
     unnamed: tuple[str, ...] = ()
+    repeated: tuple[str, ...] = ()
 
     @property
     def features(self) -> tuple[str, ...]:

@@ -97,6 +97,7 @@ class Roles:
     def _surveys(self, grid: Grid) -> list[Survey]:
         labels, categories = grid.locate(self.labels), grid.locate(self.categories)
         unused = {*labels, *grid.locate(self.ignore)}
+        unused |= {at for at, first in grid.repeats.items() if first in unused}
         chosen = range(len(grid.names)) if self.columns is None else grid.locate(self.columns)
         numbered = {*categories, *(labels if self.task == "classification" else ())}
         positions = [*labels, *(at for at in chosen if at not in unused)]
@@ -104,9 +105,17 @@ class Roles:
 
     def _survey(self, grid: Grid, surveys: list[Survey], sample: RowSample) -> None:
         positions = grid.locate([survey.name for survey in surveys])
+        labels = positions[: len(self.labels)]
+        copies = [(at, first) for at, first in grid.repeats.items() if first in labels]
         empty = True
         for block in grid.blocks():
             empty = False
+            for at, first in copies:
+                if block[at].texts != block[first].texts:
+                    raise DataError(
+                        f"{grid.title} has different columns named {grid.names[first]!r}, which "
+                        "is the label. Rename one."
+                    )
             for survey, at in zip(surveys, positions, strict=True):
                 survey.add(block[at])
             if len(self.labels) == 1 and self.task is None and surveys[0].numbers.integers:

@@ -29,6 +29,8 @@ class Sheet:
         encoding: The text's encoding, such as `"cp1251"`, if it is neither Unicode nor
             Windows-1252.
         sheet: The name of a workbook's sheet, or its number from 1, where several could be meant.
+        empty_rows: Whether a line such as `,,,` above or between the data is a row with every value
+            missing. By default it is one only in prediction, and only if gaps are filled.
 
     Example:
         >>> sheet = lm.data.Sheet("prices.csv", decimal=",", encoding="cp1250")
@@ -45,6 +47,7 @@ class Sheet:
     missing: Missing | None = None
     encoding: str | None = None
     sheet: str | int | None = None
+    empty_rows: bool | None = None
 
     def __post_init__(self) -> None:
         if self.decimal is not None:

@@ -43,10 +43,13 @@ _LIKE_A_DATE = re.compile(r"\d[-:/]\d")
 
 
 def tidy(text: str) -> str:
-    """`text` in one Unicode form, with single spaces, and without what cannot be seen."""
+    """`text` in one Unicode form, with single spaces, without what cannot be seen, and unquoted."""
     if not (text.isascii() and text.isprintable()):
         text = _INVISIBLE.sub("", unicodedata.normalize("NFC", text))
-    return " ".join(text.split())
+    text = " ".join(text.split())
+    if text[:1] == "'" == text[-1] and text.count("'") == 2:  # As Weka and SQL write text.
+        return text[1:-1].strip()
+    return text
 
 
 def name_key(name: str) -> str:

@@ -12,6 +12,7 @@ import numpy as np
 from lamina.data.schema import sorted_names
 from lamina.data.tables.cells import Cells, Parsed
 from lamina.data.tables.columns import Category, Column, Date, Number
+from lamina.data.tables.dates import DAYS_PER_CENTURY, FIRST_YEAR, first_year_for, short_year
 from lamina.data.tables.spelling import (
     CURRENCY,
     MAGNITUDES,
@@ -35,9 +36,15 @@ FEW_INTEGERS, FEW_FRACTIONS = 20, 5
 FEW = 10
 LONG_RUN = 100
 MOST_UNITS = 8
+LONG_CODE = 1e11
 
-ID_NAME = re.compile(r"(.*[ .-])?(uu)?id|id .*|unnamed: 0|row[ .]?names?|#")
-_COUNTED = "row|sample|record|case|subject|patient|item|order|customer|account|serial|code|key"
+_COUNTED = (
+    "row|sample|record|case|subject|patient|item|order|customer|account|serial|code|key"
+    "|user|store|product|employee|invoice|ticket"
+)
+ID_NAME = re.compile(rf"(.*[ .-]|{_COUNTED})?(uu)?id|id .*|unnamed: 0|row[ .]?names?|#")
+# Such as "storenum" and "Invoice No.", which say little unless their column is the first.
+NUMBER_OF_NAME = re.compile(r"column 1|.*(num|nbr|[ .-]n[or]\.?| ?#)")
 NUMBERING_NAME = re.compile(rf"(({_COUNTED})[ -]?)*(no|nr|num|number|index|idx|{_COUNTED})\.?")
 
 logger = logging.getLogger("lamina")
@@ -110,7 +117,7 @@ class Survey:
             return "it is empty"
         varied = self._overflowed or 2 * distinct > self._rows
         unique = self._overflowed or distinct == self._rows
-        key = name_key(re.sub(r"(?<=[a-z])(?=I[dD]$)", " ", self.name))
+        key = name_key(re.sub(r"(?<=[a-z])(?=(I[dD]|N[or])$)", " ", self.name))
         unnamed_index = first and unique and key == "column 1" and numbers.low == 0
         if numbers.integers and (unnamed_index or (varied and ID_NAME.fullmatch(key))):
             return "it is an ID"
@@ -118,11 +125,14 @@ class Survey:
             return None
         if self.is_text:
             return None if self._repeats else "its values hardly repeat"
+        if self.declared == "text" and numbers.integers and varied and numbers.low >= LONG_CODE:
+            # Card and account numbers. Timestamps are as long, but lie close together.
+            return "it is an ID" if numbers.high > 2 * numbers.low else None
         span = numbers.high - numbers.low + 1
         # A short run from elsewhere than the start may well be years or ages.
         long_run = self._rows >= LONG_RUN and "year" not in key
         counts_rows = first and span == self._rows and (numbers.low in (0, 1) or long_run)
-        named = (first and key == "column 1") or NUMBERING_NAME.fullmatch(key)
+        named = (first and NUMBER_OF_NAME.fullmatch(key)) or NUMBERING_NAME.fullmatch(key)
         if numbers.integers and unique and (counts_rows or (named and span >= self._rows)):
             return "it numbers the rows"
         return None
@@ -134,14 +144,7 @@ class Survey:
     def quantity(self) -> Number:
         """The column as numbers or dates, with a flag if it has gaps."""
         if self._is_dates:
-            dates = self._dates
-            return Date(
-                self.name,
-                dates.mean,
-                flag=dates.count < self._rows,
-                lenient=dates.count < self._words + self.numbers.count,
-                order=dates.convention,
-            )
+            return self._date()
         parts = [(self.numbers, 1.0), *((self._units[u], by) for u, by in self._factors.items())]
         count = sum(tally.count for tally, _ in parts)
         return Number(
@@ -151,6 +154,23 @@ class Survey:
             lenient=self._has_infinity or count < self._words + self.numbers.count,
             decimal=next((tally.convention for tally, _ in parts if tally.convention), None),
             units=tuple(self._factors.items()),
+        )
+
+    def _date(self) -> Date:
+        dates, years = self._dates, Counter[int]()
+        for text, count in self._spellings.items():
+            if (year := short_year(text)) is not None:
+                years[year] += count
+        first_year = first_year_for(years)
+        earlier = sum(years[year % 100] for year in range(first_year, FIRST_YEAR))
+        share = earlier / dates.count * self._rows / self._spellings.total()
+        return Date(
+            self.name,
+            dates.mean - share * DAYS_PER_CENTURY,
+            flag=dates.count < self._rows,
+            lenient=dates.count < self._words + self.numbers.count,
+            order=dates.convention,
+            first_year=first_year,
         )
 
     def category(self, keep_rare: bool) -> Category:

@@ -13,8 +13,9 @@ import numpy as np
 from lamina.data.tables.cells import Cells
 from lamina.data.tables.survey import Survey
 
-# Up to this many different whole numbers are classes, as digits and ratings are.
-FEW_CLASSES = 10
+# Up to this many different whole numbers are classes, as digits and ratings are, unless they are
+# counts or amounts. It takes a few different ones to tell those.
+FEW_CLASSES, FEWEST_AMOUNTS = 10, 5
 # More than this many are classes only if hardly a number is skipped.
 MOST_UNNUMBERED, MOST_NUMBERED = 20, 1000
 # With fewer rows for each, numbers that do not count from 0 or 1 are not taken for codes.
@@ -64,16 +65,48 @@ def holds_classes(label: Survey, features: Sequence[Survey], sample: RowSample) 
         return True
     if not numbers.integers or distinct > max(2, numbers.count // 2):
         return False
-    if distinct <= FEW_CLASSES:
+    if distinct < FEWEST_AMOUNTS:
         return True
     numbered = numbers.low in (0, 1) and numbers.high - numbers.low < 1.1 * distinct
     if distinct > (MOST_NUMBERED if numbered else MOST_UNNUMBERED):
         return False
-    if not numbered and numbers.count < ROWS_PER_CODE * distinct:
-        return False
     labels = sample.columns[label.name]
     labelled = np.isfinite(labels)
     _, classes, sizes = np.unique(labels[labelled], return_inverse=True, return_counts=True)
+    if distinct <= FEW_CLASSES:
+        if numbers.count < ROWS_PER_CODE * distinct:
+            return True
+        if numbers.low == 0 and _tails_off(sizes):
+            return _differ_by_features(features, sample, labelled, classes, sizes) is True
+        spread_out = numbers.high - numbers.low >= 2 * distinct
+        return (
+            not spread_out
+            or _differ_by_features(features, sample, labelled, classes, sizes) is not False
+        )
+    if not numbered and (numbers.count < ROWS_PER_CODE * distinct or (sizes <= 2).mean() > 0.25):
+        return False
+    if (verdict := _differ_by_features(features, sample, labelled, classes, sizes)) is not None:
+        return verdict
+    # The features do not tell. Counts and marks are rare at one end, and classes seldom are.
+    balanced = 3 * min(sizes[:2].mean(), sizes[-2:].mean()) > sizes.mean()
+    return bool(numbered and balanced and distinct <= 3 * FEW_CLASSES)
+
+
+def _tails_off(sizes: np.ndarray) -> bool:
+    """Whether labels grow ever rarer after the commonest, as counts do, but for chance."""
+    tail = sizes[sizes.argmax() :]
+    falls = (np.diff(tail) <= 2 * np.sqrt(tail[1:] + tail[:-1])).all()
+    return bool(len(tail) > 3 and falls and tail[-1] <= max(2, 0.01 * sizes.sum()))
+
+
+def _differ_by_features(
+    features: Sequence[Survey],
+    sample: RowSample,
+    labelled: np.ndarray,
+    classes: np.ndarray,
+    sizes: np.ndarray,
+) -> bool | None:
+    """`_neighbours_differ` by the columns of numbers, or else by those of text."""
     sampled = [
         (one, sample.columns[one.name][labelled]) for one in features if one.name in sample.columns
     ]
@@ -85,9 +118,7 @@ def holds_classes(label: Survey, features: Sequence[Survey], sample: RowSample) 
             and (verdict := _neighbours_differ(np.array(columns), classes, sizes)) is not None
         ):
             return verdict
-    # The features do not tell. Counts and marks are rare at one end, and classes seldom are.
-    balanced = 3 * min(sizes[:2].mean(), sizes[-2:].mean()) > sizes.mean()
-    return bool(numbered and balanced and distinct <= 3 * FEW_CLASSES)
+    return None
 
 
 def _neighbours_differ(x: np.ndarray, classes: np.ndarray, sizes: np.ndarray) -> bool | None:

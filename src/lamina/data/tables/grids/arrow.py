@@ -170,6 +170,8 @@ def is_parquet_table(folder: Path) -> bool:
 def _to_arrow(series: Any) -> Any:
     arrow = require("pyarrow", "data")
     if hasattr(series, "to_arrow"):
+        if str(series.dtype).endswith("Int128"):  # Arrow has no such type.
+            series = series.cast(float)
         is_objects = str(series.dtype) == "Object"
         return _as_text(series.to_list()) if is_objects else series.to_arrow()
     try:

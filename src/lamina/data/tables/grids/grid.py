@@ -27,7 +27,8 @@ class Expected:
         categories: The `category_key` of every category that the model knows.
         marks: Each column's decimal mark in training, by `name_key`.
         orders: The same for the order of day and month.
-        separator: As in `TableSchema`, like the other three.
+        separator: As in `TableSchema`, like the next three.
+        repeated: The names that several columns may share; `None` for any.
     """
 
     names: Sequence[str] = ()
@@ -39,6 +40,7 @@ class Expected:
     encoding: str | None = None
     sheet: str | None = None
     unnamed: Sequence[str] = ()
+    repeated: Sequence[str] | None = None
 
 
 class Grid(ABC):
@@ -48,12 +50,14 @@ class Grid(ABC):
         title: What messages call the table.
         names: The columns' names.
         index: The positions of the columns that name the rows, as R and pandas write them.
+        repeats: For each column that had an earlier one's name, that one's position.
         saved_as: The fields of `TableSchema` that tell how the file was saved.
     """
 
     title: str
     names: list[str]
     index: Sequence[int] = ()
+    repeats: Mapping[int, int] = {}
     saved_as: Mapping[str, Any] = {}
 
     @abstractmethod

@@ -83,6 +83,21 @@ def is_header(row: Row) -> bool:
     return 2 * _words(row) > sum(map(bool, row))
 
 
+def recurs(row: Row, below: Sequence[Row]) -> bool:
+    """Whether most of a row's words are found again in their columns, as a header's are not."""
+    others = [other for other in below if other != row and len(other) == len(row)]
+    again = [
+        any(other[at] == cell for other in others) for at, cell in enumerate(row) if is_word(cell)
+    ]
+    return 2 * sum(again) > len(again)
+
+
+def is_answer_header(row: Row, below: Sequence[Row]) -> bool:
+    """Whether the row under the header is the second one that SurveyMonkey's exports have."""
+    marks = {"Response", "Open-Ended Response"}
+    return not row[0] and bool(marks & set(row)) and all(map(marks.isdisjoint, below))
+
+
 def is_lone_text(row: Row) -> bool:
     """Whether a row has words in its first cell, and nothing else."""
     return not any(row[1:]) and is_word(row[0]) and bool(re.search(r"[^\W\d]{3}", row[0]))

@@ -20,7 +20,7 @@ class RecordedGrid(Grid):
     def __init__(self, grid: Grid, file: IO[bytes]) -> None:
         self._grid, self._file = grid, file
         self.title, self.names = grid.title, grid.names
-        self.index, self.saved_as = grid.index, grid.saved_as
+        self.index, self.repeats, self.saved_as = grid.index, grid.repeats, grid.saved_as
         self._emptied: list[Cells] = []
         self._without_text: set[int] = set()
         self._skipped: set[int] = set()

@@ -47,6 +47,7 @@ class RowGrid(Grid):
     ) -> None:
         self.title, self._records, self._separator = title, records, separator
         self._expected, self._quoted = expected, quoted
+        self._empty_rows = bool(options.empty_rows and separator)
         head = list(itertools.islice(filter(_is_filled, map(_stripped, records())), HEAD_ROWS))
         if not head:
             raise DataError(f"{title} is empty.")
@@ -57,7 +58,9 @@ class RowGrid(Grid):
             self.found = 0
         start = start if self.found else top
         self.starts_with_header = start <= top
-        self._looks_named = margins.is_header(rows[start])
+        self._looks_named = margins.is_header(rows[start]) and not margins.recurs(
+            rows[start], rows[start + 1 :]
+        )
         self._header: list[str] | None = None
         self._units: int | None = None
         if options.header and (self.found or self._expects_header()):
@@ -67,6 +70,7 @@ class RowGrid(Grid):
             self.names = self._default_names(rows[start:])
             self.saved_as = {"unnamed": tuple(self.names)}
         self.first_line = head[start][0] if start < len(head) else head[-1][0] + 1
+        self._last_header_line = head[start - 1][0] if start else 0
         self._starts_with_numbers = margins.holds_numbers(rows[start:], 0)
         # A file with another separator comes from another program, perhaps in another country.
         same_origin = separator in (None, expected.separator) or len(self.names) == 1
@@ -81,8 +85,12 @@ class RowGrid(Grid):
             yield self._only_block
             return
         if self._units is not None:
-            self._note(self._units, "units or a rule")
-        for number, block in enumerate(self._blocks(self._without_footer(self._data(self._note)))):
+            self._note(self._units, "units, a rule or a second header")
+        empty: set[int] | None = set() if self._empty_rows else None
+        records = self._without_footer(self._data(self._note, empty))
+        if empty is not None:
+            records = _with_empty_rows(records, empty)
+        for number, block in enumerate(self._blocks(records)):
             if number == 0 and len(block[0]) < self._block_rows:
                 self._only_block = block
             yield block
@@ -103,11 +111,32 @@ class RowGrid(Grid):
             header, self.index = ["", *header], (0,)
         elif header[0] == "#" and self._separator == " " and len(header) not in map(len, below):
             header = header[1:]  # As NumPy writes it.
-        self.names = [tidy(cell) or f"column {at}" for at, cell in enumerate(header, 1)]
-        if below and margins.is_units(_padded(below[0], len(header)), below[1:6]):
+        has_answers = bool(below) and margins.is_answer_header(below[0], below[1:])
+        if has_answers:
+            answers = below[0][: _filled_width(below[0])]
+            header = [
+                one or other for one, other in itertools.zip_longest(header, answers, fillvalue="")
+            ]
+        self._take_names([tidy(cell) or f"column {at}" for at, cell in enumerate(header, 1)])
+        if has_answers or (below and margins.is_units(_padded(below[0], len(header)), below[1:6])):
             self._units = head[start + 1][0]
             return start + 2
         return start + 1
+
+    def _take_names(self, names: list[str]) -> None:
+        """Number the repeats of a name, as `price (2)`, unless a model knows only one such."""
+        allowed, taken = self._expected.repeated, set(names)
+        firsts: dict[str, int] = {}
+        self.names, self.repeats = names, {}
+        for at, name in enumerate(names):
+            first = firsts.setdefault(name, at)
+            if first != at and (allowed is None or name_key(name) in map(name_key, allowed)):
+                numbered = (f"{name} ({number})" for number in itertools.count(2))
+                names[at] = next(one for one in numbered if one not in taken)
+                taken.add(names[at])
+                self.repeats[at] = first
+        if self.repeats:
+            self.saved_as = {"repeated": tuple(sorted({names[at] for at in self.repeats.values()}))}
 
     def _has_row_names(self, width: int, rows: Sequence[list[str]]) -> bool:
         """Whether every row has one cell more than the header, first, and different each time."""
@@ -146,12 +175,17 @@ class RowGrid(Grid):
             return " If that is data, give --no-header: the columns are then 'column 1' and so on."
         return ""
 
-    def _data(self, note: Callable[[int, str], None] = lambda *_: None) -> Iterator[Record]:
-        """The rows below the header, without blank ones, repeated headers and asides."""
+    def _data(
+        self, note: Callable[[int, str], None] = lambda *_: None, empty: set[int] | None = None
+    ) -> Iterator[Record]:
+        """The rows below the header, without blank ones, repeated headers and asides.
+
+        `empty` collects the lines that have a row's separators and nothing else.
+        """
         width, header = len(self.names), self._header
         first_name = header[0] if header else None
         lone: Record | None = None
-        below = itertools.dropwhile(lambda record: record[0] < self.first_line, self._records())
+        below = itertools.dropwhile(lambda one: one[0] <= self._last_header_line, self._records())
         for record in below:
             line, row = record
             is_plain = (
@@ -166,6 +200,8 @@ class RowGrid(Grid):
             row = _stripped(record)[1]
             # In a table of one column, a missing value is written as a pair of quotes.
             if not any(row) and not (width == 1 and record[1] == [""] and self._separator):
+                if empty is not None and len(row) >= width > 1:
+                    empty.add(line)
                 continue
             is_header = row[: _filled_width(row)] == header
             if lone is not None:
@@ -286,6 +322,17 @@ class RowGrid(Grid):
 
     def _note(self, line: int, what: str) -> None:
         logger.info("%s holds %s, and is left out.", self._place(line), what)
+
+
+def _with_empty_rows(records: Iterator[Record], empty: set[int]) -> Iterator[Record]:
+    """`records`, each after the `empty` lines just above it. Those below the data are padding."""
+    for record in records:
+        first = record[0]
+        while first - 1 in empty:
+            first -= 1
+        if first < record[0]:
+            yield from ((line, []) for line in range(first, record[0]))
+        yield record
 
 
 def _stripped(record: Record) -> Record:
