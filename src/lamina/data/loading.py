@@ -38,6 +38,7 @@ def as_dataset(
     shape: Sequence[int | None] = (),
     exact: bool = False,
     class_axes: int | None = 1,
+    learning: bool = True,
 ) -> Dataset:
     """The dataset of `x` and what goes with it.
 
@@ -55,11 +56,12 @@ def as_dataset(
         shape: That of the network's input, which images are read to fit if there is no schema.
         exact: Whether inputs that `dtype` would round stay as they are, to be scaled first.
         class_axes: As for `Converter`.
+        learning: Whether a table without a schema may fill its gaps with its own means.
     """
     if is_ray_dataset(x):
         raise DataError("A Ray Dataset is read by workers: add cluster=lm.Ray(workers=...).")
     if is_path(x) or is_frame(x) or isinstance(x, Dataset) or (schema and schema.accepts(x)):
-        x, y = _read(x, y, schema, labels, shape)
+        x, y = _read(x, y, schema, labels, shape, learning and labels)
     if isinstance(y, str):
         raise DataError(f"y is {y!r:.60}, but only a table has named columns. Give the labels.")
     if (
@@ -99,7 +101,7 @@ def _read_by_schema(schema: Schema, x: Any, y: Any) -> Dataset:
 
 
 def _read(
-    x: Any, y: Any, schema: Schema | None, labels: bool, shape: Sequence[int | None]
+    x: Any, y: Any, schema: Schema | None, labels: bool, shape: Sequence[int | None], learning: bool
 ) -> tuple[Any, Any]:
     """Raw data as a dataset, and the labels that are still to be joined to it."""
     label, y = (y, None) if isinstance(y, str) else (None, y)
@@ -108,7 +110,7 @@ def _read(
     if schema is not None and schema.accepts(x) and (label is None or schema.knows_labels):
         schema = schema if label is None else schema.with_fields(targets=(label,))
         return schema.load(x, labels and y is None), y
-    dataset = read_as_given(x, label, shape, trained=not labels)
+    dataset = read_as_given(x, label, shape, trained=not learning)
     return (dataset if schema is None else dataset.encoded_by(schema, labels)), y
 
 

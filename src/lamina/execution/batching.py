@@ -38,6 +38,7 @@ def dataset_of(
         exact=bool(normalizer and not normalizer.is_fitted)
         or bool(offsets_of(blueprint).inputs or index_inputs(blueprint)),
         class_axes=len(head.labels) if head and head.labels else None,
+        learning=learning,
     )
     if not isinstance(dataset, Examples):
         return dataset
