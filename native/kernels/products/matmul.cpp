@@ -151,9 +151,11 @@ class Matmul final : public Kernel {
     // Half of the second level holds a block of a, and an eighth one of b or of the result.
     block_.rows =
         even_block(part_.rows, std::min<int64_t>(l2_holds<T>() / 2 / block_.depth, 480), kRowGrain);
+    // A chain wants long rows, and takes a few at a time, so b's block may then be larger.
     block_.columns =
-        even_block(part_.columns, l2_holds<T>() / 8 / std::max(block_.depth, block_.rows),
-                   chain_ ? chain_->grain() : kPanel<T>);
+        chain_ ? even_block(part_.columns, l2_holds<T>() / 4 / block_.depth, chain_->grain())
+               : even_block(part_.columns, l2_holds<T>() / 8 / std::max(block_.depth, block_.rows),
+                            kPanel<T>);
     // A copy of a pays over many panels if each step in depth is a new cache line, or if its rows
     // are a multiple of 2 kB apart, and so compete for a fraction of the cache's sets.
     const bool scattered =
@@ -212,7 +214,7 @@ class Matmul final : public Kernel {
                                Right<T>::packed(b.data, k_).from(depth.begin, columns.begin), out,
                                extent, block_.depth);
         }
-        finish(band, columns.begin, extent.columns, cell);
+        finish(band, {0, band.rows}, columns.begin, extent.columns, cell);
       }
     }
   }
@@ -265,24 +267,34 @@ class Matmul final : public Kernel {
           right = pack_right(along_depth(b.from(0, column), k, depth, width, cell), depth, width,
                              cell.own(b_copy_));
         }
-        const Extent extent{band.rows, width, paired_ ? pair_count(depth) : depth};
-        Lookahead next;
-        if (looks_ahead_) {
-          look_past(next, band, b, {k, k + depth}, {column, column + width}, cell);
-          next.pace(tile_count<T>(extent));
+        // A chain takes rows while they are still in the first level.
+        const bool chains = chain_ && k + depth == last;
+        const int64_t step =
+            chains ? even_block(band.rows, caches().l1 / sizeof(T) / width, kRowGrain / 2)
+                   : band.rows;
+        for (int64_t row = 0; row < band.rows; row += step) {
+          const Range rows{row, std::min(row + step, band.rows)};
+          const Extent extent{rows.end - row, width, paired_ ? pair_count(depth) : depth};
+          Lookahead next;
+          if (looks_ahead_) {
+            if (chains) look_at_streams(next, band, rows, column, width, cell);
+            look_past(next, band, b, rows, {k, k + depth}, {column, column + width}, cell);
+            next.pace(tile_count<T>(extent));
+          }
+          multiply<T>({left.data, left.rows + row, left.depth}, right,
+                      {out.data + column, out.rows + row, epilogue.from(0, column)}, extent,
+                      looks_ahead_ ? &next : nullptr);
+          if (chains) finish(band, rows, column, width, cell);
         }
-        multiply(left, right, {out.data + column, out.rows, epilogue.from(0, column)}, extent,
-                 looks_ahead_ ? &next : nullptr);
-        if (k + depth == last) finish(band, column, width, cell);
       }
     }
   }
 
-  // Runs the chain on some columns of a band, unless they are only one of several terms.
-  void finish(const Band& band, int64_t column, int64_t width, const Cell& cell) const {
+  // Runs the chain on a part of a band, unless that is only one of several terms.
+  void finish(const Band& band, Range rows, int64_t column, int64_t width, const Cell& cell) const {
     if (!chain_ || grid_.depth > 1) return;
     chain_->run_rows(streams(cell.operands), cell.own(chain_scratch_), band.offset + column,
-                     {band.out.rows, static_cast<size_t>(band.rows)}, width);
+                     {band.out.rows + rows.begin, band.out.rows + rows.end}, width);
   }
 
   Left<T> left_block(const Band& band, int64_t k, int64_t depth, const Cell& cell) const {
@@ -322,35 +334,42 @@ class Matmul final : public Kernel {
     return {to, stride, 1};
   }
 
-  // What is needed once this block is multiplied. Along a masked axis it is only a first guess.
-  void look_past(Lookahead& next, const Band& band, Matrix<T> b, Range depth, Range columns,
-                 const Cell& cell) const {
+  // What the chain will read and write for these rows, and where the next rows' product goes.
+  void look_at_streams(Lookahead& next, const Band& band, Range rows, int64_t column, int64_t width,
+                       const Cell& cell) const {
+    if (band.numbers) return;
+    const int64_t count = rows.end - rows.begin;
+    for (const int stream : chain_->dense_streams()) {
+      const T* data = static_cast<const T*>(streams(cell.operands)[stream]);
+      if (data == cell.operands[2]) continue;
+      next.add(data + band.offset + rows.begin * out_.row + column, width, count, out_.row);
+    }
+    next.add(band.out.data + rows.end * out_.row + column, width,
+             std::min(count, band.rows - rows.end), out_.row, Lookahead::Use::write);
+  }
+
+  // These rows' share of what the next block needs. Along a masked axis it is only a guess.
+  void look_past(Lookahead& next, const Band& band, Matrix<T> b, Range rows, Range depth,
+                 Range columns, const Cell& cell) const {
     const bool wraps = columns.end == cell.columns.end;
     const int64_t k = wraps ? depth.end : depth.begin;
     const int64_t column = wraps ? cell.columns.begin : columns.end;
     const int64_t next_depth = std::min(block_.depth, cell.depth.end - k);
     const int64_t width = next_block<T>(cell.columns.end - column, block_.columns);
-    if (chain_ && depth.end == cell.depth.end && !band.numbers) {
-      for (const int stream : chain_->dense_streams()) {
-        const void* const data = streams(cell.operands)[stream];
-        if (data == cell.operands[2]) continue;
-        next.add(static_cast<const T*>(data) + band.offset + columns.begin,
-                 columns.end - columns.begin, band.rows, out_.row);
-      }
-    }
     if (next_depth == 0) return;
     const int64_t place = masks_depth_ ? cell.present[k] : k;
-    if (method_ == Method::packed) look_at(next, b.from(place, column), next_depth, width);
+    const int64_t first = place + next_depth * rows.begin / band.rows;
+    const int64_t count = place + next_depth * rows.end / band.rows - first;
+    if (method_ == Method::packed) look_at(next, b.from(first, column), count, width);
     if (method_ == Method::prepacked) {
-      const int64_t skipped = paired_ ? k / 2 : k,
-                    read = paired_ ? pair_count(next_depth) : next_depth;
-      next.add(b.data + column * k_ + skipped * kPanel<T>, read * kPanel<T>, width / kPanel<T>,
+      const int64_t step = paired_ ? kPanel<T> / 2 : kPanel<T>;
+      next.add(b.data + column * k_ + first * step, count * step, width / kPanel<T>,
                k_ * kPanel<T>);
     }
-    if (band.numbers) return;
+    if (band.numbers || rows.begin != 0) return;
     if (wraps) look_at(next, band.a.from(0, place), band.rows, next_depth);
     if (k == cell.depth.begin)
-      next.add(band.out.data + column, width, band.rows, out_.row, Lookahead::Use::write);
+      next.add(band.out.data + column, width, rows.end, out_.row, Lookahead::Use::write);
   }
 
   Right<T> pack_right(Matrix<T> b, int64_t depth, int64_t columns, T* to) const {
