@@ -26,27 +26,35 @@ template <class T, int Rows>
 void tile(const PanelBlock<T>& p, int64_t row, uintptr_t ahead, int64_t advance) {
   const T* a[Rows];
   LAMINA_UNROLL for (int r = 0; r < Rows; ++r) a[r] = opaque(p.a.data + p.a.rows[row + r]);
-  Vec<T> sums[Rows][kPanelVectors] = {};
+  // Two multiply-adds start each cycle and take four, so low tiles keep several sets of sums.
+  constexpr int kSets = std::max(1, 8 / (Rows * kPanelVectors));
+  Vec<T> sums[kSets][Rows][kPanelVectors] = {};
   const T* b = p.b;
-  for (int64_t k = 0, depth = p.depth; k < depth; ++k, b += kPanel<T>) {
+  const auto step = [&](int set, int64_t k) LAMINA_INLINE_LAMBDA {
     LAMINA_UNROLL for (int line = 0; line < kStepLines; ++line, ahead += advance) {
       __builtin_prefetch(reinterpret_cast<const void*>(ahead), 0, 2);
     }
     Vec<T> right[kPanelVectors];
-    LAMINA_UNROLL for (int v = 0; v < kPanelVectors; ++v) {
-      right[v] = in_register(load(b + v * kLanes<T>));
-    }
+    LAMINA_UNROLL for (int v = 0; v < kPanelVectors; ++v, b += kLanes<T>) right[v] =
+        in_register(load(b));
     LAMINA_UNROLL for (int r = 0; r < Rows; ++r) {
       const Vec<T> left = broadcast(a[r][k]);
       LAMINA_UNROLL for (int v = 0; v < kPanelVectors; ++v) {
-        sums[r][v] = fma(left, right[v], sums[r][v]);
+        sums[set][r][v] = fma(left, right[v], sums[set][r][v]);
       }
     }
+  };
+  const int64_t depth = p.depth;
+  int64_t k = 0;
+  for (; k + kSets <= depth; k += kSets) {
+    LAMINA_UNROLL for (int set = 0; set < kSets; ++set) step(set, k + set);
   }
+  for (; kSets > 1 && k < depth; ++k) step(0, k);
   const Epilogue<T> epilogue = p.out.epilogue;
   LAMINA_UNROLL for (int r = 0; r < Rows; ++r) {
     LAMINA_UNROLL for (int v = 0; v < kPanelVectors; ++v) {
-      epilogue.write(p.out.data, p.out.rows[row + r], v * kLanes<T>, sums[r][v], kLanes<T>);
+      LAMINA_UNROLL for (int set = 1; set < kSets; ++set) sums[0][r][v] += sums[set][r][v];
+      epilogue.write(p.out.data, p.out.rows[row + r], v * kLanes<T>, sums[0][r][v], kLanes<T>);
     }
   }
 }
