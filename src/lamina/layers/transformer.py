@@ -118,5 +118,7 @@ class TransformerBlock(AttentionOptions):
         return affine(p, y, "out_")
 
     def _feed_forward(self, p: Parameters, x: Array, context: LayerContext) -> Array:
-        hidden = activate(self.activation, affine(p, x, "gate_" if self.gated else "up_"), context)
-        return affine(p, hidden * affine(p, x, "up_") if self.gated else hidden, "down_")
+        # With both products first, the elementwise work is one chain in either pass.
+        gate, up = affine(p, x, "gate_") if self.gated else None, affine(p, x, "up_")
+        hidden = activate(self.activation, up if gate is None else gate, context)
+        return affine(p, hidden if gate is None else hidden * up, "down_")
