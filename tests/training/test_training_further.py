@@ -77,9 +77,34 @@ def test_a_run_with_a_replayed_schedule_resumes_exactly(checkpoint):
     np.testing.assert_array_equal(resumed.params, unbroken.params)
 
 
-def test_step_says_once_that_the_rate_has_ended(caplog):
-    trained(spent().with_options(seed=2), 3)
-    assert caplog.text.count("has ended at 0") == 1
+def rates_of_steps(net, count):
+    biases = [net.params[1]]
+    for _ in range(count):
+        net.step(np.zeros((1, 1)), np.full((1, 1), -1e3))
+        biases.append(net.params[1])
+    return -np.diff(biases)
+
+
+def test_steps_repeat_a_schedule_that_had_ended_before_them(tmp_path):
+    net = line(4)
+    rates_of(net, epochs=2)
+    np.testing.assert_allclose(rates_of_steps(net, 3), [1, 0.75, 0.5])
+    for same in reloaded(net, tmp_path), net:
+        np.testing.assert_allclose(rates_of_steps(same, 3), [0.25, 1, 0.75])
+
+
+def test_a_schedule_that_steps_run_to_its_end_stays_there():
+    np.testing.assert_allclose(rates_of_steps(line(2), 4), [1, 0.5, 0, 0])
+
+
+@pytest.mark.parametrize("rate", ENDING, ids=repr)
+def test_a_loop_of_ones_own_learns_after_the_schedule_has_ended(rate):
+    net = spent(rate)
+    before = net.loss(X, Y)
+    for _ in range(40):
+        net.compute_gradients(X, Y)
+        net.apply_gradients()
+    assert net.loss(X, Y) < 0.8 * before
 
 
 @pytest.mark.parametrize("name", ["adam", "adamw", "nadam", "rmsprop", "adamax", "adabelief"])

@@ -36,7 +36,7 @@ class Restart(NamedTuple):
         return (epoch - self.epoch + 0.5) / self.epochs
 
 
-Counters = tuple[int, int, dict[str, int], Restart | None]
+Counters = tuple[int, int, dict[str, int], Restart | None, bool | None]
 
 
 @dataclass
@@ -51,6 +51,8 @@ class Progress:
             or not there yet, or another layer was trained alone. It is replaced, never changed.
         by_layer: Whether layers are being trained alone, so that their counts keep drifting apart.
         restart: Set for the length of a run that needs it.
+        repeats: Whether learning rates that have ended start over. They do for updates outside a
+            run, if one had ended before the first of those. Until then it is None.
     """
 
     kept_state: Any
@@ -60,15 +62,16 @@ class Progress:
     missed: dict[str, int] = field(default_factory=dict)
     by_layer: bool = False
     restart: Restart | None = None
+    repeats: bool | None = None
 
     @property
     def counters(self) -> Counters:
         """All that an update depends on, besides the state."""
-        return self.iteration, self.epoch, self.missed, self.restart
+        return self.iteration, self.epoch, self.missed, self.restart, self.repeats
 
     @counters.setter
     def counters(self, counters: Counters) -> None:
-        self.iteration, self.epoch, self.missed, self.restart = counters
+        self.iteration, self.epoch, self.missed, self.restart, self.repeats = counters
 
     def updates_of(self, slot: Slot) -> int:
         """The number of updates that a parameter has had."""

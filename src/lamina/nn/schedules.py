@@ -36,6 +36,10 @@ class Schedule(Part, family="schedule"):
         """The value after that share of its whole length."""
         raise NotImplementedError
 
+    def repeated(self, iteration: int, epoch: int) -> float:
+        """The value if it started again each time that it ends."""
+        return self.value(iteration, epoch)
+
     @classmethod
     def of(cls, value: Any) -> Any:
         """As `Part.of`; a dict with no "type" maps iterations to values."""
@@ -99,6 +103,9 @@ class CountedSchedule(Schedule, abstract=True):
 
     def partway(self, share: float) -> float:
         return self.at(int(share * self._end))
+
+    def repeated(self, iteration: int, epoch: int) -> float:
+        return self.at(int((epoch if self.per == "epoch" else iteration) % self._end))
 
     @property
     def _end(self) -> float:
@@ -256,6 +263,9 @@ class RampSchedule(Schedule, named="ramp"):
 
     def partway(self, share: float) -> float:
         return float(Schedule.of(self.base).partway(share))
+
+    def repeated(self, iteration: int, epoch: int) -> float:
+        return float(Schedule.of(self.base).repeated(iteration, epoch))
 
 
 class ComplementSchedule(Schedule, named="complement"):

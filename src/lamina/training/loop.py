@@ -89,6 +89,7 @@ class Loop:
             self.progress.restart = Restart(*saved["restart"]) if saved.get("restart") else None
         else:
             self.progress.restart = self._restart()
+        self.progress.repeats = False
         states = list(saved["listeners"]) if saved else []
         self.workload.network.run = self.snapshot
         try:
@@ -174,7 +175,7 @@ class Loop:
         try:
             final = self.snapshot()
         finally:
-            self.progress.restart = None
+            self.progress.restart = self.progress.repeats = None
         if self._is_finished():
             final["listeners"] = []
         self.workload.network.run = lambda: final

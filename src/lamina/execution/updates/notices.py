@@ -10,8 +10,6 @@ from lamina.layers.topology import Node, upstream
 from lamina.layers.wrappers import Frozen, unwrapped
 from lamina.network.blueprint import Blueprint
 from lamina.network.network import Network
-from lamina.network.progress import Progress
-from lamina.network.slots import Slot
 
 logger = logging.getLogger("lamina")
 
@@ -50,19 +48,6 @@ class Notices:
                         "backprop=True.",
                         stacklevel=2,
                     )
-
-    def stepping(self, slots: Iterable[Slot], progress: Progress) -> None:
-        """A single update is about to be made, outside any run that could replay a schedule."""
-        for slot in slots:
-            rate = slot.updater.schedules().get("learning_rate")
-            if rate and rate.has_ended(progress.iteration, progress.epoch):
-                if self._first("ended", slot.node):
-                    logger.warning(
-                        "The learning rate of %s has ended at 0. Train with fit, which starts "
-                        "it again, or call set_learning_rate.",
-                        slot.node.label,
-                    )
-                return
 
     def trained_directly(self, node: Node) -> None:
         if self._first("trained", node):

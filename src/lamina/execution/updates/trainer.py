@@ -77,7 +77,7 @@ class Trainer:
         self._tables, self._row_buffers = tuple(s.full_key for s in tables), RowBuffers(tables)
         self._row_updates: PlanCache[UpdateProgram] = PlanCache()
         self._commits: PlanCache[Plan] = PlanCache()
-        self._stepped, self._after_lone_example = False, 0
+        self._after_lone_example = 0
 
     @property
     def network(self) -> Network:
@@ -135,9 +135,6 @@ class Trainer:
         `in_run`, which has looked at its batches as a whole.
         """
         with self.network.lock:
-            if self.scalars.varying and not (in_run or self._stepped):
-                Notices(self.network).stepping(self.slots, self.progress)
-                self._stepped = True
             lone = not in_run and self.needing_larger_batch(feed)
             if lone and self.progress.iteration == self._after_lone_example:
                 self.check_batch_size(feed)
@@ -265,6 +262,17 @@ class Trainer:
                     self.network.keep_rows(rows)
         return results[0]
 
+    def _replay_ended_rates(self, iteration: int) -> None:
+        progress, epoch, scalars = self.progress, self.progress.epoch, self.scalars
+        rates = {at: scalars.varying[at] for at in self.update.rates if at in scalars.varying}
+        if progress.repeats is None:
+            progress.repeats = any(rate.has_ended(iteration, epoch) for rate in rates.values())
+        for place, rate in rates.items():
+            if progress.restart and progress.restart.applies_to(rate):
+                scalars.array[place] = rate.partway(progress.restart.share(iteration, epoch))
+            elif progress.repeats and rate.has_ended(iteration, epoch):
+                scalars.array[place] = rate.repeated(iteration, epoch)
+
     def _buffers(
         self, network: Network, divisor: int, first_row: int = 0, ahead: int = 0
     ) -> tuple[Any, ...]:
@@ -276,10 +284,8 @@ class Trainer:
         iteration, numbers = progress.iteration + ahead, scalars.array
         if scalars.varying:
             scalars.advance(iteration, progress.epoch)
-            if restart := progress.restart:
-                for place in self.update.rates:
-                    if (rate := scalars.varying.get(place)) and restart.applies_to(rate):
-                        numbers[place] = rate.partway(restart.share(iteration, progress.epoch))
+            if progress.restart or progress.repeats is not False:
+                self._replay_ended_rates(iteration)
         for place, name in self.update.counts:
             numbers[place] = iteration + 1 - progress.missed.get(name, 0)
         numbers[COUNT], numbers[DIVISOR] = iteration + 1, divisor
