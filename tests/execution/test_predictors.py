@@ -201,6 +201,7 @@ def test_a_dropped_predictor_is_freed_without_the_collector(kind, rng, tracing):
 def test_layers_that_would_show_added_steps_get_none(layer, rng):
     sources = ["x", "x"] if isinstance(layer, lm.Merge) else ["x"]
     net = lm.Graph({"x": lm.Series(4)}, {"y": (layer, *sources)}, "y", seed=1)
+    net.params = rng.normal(size=net.params.shape)  # Without biases, zeros would leave no trace.
     compiler_of(net._network).calls.capacity = 2
     net.predict(np.ones((1, 3, 4)))
     rounding_of(net._network)._spare_steps = np.inf
