@@ -89,6 +89,13 @@ class Normalizer(Part, family="normalizer"):
             raise DataError("This normalizer scales labels, so it needs them to be fitted.")
         return self._fitted_to(inputs, labels)
 
+    def with_unshifted_labels(self, name: str = "", index: int = 0) -> "Normalizer":
+        """A fitted normalizer that only divides that output's labels, as relative losses need."""
+        return self._unshifted("label_")
+
+    def _unshifted(self, prefix: str) -> "Normalizer":
+        return self
+
     def _scales_labels(self) -> bool:
         return False
 
@@ -181,6 +188,12 @@ class Standardize(_FeatureNormalizer):
         pair = self._pair(f"{prefix}mean", f"{prefix}std")
         return None if pair is None else Scaling.onto(*pair)
 
+    def _unshifted(self, prefix: str) -> Normalizer:
+        if (pair := self._pair(f"{prefix}mean", f"{prefix}std")) is None:
+            return self
+        sizes = np.hypot(*pair).tolist()
+        return self.with_fields(**{f"{prefix}mean": [0.0] * len(sizes), f"{prefix}std": sizes})
+
 
 class MinMax(_FeatureNormalizer):
     """`(x - min) / (max - min) * (high - low) + low` for each feature, without clipping.
@@ -215,6 +228,12 @@ class MinMax(_FeatureNormalizer):
         if pair is None:
             return None
         return Scaling.onto(pair[0], pair[1] - pair[0], self.low, self.high)
+
+    def _unshifted(self, prefix: str) -> Normalizer:
+        if (pair := self._pair(f"{prefix}min", f"{prefix}max")) is None:
+            return self
+        sizes = np.abs(pair).max(axis=0).tolist()
+        return self.with_fields(**{f"{prefix}min": [0.0] * len(sizes), f"{prefix}max": sizes})
 
 
 class ImageScaler(Normalizer):
@@ -254,6 +273,12 @@ class MultiNormalizer(Normalizer):
 
     def label_scaling(self, name: str = "", index: int = 0) -> Scaling | None:
         return _scaling_of(self.outputs, name, index)
+
+    def with_unshifted_labels(self, name: str = "", index: int = 0) -> Normalizer:
+        by_name, members = isinstance(self.outputs, dict), dict(_keyed(self.outputs))
+        if member := members.get(key := name if by_name else index):
+            members[key] = member._unshifted("")
+        return self.with_fields(outputs=members if by_name else tuple(members.values()))
 
     def _scales_labels(self) -> bool:
         return any(member is not None for member in _keyed(self.outputs).values())

@@ -13,6 +13,7 @@ from lamina.layers.signal import ExampleShape, Objective, Signal
 from lamina.nn.activations import Activation, ActivationLike, Sigmoid, Softmax, activate
 from lamina.nn.losses import Loss, LossLike, row_losses
 from lamina.nn.losses.entropy import BinaryCrossEntropy, LogLoss
+from lamina.nn.losses.separable import AmountLoss
 from lamina.validation import Count
 
 
@@ -31,6 +32,15 @@ def head(activation: Any, loss: Any, units: Any) -> tuple[Activation, Loss]:
             "loss='binary_cross_entropy'."
         )
     return Activation.of(activation or loss.default_activation), loss
+
+
+def dense_activation(activation: Any, loss: Any) -> Any:
+    """A dense output's activation, as `head` takes it.
+
+    `LossLayer` gets no softplus, since the layer before it may have an activation of its own.
+    """
+    positive = activation is None and isinstance(loss, AmountLoss) and loss.softplus
+    return "softplus" if positive else activation
 
 
 def scored(
@@ -57,7 +67,7 @@ class Output(Layer):
 
     Attributes:
         units: The number of outputs.
-        activation: By default softmax, sigmoid or identity, as suits the loss.
+        activation: By default softmax, sigmoid, softplus or identity, as suits the loss.
         loss: By default cross-entropy (binary for one output or a sigmoid), or the mean squared
             error after any other activation.
         loss_weight: Multiplies the loss, to balance several outputs.
@@ -84,7 +94,8 @@ class Output(Layer):
 
     def apply(self, p: Parameters, inputs: Inputs, context: LayerContext) -> Signal:
         z = affine(p, inputs[0].flattened())
-        y = scored(inputs[0], z, self.activation, self.loss, self.loss_weight, context)
+        activation = dense_activation(self.activation, self.loss)
+        y = scored(inputs[0], z, activation, self.loss, self.loss_weight, context)
         return replace(y, filled=not self.zero_masked)
 
 

@@ -10,13 +10,14 @@ from sklearn.utils.class_weight import compute_sample_weight
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import validate_data
 
-from lamina.data.normalizers import Standardize
+from lamina.data.normalizers import Normalizer, Standardize
 from lamina.data.schema import ClassNames
 from lamina.errors import DataError
 from lamina.layers.dense import Dense
 from lamina.layers.dropout import Dropout
-from lamina.layers.output import Output
+from lamina.layers.output import Output, dense_activation
 from lamina.model import Sequential
+from lamina.nn.losses import Loss
 from lamina.sklearn.base import FLOATS, NetworkEstimator, mean_and_std, widths
 from lamina.sklearn.weighting import canonical, checked_weights
 
@@ -40,7 +41,9 @@ class _Supervised(NetworkEstimator):
             mean, std = mean_and_std(values, weights)
             statistics |= {f"{prefix}mean": mean.tolist(), f"{prefix}std": std.tolist()}
         options, run = self._plan(x)
-        normalizer = Standardize(labels=scale_labels, **statistics)
+        normalizer: Normalizer = Standardize(labels=scale_labels, **statistics)
+        if Loss.of(output.loss).relative:
+            normalizer = normalizer.with_unshifted_labels()
         network = Sequential(
             [*self._layers(), output], x.shape[1], normalizer=normalizer, **options
         )
@@ -119,7 +122,8 @@ class Regressor(RegressorMixin, _Supervised):  # type: ignore[misc]
 
     Args:
         hidden: The width of each hidden layer. A Lamina layer among them is used as it is.
-        loss: Any of Lamina's losses. It sees standardised targets.
+        loss: Any of Lamina's losses. It sees standardised targets, which for "poisson", "msle" and
+            "mape" are divided by their size and not shifted.
 
     Attributes:
         network_: The trained `lm.Sequential`. It takes unscaled rows, and gives unscaled targets.
@@ -139,7 +143,8 @@ class Regressor(RegressorMixin, _Supervised):  # type: ignore[misc]
             self, X, y, accept_sparse="csr", dtype=FLOATS, multi_output=True, y_numeric=True
         )
         self._flat, y = y.ndim == 1, np.asarray(y, np.float64).reshape(X.shape[0], -1)
-        output = Output(y.shape[1], activation="identity", loss=self.loss)
+        activation = dense_activation(None, Loss.of(self.loss)) or "identity"
+        output = Output(y.shape[1], activation=activation, loss=self.loss)
         return self._train(
             X, y, checked_weights(sample_weight, X.shape[0]), output, scale_labels=True
         )

@@ -22,6 +22,8 @@ class Loss(Part, family="loss"):
 
     traceable: ClassVar[bool] = True
     default_activation: ClassVar[str] = "identity"
+    # Whether it compares by ratios or logarithms, so that its labels must not be shifted.
+    relative: ClassVar[bool] = False
 
     def forward(self, y: Array, output: Array) -> Array:
         """One value per row, from the labels and the activated output."""

@@ -93,12 +93,26 @@ class MAPE(SeparableLoss, aliases=("mean_absolute_percentage_error",)):
     """100 * sum(|(a - y) / y|) / K. No label may be 0; Keras floors them at 1e-7 instead."""
 
     averaged = True
+    relative = True
 
     def terms(self, y: Array, a: Array) -> Array:
         return 100 * np.abs((a - y) / y)
 
 
-class MSLE(SeparableLoss, aliases=("mean_squared_logarithmic_error",)):
+class AmountLoss(SeparableLoss, abstract=True, version_1={"softplus": False}):
+    """A loss that takes the logarithm of the output.
+
+    Attributes:
+        softplus: Whether an `Output` with no activation keeps its values positive by softplus.
+    """
+
+    relative = True
+
+    _: KW_ONLY
+    softplus: bool = True
+
+
+class MSLE(AmountLoss, aliases=("mean_squared_logarithmic_error",)):
     """sum((ln(1 + a) - ln(1 + y))^2) / K, for outputs and labels above -1."""
 
     averaged = True
@@ -123,7 +137,7 @@ class Huber(SeparableLoss):
         return inner * (error - inner / 2)
 
 
-class Poisson(SeparableLoss):
+class Poisson(AmountLoss):
     """sum(a - y ln a), for counts. The rate a must be positive, as "softplus" makes it.
 
     Keras takes the mean over the outputs, and PyTorch by default reads a as ln(rate).

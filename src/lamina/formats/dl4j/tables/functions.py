@@ -95,6 +95,8 @@ def write_inline_array(values: Any) -> Json:
 _WEIGHTS = key(
     "weights", read=lambda v: tuple(read_inline_array(v).ravel().tolist()), write=write_inline_array
 )
+# The file states the layer's activation, which is all that this option decides.
+_SOFTPLUS = Link(("softplus",), lambda source: {}, lambda part: {})
 _SOFTMAX_CLIP = key("clip", "softmaxClipEps")
 
 LOSSES = Table(
@@ -119,10 +121,10 @@ LOSSES.add(
     Entry("LossMCXENT", losses.CrossEntropy, _WEIGHTS, _SOFTMAX_CLIP),
     Entry("LossMixtureDensity", losses.MixtureDensity, key("mixtures"), ignored("labelWidth")),
     Entry("LossMSE", losses.MSE, _WEIGHTS),
-    Entry("LossMSLE", losses.MSLE, _WEIGHTS),
+    Entry("LossMSLE", losses.MSLE, _WEIGHTS, _SOFTPLUS),
     Entry("LossMultiLabel", losses.MultiLabel),
     Entry("LossNegativeLogLikelihood", losses.NegativeLogLikelihood, _WEIGHTS, _SOFTMAX_CLIP),
-    Entry("LossPoisson", losses.Poisson),
+    Entry("LossPoisson", losses.Poisson, _SOFTPLUS),
     Entry("LossSparseMCXENT", losses.SparseCrossEntropy, _WEIGHTS, _SOFTMAX_CLIP),
     Entry("LossSquaredHinge", losses.SquaredHinge),
     Entry("LossWasserstein", losses.Wasserstein),

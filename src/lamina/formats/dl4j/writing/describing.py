@@ -18,7 +18,7 @@ from lamina.layers.embedding import Embedding
 from lamina.layers.global_pooling import GlobalPool
 from lamina.layers.masking import MaskLayer
 from lamina.layers.merging import Elementwise
-from lamina.layers.output import LossLayer, Output, head
+from lamina.layers.output import LossLayer, Output, dense_activation, head
 from lamina.layers.parameters import ParameterOptions
 from lamina.layers.rearranging import Stack, Subset
 from lamina.layers.series import RepeatVector
@@ -64,7 +64,9 @@ def _java_equivalent(layer: Any, inputs: int, width: int | None = None) -> Layer
             **layer.given()
         )
     if isinstance(layer, Output | LossLayer | CenterLossOutput) and width:
-        activation, loss = head(layer.activation, layer.loss, width)
+        given = layer.activation
+        given = dense_activation(given, layer.loss) if isinstance(layer, Output) else given
+        activation, loss = head(given, layer.loss, width)
         return layer.with_fields(activation=activation, loss=loss)
     if isinstance(layer, Subset) and layer.axis is None:
         return layer.with_fields(axis=1)
