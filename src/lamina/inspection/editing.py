@@ -14,7 +14,7 @@ from lamina.layers.wrappers import Frozen, name_of, unwrapped
 from lamina.network.blueprint import Blueprint
 from lamina.network.network import Network
 from lamina.network.progress import Progress
-from lamina.network.scaling import inherited
+from lamina.network.scaling import inherited, label_kind
 from lamina.network.slots import Slot
 from lamina.parts import fields
 
@@ -176,7 +176,7 @@ def _label_sources(before: Blueprint, after: Blueprint) -> dict[str, str]:
         for new, old in pairs.items()
         if old in before.outputs
         and before.shapes[old] == after.shapes[new]
-        and (old in before.heads) == (new in after.heads)
+        and label_kind(before, old) == label_kind(after, new)
     }
 
 

@@ -6,10 +6,13 @@ from typing import Any
 
 import numpy as np
 
-from lamina.data.normalizers import MultiNormalizer, Normalizer, Scaling
+from lamina.data.dataset import Dataset
+from lamina.data.normalizers import MultiNormalizer, Normalizer, Scaling, Standardize
 from lamina.errors import ConfigError, ShapeError
+from lamina.layers.base import within
 from lamina.network.blueprint import Blueprint
 from lamina.network.inputs import Tokens
+from lamina.nn.losses import Loss
 
 
 def scaling_of(blueprint: Blueprint, name: str, width: Any) -> Scaling | None:
@@ -41,6 +44,40 @@ def scaling_of(blueprint: Blueprint, name: str, width: Any) -> Scaling | None:
     return Scaling(*(shape.to_inside(a.reshape(1, *shape.outside))[0] for a in arrays))
 
 
+def label_kind(blueprint: Blueprint, name: str) -> str | None:
+    """That of the output's head, or "amounts" for a relative loss. None if it has no loss."""
+    if name not in blueprint.heads:
+        return None
+    losses = (getattr(one, "loss", None) for one in within(blueprint.by_name[name].layer))
+    relative = any(isinstance(loss, Loss) and loss.relative for loss in losses)
+    return "amounts" if relative else blueprint.heads[name].kind
+
+
+def fitted(normalizer: Normalizer, blueprint: Blueprint, data: Dataset) -> Normalizer:
+    """The normalizer with the data's statistics, scaling labels only as their losses allow."""
+    first = any(given.shape.channels_first for given in blueprint.inputs.values())
+    normalizer = normalizer.fitted(data, channels_first=first)
+    for index, name in enumerate(blueprint.outputs):
+        if (kind := label_kind(blueprint, name)) == "amounts":
+            normalizer = normalizer.with_unshifted_labels(name, index)
+        elif kind == "flags":
+            normalizer = _not_standardizing(normalizer, name, index)
+    return normalizer
+
+
+def _not_standardizing(normalizer: Normalizer, name: str, index: int) -> Normalizer:
+    """Standardised labels would leave the range of a sigmoid. `MinMax` brings them into it."""
+    if not isinstance(normalizer, MultiNormalizer):
+        return _of_inputs(normalizer) if isinstance(normalizer, Standardize) else normalizer
+    members: Any = normalizer.outputs
+    named = isinstance(members, dict)
+    kept = {
+        key: None if key in (name, index) and isinstance(one, Standardize) else one
+        for key, one in (members.items() if named else enumerate(members))
+    }
+    return normalizer.with_fields(outputs=kept if named else tuple(kept.values()))
+
+
 def inherited(before: Blueprint, after: Blueprint, heirs: Mapping[str, str]) -> Normalizer | None:
     """What still fits of the normalizer. `heirs` names the old output that a new one goes on as."""
     normalizer = after.options.normalizer
@@ -53,6 +90,10 @@ def inherited(before: Blueprint, after: Blueprint, heirs: Mapping[str, str]) -> 
         )
     if len(heirs) == len(after.outputs):
         return normalizer
+    return _of_inputs(normalizer)
+
+
+def _of_inputs(normalizer: Normalizer) -> Normalizer:
     given = normalizer.given().items()
     return type(normalizer)(**{k: v for k, v in given if not k.startswith("label")})
 

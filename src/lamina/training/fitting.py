@@ -14,7 +14,6 @@ from lamina.data.conversion import is_path, is_sparse
 from lamina.data.dataset import Dataset
 from lamina.data.examples import Examples
 from lamina.data.loading import batch_of
-from lamina.data.normalizers import Normalizer
 from lamina.errors import ConfigError, DataError, ShapeError
 from lamina.execution import scoring
 from lamina.execution.batching import dataset_of
@@ -22,10 +21,8 @@ from lamina.execution.feed import Feed, Field, feed_of, prepared
 from lamina.execution.tasks import Gradients, UnsupervisedScore
 from lamina.execution.updates.notices import Notices
 from lamina.execution.updates.trainer import SUPERVISED
-from lamina.layers.base import within
-from lamina.network.blueprint import Blueprint
 from lamina.network.network import Network
-from lamina.nn.losses import Loss
+from lamina.network.scaling import fitted
 from lamina.training.history import History
 from lamina.training.listeners.base import Logs, Model
 from lamina.training.loop import Loop
@@ -124,7 +121,7 @@ def _datasets(
         if held_out is None and given is not None:
             held_out = _validation_data(network, _as_batch(given, labelled), labelled)
         if normalizer is not None and not normalizer.is_fitted:
-            network.set_normalizer(_fitted(normalizer, network.blueprint, data))
+            network.set_normalizer(fitted(normalizer, network.blueprint, data))
             if isinstance(data, Examples):
                 # It was not rounded for the normalizer's sake, and now it is known if it may be.
                 data = dataset_of(network, Batch(data), labelled)
@@ -137,16 +134,6 @@ def _datasets(
             network.set_normalizer(normalizer)
         raise
     return data, held_out
-
-
-def _fitted(normalizer: Normalizer, blueprint: Blueprint, data: Dataset) -> Normalizer:
-    first = any(given.shape.channels_first for given in blueprint.inputs.values())
-    normalizer = normalizer.fitted(data, channels_first=first)
-    for index, name in enumerate(blueprint.outputs):
-        losses = (getattr(one, "loss", None) for one in within(blueprint.by_name[name].layer))
-        if any(isinstance(loss, Loss) and loss.relative for loss in losses):
-            normalizer = normalizer.with_unshifted_labels(name, index)
-    return normalizer
 
 
 def _validation_data(network: Network, batch: Batch, labelled: bool) -> Dataset:
