@@ -209,3 +209,16 @@ def test_layers_that_would_show_added_steps_get_none(layer, rng):
     np.testing.assert_allclose(
         net.predict(x), net.with_options(backend="numpy").predict(x), atol=1e-5
     )
+
+
+def test_repeated_masked_calls_follow_each_mask(rng):
+    layers = [lm.MaxPool1D(2), lm.LastTimeStep(lm.GRU(3))]
+    net, x = lm.Sequential(layers, lm.Series(2), seed=0), rng.normal(size=(2, 7, 2))
+    for start, stop, dtype in (0, 7, "f"), (0, 4, "f"), (0, 6, bool), (3, 7, int), (0, 2, int):
+        mask = np.ones((2, 7), dtype)
+        mask[1, :start] = mask[1, stop:] = 0
+        alone = net.predict(x[1:, start:stop].tolist())
+        np.testing.assert_allclose(net.predict(x, mask=mask)[1:], alone, atol=1e-6)
+    x[0, 1, 1] = np.nan
+    with pytest.raises(lm.DataError, match=r"NaN at \[0, 1, 1\]"):
+        net.predict(x, mask=mask)

@@ -44,7 +44,8 @@ Feed: TypeAlias = dict[Field, Any]
 
 def prepared(array: Any, dtype: Any, title: str) -> Any:
     """C-contiguous, aligned and of `dtype`, as backends need."""
-    return np.require(cast(np.asarray(to_numbers(array, title)), dtype), requirements=["C", "A"])
+    array = cast(np.asarray(to_numbers(array, title)), dtype)
+    return array if array.flags.c_contiguous and array.flags.aligned else array.copy()
 
 
 def index_inputs(blueprint: Blueprint) -> list[str]:

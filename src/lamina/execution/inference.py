@@ -12,7 +12,7 @@ from lamina.errors import DataError
 from lamina.execution.checks import located_at
 from lamina.execution.chunking import feeds
 from lamina.execution.compiler import Compiler, compiler_of
-from lamina.execution.feed import converts_by_type
+from lamina.execution.feed import converts_by_type, prepared
 from lamina.execution.outputs import concatenated, named, unwrap_single
 from lamina.execution.rounding import rounding_of
 from lamina.execution.stream import Stream
@@ -37,7 +37,8 @@ def computed(network: Network, task: Task, batch: Batch, alias: Any = None) -> d
         places.append(rows)
     if not parts:
         raise DataError("The data holds no examples.")
-    if alias and is_exact and len(parts) == len(feed) == len(outputs) == 1:
+    given = 1 if batch.mask is None else 2
+    if alias and is_exact and len(parts) == len(outputs) == 1 and len(feed) == given:
         compiler = compiler_of(network)
         if converts_by_type(feed, batch.x) and not compiler.call(task, feed).traced.draws:
             compiler.call(task, feed, alias=alias)
@@ -45,7 +46,9 @@ def computed(network: Network, task: Task, batch: Batch, alias: Any = None) -> d
 
 
 def predict(network: Network, x: Any, mask: Any = None, task: Predict = PREDICT) -> Any:
-    alias = None
+    alias: Any = None
+    if type(x) is list:
+        x = _as_array(x)
     if mask is None and task is PREDICT and type(x) is np.ndarray:
         # A tiny network's whole call takes 2 microseconds, so this spares every step that it can.
         compiler, alias = network.derived.get(Compiler) or compiler_of(network), (x.shape, x.dtype)
@@ -56,8 +59,31 @@ def predict(network: Network, x: Any, mask: Any = None, task: Predict = PREDICT)
                     return y
             elif call.run(*compiler.buffers, *compiler.plain(call, x), y):
                 return sum(offsets.outputs.values(), y)
+    elif task is PREDICT and type(x) is np.ndarray and _starts_at_first_step(mask):
+        compiler, alias = compiler_of(network), (x.shape, x.dtype, mask.shape, "masked")
+        if (call := compiler.calls.get(alias)) and not compiler.offsets:
+            y = np.empty(call.first_shape, call.dtype)
+            arrays = prepared(x, call.dtypes[0], "x"), prepared(mask, call.dtypes[1], "mask")
+            if call.run(*compiler.buffers, *arrays, y):
+                return y
     outputs = computed(network, task, Batch(x, mask=mask), alias if is_numeric(x) else None)
     return unwrap_single(named(outputs))
+
+
+def _as_array(x: list[Any]) -> Any:
+    """Nested lists of numbers as the array that they spell. Other lists stay as they are."""
+    if not x or type(x[0]) is not list:
+        return x
+    try:
+        array = np.array(x)
+    except ValueError:
+        return x
+    return array if is_numeric(array) else x
+
+
+def _starts_at_first_step(mask: Any) -> bool:
+    """Whether it is a plain mask with no padding before any series, which is fed as it is."""
+    return is_numeric(mask) and mask.ndim == 2 and np.count_nonzero(mask[:, :1]) == len(mask)
 
 
 class Predictor:

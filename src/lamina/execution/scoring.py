@@ -40,8 +40,8 @@ def mean_loss(network: Network, task: Task, batch: Batch) -> float:
 
 def _combined(network: Network, rows: Any, losses: Any) -> float:
     if network.blueprint.options.reduction == "sum":
-        return float(np.sum(losses, dtype=np.float64))
-    return float(np.average(np.asarray(losses, np.float64), weights=rows))
+        return sum(map(float, losses))
+    return float(sum(n * float(loss) for n, loss in zip(rows, losses, strict=True)) / sum(rows))
 
 
 def evaluate(network: Network, batch: Batch, batch_size: int | None = None) -> Any:
