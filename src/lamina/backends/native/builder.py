@@ -134,6 +134,13 @@ class Builder:
             Instruction(name, kernel, operands, written, self.scope, flops, pairs)
         )
 
+    def kernel(
+        self, name: str, ints: Mapping[str, Sequence[int]], reals: Mapping[str, Sequence[float]]
+    ) -> _native.Kernel:
+        """A kernel to `add`, for a rule that packs its constants itself."""
+        dtype, instruction_set, threads, _ = self.target
+        return _native.kernel(instruction_set, name, dtype.itemsize, threads, ints, reals)
+
     def add(
         self,
         name: str,

@@ -3,7 +3,6 @@
 import math
 from typing import Any
 
-from lamina import _native
 from lamina.backends.native.passes.separables import SEPARABLE
 from lamina.backends.native.rules.base import BoundOperation, geometry, lowers
 from lamina.backends.native.views import Ints, View, dense
@@ -82,14 +81,11 @@ def separable(call: BoundOperation, x: View, *others: View | None) -> View:
     reals = {"clips": call.attrs["clips"]}
     if not y.size:
         return y
-    dtype, instruction_set, threads, _ = call.builder.target
     for stage, w in enumerate(weights):
         if w:
             spec["packs"] = [stage]
-            kernel = _native.kernel(
-                instruction_set, "separable", dtype.itemsize, threads, spec, reals
-            )
-            weights[stage] = w.storage.array.packed(w, kernel, instruction_set)
+            kernel = call.builder.kernel("separable", spec, reals)
+            weights[stage] = w.storage.array.packed(w, kernel, call.builder.target.instruction_set)
     per_output = math.prod(call.attrs["kernel"]) + outputs
     flops = 2 * wide * (math.prod(x.shape[:-1]) * inputs + math.prod(y.shape[:-1]) * per_output)
     call.builder.add("separable", kernel, [*call.contiguous(x), *weights, *extras], [y], flops)
