@@ -89,9 +89,9 @@ def main(arguments: list[str] | None = None) -> int:
     if options.docs:
         from benchmarks import chart  # Matplotlib is slow to import.
 
-        picture = PAGE.with_suffix(".svg")
-        chart.draw(results, picture)
-        report.update_page(PAGE, report.markdown(results, picture.name))
+        figure = PAGE.with_suffix(".svg")
+        chart.draw(results, figure)
+        report.update_page(PAGE, report.markdown(results, figure.name))
     return 1 if results.failures else 0
 
 

@@ -11,7 +11,7 @@ import lamina as lm
 
 parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("--epochs", type=int, default=150)
-parser.add_argument("--picture", default="latent_space.png")
+parser.add_argument("--plot", default="latent_space.png")
 args = parser.parse_args()
 
 UNSEEN = 4
@@ -33,5 +33,5 @@ for digit in range(10):
     axes.scatter(*code[y_test == digit].T, label=str(digit), **style)
 axes.set(title="Held-out digits in the latent space", xlabel="code 1", ylabel="code 2")
 figure.legend(loc="outside right center")
-figure.savefig(args.picture)
-print(f"wrote {args.picture}")
+figure.savefig(args.plot)
+print(f"wrote {args.plot}")

@@ -1,4 +1,4 @@
-"""Learn the digits 0 to 4, then reuse the frozen trunk for 5 to 9, from ten pictures of each."""
+"""Learn the digits 0 to 4, then reuse the frozen trunk for 5 to 9, from ten images of each."""
 
 import numpy as np
 from sklearn.datasets import load_digits
@@ -31,4 +31,4 @@ tuned.fit(x[few], y[few], epochs=50, batch_size=10)
 
 print(tuned.summary())
 print(f"trunk unchanged: {np.array_equal(tuned[1].params, base[1].params)}")
-print(f"accuracy on {len(rest)} unseen pictures: {tuned.evaluate(x[rest], y[rest]).accuracy:.3f}")
+print(f"accuracy on {len(rest)} unseen images: {tuned.evaluate(x[rest], y[rest]).accuracy:.3f}")

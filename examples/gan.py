@@ -37,8 +37,8 @@ def distance():
 
 before = distance()
 for _ in range(args.steps):
-    pictures = np.concatenate([real[rng.integers(len(real), size=BATCH)], draw(BATCH)])
-    discriminator.step(pictures, np.repeat([0.9, 0.0], BATCH))
+    images = np.concatenate([real[rng.integers(len(real), size=BATCH)], draw(BATCH)])
+    discriminator.step(images, np.repeat([0.9, 0.0], BATCH))
     gan.step(rng.normal(size=(BATCH, NOISE)), np.ones(BATCH))
 
 for row in np.hstack(np.pad(draw(8).reshape(-1, 8, 8), [(0, 0), (0, 0), (0, 2)])):

@@ -18,8 +18,8 @@ EXAMPLES = Path(__file__).parents[1] / "examples"
 RUNS = {
     "anomaly_detection": ("--epochs 25", r"unseen digit: (\S+)", 0.8, 1),
     "classify_sequences": ("--epochs 8", r"held-out accuracy: (\S+)", 0.6, 1),
-    "fine_tune": ("", r"unchanged: True\n.*pictures: (\S+)", 0.8, 1),
-    "fine_tune_resnet": ("pictures --size 32 --epochs 1", r"differ by at most (\S+)\.", 0, 1e-4),
+    "fine_tune": ("", r"unchanged: True\n.*images: (\S+)", 0.8, 1),
+    "fine_tune_resnet": ("images --size 32 --epochs 1", r"differ by at most (\S+)\.", 0, 1e-4),
     "gan": ("--steps 1500", r"before, (\S+) after", 0, 2),
     "generate_text": ("--steps 12", r"(\S+) bits per", 0, 5),
     "lenet_fashion_mnist": (". --epochs 3", r"(?i)accuracy\s+([\d.]+)", 0.8, 1),
@@ -29,7 +29,7 @@ RUNS = {
 
 
 def write_digits(folder):
-    """As IDX files and as folders of pictures, for the examples that take the user's own."""
+    """As IDX files and as folders of images, for the examples that take the user's own."""
     digits = load_digits()
     images = np.kron(digits.images * 15, np.ones((2, 2))).astype(np.uint8)
     for part, rows in {"train": slice(1000), "t10k": slice(1000, None)}.items():
@@ -37,8 +37,8 @@ def write_digits(folder):
             header = struct.pack(f">HBB{array.ndim}I", 0, 8, array.ndim, *array[rows].shape)
             (folder / f"{part}-{kind}-ubyte").write_bytes(header + array[rows].tobytes())
     for i, label in enumerate(digits.target[:50]):
-        (folder / "pictures" / str(label)).mkdir(parents=True, exist_ok=True)
-        Image.fromarray(images[i]).save(folder / "pictures" / str(label) / f"{i}.png")
+        (folder / "images" / str(label)).mkdir(parents=True, exist_ok=True)
+        Image.fromarray(images[i]).save(folder / "images" / str(label) / f"{i}.png")
 
 
 def require_hub():

@@ -51,7 +51,7 @@ class Listing:
     build: Callable[[], str | None] = lambda: (
         None
     )  # Gives the reason if the engine cannot run here.
-    version: str = ""  # Of an engine that is no Python package.
+    version: str = ""  # Of an engine that is not a Python package.
 
 
 # Without these, glibc gives each large tensor's pages back, and the next step faults them in again.

@@ -65,15 +65,15 @@ def test_a_quantity_keeps_its_precision_up_to_the_printed_prediction(lamina):
     np.testing.assert_allclose(np.array(found) - 2.7e9, 0.5 + np.arange(200) % 40, atol=4)
 
 
-def test_a_folder_of_pictures(lamina, rng):
+def test_a_folder_of_images(lamina, rng):
     for number in range(40):
         pixels = rng.integers(0, 100, (8, 8), np.uint8)
         pixels[4 * (number % 2) :][:4] += 150
-        folder = Path("pictures", ["top", "bottom"][number % 2])
+        folder = Path("images", ["top", "bottom"][number % 2])
         folder.mkdir(parents=True, exist_ok=True)
         Image.fromarray(pixels).save(folder / f"{number}.png")
-    assert lamina("train pictures --flip --epochs 10 --json").json["accuracy"] == 1
-    rows = lamina("predict model.lamina pictures").rows
+    assert lamina("train images --flip --epochs 10 --json").json["accuracy"] == 1
+    rows = lamina("predict model.lamina images").rows
     assert len(rows) == 40
     assert all(row["file"].startswith(row["prediction"]) for row in rows)
 

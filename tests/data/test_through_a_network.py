@@ -26,7 +26,7 @@ def test_a_new_output_layer_learns_new_classes_from_the_old_columns(read_first):
     assert (net.schema.features, net.schema.classes) == (("a", "b"), ("x", "y", "z"))
 
 
-def test_pictures_are_read_to_fit_the_input(tmp_path):
+def test_images_are_read_to_fit_the_input(tmp_path):
     for name, shade in (("dark", 10), ("light", 200)):
         (tmp_path / name).mkdir()
         Image.new("RGB", (9, 7), (shade,) * 3).save(tmp_path / name / "1.png")

@@ -5,7 +5,7 @@ from functools import partial
 from typing import Any
 
 from lamina.backends.numpy_backend import Evaluator
-from lamina.engine.composites.base import Composite
+from lamina.engine.composites.base import CompositeOp
 from lamina.engine.dims import Dim
 from lamina.engine.ir import Node, Program, Value
 from lamina.engine.primitives import sources
@@ -40,7 +40,7 @@ def fold_constants(
             foldable = node.attrs["buffer"] in buffers
         else:
             foldable = bool(inputs) and all(known(x.node) for x in inputs)
-        left_alone = node.op in _LEFT_ALONE or isinstance(node.op, Composite)
+        left_alone = node.op in _LEFT_ALONE or isinstance(node.op, CompositeOp)
         if not foldable or not static or left_alone or _symbolic(node):
             return node.rebuilt(inputs).outputs
         return [sources.array(y) for y in evaluate(node.rebuilt(inputs))]

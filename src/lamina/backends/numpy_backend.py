@@ -12,7 +12,7 @@ from lamina.backends.randomness import uniform
 from lamina.engine.composites.base import inline
 from lamina.engine.dims import Dim, bind, bind_shape
 from lamina.engine.ir import INT, KEY, Node, Program, Value
-from lamina.engine.primitives.elementwise import Elementwise
+from lamina.engine.primitives.elementwise import ElementwiseOp
 from lamina.engine.primitives.markers import HOST_CALL
 
 
@@ -67,7 +67,7 @@ class Evaluator:
         else:
             with np.errstate(all="ignore"):
                 op = node.op
-                results = (op.function if isinstance(op, Elementwise) else op.rule_in(self))(
+                results = (op.function if isinstance(op, ElementwiseOp) else op.rule_in(self))(
                     *inputs
                 )
         listed = results if isinstance(results, list) else [results]

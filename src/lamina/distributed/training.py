@@ -37,7 +37,7 @@ from lamina.training.history import History
 from lamina.training.interrupts import Interrupts
 from lamina.training.listeners.base import Model
 from lamina.training.options import Fit
-from lamina.training.steppers import Stepper, Steps, Workload
+from lamina.training.steppers import Stepper, StepResults, Workload
 
 
 def fit(
@@ -80,7 +80,7 @@ class _ClusterStepper(Stepper):
     def evaluate(self, data: Dataset) -> Any:
         return inference.evaluate(self._job, Batch(data))
 
-    def steps(self, batches: Iterator[Batch], done: int, interrupts: Interrupts) -> Steps:
+    def steps(self, batches: Iterator[Batch], done: int, interrupts: Interrupts) -> StepResults:
         self._job.network.work.fill(0)  # What is not exchanged has no gradient.
         for chunk in sharding.chunks(
             self._job, self.workload, batches, done, self.batches_per_step

@@ -4,7 +4,7 @@ from collections import defaultdict
 
 from lamina.engine.dims import Dim, Shape, Size, bind, product
 from lamina.engine.ir import Node, Program, Value, ancestors
-from lamina.engine.primitives.elementwise import Elementwise
+from lamina.engine.primitives.elementwise import ElementwiseOp
 from lamina.engine.primitives.markers import HOST_CALL
 from lamina.engine.primitives.moves import (
     BROADCAST,
@@ -52,7 +52,7 @@ def row_shapes(program: Program) -> set[Shape]:
             return bool(after == node.attrs.get("axis", -1) % len(y.shape))
         if node.op is GATHER:
             return bool(batch_axes(x))
-        if node.op in (TRANSPOSE, BROADCAST, REDUCE, MATMUL) or isinstance(node.op, Elementwise):
+        if node.op in (TRANSPOSE, BROADCAST, REDUCE, MATMUL) or isinstance(node.op, ElementwiseOp):
             return False
         return any(axes != [0] for axes in operands + results)  # Others may work along any axis.
 

@@ -11,7 +11,7 @@ import numpy as np
 from lamina.engine.ir import CAST, INT, Node, Program, Value
 from lamina.engine.primitives import moves
 from lamina.engine.primitives.casts import convert
-from lamina.engine.primitives.elementwise import Elementwise
+from lamina.engine.primitives.elementwise import ElementwiseOp
 from lamina.engine.primitives.markers import HOST_CALL, MARKERS
 from lamina.engine.primitives.moves import RESHAPE, TRANSPOSE
 from lamina.engine.scan import SCAN
@@ -56,7 +56,7 @@ def _hashable(attribute: Any) -> Hashable:
 
 def _rebuilt(node: Node, inputs: list[Value]) -> Sequence[Value]:
     """Go through the constructors that fold, since a removed marker may have opened the way."""
-    if isinstance(node.op, Elementwise):
+    if isinstance(node.op, ElementwiseOp):
         return [node.op(*inputs)]
     if node.op is CAST:
         return [convert(inputs[0], node.attrs["dtype"])]

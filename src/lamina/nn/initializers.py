@@ -76,7 +76,7 @@ class _GeneratorDraws:
         self.uniform, self.normal = rng.random, rng.standard_normal
 
 
-class Elementwise(Initializer, abstract=True):
+class ElementwiseInitializer(Initializer, abstract=True):
     """A distribution that ignores the layer's size. It can also serve as weight noise."""
 
     def sample(self, shape: Shape, fan_in: float, fan_out: float, rng: Rng) -> Array:
@@ -87,7 +87,7 @@ class Elementwise(Initializer, abstract=True):
         raise NotImplementedError
 
 
-class Constant(Elementwise):
+class Constant(ElementwiseInitializer):
     """`value` everywhere."""
 
     value: float
@@ -96,21 +96,21 @@ class Constant(Elementwise):
         return np.full(shape, self.value)
 
 
-class Zeros(Elementwise, aliases=("zero",)):
+class Zeros(ElementwiseInitializer, aliases=("zero",)):
     """0 everywhere."""
 
     def draw(self, shape: Shape, random: Draws) -> Array:
         return np.zeros(shape)
 
 
-class Ones(Elementwise, aliases=("one",)):
+class Ones(ElementwiseInitializer, aliases=("one",)):
     """1 everywhere."""
 
     def draw(self, shape: Shape, random: Draws) -> Array:
         return np.ones(shape)
 
 
-class RandomNormal(Elementwise):
+class RandomNormal(ElementwiseInitializer):
     """Normal, with this mean and standard deviation."""
 
     mean: float = 0.0
@@ -120,7 +120,7 @@ class RandomNormal(Elementwise):
         return self.mean + self.std * random.normal(shape)
 
 
-class TruncatedNormal(Elementwise):
+class TruncatedNormal(ElementwiseInitializer):
     """Normal, with values more than 2 * std from the mean drawn again.
 
     `std` is that before truncation; the result's is 0.88 times as large.
@@ -137,7 +137,7 @@ class TruncatedNormal(Elementwise):
         return self.mean + self.std * np.clip(z, -2, 2)
 
 
-class LogNormal(Elementwise):
+class LogNormal(ElementwiseInitializer):
     """exp(z), where z is normal with this mean and standard deviation."""
 
     mean: float = 0.0
@@ -147,7 +147,7 @@ class LogNormal(Elementwise):
         return np.exp(self.mean + self.std * random.normal(shape))
 
 
-class RandomUniform(Elementwise):
+class RandomUniform(ElementwiseInitializer):
     """Uniform between `lower` and `upper`."""
 
     lower: float = -1.0
@@ -163,7 +163,7 @@ class RandomUniform(Elementwise):
         return self.lower + (self.upper - self.lower) * random.uniform(shape)
 
 
-class Binomial(Elementwise):
+class Binomial(ElementwiseInitializer):
     """The number of successes in `trials` attempts, each with this probability."""
 
     trials: Count = 1
@@ -180,7 +180,7 @@ class Scaled(Initializer, abstract=True):
     def sample(self, shape: Shape, fan_in: float, fan_out: float, rng: Rng) -> Array:
         return self.scaled(fan_in, fan_out).sample(shape, fan_in, fan_out, rng)
 
-    def scaled(self, fan_in: float, fan_out: float) -> Elementwise:
+    def scaled(self, fan_in: float, fan_out: float) -> ElementwiseInitializer:
         """The distribution for a layer of this size."""
         raise NotImplementedError
 
@@ -192,56 +192,56 @@ class Xavier(Scaled, aliases=("xavier_normal", "glorot", "glorot_normal")):
     networks".
     """
 
-    def scaled(self, fan_in: float, fan_out: float) -> Elementwise:
+    def scaled(self, fan_in: float, fan_out: float) -> ElementwiseInitializer:
         return _normal(2 / (fan_in + fan_out))
 
 
 class XavierUniform(Scaled, aliases=("glorot_uniform",)):
     """Uniform within sqrt(6 / (fan_in + fan_out)) of 0 (Glorot and Bengio 2010)."""
 
-    def scaled(self, fan_in: float, fan_out: float) -> Elementwise:
+    def scaled(self, fan_in: float, fan_out: float) -> ElementwiseInitializer:
         return _uniform(2 / (fan_in + fan_out))
 
 
 class SigmoidUniform(Scaled):
     """`XavierUniform` made four times as wide, to suit the sigmoid's slope of 1/4."""
 
-    def scaled(self, fan_in: float, fan_out: float) -> Elementwise:
+    def scaled(self, fan_in: float, fan_out: float) -> ElementwiseInitializer:
         return _uniform(32 / (fan_in + fan_out))
 
 
 class He(Scaled, aliases=("he_normal", "kaiming_normal", "relu")):
     """Normal with variance 2 / fan_in, for ReLU (He et al. 2015, arXiv:1502.01852)."""
 
-    def scaled(self, fan_in: float, fan_out: float) -> Elementwise:
+    def scaled(self, fan_in: float, fan_out: float) -> ElementwiseInitializer:
         return _normal(2 / fan_in)
 
 
 class HeUniform(Scaled, aliases=("kaiming_uniform", "relu_uniform")):
     """Uniform within sqrt(6 / fan_in) of 0 (He et al. 2015)."""
 
-    def scaled(self, fan_in: float, fan_out: float) -> Elementwise:
+    def scaled(self, fan_in: float, fan_out: float) -> ElementwiseInitializer:
         return _uniform(2 / fan_in)
 
 
 class LecunNormal(Scaled, aliases=("normal", "xavier_fan_in")):
     """Normal with variance 1 / fan_in, for SELU (LeCun et al. 1998, "Efficient backprop")."""
 
-    def scaled(self, fan_in: float, fan_out: float) -> Elementwise:
+    def scaled(self, fan_in: float, fan_out: float) -> ElementwiseInitializer:
         return _normal(1 / fan_in)
 
 
 class LecunUniform(Scaled):
     """Uniform within sqrt(3 / fan_in) of 0 (LeCun et al. 1998). DL4J has 3 / sqrt(fan_in)."""
 
-    def scaled(self, fan_in: float, fan_out: float) -> Elementwise:
+    def scaled(self, fan_in: float, fan_out: float) -> ElementwiseInitializer:
         return _uniform(1 / fan_in)
 
 
 class FanInUniform(Scaled, aliases=("uniform",)):
     """Uniform within 1 / sqrt(fan_in) of 0: DL4J's UNIFORM, and PyTorch's default."""
 
-    def scaled(self, fan_in: float, fan_out: float) -> Elementwise:
+    def scaled(self, fan_in: float, fan_out: float) -> ElementwiseInitializer:
         return _uniform(1 / (3 * fan_in))
 
 
@@ -257,7 +257,7 @@ class VarianceScaling(Scaled):
     mode: Literal["fan_in", "fan_out", "fan_avg"] = "fan_in"
     distribution: Literal["truncated_normal", "uniform"] = "truncated_normal"
 
-    def scaled(self, fan_in: float, fan_out: float) -> Elementwise:
+    def scaled(self, fan_in: float, fan_out: float) -> ElementwiseInitializer:
         fan = {"fan_in": fan_in, "fan_out": fan_out, "fan_avg": (fan_in + fan_out) / 2}[self.mode]
         if self.distribution == "uniform":
             return _uniform(self.scale / fan)
@@ -302,10 +302,10 @@ class Identity(Initializer):
         return np.multiply.outer(np.eye(shape[0]), centre)
 
 
-def _normal(variance: float) -> Elementwise:
+def _normal(variance: float) -> ElementwiseInitializer:
     return RandomNormal(std=math.sqrt(variance))
 
 
-def _uniform(variance: float) -> Elementwise:
+def _uniform(variance: float) -> ElementwiseInitializer:
     limit = math.sqrt(3 * variance)
     return RandomUniform(-limit, limit)

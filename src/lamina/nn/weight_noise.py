@@ -8,7 +8,7 @@ import numpy as np
 
 from lamina.engine import Array, Context, foreign
 from lamina.errors import ConfigError
-from lamina.nn.initializers import Elementwise, Initializer, RandomNormal
+from lamina.nn.initializers import ElementwiseInitializer, Initializer, RandomNormal
 from lamina.nn.noise import RateLike, current
 from lamina.parts import Part
 from lamina.validation import Coerce
@@ -61,9 +61,9 @@ class DropConnect(WeightNoise):
         return np.where(context.random.uniform(w.shape) < kept, scaled, 0)
 
 
-def _elementwise(value: Any) -> Elementwise:
+def _elementwise(value: Any) -> ElementwiseInitializer:
     distribution = None if isinstance(value, Real) else Initializer.of(value)
-    if not isinstance(distribution, Elementwise):
+    if not isinstance(distribution, ElementwiseInitializer):
         raise ConfigError(
             f"{value!r} cannot serve as noise. Give a distribution that does not depend on the "
             "layer's size, such as lm.initializers.RandomNormal(0, 0.1)."
@@ -74,7 +74,7 @@ def _elementwise(value: Any) -> Elementwise:
 class AdditiveWeightNoise(WeightNoise, named="additive"):
     """w + noise, with the noise drawn from `distribution`."""
 
-    distribution: Annotated[Elementwise, Coerce(_elementwise)]
+    distribution: Annotated[ElementwiseInitializer, Coerce(_elementwise)]
 
     def perturb(self, w: Array, context: Context) -> Array:
         return w + self.distribution.draw(w.shape, context.random)
@@ -83,7 +83,7 @@ class AdditiveWeightNoise(WeightNoise, named="additive"):
 class MultiplicativeWeightNoise(WeightNoise, named="multiplicative"):
     """w * noise, with the noise drawn from `distribution`, which should have a mean of 1."""
 
-    distribution: Annotated[Elementwise, Coerce(_elementwise)]
+    distribution: Annotated[ElementwiseInitializer, Coerce(_elementwise)]
 
     def perturb(self, w: Array, context: Context) -> Array:
         return w * self.distribution.draw(w.shape, context.random)

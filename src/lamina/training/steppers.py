@@ -25,7 +25,7 @@ from lamina.training.listeners.checkpoint import Checkpoint
 from lamina.training.options import Fit
 from lamina.training.overlap import overlapped
 
-Steps = Iterator[tuple[float, int, int]]
+StepResults = Iterator[tuple[float, int, int]]
 """For each step, its loss and the numbers of examples and of batches that it took."""
 
 
@@ -69,7 +69,7 @@ class Stepper(ABC):
         self.workload, self.batches_per_step = workload, workload.options.accumulate
 
     @abstractmethod
-    def steps(self, batches: Iterator[Batch], done: int, interrupts: Interrupts) -> Steps:
+    def steps(self, batches: Iterator[Batch], done: int, interrupts: Interrupts) -> StepResults:
         """Train on the rest of an epoch, of which `done` batches came before these."""
 
     def evaluate(self, data: Dataset) -> Any:
@@ -79,7 +79,7 @@ class Stepper(ABC):
 class SimpleStepper(Stepper):
     """One call for each batch."""
 
-    def steps(self, batches: Iterator[Batch], done: int, interrupts: Interrupts) -> Steps:
+    def steps(self, batches: Iterator[Batch], done: int, interrupts: Interrupts) -> StepResults:
         network, task, extra = self.workload.network, self.workload.task, self.workload.extra
         for batch in batches:
             trainer = trainer_of(network, task)
@@ -95,7 +95,7 @@ class SimpleStepper(Stepper):
 class AccumulatingStepper(Stepper):
     """One update from several batches, as if they were one."""
 
-    def steps(self, batches: Iterator[Batch], done: int, interrupts: Interrupts) -> Steps:
+    def steps(self, batches: Iterator[Batch], done: int, interrupts: Interrupts) -> StepResults:
         # Copies, since a reader may reuse its arrays for the next batch.
         feeds = ({k: v.copy() for k, v in self.workload.feed(one).items()} for one in batches)
         while group := list(itertools.islice(feeds, self.batches_per_step)):
@@ -122,7 +122,7 @@ class OverlappingStepper(Stepper):
 
     runs_ahead = True
 
-    def steps(self, batches: Iterator[Batch], done: int, interrupts: Interrupts) -> Steps:
+    def steps(self, batches: Iterator[Batch], done: int, interrupts: Interrupts) -> StepResults:
         listeners = self.workload.options.listeners
         periods = [one.every for one in listeners if isinstance(one, Checkpoint) and one.every]
         feeds = map(

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 import lamina as lm
-from lamina.backends.jax_backend.plan import JaxPlan, Run
+from lamina.backends.jax_backend.plan import JaxPlan, PendingRun
 
 quick = pytest.mark.usefixtures("quick_compiler")
 
@@ -137,7 +137,7 @@ def test_fit_runs_ahead_unless_a_listener_may_look(monkeypatch, tmp_path, listen
 
     net = build()
     note(JaxPlan, "_start", "s")
-    note(Run, "finish", "f")
+    note(PendingRun, "finish", "f")
     net.fit(X, Y, batch_size=11, listeners=listeners, progress=True)
     assert "".join(events).endswith(order)
 

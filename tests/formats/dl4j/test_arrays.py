@@ -53,7 +53,7 @@ def test_bfloat16_becomes_float32(tmp_path):
         (stored([6], [1], "COMPRESSED", np.zeros(6, ">f4")), "COMPRESSED"),
         (b"\x93NUMPY\x01\x00", "not an ND4J array"),
     ],
-    ids=["cut", "short", "backwards", "vast", "compressed", "npy"],
+    ids=["cut", "short", "backwards", "huge", "compressed", "npy"],
 )
 def test_a_damaged_array_is_refused(tmp_path, data, message):
     with pytest.raises(lm.FormatError, match=message):

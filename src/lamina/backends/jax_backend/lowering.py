@@ -29,7 +29,7 @@ _ELEMENTWISE: dict[Primitive, Callable[..., Any]] = {
 
 
 @dataclass(frozen=True)
-class Lowering:
+class JaxLowering:
     """Traces nodes. Each primitive is the method of its name, given the node and its inputs.
 
     Attributes:

@@ -12,7 +12,7 @@ import numpy as np
 from lamina.backends.base import Settings
 from lamina.backends.jax_backend.devices import Devices
 from lamina.backends.jax_backend.host_calls import HostCalls
-from lamina.backends.jax_backend.lowering import Lowering
+from lamina.backends.jax_backend.lowering import JaxLowering
 from lamina.backends.jax_backend.pieces import Pieces, touched
 from lamina.backends.jax_backend.stages import trace_stages
 from lamina.backends.resident import Resident
@@ -34,7 +34,7 @@ class Span(NamedTuple):
     stop: int
 
 
-class Run(NamedTuple):
+class PendingRun(NamedTuple):
     """A run that may still be going on.
 
     Attributes:
@@ -98,7 +98,7 @@ class JaxPlan:
     def run(self, *buffers: Any) -> bool:
         return self._start(buffers, self._go).finish()
 
-    def start(self, *buffers: Any, after: Run | None = None) -> Run:
+    def start(self, *buffers: Any, after: PendingRun | None = None) -> PendingRun:
         """Begin a run, which changes nothing if a guard stops the run `after`.
 
         The buffers that are not resident must be left alone until it is finished.
@@ -107,7 +107,7 @@ class JaxPlan:
         run.report.copy_to_host_async()
         return run
 
-    def _start(self, buffers: Sequence[Any], proceed: Any) -> Run:
+    def _start(self, buffers: Sequence[Any], proceed: Any) -> PendingRun:
         kept: dict[str, Resident] = {}
         host: dict[str, Any] = {}
         for name, i in self._places.items():
@@ -121,7 +121,7 @@ class JaxPlan:
                 given[name] = self.devices.send_rows(given[name])
             changing, fixed = _chosen(pieces, self._written), _chosen(pieces, self._unwritten)
             _, passed, report = self._commit(kept, pieces, (changing, fixed, given, proceed))
-        return Run(host, len(self.stages), self._reported, passed, report)
+        return PendingRun(host, len(self.stages), self._reported, passed, report)
 
     def _prepare(self, kept: Mapping[str, Resident]) -> None:
         """The first run shows which buffers are resident, and how they are cut."""
@@ -170,7 +170,7 @@ class JaxPlan:
             if name in changing:
                 parts = _merged(self._written[name], changing[name], parts)
             buffers[name] = Pieces(parts)
-        lowering = Lowering(buffers, self.sizes, self.settings, self._host_calls)
+        lowering = JaxLowering(buffers, self.sizes, self.settings, self._host_calls)
         passed, results = trace_stages(self.stages, lowering, buffers, changing, proceed)
         done = jnp.stack(passed).sum(dtype=self.settings.dtype, keepdims=True)
         report = jnp.concatenate([done, *(value.reshape(-1) for value in results)])

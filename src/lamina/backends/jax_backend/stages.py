@@ -7,7 +7,7 @@ from typing import Any
 
 import jax.numpy as jnp
 
-from lamina.backends.jax_backend.lowering import Lowering
+from lamina.backends.jax_backend.lowering import JaxLowering
 from lamina.backends.jax_backend.pieces import Pieces, as_array, piecewise, touched
 from lamina.engine.dims import bind_shape
 from lamina.engine.ir import Program, Value, Write, ancestors
@@ -15,7 +15,7 @@ from lamina.engine.ir import Program, Value, Write, ancestors
 
 def trace_stages(
     stages: Sequence[Program],
-    lowering: Lowering,
+    lowering: JaxLowering,
     buffers: dict[str, Any],
     guarded: Collection[str],
     proceed: Any,
@@ -48,7 +48,7 @@ def trace_stages(
 
 
 def _trace(
-    stage: Program, lowering: Lowering, guarded: Collection[str], proceed: Any
+    stage: Program, lowering: JaxLowering, guarded: Collection[str], proceed: Any
 ) -> tuple[Any, list[Any]]:
     """Whether to proceed, and the writes' values. Those of whole pieces are guarded already."""
     values: dict[Value, Any] = {}
@@ -73,7 +73,7 @@ def _trace(
     return proceed, [stored[write] for write in stage.writes]
 
 
-def _guarded(new: Any, write: Write, lowering: Lowering, proceed: Any) -> Any:
+def _guarded(new: Any, write: Write, lowering: JaxLowering, proceed: Any) -> Any:
     buffer, span = lowering.buffers[write.buffer], (write.offset, write.offset + new.size)
     if not new.size or not buffer.is_cut_at(*span):
         return new

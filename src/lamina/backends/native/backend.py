@@ -8,7 +8,7 @@ import numpy as np
 from lamina import _native
 from lamina.backends.base import Backend, Plan, PlanCost, Settings, Timing
 from lamina.backends.native.builder import Builder, Instruction, Target
-from lamina.backends.native.constants import Constant
+from lamina.backends.native.constants import ConstantArray
 from lamina.backends.native.linking import link
 from lamina.backends.native.lowering import Lowering
 from lamina.backends.native.planner import Placement
@@ -73,7 +73,7 @@ class NativePlan(_native.Plan):
 
 def _own_bytes(retained: Iterable[Any]) -> int:
     """The size of the constants that were made for one plan."""
-    return sum(one.nbytes for one in retained if isinstance(one, Constant))
+    return sum(one.nbytes for one in retained if isinstance(one, ConstantArray))
 
 
 def _buffer_use(instructions: Sequence[Instruction]) -> tuple[dict[str, int], set[str | None]]:

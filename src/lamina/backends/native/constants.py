@@ -12,7 +12,7 @@ from lamina.backends.native.views import Storage, View, dense
 from lamina.engine.primitives.moves import inverse
 
 
-class Constant:
+class ConstantArray:
     """A flat array, and its copies in other layouts. Any number of plans and threads may share it.
 
     Once the array can be made again, it is kept only if a kernel reads it as it is.
@@ -24,7 +24,7 @@ class Constant:
         self, size: int, dtype: np.dtype[Any], make: Callable[[], np.ndarray], is_kept: bool = False
     ) -> None:
         self.size, self.dtype, self._make, self._is_kept = size, dtype, make, is_kept
-        self._copies: dict[Hashable, Constant] = {}
+        self._copies: dict[Hashable, ConstantArray] = {}
         self._pinned: list[tuple[int, np.ndarray]] = []  # Racing threads all take the first.
 
     @classmethod
@@ -48,12 +48,12 @@ class Constant:
 
     def derived(self, key: Hashable, size: int, make: Callable[[], np.ndarray]) -> Storage:
         """A function of it, which is computed anew for each of its own layouts."""
-        return Storage(array=self._copies.setdefault(key, Constant(size, self.dtype, make)))
+        return Storage(array=self._copies.setdefault(key, ConstantArray(size, self.dtype, make)))
 
     def contiguous(self, x: View) -> View:
         """A C-contiguous copy of a view of it."""
         if (copy := self._copies.get(key := x[1:])) is None:
-            copy = self._copies.setdefault(key, Constant.of(copy_of(array_of(x))))
+            copy = self._copies.setdefault(key, ConstantArray.of(copy_of(array_of(x))))
         return dense(Storage(array=copy), 0, x.shape)
 
     def packed(self, x: View, kernel: _native.Kernel, instruction_set: str) -> View:
@@ -62,7 +62,7 @@ class Constant:
         _, name, sizes, lossless, nbytes = kernel.packing
         if (copy := self._copies.get(key := (*x[1:], instruction_set, name, *sizes))) is None:
             packed = _packed(kernel, self.values()[x.offset :], nbytes)
-            copy = self._copies.setdefault(key, Constant.of(packed))
+            copy = self._copies.setdefault(key, ConstantArray.of(packed))
             if lossless and self._is_kept and _covers(x, self.size):
                 self._make = partial(_unpacked, kernel, copy.values(), self.size)
                 self._is_kept = False
@@ -105,11 +105,11 @@ def _unpacked(kernel: _native.Kernel, packed: np.ndarray, size: int) -> np.ndarr
 def view_of(array: np.ndarray) -> View:
     """An array as a constant, in the order that it already has in memory."""
     if array.ndim == 0:
-        return View(Storage(array=Constant.of(array.flatten())), 0, (), ())
+        return View(Storage(array=ConstantArray.of(array.flatten())), 0, (), ())
     order = _memory_order(array.strides)
     flat = np.require(array.transpose(order), requirements=["C", "A"]).reshape(-1)
     shape = tuple(array.shape[axis] for axis in order)
-    return dense(Storage(array=Constant.of(flat)), 0, shape).transposed(inverse(order))
+    return dense(Storage(array=ConstantArray.of(flat)), 0, shape).transposed(inverse(order))
 
 
 def array_of(x: View) -> np.ndarray:

@@ -11,7 +11,7 @@ import numpy as np
 
 from lamina.backends.base import copy_of, zeros
 from lamina.backends.folding import evaluated, fold_constants
-from lamina.backends.native.constants import Constant, Weights, view_of
+from lamina.backends.native.constants import ConstantArray, Weights, view_of
 from lamina.backends.native.views import Storage, View, dense
 from lamina.engine.dims import bind_shape
 from lamina.engine.ir import Node, Program
@@ -25,13 +25,13 @@ class Snapshot:
     `np.asarray` gives the vector again.
     """
 
-    _tensors: Sequence[Constant] = ()
+    _tensors: Sequence[ConstantArray] = ()
 
     def __init__(self, params: np.ndarray, cuts: Iterable[int]) -> None:
-        self._computed: dict[bytes, Constant] = {}
+        self._computed: dict[bytes, ConstantArray] = {}
         self._dtype, self._cuts = params.dtype, sorted({0, *cuts, params.size})
         self._tensors = [
-            Constant.of(copy_of(params[start:stop]))
+            ConstantArray.of(copy_of(params[start:stop]))
             for start, stop in itertools.pairwise(self._cuts)
         ]
         self._folded: weakref.WeakKeyDictionary[Program, Program] = weakref.WeakKeyDictionary()

@@ -12,7 +12,7 @@ Ints: TypeAlias = tuple[int, ...]
 
 @dataclass(eq=False, slots=True)
 class Storage:
-    """Flat memory: a `Constant` array, part of a named buffer, or else a temporary.
+    """Flat memory: a `ConstantArray`, part of a named buffer, or else a temporary.
 
     Attributes:
         size: A temporary's elements.

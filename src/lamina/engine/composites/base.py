@@ -26,7 +26,7 @@ from lamina.engine.simplify import simplify
 from lamina.engine.tensor import Array, Tensor, tensor, tracing, value_of
 
 
-class Composite(Primitive):
+class CompositeOp(Primitive):
     """A primitive that whatever has no kernel for it replaces by its definition.
 
     Args:
@@ -62,13 +62,13 @@ class Composite(Primitive):
         return [value_of(y) for y in (results if isinstance(results, list | tuple) else [results])]
 
     @functools.cached_property
-    def backward(self) -> Composite:
+    def backward(self) -> CompositeOp:
         """The composite that the gradient is made of, unless another rule is declared.
 
         It takes this one's operands, all its results, and the gradients of those that are not
         saved (None for zero). It has this one's attributes, and gives a gradient for each operand.
         """
-        return Composite(
+        return CompositeOp(
             f"{self.name}_backward", self._differentiated, 0, _operand_shapes, self.integers
         )
 
@@ -100,9 +100,9 @@ def _operand_shapes(*given: Value | None, counts: tuple[int, int], **_: Any) -> 
 
 def composite(
     saved: int = 0, shape: ShapeRule | None = None, integers: Sequence[int] = ()
-) -> Callable[[Callable[..., Any]], Composite]:
-    """Make a function into the `Composite` of its name, of which it is the definition."""
-    return lambda definition: Composite(definition.__name__, definition, saved, shape, integers)
+) -> Callable[[Callable[..., Any]], CompositeOp]:
+    """Make a function into the `CompositeOp` of its name, of which it is the definition."""
+    return lambda definition: CompositeOp(definition.__name__, definition, saved, shape, integers)
 
 
 def inline(program: Program, dtype: Any, keep: Callable[[Node], bool] = lambda _: False) -> Program:
@@ -114,12 +114,12 @@ def inline(program: Program, dtype: Any, keep: Callable[[Node], bool] = lambda _
     def pending(node: Node) -> bool:
         if node.op is SCAN:
             return any(map(pending, node.attrs["body"].nodes))
-        return isinstance(node.op, Composite) and not keep(node)
+        return isinstance(node.op, CompositeOp) and not keep(node)
 
     def rule(node: Node, inputs: list[Value]) -> Sequence[Value]:
         if not pending(node):
             return node.rebuilt(inputs).outputs
-        if isinstance(node.op, Composite):
+        if isinstance(node.op, CompositeOp):
             return node.op.expand(*node.as_operands(inputs), **node.attrs)
         return SCAN.emit(*inputs, **{**node.attrs, "body": inline(node.attrs["body"], dtype, keep)})
 

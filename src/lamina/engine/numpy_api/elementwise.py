@@ -13,7 +13,7 @@ from lamina.engine.tensor import Array, Tensor, Untraceable, same, store, tensor
 
 
 @dims.structural
-def apply(op: elementwise.Elementwise, *operands: Any) -> Tensor:
+def apply(op: elementwise.ElementwiseOp, *operands: Any) -> Tensor:
     given = (
         [*map(tensor, operands[:1]), *tensors(*operands[1:])]
         if op is elementwise.WHERE

@@ -28,7 +28,7 @@ from lamina.engine.primitives.moves import (
 from lamina.engine.primitives.sources import constant
 
 
-class Elementwise(Primitive):
+class ElementwiseOp(Primitive):
     """A function of each element. A call folds constants, and puts broadcasts off until after it.
 
     Args:
@@ -80,7 +80,7 @@ def _common_shape(*operands: Value) -> Any:
     return broadcast_shapes(*(x.shape for x in operands))
 
 
-def _folded(op: Elementwise, values: list[Value]) -> Value:
+def _folded(op: ElementwiseOp, values: list[Value]) -> Value:
     known = [number(x) for x in values]
     if None not in known:
         with np.errstate(all="ignore"):
@@ -136,41 +136,41 @@ def _select(g: Value, y: Value, condition: Value, a: Value, b: Value) -> list[Va
     return [None, WHERE(condition, g, 0), WHERE(condition, 0, g)]
 
 
-NEG: Elementwise = Elementwise("neg", np.negative, lambda g, y, x: [NEG(g)], [INT])
-ABS = Elementwise("abs", np.abs, lambda g, y, x: [MUL(g, SIGN(x))], [BOOL, INT])
-SIGN: Elementwise = Elementwise("sign", np.sign, None, [INT])
-FLOOR = Elementwise("floor", np.floor, None)
-SQRT = Elementwise("sqrt", np.sqrt, lambda g, y, x: [DIV(MUL(g, 0.5), y)])
-EXP = Elementwise("exp", np.exp, lambda g, y, x: [MUL(g, y)])
-EXPM1 = Elementwise("expm1", np.expm1, lambda g, y, x: [MUL(g, ADD(y, 1))])
-LOG = Elementwise("log", np.log, lambda g, y, x: [DIV(g, x)])
-LOG1P = Elementwise("log1p", np.log1p, lambda g, y, x: [DIV(g, ADD(x, 1))])
-TANH = Elementwise("tanh", np.tanh, lambda g, y, x: [MUL(g, SUB(1, MUL(y, y)))])
-SIGMOID = Elementwise("sigmoid", stable_sigmoid, lambda g, y, x: [MUL(g, MUL(y, SUB(1, y)))])
-SIN: Elementwise = Elementwise("sin", np.sin, lambda g, y, x: [MUL(g, COS(x))])
-COS: Elementwise = Elementwise("cos", np.cos, lambda g, y, x: [NEG(MUL(g, SIN(x)))])
-ATAN = Elementwise("atan", np.arctan, lambda g, y, x: [DIV(g, ADD(MUL(x, x), 1))])
-ERF = Elementwise(
+NEG: ElementwiseOp = ElementwiseOp("neg", np.negative, lambda g, y, x: [NEG(g)], [INT])
+ABS = ElementwiseOp("abs", np.abs, lambda g, y, x: [MUL(g, SIGN(x))], [BOOL, INT])
+SIGN: ElementwiseOp = ElementwiseOp("sign", np.sign, None, [INT])
+FLOOR = ElementwiseOp("floor", np.floor, None)
+SQRT = ElementwiseOp("sqrt", np.sqrt, lambda g, y, x: [DIV(MUL(g, 0.5), y)])
+EXP = ElementwiseOp("exp", np.exp, lambda g, y, x: [MUL(g, y)])
+EXPM1 = ElementwiseOp("expm1", np.expm1, lambda g, y, x: [MUL(g, ADD(y, 1))])
+LOG = ElementwiseOp("log", np.log, lambda g, y, x: [DIV(g, x)])
+LOG1P = ElementwiseOp("log1p", np.log1p, lambda g, y, x: [DIV(g, ADD(x, 1))])
+TANH = ElementwiseOp("tanh", np.tanh, lambda g, y, x: [MUL(g, SUB(1, MUL(y, y)))])
+SIGMOID = ElementwiseOp("sigmoid", stable_sigmoid, lambda g, y, x: [MUL(g, MUL(y, SUB(1, y)))])
+SIN: ElementwiseOp = ElementwiseOp("sin", np.sin, lambda g, y, x: [MUL(g, COS(x))])
+COS: ElementwiseOp = ElementwiseOp("cos", np.cos, lambda g, y, x: [NEG(MUL(g, SIN(x)))])
+ATAN = ElementwiseOp("atan", np.arctan, lambda g, y, x: [DIV(g, ADD(MUL(x, x), 1))])
+ERF = ElementwiseOp(
     "erf", erf, lambda g, y, x: [MUL(g, MUL(EXP(NEG(MUL(x, x))), 2 / math.sqrt(math.pi)))]
 )
-ADD: Elementwise = Elementwise("add", np.add, lambda g, y, a, b: [g, g], [INT])
-SUB: Elementwise = Elementwise("sub", np.subtract, lambda g, y, a, b: [g, NEG(g)], [INT])
-MUL: Elementwise = Elementwise(
+ADD: ElementwiseOp = ElementwiseOp("add", np.add, lambda g, y, a, b: [g, g], [INT])
+SUB: ElementwiseOp = ElementwiseOp("sub", np.subtract, lambda g, y, a, b: [g, NEG(g)], [INT])
+MUL: ElementwiseOp = ElementwiseOp(
     "mul", np.multiply, lambda g, y, a, b: [MUL(g, b), MUL(g, a)], [BOOL, INT]
 )
-DIV: Elementwise = Elementwise(
+DIV: ElementwiseOp = ElementwiseOp(
     "div", np.divide, lambda g, y, a, b: [DIV(g, b), NEG(DIV(MUL(g, y), b))]
 )
-QUOTIENT = Elementwise("quotient", np.floor_divide, None, [INT])
+QUOTIENT = ElementwiseOp("quotient", np.floor_divide, None, [INT])
 """Of integers alone, rounded down."""
-POW = Elementwise("pow", np.power, _power)
-MAX = Elementwise("max", np.maximum, _extreme, [BOOL, INT])
-MIN = Elementwise("min", np.minimum, _extreme, [BOOL, INT])
-LT = Elementwise("lt", np.less, None, [INT], compares=True)
-LE = Elementwise("le", np.less_equal, None, [INT], compares=True)
-EQ = Elementwise("eq", np.equal, None, [INT], compares=True)
-WHERE = Elementwise("where", np.where, _select, [BOOL, INT])
+POW = ElementwiseOp("pow", np.power, _power)
+MAX = ElementwiseOp("max", np.maximum, _extreme, [BOOL, INT])
+MIN = ElementwiseOp("min", np.minimum, _extreme, [BOOL, INT])
+LT = ElementwiseOp("lt", np.less, None, [INT], compares=True)
+LE = ElementwiseOp("le", np.less_equal, None, [INT], compares=True)
+EQ = ElementwiseOp("eq", np.equal, None, [INT], compares=True)
+WHERE = ElementwiseOp("where", np.where, _select, [BOOL, INT])
 
-ELEMENTWISE = [op for op in PRIMITIVES.values() if isinstance(op, Elementwise)]
+ELEMENTWISE = [op for op in PRIMITIVES.values() if isinstance(op, ElementwiseOp)]
 
 _NEUTRAL = {ADD: 0, SUB: 0, MUL: 1, DIV: 1, POW: 1}

@@ -38,7 +38,7 @@ class ReleaseRange(NamedTuple):
 
     @classmethod
     def inferred(cls, configuration: Any, params_rank: int | None) -> "ReleaseRange":
-        """What the file shows. Its dates are no evidence: old releases stay in use for years."""
+        """What the file shows. Its dates prove nothing: old releases stay in use for years."""
         if params_rank == 1:
             return cls("M2.1", "M2.1")
         recent = [one for one in _objects(configuration) if "timeDistributedFormat" in one]

@@ -5,7 +5,7 @@ A family's file declares its nodes and the names of their weights. `fetching`, `
 """
 
 from lamina.formats.hub import resnet, timm
-from lamina.formats.hub.config import Config
+from lamina.formats.hub.config import HubConfig
 from lamina.formats.hub.fetching import Source
 from lamina.formats.hub.published import Published
 
@@ -14,4 +14,4 @@ TIMM_FAMILIES: dict[str, timm.Family] = dict.fromkeys(resnet.ARCHITECTURES, resn
 
 def read(source: Source, size: int | None = None) -> Published:
     """The model in a folder, or else the one with this name on the hub."""
-    return timm.read(Config.of(source), TIMM_FAMILIES, size)
+    return timm.read(HubConfig.of(source), TIMM_FAMILIES, size)

@@ -10,7 +10,7 @@ from lamina.validation import validate
 
 
 @dataclass
-class Config:
+class HubConfig:
     """One JSON object of settings. It notes which are read, and `finish` refuses the others.
 
     Attributes:
@@ -23,7 +23,7 @@ class Config:
     _read: set[str] = field(default_factory=set)
 
     @classmethod
-    def of(cls, source: Source, name: str = CONFIG) -> "Config":
+    def of(cls, source: Source, name: str = CONFIG) -> "HubConfig":
         """The settings in one of the model's files."""
         data = fetch(source, name).read_bytes()
         try:
@@ -46,9 +46,9 @@ class Config:
         except ConfigError as error:
             raise FormatError(f"{self.place}: {error}") from error
 
-    def section(self, key: str) -> "Config":
+    def section(self, key: str) -> "HubConfig":
         """The settings under `key`, which may be absent."""
-        return Config(self.source, f"{self.place}, under {key!r}", self.get(key, dict, {}))
+        return HubConfig(self.source, f"{self.place}, under {key!r}", self.get(key, dict, {}))
 
     def ignore(self, *keys: str) -> None:
         """Pass over settings that cannot change a result."""

@@ -11,7 +11,7 @@ from lamina.data.normalizers import Normalizer
 from lamina.data.schema import Schema
 from lamina.errors import FormatError
 from lamina.formats.hub.fetching import CONFIG, WEIGHTS, Source, fetch
-from lamina.formats.hub.weights import Weights
+from lamina.formats.hub.weights import WeightsFile
 from lamina.layers.base import Layer
 from lamina.network.inputs import Input
 
@@ -55,7 +55,7 @@ class Published:
 
     def fill(self, table: Mapping[str, np.ndarray]) -> None:
         """Copy the weights into the graph's `param_table`, or list all that do not fit."""
-        weights, faults = Weights(fetch(self.source, WEIGHTS)), []
+        weights, faults = WeightsFile(fetch(self.source, WEIGHTS)), []
         for key, target in table.items():
             name, arrange = self.declaration.names[key]
             if (stored := weights.take(name)) is None:

@@ -3,7 +3,7 @@
 from typing import Annotated
 
 from lamina.formats.hub import timm
-from lamina.formats.hub.config import Config
+from lamina.formats.hub.config import HubConfig
 from lamina.formats.hub.published import Declaration
 from lamina.layers.batch_norm import BatchNorm
 from lamina.layers.convolution import Conv2D
@@ -24,7 +24,7 @@ ARCHITECTURES = {
 _Depth = Annotated[int, Limit(ge=1, le=64)]
 
 
-def declare(architecture: str, arguments: Config, classes: int) -> Declaration:
+def declare(architecture: str, arguments: HubConfig, classes: int) -> Declaration:
     block, depths = ARCHITECTURES[architecture]
     depths = arguments.get("layers", tuple[_Depth, _Depth, _Depth, _Depth], depths)
     arguments.ignore("zero_init_last")

@@ -9,7 +9,7 @@ import numpy as np
 from lamina.data.normalizers import Standardize
 from lamina.data.pictures import CropMode, ImageSchema, Interpolation, KeptShare
 from lamina.errors import FormatError
-from lamina.formats.hub.config import Config
+from lamina.formats.hub.config import HubConfig
 from lamina.formats.hub.published import Declaration, Published
 from lamina.layers.global_pooling import GlobalAvgPool, GlobalMaxPool
 from lamina.layers.merging import Average, Merge
@@ -19,7 +19,7 @@ from lamina.validation import Count, Natural, Positive, ShareBelowOne
 
 INPUT = "image"
 
-Family = Callable[[str, Config, int], Declaration]
+Family = Callable[[str, HubConfig, int], Declaration]
 """From the architecture's name, its `model_args` and the number of classes, the nodes."""
 
 BATCH_NORM = {"gamma": "weight", "beta": "bias", "mean": "running_mean", "var": "running_var"}
@@ -35,7 +35,7 @@ _DESCRIPTIVE = """
 """.split()  # noqa: SIM905
 
 
-def read(config: Config, families: Mapping[str, Family], size: int | None) -> Published:
+def read(config: HubConfig, families: Mapping[str, Family], size: int | None) -> Published:
     """The model that `config` describes, for images of this side or of its own size."""
     if "architecture" not in config.values or "pretrained_cfg" not in config.values:
         raise FormatError(
@@ -64,7 +64,7 @@ def read(config: Config, families: Mapping[str, Family], size: int | None) -> Pu
     return Published(config.source, inputs, declaration, schema, normalizer)
 
 
-def head(graph: Declaration, x: str, name: str, arguments: Config, classes: int) -> None:
+def head(graph: Declaration, x: str, name: str, arguments: HubConfig, classes: int) -> None:
     """End a convolutional network with its `global_pool` and, if it has classes, `name`."""
     pool = arguments.get("global_pool", _Pool, "avg")
     pool = "avg" if pool == "fast" else pool.removeprefix("fast")
@@ -82,7 +82,7 @@ def head(graph: Declaration, x: str, name: str, arguments: Config, classes: int)
         graph.add(name, output, x, W=("weight", np.transpose), b="bias")
 
 
-def _class_names(config: Config, count: int) -> tuple[str, ...] | None:
+def _class_names(config: HubConfig, count: int) -> tuple[str, ...] | None:
     """A list, or a dict by index. A class that the dict leaves out is called by its index."""
     given = config.values.get("label_names")
     if not given or not count:
@@ -99,7 +99,7 @@ def _class_names(config: Config, count: int) -> tuple[str, ...] | None:
 
 
 def _preprocessing(
-    settings: Config, arguments: Config, size: int | None
+    settings: HubConfig, arguments: HubConfig, size: int | None
 ) -> tuple[ImageSchema, Standardize]:
     channels, *sides = settings.get("input_size", tuple[Count, Count, Count], (3, 224, 224))
     channels = arguments.get("in_chans", Count, channels)

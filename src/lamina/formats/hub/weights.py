@@ -12,7 +12,7 @@ from lamina.errors import FormatError
 _FLOATS = {"F64": "<f8", "F32": "<f4", "F16": "<f2", "BF16": "<u2"}
 
 
-class Weights:
+class WeightsFile:
     """A file's tensors. Each is converted when it is taken, and is then dropped."""
 
     def __init__(self, path: Path) -> None:

@@ -17,7 +17,7 @@ from lamina.execution.scalars import Scalars
 from lamina.execution.tasks import Predict
 from lamina.execution.trace import Trace
 from lamina.formats.encoding import Encoder
-from lamina.formats.onnx.graph import DOUBLE, FLOAT, INT64, Graph, onnx
+from lamina.formats.onnx.graph import DOUBLE, FLOAT, INT64, GraphBuilder, onnx
 from lamina.formats.onnx.lowering import lower
 from lamina.formats.onnx.operators import Held, Translator
 from lamina.formats.onnx.storage import save
@@ -63,7 +63,7 @@ def write(
     trace, program = _traced(blueprint, fields, offsets, [Field("x", name) for name in tokens])
     with network.lock:
         program = fold_constants(program, {"params": network.params}, network.dtype)
-    graph = Graph()
+    graph = GraphBuilder()
     for field, name in inputs.items():
         for axis, size in enumerate(trace.shapes[field]):
             if isinstance(size, dims.Dim):

@@ -17,7 +17,7 @@ DOUBLE = onnx.TensorProto.DOUBLE
 FLOAT, INT64, BOOL = onnx.TensorProto.FLOAT, onnx.TensorProto.INT64, onnx.TensorProto.BOOL
 
 
-class Graph:
+class GraphBuilder:
     """Nodes in order. A loop's body has a `parent`, whose constants and sizes it shares.
 
     Attributes:
@@ -25,8 +25,8 @@ class Graph:
         symbols: For each free size, the input and the axis that it is read from.
     """
 
-    def __init__(self, parent: "Graph | None" = None) -> None:
-        self.root: Graph = parent.root if parent else self
+    def __init__(self, parent: "GraphBuilder | None" = None) -> None:
+        self.root: GraphBuilder = parent.root if parent else self
         self.layer: str = parent.layer if parent else ""
         self.symbols: dict[str, tuple[str, int]] = {}
         self._nodes: list[Any] = []

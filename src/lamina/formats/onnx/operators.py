@@ -10,10 +10,10 @@ import numpy as np
 from lamina.engine.dims import Dim, Shape, Size
 from lamina.engine.ir import INT, Node, Primitive, Program, Value
 from lamina.engine.primitives import moves
-from lamina.engine.primitives.elementwise import EQ, LE, LT, MAX, QUOTIENT, WHERE, Elementwise
+from lamina.engine.primitives.elementwise import EQ, LE, LT, MAX, QUOTIENT, WHERE, ElementwiseOp
 from lamina.engine.primitives.windows import POOL
 from lamina.errors import FormatError
-from lamina.formats.onnx.graph import BOOL, FLOAT, INT64, Graph
+from lamina.formats.onnx.graph import BOOL, FLOAT, INT64, GraphBuilder
 
 _COMPARISONS: dict[Primitive, str] = {LT: "Less", LE: "LessOrEqual", EQ: "Equal"}
 
@@ -41,14 +41,14 @@ class Held(NamedTuple):
 class Translator:
     """Adds a program to a graph. Each primitive is the method of its name."""
 
-    def __init__(self, graph: Graph, buffers: Mapping[str, Held]) -> None:
+    def __init__(self, graph: GraphBuilder, buffers: Mapping[str, Held]) -> None:
         self.graph, self.buffers = graph, buffers
         self.held: dict[Value, Held] = {}
 
     def results(self, program: Program) -> list[str]:
         for node in program.nodes:
             self.graph.layer = node.scope.layer
-            rule = self.elementwise if isinstance(node.op, Elementwise) else node.op.rule_in(self)
+            rule = self.elementwise if isinstance(node.op, ElementwiseOp) else node.op.rule_in(self)
             made = rule(node, *node.inputs)
             listed = made if isinstance(made, list) else [made]
             held = (x if isinstance(x, Held) else Held(x) for x in listed)
@@ -255,7 +255,7 @@ class Translator:
 
     def scan(self, node: Node, *inputs: Value) -> list[str]:
         body, carries, count = node.attrs["body"], node.attrs["carries"], node.attrs["sequences"]
-        looped, inner = inputs[: carries + count], Graph(self.graph)
+        looped, inner = inputs[: carries + count], GraphBuilder(self.graph)
         arguments = {
             inner.name("Step"): _declared(x.shape if i < carries else x.shape[:1] + x.shape[2:])
             for i, x in enumerate(looped)

@@ -20,7 +20,7 @@ from lamina.backends.native.passes.scales import fold_scales
 from lamina.backends.native.passes.separables import join_separables
 from lamina.engine.dims import Shape
 from lamina.engine.ir import FLOAT, INT, Node, Program, Value
-from lamina.engine.primitives.elementwise import MUL, Elementwise
+from lamina.engine.primitives.elementwise import MUL, ElementwiseOp
 from lamina.engine.primitives.moves import REDUCE, RESHAPE
 from lamina.engine.primitives.products import MATMUL
 from lamina.engine.primitives.sources import CONSTANT, RANDOM, READ
@@ -73,7 +73,7 @@ class _Chains:
             y = None  # The machine computes with floats alone.
         if y and (operation.op is RANDOM or (operation.op is MUL and _is_remade(y))):
             self._finish(_Chain(trimmed(y.shape), [y.node]))
-        elif y and isinstance(operation.op, Elementwise):
+        elif y and isinstance(operation.op, ElementwiseOp):
             self._extend(y.node, trimmed(y.shape))
         elif y and operation.op is REDUCE and _is_total(y.node) and self._at_hand(inputs[0]):
             self._extend(y.node, trimmed(y.node.inputs[0].shape))

@@ -16,7 +16,7 @@ from lamina.engine.composites.cross_entropy import cross_entropy
 from lamina.engine.composites.layer_norm import layer_norm
 from lamina.engine.dims import product
 from lamina.engine.ir import BOOL, Value
-from lamina.engine.primitives.elementwise import ADD, DIV, LT, MUL, NEG, SUB, WHERE, Elementwise
+from lamina.engine.primitives.elementwise import ADD, DIV, LT, MUL, NEG, SUB, WHERE, ElementwiseOp
 from lamina.engine.primitives.moves import BROADCAST, REDUCE, RESHAPE, TRANSPOSE, number
 from lamina.engine.primitives.normalization import SOFTMAX
 from lamina.engine.primitives.products import MATMUL
@@ -111,7 +111,7 @@ class _Padding:
         if op in _ROW_OPERANDS:
             assert inputs[0]
             return list(_ROW_OPERANDS[op]) if product(inputs[0].shape[:-1]) == self.rows else []
-        if op is BROADCAST or isinstance(op, Elementwise):
+        if op is BROADCAST or isinstance(op, ElementwiseOp):
             alike = [x if x and len(x.shape) == len(y.shape) else None for x in inputs]
             return [i for i, x in enumerate(alike) if x and x.shape[:axes] == y.shape[:axes]]
         return []

@@ -12,7 +12,7 @@ from typing import Any
 
 from lamina.errors import FormatError
 from lamina.formats.dl4j.reading.inputs import SHAPE_KEEPING
-from lamina.formats.dl4j.reading.steps import Step, Steps, error_context
+from lamina.formats.dl4j.reading.steps import Step, StepGraph, error_context
 from lamina.formats.dl4j.tables.layer_table import InputSpec, Op
 from lamina.layers.autoencoders import Reconstructing
 from lamina.layers.base import Layer
@@ -115,7 +115,7 @@ def _described(sizes: tuple[Any, ...]) -> str:
     return f"({', '.join(['batch', *(str(size or 'any') for size in sizes)])})"
 
 
-def arrange(network: Steps, inputs: Mapping[str, Input]) -> dict[str, tuple[Any, ...]]:
+def arrange(network: StepGraph, inputs: Mapping[str, Input]) -> dict[str, tuple[Any, ...]]:
     """The entries of the Lamina graph: `{name: (layer, *sources)}`."""
     flows = {name: _Path(given.shape) for name, given in inputs.items()}
     entries = {}

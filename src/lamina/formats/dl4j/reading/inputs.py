@@ -8,7 +8,7 @@ from collections.abc import Callable
 from dataclasses import fields, replace
 
 from lamina.data.normalizers import Normalizer
-from lamina.formats.dl4j.reading.steps import Step, Steps
+from lamina.formats.dl4j.reading.steps import Step, StepGraph
 from lamina.formats.dl4j.tables.layer_table import InputSpec, Op, Sizes
 from lamina.layers import merging, rearranging, resizing, series
 from lamina.layers.attention import AttentionVertex
@@ -41,7 +41,7 @@ _WIDTH_KEEPING = (
 _SAME_SHAPED_INPUTS = (merging.Elementwise, rearranging.Stack)
 
 
-def infer_inputs(network: Steps, normalizer: Normalizer | None) -> dict[str, Input]:
+def infer_inputs(network: StepGraph, normalizer: Normalizer | None) -> dict[str, Input]:
     """The type of each input."""
     widths, specs = _known_widths(network), dict[str, InputSpec]()
     for step in reversed(network.steps):
@@ -58,7 +58,7 @@ def infer_inputs(network: Steps, normalizer: Normalizer | None) -> dict[str, Inp
     return inputs
 
 
-def _known_widths(network: Steps) -> dict[str, int | None]:
+def _known_widths(network: StepGraph) -> dict[str, int | None]:
     """The width of each step's output, where it does not depend on that of an input."""
     widths: dict[str, int | None] = {}
     for step in network.steps:

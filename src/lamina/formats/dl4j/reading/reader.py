@@ -19,7 +19,7 @@ from lamina.formats.dl4j.normalizers import read_normalizer
 from lamina.formats.dl4j.reading import legacy
 from lamina.formats.dl4j.reading.arranging import arrange
 from lamina.formats.dl4j.reading.inputs import infer_inputs
-from lamina.formats.dl4j.reading.steps import Steps, error_context, read_steps
+from lamina.formats.dl4j.reading.steps import StepGraph, error_context, read_steps
 from lamina.formats.dl4j.releases import ReleaseRange, UncertainReleaseError
 from lamina.formats.options import ReadOptions
 from lamina.layers.wrappers import Frozen, unwrapped
@@ -82,7 +82,7 @@ def _count(top: JsonObject, key: str) -> int:
     return count
 
 
-def _blueprint(top: JsonObject, steps: Steps, normalizer: Normalizer | None) -> Blueprint:
+def _blueprint(top: JsonObject, steps: StepGraph, normalizer: Normalizer | None) -> Blueprint:
     inputs = infer_inputs(steps, normalizer)
     entries = arrange(steps, inputs)
     options: Json = _options(top, steps) | {"normalizer": normalizer}
@@ -104,7 +104,7 @@ def _blueprint(top: JsonObject, steps: Steps, normalizer: Normalizer | None) -> 
     return blueprint
 
 
-def _options(top: JsonObject, steps: Steps) -> Json:
+def _options(top: JsonObject, steps: StepGraph) -> Json:
     conf = next((step.conf for step in steps.steps if step.conf), JsonObject({}, top.context))
     truncated = top.choice("backpropType", {"Standard": False, "TruncatedBPTT": True}, "Standard")
     layers = (one for step in steps.steps for op in step.ops for one in unwrapped(op.layer))
@@ -126,7 +126,7 @@ def _options(top: JsonObject, steps: Steps) -> Json:
     }
 
 
-def _unsupported_training(steps: Steps) -> MissingUpdater | None:
+def _unsupported_training(steps: StepGraph) -> MissingUpdater | None:
     if all(step.conf.get("minimize", True) for step in steps.steps if step.conf):
         return None
     reason = "It maximises its loss. Negate the loss, and choose an updater with with_options."
@@ -139,7 +139,7 @@ def _with_updater(layer: Any, updater: Updater) -> Any:
     return layer.with_fields(updater=updater, bias_updater=None)
 
 
-def _with_weights(model: archive.Archive, blueprint: Blueprint, steps: Steps) -> Network:
+def _with_weights(model: archive.Archive, blueprint: Blueprint, steps: StepGraph) -> Network:
     stored = model.coefficients(blueprint.size)
     # The stored values decide the type, whatever the configuration says.
     dtype = "float64" if stored.itemsize == 8 else "float32"

@@ -74,7 +74,7 @@ class Step(NamedTuple):
         return found
 
 
-class Steps(NamedTuple):
+class StepGraph(NamedTuple):
     """A whole network, with its steps in the order of their parameters."""
 
     inputs: list[str]
@@ -94,12 +94,12 @@ def error_context(label: str) -> Iterator[None]:
         raise FormatError(f"{label}: it is malformed ({error!r:.200}).") from error
 
 
-def read_steps(top: JsonObject) -> Steps:
+def read_steps(top: JsonObject) -> StepGraph:
     """The steps of a chain or a graph whose configuration has been upgraded."""
     return _chain(top) if top.get("confs", None) else _graph(top)
 
 
-def _chain(top: JsonObject) -> Steps:
+def _chain(top: JsonObject) -> StepGraph:
     confs = [JsonObject(conf, top.context) for conf in top.get("confs")]
     before, steps = top.get("inputPreProcessors", {}), list[Step]()
     names = [conf.child("layer").get("layerName", "") for conf in confs]
@@ -112,10 +112,10 @@ def _chain(top: JsonObject) -> Steps:
         sources = (steps[-1].name if steps else CHAIN_INPUT,)
         own_name = str(name) if own and name != CHAIN_INPUT else str(index)
         steps.append(Step(own_name, label, sources, ops, conf.child("layer"), conf))
-    return Steps([CHAIN_INPUT], steps, [steps[-1].name], chain=True)
+    return StepGraph([CHAIN_INPUT], steps, [steps[-1].name], chain=True)
 
 
-def _graph(top: JsonObject) -> Steps:
+def _graph(top: JsonObject) -> StepGraph:
     inputs, vertices = list(top.get("networkInputs")), top.get("vertices")
     sources = {name: tuple(top.get("vertexInputs")[name]) for name in vertices}
     limits.check_limit("it", len(inputs), limits.MAX_LAYERS, "inputs")
@@ -131,7 +131,7 @@ def _graph(top: JsonObject) -> Steps:
             vertex = JsonObject(vertices[name], top.context)
             with error_context(f"vertex {name!r:.80}"):
                 steps.append(_vertex(name, sources[name], vertex))
-    return Steps(inputs, steps, list(top.get("networkOutputs")), chain=False)
+    return StepGraph(inputs, steps, list(top.get("networkOutputs")), chain=False)
 
 
 def _vertex(name: str, sources: tuple[str, ...], vertex: JsonObject) -> Step:
