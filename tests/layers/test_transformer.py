@@ -124,6 +124,24 @@ def test_padding_before_a_series_gives_what_padding_after_it_gives():
         assert_close(run(np.array(moved), mask=mask[:, ::-1])[mask[:, ::-1]], after[mask])
 
 
+GAPS = np.array([[1, 0, 0, 1, 1, 0, 1], [0, 1, 0, 1, 0, 0, 0], [1, 1, 1, 1, 1, 1, 1]], bool)
+
+
+def test_masked_steps_inside_a_series_are_not_positions():
+    net, x = gpt(), TOKENS[:, :7]
+    alone = np.concatenate([net.predict([row[seen]])[0] for row, seen in zip(x, GAPS, strict=True)])
+    assert_close(net.predict(x, mask=GAPS)[GAPS], alone)
+    stream = net.stream()
+    pieces = [stream(x[:, part], mask=GAPS[:, part]) for part in np.s_[:2, 2:3, 3:]]
+    assert_close(np.concatenate(pieces, axis=1)[GAPS], alone)
+
+
+def test_without_alignment_a_position_is_a_place_in_the_batch():
+    net = lm.Sequential([lm.PositionEmbedding(7)], input=lm.Series(2), align_series=False)
+    found = net.predict(np.zeros((3, 7, 2)), mask=GAPS)
+    assert_close(found, GAPS[..., None] * net.param_table["0_W"])
+
+
 @pytest.mark.parametrize("backend", ["native", "numpy", "jax"])
 def test_a_stream_of_chunks_and_steps_gives_the_whole_series(backend):
     pytest.importorskip("jax") if backend == "jax" else None

@@ -100,9 +100,11 @@ class AttentionOptions(Layer, abstract=True):
         _require_equal(heads.keys.shape[1], heads.values.shape[1], "steps of keys", "of values")
         _require_equal(heads.q.shape[0], heads.keys.shape[0], "series of queries", "of keys")
         (batch, queries, _, size), keys = heads.q.shape, heads.keys.shape[1]
-        of_queries = positions(heads.q.shape, query_mask, memory)
-        alike = heads.k is None and query_mask is key_mask
-        of_keys = of_queries if alike else positions(heads.keys.shape, key_mask, memory)
+        if heads.k is None:
+            of_queries = of_keys = positions(heads.q.shape, key_mask, memory, context.aligns)
+        else:
+            of_queries = positions(heads.q.shape, query_mask, memory, context.aligns)
+            of_keys = positions(heads.k.shape, key_mask, memory, context.aligns)
         tables = [*self._rotation(of_queries.steps, size), *self._rotation(of_keys.steps, size)]
         operands = [*heads[:3], query_mask, key_mask, *tables]
         attrs = heads.attributes() | {"interleaved": self.rotary_layout == "interleaved"}

@@ -82,7 +82,7 @@ def starts_with_embedding(layer: Layer) -> bool:
 
 
 class PositionEmbedding(Layer, version_1={"restarts": True}):
-    """Adds a learned vector `W[t]` to step t of a series. A stream counts t from its start.
+    """Adds a learned vector `W[t]` to step t of a series, of which only present steps count.
 
     Attributes:
         length: The most steps that a series may have. By default, the input's fixed length.
@@ -108,7 +108,7 @@ class PositionEmbedding(Layer, version_1={"restarts": True}):
         memory = context.memory
         if self.restarts and memory and not memory.streaming:
             memory = None
-        places = positions(x.shape, context.inputs[0].step_mask(), memory).steps
+        places = positions(x.shape, context.inputs[0].step_mask(), memory, context.aligns).steps
         # Padding may reach past the table.
         steps = select(context.mask, np.broadcast_to(places + 1, x.shape[:2]))
         context.require(steps <= length, steps, f"series of at most {length} steps")

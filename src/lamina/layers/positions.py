@@ -16,19 +16,22 @@ class Positions(NamedTuple):
     before: Array | None = None
 
 
-def positions(shape: Sequence[Any], mask: Array | None, memory: Memory | None) -> Positions:
+def positions(
+    shape: Sequence[Any], mask: Array | None, memory: Memory | None, aligns: bool
+) -> Positions:
     """For a series whose shape starts with (batch, time), and whose `mask` may be None.
 
-    With a `memory` only present steps count, so that rows may advance at their own pace.
+    Only present steps count, so that rows may advance at their own pace. But in a whole series of
+    a network that does not align them, a step's position is its place in the batch.
     """
     batch, time = shape[:2]
-    steps = ops.arange(time)[None]
+    if mask is None or (memory is None and not aligns):
+        steps, count = ops.arange(time)[None], ops.scalar(time)
+    else:
+        counts = np.cumsum(mask * 1.0, axis=1)
+        steps, count = counts - mask, counts[:, -1:]
     if memory is None:
         return Positions(steps)
     (before,), keep = memory.recall([ops.full((batch, 1), 0)])
-    if mask is None:
-        keep([before + ops.scalar(time)])
-        return Positions(before + steps, before)
-    counts = before + np.cumsum(mask * 1.0, axis=1)
-    keep([counts[:, -1:]])
-    return Positions(counts - mask, before)
+    keep([before + count])
+    return Positions(before + steps, before)

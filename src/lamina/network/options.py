@@ -28,7 +28,8 @@ class Options(ParameterOptions, abstract=True, named="network", version_1={"alig
         workspace: False gives every tensor its own memory; `{"cache": False}` does so for one kind.
         truncate: The steps in each piece of a series, for truncated backpropagation.
         align_series: Whether strides, windows and positions count from each series' first present
-            step, so that padding before it gives what padding after it gives.
+            step, so that padding before it gives what padding after it gives. Positions then skip
+            masked steps inside a series too.
         normalizer: Scales the inputs, and the labels if it was fitted to them.
         reduction: Whether the loss is the mean or the sum over a batch's examples.
     """
