@@ -24,3 +24,18 @@ def test_the_second_half_reads_the_reversed_series(layer, last, mask):
     expected = one.predict(x[:, ::-1], mask=None if mask is None else mask[:, ::-1])
     found = both.predict(x, mask=mask)[..., 3:]
     np.testing.assert_allclose(found, expected if last else expected[:, ::-1], atol=1e-6)
+
+
+@pytest.mark.parametrize("layer", [lm.GRU(9), lm.LSTM(9, peepholes=True)], ids=repr)
+def test_a_padded_stack_trains_as_on_the_numpy_backend(layer):
+    layers = [lm.Dense(5, "tanh"), lm.Bidirectional(layer), layer, lm.Output(3)]
+    fast, plain = (
+        lm.Sequential(layers, lm.Series(2), seed=0, dtype="float64", updater="sgd", backend=name)
+        for name in ("native", "numpy")
+    )
+    random = np.random.default_rng(0)
+    for mask in (MASK, 1 - MASK):
+        x = np.where(mask[..., None], random.normal(size=(4, 4, 2)), np.nan)
+        for net in (fast, plain):
+            net.step(x, MASK, mask=mask)
+        np.testing.assert_allclose(fast.gradients, plain.gradients, atol=1e-12)

@@ -167,7 +167,7 @@ class Lowering:
             ints["table_strides"] = [1, height] if column_major else [width, 1]
         self.builder.launch(
             "scattered_chain" if scattered else "elementwise",
-            [*launch.streams, *(rows or [call.mask])],
+            [*launch.streams, *rows] if scattered else [*launch.streams, call.mask],
             outputs,
             ints,
             launch.reals,

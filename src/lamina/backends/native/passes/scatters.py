@@ -45,5 +45,6 @@ def _can_scatter(chain: Operation, flat: Value | None) -> bool:
         and len(flat.shape) == 1
         and chain.attrs["shape"] == flat.shape
         and "scattered" not in chain.attrs
+        and not chain.mask
         and all(node.op not in (REDUCE, RANDOM) for node in chain.attrs["nodes"])
     )
