@@ -123,6 +123,30 @@ struct Steps {
   int threads;
 };
 
+// One row times one panel of full width. That is over in a few hundred cycles, to which setting up
+// `multiply` would add a quarter.
+template <class T>
+LAMINA_INLINE void multiply_row(const T* row, const T* panel, int64_t depth, T* out, bool adds) {
+  constexpr int kSets = 8 / kPanelVectors;  // of sums: two start in each cycle, and take four
+  Vec<T> sums[kSets][kPanelVectors] = {};
+  const auto add = [&](int64_t k, int set) LAMINA_INLINE_LAMBDA {
+    LAMINA_UNROLL for (int v = 0; v < kPanelVectors; ++v) {
+      sums[set][v] =
+          fma(broadcast(row[k]), load(panel + k * kPanel<T> + v * kLanes<T>), sums[set][v]);
+    }
+  };
+  int64_t k = 0;
+  for (; k + kSets <= depth; k += kSets) {
+    LAMINA_UNROLL for (int set = 0; set < kSets; ++set) add(k + set, set);
+  }
+  for (; k < depth; ++k) add(k, 0);
+  LAMINA_UNROLL for (int v = 0; v < kPanelVectors; ++v) {
+    Vec<T> total = adds ? load(out + v * kLanes<T>) : Vec<T>{};
+    LAMINA_UNROLL for (int set = 0; set < kSets; ++set) total += sums[set][v];
+    store(out + v * kLanes<T>, total);
+  }
+}
+
 // A step's product, for the examples that are present at that step.
 template <class T>
 class StepProduct {
@@ -168,14 +192,19 @@ class StepProduct {
     next.pace(tile_count<T>({height, columns, depth}));
     // Read in one order, weights lose every set of a cache that they overflow, on every step; and
     // as pages fall on sets at random, some sets overflow long before the cache is full. So they
-    // are read in slices, forwards and backwards in turn: a step begins with what is cached.
-    const int64_t slices = std::clamp<int64_t>(columns * depth * sizeof(T) / (caches().l1 / 2), 1,
-                                               panel_count<T>(columns));
-    for (int64_t i = 0; i < slices; ++i) {
-      const auto [begin, end] = column_share<T>(columns, t % 2 ? slices - 1 - i : i, slices);
+    // are read by panels, forwards and backwards in turn: a step begins with what is cached.
+    const int64_t panels = panel_count<T>(columns);
+    for (int64_t i = 0; i < panels; ++i) {
+      const int64_t panel = t % 2 ? panels - 1 - i : i, begin = panel * kPanel<T>;
+      const int64_t width = panel + 1 < panels ? kPanel<T> : columns - begin;
+      const Right<T> right = p.weights.from(0, begin);
       T* const out = p.out + begin;
-      multiply(left, p.weights.from(0, begin), {out, out_rows, {.addend = p.adds ? out : nullptr}},
-               {height, end - begin, depth}, &next);
+      if (height == 1 && width == kPanel<T> && !steps_.paired) {
+        multiply_row(p.left + *left_rows, right.data, depth, out + *out_rows, p.adds);
+      } else {
+        multiply(left, right, {out, out_rows, {.addend = p.adds ? out : nullptr}},
+                 {height, width, depth}, &next);
+      }
     }
   }
 
