@@ -13,11 +13,13 @@ from collections import Counter
 from lamina.backends.native.passes.operations import Operation
 from lamina.engine.composites.attention import attention, cached_attention
 from lamina.engine.composites.cross_entropy import cross_entropy
+from lamina.engine.composites.gru import gru, gru_grad
 from lamina.engine.composites.layer_norm import layer_norm
+from lamina.engine.composites.lstm import lstm, lstm_grad
 from lamina.engine.dims import product
 from lamina.engine.ir import BOOL, Value
 from lamina.engine.primitives.elementwise import ADD, DIV, LT, MUL, NEG, SUB, WHERE, ElementwiseOp
-from lamina.engine.primitives.moves import BROADCAST, REDUCE, RESHAPE, TRANSPOSE, number
+from lamina.engine.primitives.moves import BROADCAST, REDUCE, RESHAPE, SLICE, TRANSPOSE, number
 from lamina.engine.primitives.normalization import SOFTMAX
 from lamina.engine.primitives.products import MATMUL
 
@@ -32,6 +34,9 @@ _ROW_OPERANDS = {
     cross_entropy: (0, 1),
     cross_entropy.backward: (0, 1, 2, 3, 4, 5),
 }
+
+# The position of each recurrence's mask. It reads no padded row of its first operand.
+_RECURRENCES = {lstm: 4, gru: 3, lstm_grad: 7, gru_grad: 6}
 
 
 def skip_padding(listed: list[Operation], results: list[Value]) -> list[Operation]:
@@ -76,6 +81,8 @@ class _Padding:
             own = [0] if queries and (keys or inputs[1]) else []
             results = [10, 11, 12] if queries and op is attention.backward else []
             return own + results + ([1, 2] if keys else [])
+        if op in _RECURRENCES:
+            return [0] if self._is_mask(inputs[_RECURRENCES[op]]) else []
         if y is None:
             return []
         if self._sums_rows(operation, y):
@@ -93,7 +100,7 @@ class _Padding:
             return [0]
         if op is TRANSPOSE and len(y.shape) == 2 and y.shape[0] != self.rows:
             return [0]  # Only sums over its columns read it.
-        if aligned and op not in (RESHAPE, BROADCAST, REDUCE):
+        if aligned and op not in (RESHAPE, BROADCAST, REDUCE, SLICE):
             operation.mask = operation.mask or self.mask
         return aligned
 
@@ -108,6 +115,10 @@ class _Padding:
             return [0] if len(y.shape) == 2 and axes == 1 else []
         if op is REDUCE:
             return [0] if min(operation.attrs["axes"]) >= axes else []
+        if op is SLICE:
+            assert inputs[0]
+            forwards = set(operation.attrs["step"][:axes]) == {1}
+            return [0] if forwards and inputs[0].shape[:axes] == y.shape[:axes] else []
         if op in _ROW_OPERANDS:
             assert inputs[0]
             return list(_ROW_OPERANDS[op]) if product(inputs[0].shape[:-1]) == self.rows else []
@@ -120,6 +131,8 @@ class _Padding:
         op, inputs, y = operation.op, operation.inputs, next(iter(operation.outputs), None)
         if op is attention.backward and all(map(self._is_mask, inputs[3:5])):
             return operation.outputs[:3]
+        if op in (lstm_grad, gru_grad) and self._is_mask(inputs[_RECURRENCES[op]]):
+            return operation.outputs[::2] if op is gru_grad else operation.outputs[:1]
         if y is None:
             return []
         zero = {i for i in self._row_operands(operation, y) if inputs[i] in self.zero}
@@ -131,7 +144,7 @@ class _Padding:
         elif op in (layer_norm.backward, cross_entropy.backward):
             holds = len(inputs) - 1 in zero
         else:
-            linear = op in (DIV, NEG, MATMUL, RESHAPE, BROADCAST, REDUCE)
+            linear = op in (DIV, NEG, MATMUL, RESHAPE, BROADCAST, REDUCE, SLICE)
             holds = bool(zero) if op is MUL else linear and 0 in zero
         return [y] if holds else []
 
