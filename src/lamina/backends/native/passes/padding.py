@@ -70,6 +70,7 @@ class _Padding:
     def assign(self, results: list[Value]) -> None:
         needed: set[Value | None] = set(results)  # padded rows and all
         for operation in reversed(self.listed):
+            needed.add(operation.mask)  # An earlier mask may itself have padded rows.
             skipped = self._skipped(operation, needed)
             needed.update(x for i, x in enumerate(operation.inputs) if i not in skipped)
 
