@@ -288,7 +288,7 @@ class GELU(Activation):
         return _self_gated(x, logit, factor + 3 * factor * cubic * square)
 
 
-def _self_gated(x: Array, logit: Array, logit_slope: Array) -> Array:
+def _self_gated(x: Array, logit: Array, logit_slope: Array | float) -> Array:
     """`x * sigmoid(logit)`."""
     gate = ops.sigmoid(logit)
     y = x * gate
