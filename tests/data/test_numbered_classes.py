@@ -132,3 +132,22 @@ def test_a_tables_numbers_name_the_classes_of_a_network_that_has_as_many(numbers
 def test_an_array_of_numbered_classes_is_refused_with_the_way_to_name_them():
     with pytest.raises(lm.DataError, match=r"y has 3 .*Schema\.of_labels\(y\)"):
         network().fit(X, INDICES + 1)
+
+
+@pytest.mark.parametrize("form", ["numbers", "rows", "uneven numbers", "uneven names"])
+def test_a_schema_reads_a_class_for_each_step(form):
+    x, indices = list(X.reshape(8, 3, 2)), list(INDICES.reshape(8, 3) % 2)
+    if "uneven" in form:
+        x[0], indices[0] = x[0][:2], indices[0][:2]
+    y = [np.eye(3)[one] if form == "rows" else one + 1 for one in indices]
+    y = [one.astype(str).tolist() for one in y] if "names" in form else y
+    net, plain = (network(names, input=lm.Series(2)) for names in (["1", "2", "3"], None))
+    assert net.loss(net.schema.read(x, y)) == pytest.approx(plain.loss(x, indices))
+
+
+def test_uneven_series_take_a_name_for_each_step():
+    x, net, plain = [X[:2], X[2:5]], network(input=lm.Series(2)), network(input=lm.Series(2))
+    net.fit(x, [["verb", "noun"], ["det", "noun", "verb"]])
+    plain.fit(x, [[2, 1], [0, 1, 2]])
+    assert net.schema.classes == ("det", "noun", "verb")
+    np.testing.assert_array_equal(net.params, plain.params)

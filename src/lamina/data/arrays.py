@@ -75,10 +75,15 @@ class Converter:
         schema, y = self.schema, given.y
         stored = isinstance(y, Mapping | Steps | Stored | Ragged) or is_sparse(y) or is_ragged(y)
         text = y is not None and not stored and is_text(y := to_array(y, "y"))
+        ends = None
+        if stored and is_ragged(y) and is_text(to_array(y[0], "y")):
+            text, ends = True, np.cumsum([len(one) for one in y])
+            y = np.concatenate([to_array(one, "y") for one in y])
         if text:
             if schema is None or schema.classes is None:
                 schema = Schema.of_labels(y)
             y = schema.encode_labels(y)
+            y = y if ends is None else np.split(y, ends[:-1])
         fields = vars(given) | {"y": y}
         stores = Batch(*(self._store(one, name) for name, one in fields.items()))
         if not text and schema is not None and schema.renumbers:

@@ -9,16 +9,18 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from lamina.data.arrays import Converter
-from lamina.data.batch import Batch
+from lamina.data.batch import Batch, Steps
 from lamina.data.conversion import (
     is_frame,
     is_numeric,
     is_path,
     is_ray_dataset,
     is_sparse,
+    to_array,
 )
 from lamina.data.dataset import Dataset
 from lamina.data.examples import Examples
+from lamina.data.ragged import is_ragged
 from lamina.data.readers.sources import read_as_given
 from lamina.data.schema import Schema, read_by_schema
 from lamina.errors import DataError
@@ -97,7 +99,21 @@ def batch_of(arrays: Sequence[Any]) -> Batch:
 
 @read_by_schema.register
 def _read_by_schema(schema: Schema, x: Any, y: Any) -> Dataset:
-    return as_dataset(x, y, schema=schema)
+    return as_dataset(x, y, schema=schema, class_axes=_class_axes(schema, y))
+
+
+def _class_axes(schema: Schema, y: Any) -> int | None:
+    """With no network to tell: each label is a class, unless they are rows of probabilities."""
+    if y is None or not schema.renumbers or isinstance(y, Mapping | Steps | str) or is_sparse(y):
+        return 1
+    uneven = is_ragged(y)
+    labels = to_array(y[0] if uneven else y, "y")
+    if is_numeric(labels) and labels.ndim > 1 and labels.min(initial=0) >= 0:
+        for axis in -1, 0 if uneven else 1:
+            wide = labels.shape[axis] >= len(schema.classes or ())
+            if wide and (labels.sum(axis) < 1.001).all():
+                return None
+    return uneven + labels.ndim
 
 
 def _read(
