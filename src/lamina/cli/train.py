@@ -193,7 +193,18 @@ def _labelled(
         raise lm.DataError(
             f"{data} has no labels. Sort its files into a subfolder for each class, or use --label."
         )
-    return examples
+    return examples if examples.schema else _with_named_classes(examples)
+
+
+def _with_named_classes(examples: Examples) -> Examples:
+    """An array file's integers are indices, unless they leave outputs unused, as 1 and 2 would."""
+    labels = examples.labels
+    if labels is None or labels.ndim != 1 or labels.dtype.kind not in "iu" or not len(labels):
+        return examples
+    schema = lm.data.Schema.of_labels(labels)
+    if labels.min() == 0 and labels.max() < 2 * len(schema.classes or ()):
+        return examples
+    return examples.with_labels(schema.encode_labels, schema)
 
 
 class _Log(lm.Listener):
