@@ -26,9 +26,11 @@ def aligned(signal: Signal) -> Signal:
 
 def closed_up(signal: Signal, masks: Sequence[Array]) -> Signal:
     """Series with these masks, joined along time, with each one right after the one before."""
+    assert signal.time_mask is not None
     length = signal.value.shape[1]
     steps = ops.arange(length)
-    sources, places, start, filled = (0 * steps, 0 * steps - 1, 0, 0)
+    sources, places = 0 * steps, 0 * steps - 1
+    start = filled = ops.scalar(0)
     for mask in masks:
         before, after = (margin[:, None] for margin in _margins(mask))
         first, count = start + before, np.maximum(ops.scalar(mask.shape[1]) - before - after, 0)
@@ -78,6 +80,7 @@ def _margins(mask: Array) -> tuple[Array, Array]:
 
 def _taken(signal: Signal, steps: Array) -> Signal:
     """These steps of each row, where -1 stands for a masked one."""
+    assert signal.mask is not None
     known = np.maximum(steps, 0)
     mask = (take_steps(signal.mask, known) != 0) & (steps >= 0)
     return replace(signal, value=select(mask, take_steps(signal.value, known)), mask=mask)
