@@ -3,6 +3,7 @@
 #include <alloca.h>
 
 #include <bit>
+#include <span>
 
 #include "kernels/kernels.h"
 #include "kernels/loops.h"
@@ -50,19 +51,26 @@ class ScatteredChain final : public Kernel {
       std::fill_n(block, block_, T{});
       for (int64_t band = 0; band < bands_.count(); ++band) {
         const int64_t top = band * bands_.rows();
+        const std::span lookups(sorted.order + sorted.starts[band],
+                                sorted.order + sorted.starts[band + 1]);
         const auto [begin, end] = columns_of(band, thread, threads);
         for (int64_t column = begin; column < end; column += width_) {
           const int64_t start = top * width_ + column * l_.table_rows;
           for (size_t s = 0; s < streams; ++s)
             moved[s] = static_cast<T*>(operands[s]) + start * strides_[s];
           moved[scattered_] = block;
-          for (int64_t k = sorted.starts[band]; k < sorted.starts[band + 1]; ++k) {
-            const int64_t i = sorted.order[k];
-            add_run(rows + i * l.columns + column, block + (l.row_of(indices, i) - top) * width, 1,
-                    width);
-          }
+          const auto place = [&](int64_t i) {
+            return block + (l.row_of(indices, i) - top) * width;
+          };
+          for (const int64_t i : lookups)
+            add_run(rows + i * l.columns + column, place(i), 1, width);
           (band + 1 < bands_.count() ? whole_ : last_)->run(moved, own + block_bytes_);
-          if (sorted.starts[band] < sorted.starts[band + 1]) std::fill_n(block, block_, T{});
+          // Clearing a row's place costs about as much as clearing 32 more elements of the block.
+          if (std::ssize(lookups) * (width + 32) > block_) {
+            std::fill_n(block, block_, T{});
+          } else {
+            for (const int64_t i : lookups) std::fill_n(place(i), width, T{});
+          }
         }
       }
     });
