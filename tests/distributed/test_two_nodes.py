@@ -122,6 +122,13 @@ def test_the_workers_are_on_two_nodes_that_use_loopback_alone(nodes, cluster):
 # Synchronous training
 
 
+def test_a_sparse_table_is_lazy_over_the_whole_batch(cluster):
+    layers = [lm.Embedding(60, 3, sparse=True), lm.GlobalAvgPool(), lm.Output(3)]
+    net = lm.Sequential(layers, lm.Tokens(), seed=1, dtype="float64")
+    tokens = np.random.default_rng(0).integers(60, size=(len(Y), 2))
+    assert_trains_alike(net, cluster, tokens, Y, batch_size=7)
+
+
 @pytest.mark.parametrize("batch_size", [7, 11])  # The last has 3 rows; or 1, and a worker has none.
 def test_it_equals_one_process_with_dropout_and_uneven_batches(cluster, batch_size):
     net = network(lm.Dropout(0.4), lm.Dense(WIDE, weight_noise=lm.DropConnect(0.2)), width=WIDE)
