@@ -47,3 +47,13 @@ def test_every_layer_predicts_as_it_did(folder, tmp_path):
             (tmp_path / "net").write_bytes(archive.read(f"{name}.lamina"))
             found = lm.load(tmp_path / "net").predict(x)
             np.testing.assert_allclose(found, expected, 1e-9, 1e-12, err_msg=name)
+
+
+def test_a_program_resumes_its_checkpoint_with_the_defaults_that_it_started_with():
+    """Version 1 trained this network for two epochs, and saved it after the first."""
+    x, y = np.random.default_rng(0).normal(size=(12, 3)), np.arange(12) % 4
+    hidden = lm.Dense(4, activation="tanh", updater=lm.RmsProp())
+    output = lm.Output(1, loss="poisson", activation="softplus")
+    net = lm.Sequential([hidden, output], 3, updater=lm.Nadam(0.01), seed=1)
+    net.fit(x, y, epochs=2, batch_size=4, resume=FOLDERS[0] / "defaults.lamina")
+    np.testing.assert_allclose(net.params, np.load(FOLDERS[0] / "defaults-final.npy"), atol=1e-5)

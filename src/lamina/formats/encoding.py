@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Mapping
+from itertools import repeat
 from typing import Any
 
 import numpy as np
@@ -81,6 +82,21 @@ def tagged(tree: Any) -> list[dict[str, Any]]:
 def with_stored_defaults(cls: type[Part], given: dict[str, Any], version: int) -> dict[str, Any]:
     """A stored part's fields, with the defaults of its format version where they have changed."""
     return cls.version_1_defaults | given if version == 1 else given
+
+
+def with_defaults_of(tree: Any, value: Any, version: int) -> Any:
+    """`value`, with the former defaults that `tree`, a stored value like it, still has."""
+    if type(value) in (list, tuple) and isinstance(tree, list) and len(tree) == len(value):
+        return type(value)(map(with_defaults_of, tree, value, repeat(version)))
+    if isinstance(value, dict) and isinstance(tree, dict):
+        return {key: with_defaults_of(tree.get(key), one, version) for key, one in value.items()}
+    if not (isinstance(value, Part) and value.built_in and isinstance(tree, dict)):
+        return value
+    if tree.get("type") != value.saved_as:
+        return value
+    stored = with_stored_defaults(type(value), tree["fields"], version)
+    former = {k: old for k, old in value.version_1_defaults.items() if stored.get(k) == old}
+    return build(type(value), former | with_defaults_of(stored, value.given(), version))
 
 
 def decode(tree: Any, arrays: Mapping[str, Any], custom: Mapping[str, Any], version: int) -> Any:

@@ -16,7 +16,14 @@ from lamina.atomic import replacing
 from lamina.backends.base import zeros
 from lamina.errors import FormatError, LaminaError
 from lamina.formats import limits
-from lamina.formats.encoding import TAG, Encoder, decode, tagged, with_stored_defaults
+from lamina.formats.encoding import (
+    TAG,
+    Encoder,
+    decode,
+    tagged,
+    with_defaults_of,
+    with_stored_defaults,
+)
 from lamina.network.blueprint import Blueprint
 from lamina.network.network import Network
 from lamina.network.options import Options
@@ -237,9 +244,7 @@ def resume(network: Network, path: str | os.PathLike[str]) -> dict[str, Any] | N
         learnt = {k: decode(options.get(k), arrays, {}, version) for k in ("seed", "normalizer")}
         names = ("progress", "pretraining", "schema", "run")
         sections = {name: decode(document[name], arrays, {}, version) for name in names}
-        blueprint = network.blueprint.changed(
-            options=network.blueprint.options.with_fields(**learnt)
-        )
+        blueprint = _continuing(network.blueprint, document["network"], version, learnt)
         # On a stand-in first, so that a file that does not fit changes nothing.
         loaded = Network(blueprint, zeros(blueprint.size, network.dtype))
         _restore(loaded, path, sections, arrays)
@@ -248,6 +253,19 @@ def resume(network: Network, path: str | os.PathLike[str]) -> dict[str, Any] | N
         network.schema = sections["schema"]
         network.adopt(blueprint)
         return sections["run"]  # type: ignore[no-any-return]
+
+
+def _continuing(
+    blueprint: Blueprint, stored: Mapping[str, Any], version: int, learnt: Mapping[str, Any]
+) -> Blueprint:
+    """The blueprint, with the defaults that a checkpoint's run started with."""
+    entries = {
+        node.name: (with_defaults_of(saved["layer"], node.layer, version), *node.sources)
+        for node, saved in zip(blueprint.nodes, stored["nodes"], strict=True)
+    }
+    tree = {"type": Options.saved_as, "fields": stored["options"]}
+    options = with_defaults_of(tree, blueprint.options, version).with_fields(**learnt)
+    return blueprint.changed(entries=entries, options=options)
 
 
 def holds_unfinished_run(path: str | os.PathLike[str]) -> bool:
