@@ -192,11 +192,14 @@ class StepProduct {
     next.pace(tile_count<T>({height, columns, depth}));
     // Read in one order, weights lose every set of a cache that they overflow, on every step; and
     // as pages fall on sets at random, some sets overflow long before the cache is full. So they
-    // are read by panels, forwards and backwards in turn: a step begins with what is cached.
-    const int64_t panels = panel_count<T>(columns);
-    for (int64_t i = 0; i < panels; ++i) {
-      const int64_t panel = t % 2 ? panels - 1 - i : i, begin = panel * kPanel<T>;
-      const int64_t width = panel + 1 < panels ? kPanel<T> : columns - begin;
+    // are read in slices, forwards and backwards in turn: a step begins with what is cached.
+    // Slices of a quarter of the second level give the prefetchers long runs.
+    const int64_t fit = height == 1 ? 1 : l2_holds<T>() / 4 / (kPanel<T> * depth);
+    const int64_t slice = std::max<int64_t>(fit, 1) * kPanel<T>;
+    const int64_t slices = divide_up(panel_count<T>(columns) * kPanel<T>, slice);
+    for (int64_t i = 0; i < slices; ++i) {
+      const int64_t index = t % 2 ? slices - 1 - i : i, begin = index * slice;
+      const int64_t width = index + 1 < slices ? slice : columns - begin;
       const Right<T> right = p.weights.from(0, begin);
       T* const out = p.out + begin;
       if (height == 1 && width == kPanel<T> && !steps_.paired) {
