@@ -1,10 +1,9 @@
 import numpy as np
 import pytest
 
+from lamina import Batch, DataError, ShapeError, Steps
 from lamina.data import Schema, augment, pad_series
-from lamina.data.batch import Batch, Steps
 from lamina.data.loading import as_dataset
-from lamina.errors import DataError, ShapeError
 
 
 def listed(batches):

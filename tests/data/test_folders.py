@@ -4,11 +4,11 @@ import numpy as np
 import pytest
 from PIL import Image
 
+from lamina import ConfigError, DataError
 from lamina.data import images, read, read_idx, series
 from lamina.data.pictures import ImageSchema
 from lamina.data.readers.pixels import decode
 from lamina.data.tables import spool
-from lamina.errors import ConfigError, DataError
 
 
 def put(path, content):

@@ -8,9 +8,9 @@ from numpy.testing import assert_allclose, assert_array_equal
 from PIL import ExifTags, Image
 
 import lamina as lm
+from lamina import DataError
 from lamina.data import images
 from lamina.data.pictures import ImageSchema
-from lamina.errors import DataError
 
 RAMP = np.linspace(0, 1, 128).reshape(8, 16)
 COLOURS = np.stack([RAMP, RAMP[::-1], RAMP[:, ::-1]], axis=-1)

@@ -2,9 +2,7 @@ import numpy as np
 import pytest
 from sklearn.preprocessing import MinMaxScaler, StandardScaler
 
-from lamina.data.batch import Batch
-from lamina.data.normalizers import ImageScaler, MinMax, MultiNormalizer, Standardize
-from lamina.errors import ConfigError, DataError
+from lamina import Batch, ConfigError, DataError, ImageScaler, MinMax, MultiNormalizer, Standardize
 
 PEERS = [(Standardize(), StandardScaler()), (MinMax(-1, 2), MinMaxScaler((-1, 2)))]
 

@@ -5,7 +5,7 @@ import pytest
 from sklearn import metrics
 from sklearn.calibration import calibration_curve
 
-from lamina.errors import DataError, ShapeError
+from lamina import DataError, ShapeError
 from lamina.evaluation import Classification, MultiLabel, classification
 
 

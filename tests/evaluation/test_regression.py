@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from sklearn import metrics
 
-from lamina.errors import DataError, ShapeError
+from lamina import DataError, ShapeError
 from lamina.evaluation import Regression
 
 

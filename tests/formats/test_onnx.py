@@ -11,7 +11,7 @@ from layers.harness import all_cases
 from numpy.testing import assert_allclose
 
 import lamina as lm
-from lamina.errors import ConfigError, FormatError
+from lamina import ConfigError, FormatError
 from lamina.formats.onnx import storage
 
 

@@ -13,8 +13,8 @@ from safetensors.numpy import save_file
 from scipy.special import softmax
 
 import lamina as lm
+from lamina import FormatError
 from lamina.data.pictures import ImageSchema
-from lamina.errors import FormatError
 
 MEAN, STD = [0.5, 0.4, 0.3], [0.2, 0.25, 0.3]
 

@@ -3,8 +3,8 @@ import pytest
 from tracing import traced
 
 import lamina as lm
+from lamina import ConfigError
 from lamina.engine import Context
-from lamina.errors import ConfigError
 
 CASES = [
     (lm.Dropout(0.3), lm.noise.Plain(0.3)),

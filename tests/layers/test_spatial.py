@@ -11,7 +11,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy.special import expit, softmax
 
 import lamina as lm
-from lamina.errors import ConfigError, ShapeError
+from lamina import ConfigError, ShapeError
 
 SHAPES = {1: (9, 4), 2: (6, 7, 4), 3: (4, 5, 6, 4)}
 

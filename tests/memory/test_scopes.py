@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import lamina as lm
-from lamina.errors import ConfigError, WorkspaceError
+from lamina import ConfigError, WorkspaceError
 
 
 def where_numpy_allocates():

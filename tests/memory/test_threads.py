@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 import lamina as lm
-from lamina.errors import WorkspaceError
+from lamina import WorkspaceError
 
 
 def on_a_new_thread(function):

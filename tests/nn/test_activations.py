@@ -6,10 +6,10 @@ from members import members
 from scipy import special
 from tracing import check_gradient, traced
 
+from lamina import Activation, ConfigError
 from lamina.engine import Context
-from lamina.errors import ConfigError
 from lamina.nn import activations as nn
-from lamina.nn.activations import Activation, activate
+from lamina.nn.activations import activate
 
 
 def rational_tanh(x):

@@ -3,8 +3,7 @@ import pytest
 from members import members
 from tracing import traced
 
-from lamina.errors import ConfigError
-from lamina.nn.constraints import Constraint, MaxNorm, MinMaxNorm, NonNegative, UnitNorm
+from lamina import ConfigError, Constraint, MaxNorm, MinMaxNorm, NonNegative, UnitNorm
 
 # The columns have norms of 5, 1, 0.5 and 0.
 W = np.array([[3, 0.6, -0.3, 0], [-4, 0.8, 0.4, 0]])

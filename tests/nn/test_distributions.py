@@ -4,16 +4,16 @@ from members import members
 from scipy import special, stats
 from tracing import check_gradient, traced
 
-from lamina.engine import Context
-from lamina.errors import ConfigError
-from lamina.nn.distributions import (
+from lamina import (
     Bernoulli,
     Composite,
+    ConfigError,
     Distribution,
     Exponential,
     Gaussian,
     LossDistribution,
 )
+from lamina.engine import Context
 from lamina.nn.losses import MixtureDensity
 
 X = np.array([[0.0, 1], [1, 1], [1, 0]])

@@ -3,7 +3,7 @@ import pytest
 from members import members
 from tracing import traced
 
-from lamina.nn.gradient_normalization import ClipL2, ClipValue, GradientNormalization, RenormalizeL2
+from lamina import ClipL2, ClipValue, GradientNormalization, RenormalizeL2
 
 # The group ([3, -4], [[12]]) has a norm of 13.
 CASES = [

@@ -3,9 +3,8 @@ import pytest
 from members import members
 from scipy import stats
 
-from lamina.errors import ConfigError
+from lamina import ConfigError, Initializer
 from lamina.nn import initializers as nn
-from lamina.nn.initializers import Initializer
 
 SHAPE, FAN_IN, FAN_OUT = (200, 100), 40, 10
 

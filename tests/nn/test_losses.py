@@ -7,11 +7,11 @@ from scipy import spatial, special, stats
 from sklearn import metrics
 from tracing import check_gradient, traced
 
+from lamina import ConfigError, Loss
 from lamina.engine import Context
-from lamina.errors import ConfigError
 from lamina.nn import losses as nn
 from lamina.nn.activations import activate
-from lamina.nn.losses import Loss, row_losses
+from lamina.nn.losses import row_losses
 
 CLASSES = np.eye(3)[[0, 2, 1, 2]]
 SHARES = np.array([[0.2, 0.3, 0.5], [0, 0.1, 0.9], [1, 0, 0], [0.6, 0.2, 0.2]])

@@ -4,11 +4,9 @@ from members import members
 from scipy import stats
 from tracing import check_gradient, traced
 
+from lamina import ConfigError, MapSchedule, Noise
+from lamina import noise as nn
 from lamina.engine import Context, ops
-from lamina.errors import ConfigError
-from lamina.nn import noise as nn
-from lamina.nn.noise import Noise
-from lamina.nn.schedules import MapSchedule
 
 KINDS = sorted(members(Noise), key=repr)
 ONES = np.ones((200, 100))

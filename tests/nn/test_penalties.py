@@ -1,8 +1,6 @@
 import pytest
 
-from lamina.errors import ConfigError
-from lamina.nn.penalties import WeightDecay
-from lamina.nn.schedules import StepSchedule
+from lamina import ConfigError, StepSchedule, WeightDecay
 
 
 @pytest.mark.parametrize("coefficient", [0.1, StepSchedule(0.1, 0.5, 10)])

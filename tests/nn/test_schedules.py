@@ -3,9 +3,8 @@ import math
 import pytest
 from members import members
 
-from lamina.errors import ConfigError
+from lamina import ConfigError, Schedule
 from lamina.nn import schedules as nn
-from lamina.nn.schedules import Schedule
 
 # Each schedule with values worked out by hand, by iteration.
 CASES = [

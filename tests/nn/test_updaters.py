@@ -5,10 +5,8 @@ import pytest
 from members import members
 from tracing import traced
 
-from lamina.errors import ConfigError
+from lamina import ConfigError, StepSchedule, Updater
 from lamina.nn import updaters as nn
-from lamina.nn.schedules import StepSchedule
-from lamina.nn.updaters import Updater
 
 # Each updater, set to solve the test problem, with DL4J's initial state.
 CASES = [

@@ -3,15 +3,15 @@ import pytest
 from members import members
 from tracing import traced
 
-from lamina.engine import Context
-from lamina.errors import ConfigError
-from lamina.nn import initializers
-from lamina.nn.weight_noise import (
+from lamina import (
     AdditiveWeightNoise,
+    ConfigError,
     DropConnect,
     MultiplicativeWeightNoise,
     WeightNoise,
+    initializers,
 )
+from lamina.engine import Context
 
 W = np.full((1, 200, 100), 2.0)
 # Each noise with the mean and standard deviation that it gives to a weight of 2.

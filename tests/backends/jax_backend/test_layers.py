@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from layers.harness import all_cases, has_loss
 
-from lamina.data.batch import Batch
+from lamina import Batch
 from lamina.execution.feed import Field
 from lamina.execution.tasks import Gradients, Predict
 from lamina.execution.updates.trainer import trainer_of

@@ -12,10 +12,10 @@ import numpy as np
 import parity
 import pytest
 
+from lamina import ConfigError
 from lamina.backends import native
 from lamina.backends.base import PlanCache
 from lamina.backends.native.processor import cpu_quota
-from lamina.errors import ConfigError
 
 
 def threaded_sums():

@@ -12,8 +12,8 @@ import openpyxl
 import pandas as pd
 import pytest
 
+from lamina import ConfigError, DataError
 from lamina.data import Sheet, series, table
-from lamina.errors import ConfigError, DataError
 
 NAMES = ["größe", "price", "kind"]
 ROWS = [[n + 0.125, 1000 - 7 * n, ["café", "thé"][n % 2]] for n in range(1, 13)]

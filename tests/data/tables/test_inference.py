@@ -7,8 +7,8 @@ import pandas as pd
 import pytest
 
 import lamina as lm
+from lamina import DataError
 from lamina.data import series, table
-from lamina.errors import DataError
 from lamina.formats.encoding import decode
 
 

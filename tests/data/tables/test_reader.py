@@ -5,10 +5,10 @@ import pandas as pd
 import polars as pl
 import pytest
 
+from lamina import DataError
 from lamina.data import Sheet, table
 from lamina.data.loading import as_dataset
 from lamina.data.tables import loading, spool
-from lamina.errors import DataError
 
 HEADER = ["size", "price", "region", "code", "kind"]
 ROWS = [
