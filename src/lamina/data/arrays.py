@@ -10,7 +10,6 @@ from numpy.typing import DTypeLike
 from lamina.classes import codes_of
 from lamina.data.batch import Batch, Steps
 from lamina.data.conversion import (
-    Array,
     cast,
     is_sparse,
     is_text,
@@ -132,7 +131,7 @@ class Converter:
             return _Converted(array, dtype)
         return cast(array, dtype)
 
-    def _stacked(self, steps: Steps, name: str) -> Array:
+    def _stacked(self, steps: Steps, name: str) -> np.ndarray:
         arrays = [to_numbers(step, name) for step in steps.arrays]
         shapes = {array.shape for array in arrays}
         if len(shapes) != 1 or shapes == {()}:
@@ -146,13 +145,13 @@ class Converter:
 class _Converted(Stored):
     """A memory map or large array, read and converted one batch at a time."""
 
-    array: Array
+    array: np.ndarray
     dtype: DTypeLike | None
 
     def __len__(self) -> int:
         return len(self.array)
 
-    def __getitem__(self, rows: Array) -> Array:
+    def __getitem__(self, rows: np.ndarray) -> np.ndarray:
         return cast(np.asarray(self.array[rows]), self.dtype)
 
 
@@ -165,5 +164,5 @@ class _Sparse(Stored):
     def __len__(self) -> int:
         return int(self.matrix.shape[0])
 
-    def __getitem__(self, rows: Array) -> Array:
+    def __getitem__(self, rows: np.ndarray) -> np.ndarray:
         return np.asarray(self.matrix[rows].toarray())

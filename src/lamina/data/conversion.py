@@ -7,12 +7,10 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from numpy.typing import DTypeLike, NDArray
+from numpy.typing import DTypeLike
 
 from lamina.classes import EncodedLabels, number_in
 from lamina.errors import DataError
-
-Array = NDArray[Any]
 
 IDX_NAME = re.compile(r".*[-.]idx\d?(-\w+)?(\.gz)?", re.I)
 
@@ -47,7 +45,7 @@ def is_numeric(value: Any) -> bool:
     return type(value) in (np.ndarray, EncodedLabels) and value.dtype.kind in "biuf"
 
 
-def to_array(value: Any, name: str) -> Array:
+def to_array(value: Any, name: str) -> np.ndarray:
     """`value` as an array, without a copy where it has `__array__` or DLPack."""
     # A plain array is asked first, since np.ma is imported on use and is slow to import.
     if type(value) is np.ndarray or type(value) is EncodedLabels:
@@ -83,14 +81,14 @@ def _uneven(value: Any, name: str) -> str | None:
     return next(filter(None, (_uneven(one, f"{name}[{i}]") for i, one in enumerate(value))), None)
 
 
-def is_text(array: Array) -> bool:
+def is_text(array: np.ndarray) -> bool:
     """Whether `array` holds strings."""
     if array.dtype.kind == "O":
         return any(isinstance(item, str) for item in array.flat)
     return array.dtype.kind in "UST"
 
 
-def to_numbers(value: Any, name: str) -> Array:
+def to_numbers(value: Any, name: str) -> np.ndarray:
     """`value` as an array of real numbers."""
     array = to_array(value, name)
     if array.dtype.kind in "biuf":
@@ -103,7 +101,7 @@ def to_numbers(value: Any, name: str) -> Array:
     raise DataError(f"{name} must hold real numbers, not {_described(array)}")
 
 
-def _described(array: Array) -> str:
+def _described(array: np.ndarray) -> str:
     """What an array holds in place of numbers, and the remedy."""
     if is_text(array):
         place, word = next((one for one in np.ndenumerate(array) if _is_word(one[1])), ((), None))
@@ -129,7 +127,7 @@ def _is_word(item: Any) -> bool:
     return isinstance(item, str) and number_in(item.strip()) is None
 
 
-def cast(array: Array, dtype: DTypeLike | None) -> Array:
+def cast(array: np.ndarray, dtype: DTypeLike | None) -> np.ndarray:
     """`array` in `dtype`. What overflows becomes infinite, which the network then reports."""
     if dtype is None or array.dtype == dtype:
         return array

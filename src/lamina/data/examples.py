@@ -10,7 +10,6 @@ import numpy as np
 
 from lamina.classes import EncodedLabels, codes_of, number_in
 from lamina.data.batch import Batch
-from lamina.data.conversion import Array
 from lamina.data.dataset import Dataset
 from lamina.data.prefetch import prefetched
 from lamina.data.ragged import Ragged, bucket
@@ -29,7 +28,7 @@ class Stored(ABC):
     def __len__(self) -> int: ...
 
     @abstractmethod
-    def __getitem__(self, rows: Array) -> Array: ...
+    def __getitem__(self, rows: np.ndarray) -> np.ndarray: ...
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -42,7 +41,7 @@ class Examples(Dataset):
 
     stores: Batch  # All the examples. A field is an array, `Stored` or `Ragged`, or a dict of them.
     schema: Schema | None = None
-    rows: Array | None = None  # Those of `stores` that belong to this dataset; `None` for all.
+    rows: np.ndarray | None = None  # Those of `stores` that belong to this dataset; `None` for all.
     source: Any = None  # The raw data, to be read again under another model's schema.
 
     def __post_init__(self) -> None:
@@ -59,7 +58,7 @@ class Examples(Dataset):
         return f"<Examples: {len(self)}" + (f", in {len(classes)} classes>" if classes else ">")
 
     @property
-    def labels(self) -> Array | None:
+    def labels(self) -> np.ndarray | None:
         """The labels, if there is one array of them. Classes are given by their indices."""
         y = self.stores.y
         if not isinstance(y, np.ndarray | Stored):
@@ -73,7 +72,7 @@ class Examples(Dataset):
         return any(isinstance(store, Stored) for store in self._named_stores().values())
 
     @property
-    def lengths(self) -> Array | None:
+    def lengths(self) -> np.ndarray | None:
         """Each example's longest series, if series differ in length."""
         ragged = [store.lengths[self._rows()] for store in self._ragged()]
         return np.max(ragged, axis=0) if ragged else None
@@ -184,7 +183,7 @@ class Examples(Dataset):
         known = np.array(names)
         return self.with_labels(lambda y: schema.encode_labels(known[y.astype(np.int64)]), schema)
 
-    def with_labels(self, change: Callable[[Array], Array], schema: Schema) -> "Examples":
+    def with_labels(self, change: Callable[[np.ndarray], np.ndarray], schema: Schema) -> "Examples":
         """With `change` applied to the labels of these examples, which `schema` then describes."""
 
         def changed(y: Any) -> Any:
@@ -206,7 +205,7 @@ class Examples(Dataset):
         schema = self.schema.with_fields(classes=None)
         return self.with_labels(lambda y: numbers[y.astype(np.int64)], schema)
 
-    def _rows(self) -> Array:
+    def _rows(self) -> np.ndarray:
         return np.arange(len(self)) if self.rows is None else self.rows
 
     def _named_stores(self) -> dict[str, Any]:
@@ -221,7 +220,7 @@ class Examples(Dataset):
     def _ragged(self) -> list[Ragged]:
         return [store for store in self._named_stores().values() if isinstance(store, Ragged)]
 
-    def _classes(self) -> Array | None:
+    def _classes(self) -> np.ndarray | None:
         """Each example's class, where the labels are indices or one-hot rows."""
         y = self.labels
         if y is None or y.ndim > 2:
@@ -234,14 +233,14 @@ class Examples(Dataset):
             return np.asarray(y).ravel().astype(np.int64)
         return None
 
-    def _fetcher(self) -> Callable[[Array], Batch]:
+    def _fetcher(self) -> Callable[[np.ndarray], Batch]:
         """The function from rows to their batch, with every choice made ahead of the loop."""
         fetch = self._fetch_padded if self._ragged() else self._plain_fetcher()
         if self.schema is None or self.stores.y is None or not self.schema.renumbers:
             return fetch
         return lambda rows: _marked_as_encoded(fetch(rows))
 
-    def _plain_fetcher(self) -> Callable[[Array], Batch]:
+    def _plain_fetcher(self) -> Callable[[np.ndarray], Batch]:
         x, y, mask, label_mask, weight = map(_taker, vars(self.stores).values())
         return lambda rows: Batch(
             x and x(rows),
@@ -251,13 +250,13 @@ class Examples(Dataset):
             weight and weight(rows),
         )
 
-    def _fetch_padded(self, rows: Array) -> Batch:
+    def _fetch_padded(self, rows: np.ndarray) -> Batch:
         stores = self.stores
         x, mask = self._padded(stores.x, stores.mask, rows)
         y, label_mask = self._padded(stores.y, stores.label_mask, rows)
         return Batch(x, y, mask, label_mask, self._padded(stores.weight, None, rows)[0])
 
-    def _padded(self, store: Any, mask: Any, rows: Array) -> tuple[Any, Any]:
+    def _padded(self, store: Any, mask: Any, rows: np.ndarray) -> tuple[Any, Any]:
         """One field's rows, and its mask with any padding marked absent."""
         if isinstance(store, dict):
             given = mask if isinstance(mask, dict) else dict.fromkeys(store, mask)
@@ -294,7 +293,7 @@ def _marked_as_encoded(batch: Batch) -> Batch:
     return Batch(batch.x, y, batch.mask, batch.label_mask, batch.weight)
 
 
-def _taker(store: Any) -> Callable[[Array], Any] | None:
+def _taker(store: Any) -> Callable[[np.ndarray], Any] | None:
     if store is None:
         return None
     if isinstance(store, dict):
@@ -306,7 +305,7 @@ def _taker(store: Any) -> Callable[[Array], Any] | None:
     return lambda rows: store[rows]
 
 
-def _apportion(total: int, sizes: Array) -> Array:
+def _apportion(total: int, sizes: np.ndarray) -> np.ndarray:
     """Share `total` among groups by largest remainder, never taking a whole group."""
     exact = total * sizes / max(1, sizes.sum())
     quotas = np.minimum(exact.astype(np.int64), sizes - 1)

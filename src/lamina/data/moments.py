@@ -4,7 +4,6 @@ from typing import Any
 
 import numpy as np
 
-from lamina.data.conversion import Array
 from lamina.errors import DataError, ShapeError
 
 
@@ -20,17 +19,17 @@ class Moments:
         self.high: Any = -np.inf
 
     @property
-    def center(self) -> Array:
+    def center(self) -> np.ndarray:
         """The mean: exactly the value of a constant, whatever the rounding."""
         return np.asarray(np.where(self.low < self.high, self.mean, self.low))
 
     @property
-    def std(self) -> Array:
+    def std(self) -> np.ndarray:
         """The population standard deviation: exactly 0 for a constant, whatever the rounding."""
         spread = np.sqrt(self.squares / np.maximum(self.count, 1))
         return np.where(self.low < self.high, spread, 0.0)
 
-    def add(self, values: Array, mask: Array | None, channels_first: bool) -> None:
+    def add(self, values: np.ndarray, mask: np.ndarray | None, channels_first: bool) -> None:
         """Take in a batch. Values that `mask` marks absent are not looked at."""
         rows, present = self._rows(values, mask, channels_first)
         if np.shape(self.count) not in ((), rows.shape[1:]):
@@ -56,7 +55,9 @@ class Moments:
         self.low = np.minimum(self.low, rows.min(axis=0, where=present, initial=np.inf))
         self.high = np.maximum(self.high, rows.max(axis=0, where=present, initial=-np.inf))
 
-    def _rows(self, values: Array, mask: Array | None, channels_first: bool) -> tuple[Array, Array]:
+    def _rows(
+        self, values: np.ndarray, mask: np.ndarray | None, channels_first: bool
+    ) -> tuple[np.ndarray, np.ndarray]:
         """`values`, and whether each is present, as `(rows, features)`."""
         per_value = mask is not None and mask.shape == values.shape
         if values.ndim == 1:

@@ -6,7 +6,6 @@ from typing import Any, Self
 
 import numpy as np
 
-from lamina.data.conversion import Array
 from lamina.data.loading import as_dataset
 from lamina.data.moments import Moments
 from lamina.errors import ConfigError, DataError, suggest
@@ -24,9 +23,9 @@ FITTING_BATCH = 128
 class Scaling:
     """`(x - subtract) * multiply + add`, with one value, or one per feature, in each array."""
 
-    subtract: Array
-    multiply: Array
-    add: Array
+    subtract: np.ndarray
+    multiply: np.ndarray
+    add: np.ndarray
 
     @classmethod
     def onto(cls, start: Any, width: Any, low: float = 0.0, high: float = 1.0) -> Self:
@@ -34,11 +33,11 @@ class Scaling:
         start, width = np.atleast_1d(np.asarray(start, float), np.asarray(width, float))
         return cls(start, (high - low) / np.where(width == 0, 1.0, width), np.array([low], float))
 
-    def apply(self, x: Any) -> Array:
+    def apply(self, x: Any) -> np.ndarray:
         """Scale an array whose last axis holds the features."""
         return np.asarray((x - self.subtract) * self.multiply + self.add)
 
-    def revert(self, x: Any) -> Array:
+    def revert(self, x: Any) -> np.ndarray:
         """Undo `apply`."""
         return np.asarray((x - self.add) / self.multiply + self.subtract)
 
@@ -109,7 +108,7 @@ class _FeatureNormalizer(Normalizer, abstract=True):
     _: KW_ONLY
     labels: bool = False
 
-    def _statistics(self, moments: Moments) -> dict[str, Array]:
+    def _statistics(self, moments: Moments) -> dict[str, np.ndarray]:
         raise NotImplementedError
 
     def _scaling(self, prefix: str) -> Scaling | None:
@@ -126,7 +125,7 @@ class _FeatureNormalizer(Normalizer, abstract=True):
     def label_scaling(self, name: str = "", index: int = 0) -> Scaling | None:
         return self._scaling("label_") if self.labels else None
 
-    def _pair(self, first: str, second: str) -> tuple[Array, Array] | None:
+    def _pair(self, first: str, second: str) -> tuple[np.ndarray, np.ndarray] | None:
         """Two statistics that go together, or `None` before they are fitted."""
         a, b = getattr(self, first), getattr(self, second)
         if a is None and b is None:
@@ -181,7 +180,7 @@ class Standardize(_FeatureNormalizer):
     label_mean: Statistic = None
     label_std: Statistic = None
 
-    def _statistics(self, moments: Moments) -> dict[str, Array]:
+    def _statistics(self, moments: Moments) -> dict[str, np.ndarray]:
         return {"mean": moments.center, "std": np.where(moments.std == 0, 1.0, moments.std)}
 
     def _scaling(self, prefix: str) -> Scaling | None:
@@ -219,7 +218,7 @@ class MinMax(_FeatureNormalizer):
         _check_range(self, self.low, self.high)
         super().check()
 
-    def _statistics(self, moments: Moments) -> dict[str, Array]:
+    def _statistics(self, moments: Moments) -> dict[str, np.ndarray]:
         constant = moments.low == moments.high
         return {"min": moments.low, "max": moments.high + constant}
 

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike
 
-from lamina.data.conversion import Array, to_numbers
+from lamina.data.conversion import to_numbers
 from lamina.errors import DataError, ShapeError
 
 SMALLEST_BUCKET = 8
@@ -44,21 +44,21 @@ class Ragged:
     def __len__(self) -> int:
         return len(self.series)
 
-    def mapped(self, change: Callable[[Array], Array]) -> "Ragged":
+    def mapped(self, change: Callable[[np.ndarray], np.ndarray]) -> "Ragged":
         """A copy with `change`, which keeps the shape, applied to each series."""
         changed = copy.copy(self)
         changed.series = [change(one) for one in self.series]
         changed.dtype = changed.series[0].dtype
         return changed
 
-    def padded(self, rows: Array, length: int) -> Array:
+    def padded(self, rows: np.ndarray, length: int) -> np.ndarray:
         """The series at `rows`, with zeros after their ends."""
         batch = np.zeros((len(rows), length, *self.step), self.dtype)
         for slot, row in zip(batch, rows, strict=True):
             slot[: self.lengths[row]] = self.series[row]
         return np.ascontiguousarray(batch.transpose(0, 2, 1)) if self.time_last else batch
 
-    def mask(self, rows: Array, length: int) -> Array:
+    def mask(self, rows: np.ndarray, length: int) -> np.ndarray:
         """`(rows, length)`, 1 where a series has a step."""
         dtype = self.dtype if self.dtype.kind == "f" else np.dtype(np.float32)
         return (np.arange(length) < self.lengths[rows, np.newaxis]).astype(dtype)
@@ -86,7 +86,9 @@ def bucket(length: int) -> int:
     return -(-length // unit) * unit
 
 
-def pad_series(series: Sequence[Any], channels_first: bool = False) -> tuple[Array, Array]:
+def pad_series(
+    series: Sequence[Any], channels_first: bool = False
+) -> tuple[np.ndarray, np.ndarray]:
     """Pad series with zeros to the longest. Returns the batch and its `(batch, time)` mask.
 
     Args:

@@ -11,7 +11,6 @@ import numpy as np
 
 from lamina.classes import codes_of
 from lamina.data.conversion import (
-    Array,
     is_array_file,
     is_frame,
     is_path,
@@ -65,7 +64,7 @@ class Schema(Part, family="schema"):
         """Whether some class is named by another number than its index, as with 1, 2 and 3."""
         return self.classes is not None and codes_of(self.classes).renumbers
 
-    def encode_labels(self, y: Any) -> Array:
+    def encode_labels(self, y: Any) -> np.ndarray:
         """Labels as class indices. A number that is the name of a class means that class.
 
         Example:
@@ -119,7 +118,7 @@ def are_numerals(names: Iterable[str]) -> bool:
     return all(re.fullmatch(r"0|-?[1-9]\d*", name) for name in names)
 
 
-def _as_text(labels: Array) -> Array:
+def _as_text(labels: np.ndarray) -> np.ndarray:
     if labels.dtype.kind == "O":
         for row, label in enumerate(labels.flat):
             if not isinstance(label, str):

@@ -6,12 +6,9 @@ from collections.abc import Sequence
 from typing import Any, Self
 
 import numpy as np
-from numpy.typing import NDArray
 
 from lamina.errors import DataError, ShapeError
 from lamina.evaluation.display import Table
-
-Array = NDArray[Any]
 
 
 class Evaluation(ABC):
@@ -97,13 +94,13 @@ class Evaluation(ABC):
             raise DataError("There is nothing to evaluate: no unmasked examples were added.")
 
 
-def as_outputs(outputs: Any) -> Array:
+def as_outputs(outputs: Any) -> np.ndarray:
     """`outputs` with a last axis of columns, which a flat array lacks."""
     array = np.asarray(outputs)
     return array.reshape(-1, 1) if array.ndim < 2 else array
 
 
-def presence(mask: Any, shape: tuple[int, ...]) -> Array:
+def presence(mask: Any, shape: tuple[int, ...]) -> np.ndarray:
     """Booleans of `shape` from a mask over its leading axes, or over all of them."""
     if mask is None:
         return np.ones(shape, bool)
@@ -117,7 +114,7 @@ def presence(mask: Any, shape: tuple[int, ...]) -> Array:
         ) from None
 
 
-def aligned_rows(labels: Any, outputs: Any, mask: Any) -> tuple[Array, Array, Array]:
+def aligned_rows(labels: Any, outputs: Any, mask: Any) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Labels shaped like the outputs, the outputs, and what is present, as `(rows, columns)`.
 
     Absent entries hold 0.
@@ -137,7 +134,7 @@ def aligned_rows(labels: Any, outputs: Any, mask: Any) -> tuple[Array, Array, Ar
     return labels, outputs, present
 
 
-def require_finite(**arrays: Array) -> None:
+def require_finite(**arrays: np.ndarray) -> None:
     """Refuse NaN and infinity, which would make a metric silently meaningless."""
     for name, array in arrays.items():
         if not np.isfinite(array).all():
@@ -151,7 +148,7 @@ def names_for(given: Sequence[str] | None, count: int) -> tuple[str, ...]:
     return tuple(map(str, range(count) if given is None else given))
 
 
-def ratio(part: Any, total: Any) -> Array:
+def ratio(part: Any, total: Any) -> np.ndarray:
     """`part / total`, and 0 where `total` is 0."""
     return np.asarray(part / np.where(total == 0, 1, total))
 

@@ -7,7 +7,7 @@ import numpy as np
 
 from lamina.classes import EncodedLabels, codes_of
 from lamina.errors import ConfigError, DataError, ShapeError
-from lamina.evaluation.base import Array, as_outputs, presence, require_finite
+from lamina.evaluation.base import as_outputs, presence, require_finite
 from lamina.evaluation.curves import Calibration, Curve
 from lamina.evaluation.decisions import Decisions
 from lamina.evaluation.display import Table
@@ -22,10 +22,10 @@ LARGEST_MATRIX_EXPORTED = 1000
 class _Outcomes(NamedTuple):
     """What is kept of each example."""
 
-    actual: Array
-    predicted: Array
-    rank: Array
-    confidence: Array
+    actual: np.ndarray
+    predicted: np.ndarray
+    rank: np.ndarray
+    confidence: np.ndarray
 
 
 class Classification(Decisions):
@@ -59,7 +59,7 @@ class Classification(Decisions):
         super().__init__(classes, threshold)
         self._positive = positive
         self._outcomes: list[_Outcomes] = []
-        self._scores: list[Array] = []
+        self._scores: list[np.ndarray] = []
 
     def add(self, labels: Any, outputs: Any, mask: Any = None) -> Self:
         outputs = as_outputs(outputs)
@@ -121,7 +121,7 @@ class Classification(Decisions):
         return float(np.mean(self._all().rank < k))
 
     @property
-    def confusion_matrix(self) -> Array:
+    def confusion_matrix(self) -> np.ndarray:
         """Counts, with the actual class by row and the predicted class by column."""
         seen, size = self._all(), self._class_count()
         cells = seen.actual * size + seen.predicted
@@ -143,7 +143,7 @@ class Classification(Decisions):
         """The expected calibration error, over ten bins."""
         return self.calibration().error
 
-    def _keep(self, outcomes: list[_Outcomes], scores: list[Array], count: int) -> None:
+    def _keep(self, outcomes: list[_Outcomes], scores: list[np.ndarray], count: int) -> None:
         self._outcomes += outcomes
         fits = (self.count + count) * (self._width or 0) <= MOST_SCORES_KEPT
         if fits:
@@ -163,7 +163,7 @@ class Classification(Decisions):
     def _class_count(self) -> int:
         return max(2, self._width or len(self._names or ()))
 
-    def _tallies(self) -> tuple[Array, Array, Array]:
+    def _tallies(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         seen, size = self._all(), self._class_count()
         return (
             np.bincount(seen.actual[seen.actual == seen.predicted], minlength=size),
@@ -223,8 +223,8 @@ class Classification(Decisions):
 
 
 def _class_indices(
-    given: Any, shape: tuple[int, ...], present: Array, names: Sequence[str] | None
-) -> Array:
+    given: Any, shape: tuple[int, ...], present: np.ndarray, names: Sequence[str] | None
+) -> np.ndarray:
     """The class of each row that is present, given outputs of `shape`."""
     labels = np.asarray(given)
     text = labels.dtype.kind not in "biuf"

@@ -7,19 +7,19 @@ from typing import Self
 
 import numpy as np
 
-from lamina.evaluation.base import Array, ratio
+from lamina.evaluation.base import ratio
 
 
 @dataclass(frozen=True, eq=False)
 class Curve:
     """The exact ROC and precision-recall curves: one point per distinct score, highest first."""
 
-    thresholds: Array
-    true_positives: Array
-    false_positives: Array
+    thresholds: np.ndarray
+    true_positives: np.ndarray
+    false_positives: np.ndarray
 
     @classmethod
-    def of(cls, truth: Array, scores: Array) -> Self:
+    def of(cls, truth: np.ndarray, scores: np.ndarray) -> Self:
         """The curve of `scores` against booleans."""
         order = np.argsort(scores)[::-1]
         scores = scores[order]
@@ -28,17 +28,17 @@ class Curve:
         return cls(scores[last_of_tie], hits, last_of_tie + 1 - hits)
 
     @property
-    def recall(self) -> Array:
+    def recall(self) -> np.ndarray:
         """The true-positive rate at each threshold."""
         return ratio(self.true_positives, self.true_positives.max(initial=0))
 
     @property
-    def false_positive_rate(self) -> Array:
+    def false_positive_rate(self) -> np.ndarray:
         """The share of negatives that reach each threshold."""
         return ratio(self.false_positives, self.false_positives.max(initial=0))
 
     @property
-    def precision(self) -> Array:
+    def precision(self) -> np.ndarray:
         """The share of positives among the scores that reach each threshold."""
         return ratio(self.true_positives, self.true_positives + self.false_positives)
 
@@ -61,12 +61,12 @@ class Curve:
 class Calibration:
     """Stated probability against observed frequency, in those equal bins that are not empty."""
 
-    probability: Array
-    frequency: Array
-    count: Array
+    probability: np.ndarray
+    frequency: np.ndarray
+    count: np.ndarray
 
     @classmethod
-    def of(cls, truth: Array, probability: Array, bins: int) -> Self:
+    def of(cls, truth: np.ndarray, probability: np.ndarray, bins: int) -> Self:
         """The calibration of `probability` against booleans."""
         index = np.searchsorted(np.linspace(0, 1, bins + 1)[1:-1], probability)
         count = np.bincount(index)

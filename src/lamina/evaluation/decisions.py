@@ -9,7 +9,7 @@ import numpy as np
 
 from lamina.classes import codes_of
 from lamina.errors import ConfigError, suggest
-from lamina.evaluation.base import Array, Evaluation, names_for, ratio
+from lamina.evaluation.base import Evaluation, names_for, ratio
 from lamina.evaluation.curves import Curve, mean_defined
 from lamina.evaluation.display import Table
 
@@ -40,7 +40,7 @@ class Decisions(Evaluation):
         """The accuracy of always giving the commonest answer, which a model has to beat."""
 
     @property
-    def per_class(self) -> dict[str, Array]:
+    def per_class(self) -> dict[str, np.ndarray]:
         """`precision`, `recall`, `f1` and `support`, by class. What is undefined counts as 0."""
         hits, predicted, actual = self._tallies()
         return {
@@ -87,7 +87,7 @@ class Decisions(Evaluation):
     def _class_count(self) -> int: ...
 
     @abstractmethod
-    def _tallies(self) -> tuple[Array, Array, Array]:
+    def _tallies(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """By class: right predictions, all predictions, and examples."""
 
     @abstractmethod

@@ -5,7 +5,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from lamina.evaluation.base import Array, aligned_rows
+from lamina.evaluation.base import aligned_rows
 from lamina.evaluation.curves import Curve
 from lamina.evaluation.decisions import Decisions
 
@@ -27,7 +27,7 @@ class MultiLabel(Decisions):
 
     def __init__(self, classes: Sequence[str] | None = None, threshold: float = 0.5) -> None:
         super().__init__(classes, threshold)
-        self._seen: list[tuple[Array, ...]] = []
+        self._seen: list[tuple[np.ndarray, ...]] = []
 
     def add(self, labels: Any, outputs: Any, mask: Any = None) -> Self:
         labels, scores, present = aligned_rows(labels, outputs, mask)
@@ -56,7 +56,7 @@ class MultiLabel(Decisions):
         return float((truth == chosen).all(axis=1).mean())
 
     @property
-    def confusion_matrix(self) -> Array:
+    def confusion_matrix(self) -> np.ndarray:
         """For each class, 2 by 2 counts: actual no and yes by row, predicted by column."""
         hits, predicted, actual = self._tallies()
         rejected = self._all()[2].sum(axis=0) - predicted - actual + hits
@@ -65,13 +65,13 @@ class MultiLabel(Decisions):
     def _absorb(self, other: Self) -> None:
         self._seen += other._seen
 
-    def _all(self) -> tuple[Array, ...]:
+    def _all(self) -> tuple[np.ndarray, ...]:
         self._require_examples()
         if len(self._seen) > 1:
             self._seen = [tuple(map(np.concatenate, zip(*self._seen, strict=True)))]
         return self._seen[0]
 
-    def _decided(self) -> tuple[Array, Array, Array]:
+    def _decided(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         truth, scores, present = self._all()
         return truth, (scores > self.threshold) & present, present
 
@@ -84,7 +84,7 @@ class MultiLabel(Decisions):
     def _class_count(self) -> int:
         return self._width or len(self._names or ())
 
-    def _tallies(self) -> tuple[Array, Array, Array]:
+    def _tallies(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         truth, chosen, _ = self._decided()
         return (truth & chosen).sum(axis=0), chosen.sum(axis=0), truth.sum(axis=0)
 

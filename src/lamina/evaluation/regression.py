@@ -5,7 +5,7 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from lamina.evaluation.base import Array, Evaluation, aligned_rows, names_for, ratio
+from lamina.evaluation.base import Evaluation, aligned_rows, names_for, ratio
 from lamina.evaluation.display import Table
 
 MOST_COLUMNS_SHOWN = 50
@@ -14,12 +14,12 @@ MOST_COLUMNS_SHOWN = 50
 class _Sums(NamedTuple):
     """By column. `means` and `spreads` have a row for the labels and one for the outputs."""
 
-    size: Array
-    absolute_error: Array
-    squared_error: Array
-    means: Array
-    spreads: Array
-    co_spread: Array
+    size: np.ndarray
+    absolute_error: np.ndarray
+    squared_error: np.ndarray
+    means: np.ndarray
+    spreads: np.ndarray
+    co_spread: np.ndarray
 
     def plus(self, other: "_Sums") -> "_Sums":
         """Chan's pairwise update, which keeps its precision where the mean dwarfs the spread."""
@@ -76,7 +76,7 @@ class Regression(Evaluation):
         return names_for(self._names, self._width or len(self._names or ()))
 
     @property
-    def per_column(self) -> dict[str, Array]:
+    def per_column(self) -> dict[str, np.ndarray]:
         """`mse`, `rmse`, `mae`, `r2` and `correlation`, by column."""
         self._require_examples()
         sums = self._sums

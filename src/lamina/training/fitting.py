@@ -204,7 +204,7 @@ def _balanced(network: Network, name: str, data: Examples) -> np.ndarray:
         for mask in masks[:1]:
             if mask.shape == y.shape[: mask.ndim]:
                 y = y[mask != 0]
-        # A label that is no class is reported with its place when its batch is used.
+        # An unknown label is reported with its place when its batch is used.
         y = y[(y >= 0) & (y < len(sizes))]
         sizes += np.bincount(y.astype(np.int64), minlength=len(sizes))
     return np.where(sizes > 0, sizes.sum() / np.maximum(np.count_nonzero(sizes) * sizes, 1), 1)

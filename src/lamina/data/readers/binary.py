@@ -8,14 +8,14 @@ from typing import Any
 import numpy as np
 
 from lamina.data.batch import Batch
-from lamina.data.conversion import IDX_NAME, Array
+from lamina.data.conversion import IDX_NAME
 from lamina.errors import DataError
 
 IDX_TYPES = {8: "u1", 9: "i1", 11: ">i2", 12: ">i4", 13: ">f4", 14: ">f8"}
 KEY_PAIRS = (("x", "y"), ("X", "y"), ("features", "labels"), ("images", "labels"))
 
 
-def read_idx(path: str | PathLike[str]) -> Array:
+def read_idx(path: str | PathLike[str]) -> np.ndarray:
     """The array in an IDX file, which may be gzipped.
 
     Example:

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from lamina.data.conversion import Array, is_path
+from lamina.data.conversion import is_path
 from lamina.data.schema import Schema, sorted_names
 from lamina.data.tables.grids.grid import Expected
 from lamina.data.tables.grids.opening import open_grid
@@ -78,7 +78,7 @@ class Listing:
         schema = Roles(names, columns=(), task=task).learn([grid])
         return {"classes": schema.classes, "targets": schema.targets}
 
-    def labels(self, schema: Schema) -> Array | None:
+    def labels(self, schema: Schema) -> np.ndarray | None:
         """Each file's label under `schema`, if the folder gives them."""
         if schema.targets and self.label_table:
             return self._tabled_labels(self.label_table, schema)
@@ -103,7 +103,7 @@ class Listing:
             )
         return names
 
-    def _tabled_labels(self, table: Path, schema: Schema) -> Array:
+    def _tabled_labels(self, table: Path, schema: Schema) -> np.ndarray:
         assert self.root is not None and schema.targets is not None
         grid = open_grid(Sheet(table), Expected(schema.targets))
         grid.locate(schema.targets)

@@ -5,7 +5,6 @@ import weakref
 
 import numpy as np
 
-from lamina.data.conversion import Array
 from lamina.data.examples import Stored
 
 LARGEST_IN_MEMORY = 1 << 26
@@ -15,11 +14,11 @@ class Spool(Stored):
     """Rows in memory, or else on disk, from where any of them is read in constant memory."""
 
     def __init__(self) -> None:
-        self._blocks: list[Array] = []
+        self._blocks: list[np.ndarray] = []
         self._rows = 0
         self._descriptor: int | None = None
 
-    def append(self, block: Array | None) -> None:
+    def append(self, block: np.ndarray | None) -> None:
         """Add rows shaped like the earlier ones."""
         if block is None:
             return
@@ -37,13 +36,13 @@ class Spool(Stored):
                 file.writelines(one.tobytes() for one in self._blocks)
             self._blocks.clear()
 
-    def finish(self) -> "Array | Spool | None":
+    def finish(self) -> "np.ndarray | Spool | None":
         """The rows: an array if they fit in memory, and `None` if none were added."""
         if self._descriptor is not None:
             return self
         return np.concatenate(self._blocks) if self._blocks else None
 
-    def mapped(self) -> Array:
+    def mapped(self) -> np.ndarray:
         """The rows as one array, which is a memory map if they are on disk."""
         if self._descriptor is None:
             return np.concatenate(self._blocks)
@@ -53,7 +52,7 @@ class Spool(Stored):
     def __len__(self) -> int:
         return self._rows
 
-    def __getitem__(self, rows: Array) -> Array:
+    def __getitem__(self, rows: np.ndarray) -> np.ndarray:
         # Plain reads, as the pages of a memory map would count as the process's own.
         descriptor, size = self._descriptor, self._row.nbytes
         assert descriptor is not None

@@ -8,11 +8,11 @@ from numpy.typing import NDArray
 from lamina.formats.dl4j import custom, missing
 from lamina.formats.dl4j.json_object import Json, JsonObject
 from lamina.formats.dl4j.links import Link, choice, ignored, implied, key, keys, nested, preferred
-from lamina.formats.dl4j.tables.table import NESTABLE, Entry, Table
+from lamina.formats.dl4j.tables.table import NESTABLE, ClassTable, Entry
 from lamina.nn import activations as a
 from lamina.nn import distributions, losses
 
-ACTIVATIONS = Table(
+ACTIVATIONS = ClassTable(
     a.Activation, "org.nd4j.linalg.activations.impl.", custom.required(a.Identity())
 )
 ACTIVATIONS.add(
@@ -99,7 +99,7 @@ _WEIGHTS = key(
 _SOFTPLUS = Link(("softplus",), lambda source: {}, lambda part: {})
 _SOFTMAX_CLIP = key("clip", "softmaxClipEps")
 
-LOSSES = Table(
+LOSSES = ClassTable(
     losses.Loss, "org.nd4j.linalg.lossfunctions.impl.", missing.MissingLoss.placeholder_for
 )
 LOSSES.add(
@@ -155,7 +155,7 @@ def _write_loss_activation(part: Any) -> Json:
 OUTPUT_ACTIVATION = Link(("activation",), activation().read, _write_loss_activation)
 """The activation of a part with a loss, which Lamina lets the loss choose."""
 
-RECONSTRUCTIONS = Table(
+RECONSTRUCTIONS = ClassTable(
     distributions.Distribution,
     "org.deeplearning4j.nn.conf.layers.variational.",
     custom.required(distributions.Bernoulli()),

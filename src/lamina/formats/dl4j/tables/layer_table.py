@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 from lamina.formats.dl4j import custom
 from lamina.formats.dl4j.json_object import Json, JsonObject
 from lamina.formats.dl4j.links import Link
-from lamina.formats.dl4j.tables.table import Entry, Table
+from lamina.formats.dl4j.tables.table import ClassTable, Entry
 from lamina.layers.base import Layer
 from lamina.layers.dense import ActivationLayer
 from lamina.layers.signal import ExampleShape
@@ -142,4 +142,6 @@ class LayerEntry(Entry):
         return keys
 
 
-LAYERS = Table(Layer, "org.deeplearning4j.nn.conf.", custom.required(ActivationLayer("identity")))
+LAYERS = ClassTable(
+    Layer, "org.deeplearning4j.nn.conf.", custom.required(ActivationLayer("identity"))
+)

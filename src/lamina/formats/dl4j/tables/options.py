@@ -8,7 +8,7 @@ from lamina.formats.dl4j import missing
 from lamina.formats.dl4j.json_object import TAG, Json, JsonObject
 from lamina.formats.dl4j.links import Inexpressible, ignored, key, keys, nested
 from lamina.formats.dl4j.tables.randomness import WEIGHT_NOISES, Initialization
-from lamina.formats.dl4j.tables.table import Entry, Table
+from lamina.formats.dl4j.tables.table import ClassTable, Entry
 from lamina.formats.dl4j.tables.updaters import SCHEDULES, UPDATERS
 from lamina.network.slots import Slot
 from lamina.nn import constraints as c
@@ -21,7 +21,7 @@ from lamina.nn.updaters import NoOp
 _ON = key("on", "params", default=(), read=tuple, write=list)
 _AXES = key("axes", "dimensions", read=lambda axes: tuple(axes) or None, write=list)
 
-CONSTRAINTS = Table(
+CONSTRAINTS = ClassTable(
     c.Constraint,
     "org.deeplearning4j.nn.conf.constraint.",
     missing.MissingConstraint.placeholder_for,

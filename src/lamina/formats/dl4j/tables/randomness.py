@@ -5,7 +5,7 @@ from typing import Any
 from lamina.formats.dl4j import custom, missing
 from lamina.formats.dl4j.json_object import TAG, Json, JsonObject
 from lamina.formats.dl4j.links import Inexpressible, Link, ignored, implied, key, keys, nested
-from lamina.formats.dl4j.tables.table import Entry, Table
+from lamina.formats.dl4j.tables.table import ClassTable, Entry
 from lamina.formats.dl4j.tables.updaters import scheduled
 from lamina.layers import dropout
 from lamina.nn import initializers as i
@@ -14,7 +14,9 @@ from lamina.nn import noise, weight_noise
 _CONF = "org.deeplearning4j.nn.conf."
 _NORMAL = keys(mean="mean", std="std")
 
-DISTRIBUTIONS = Table(i.Initializer, _CONF + "distribution.", custom.required(i.Zeros()), "type")
+DISTRIBUTIONS = ClassTable(
+    i.Initializer, _CONF + "distribution.", custom.required(i.Zeros()), "type"
+)
 DISTRIBUTIONS.add(
     Entry(
         "BinomialDistribution",
@@ -31,7 +33,9 @@ DISTRIBUTIONS.add(
 )
 
 # With stored weights an initialiser is unused, so one that either side lacks becomes the default.
-INITIALIZERS = Table(i.Initializer, "org.deeplearning4j.nn.weights.", lambda source: i.Xavier())
+INITIALIZERS = ClassTable(
+    i.Initializer, "org.deeplearning4j.nn.weights.", lambda source: i.Xavier()
+)
 INITIALIZERS.add(
     Entry("WeightInitConstant", i.Constant, key("value")),
     Entry("WeightInitIdentity", i.Identity, key("scale")),
@@ -82,7 +86,7 @@ class Initialization:
 
 _KEPT = scheduled("rate", "p", "pschedule", kept=True)
 
-DROPOUTS = Table(noise.Noise, _CONF + "dropout.", missing.MissingNoise.placeholder_for)
+DROPOUTS = ClassTable(noise.Noise, _CONF + "dropout.", missing.MissingNoise.placeholder_for)
 DROPOUTS.add(
     Entry("AlphaDropout", noise.Alpha, _KEPT, keys(alpha="alpha", scale="lambda")),
     Entry("Dropout", noise.Plain, _KEPT, ignored("helperAllowFallback", "initializedHelper")),
@@ -117,7 +121,7 @@ def _on_biases(name: str) -> Link:
 
 _DRAWN = [nested("distribution", "distribution", DISTRIBUTIONS), _on_biases("applyToBias")]
 
-WEIGHT_NOISES = Table(
+WEIGHT_NOISES = ClassTable(
     weight_noise.WeightNoise, _CONF + "weightnoise.", missing.MissingWeightNoise.placeholder_for
 )
 WEIGHT_NOISES.add(

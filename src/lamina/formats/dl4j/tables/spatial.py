@@ -110,7 +110,7 @@ LAYERS.add(
 )
 
 
-def _whole(value: float) -> int:
+def _as_integer(value: float) -> int:
     if value != int(value):
         raise Inexpressible(f"p={value}, which is not an integer")
     return int(value)
@@ -124,7 +124,7 @@ def _pool(java: str, order: Order, kind: str, part: Any, *links: Link) -> Entry:
 
 _1D = Order("cnn2dDataFormat", trains_last=False)
 _DIVISOR = key("count_padding", "avgPoolIncludePadInDivisor", default=True)
-_POWER = key("p", "pnorm", write=_whole)
+_POWER = key("p", "pnorm", write=_as_integer)
 
 LAYERS.add(
     _pool("Subsampling1DLayer", _1D, "MAX", pooling.MaxPool1D),

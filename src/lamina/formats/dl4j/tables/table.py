@@ -51,7 +51,7 @@ class Entry:
         return self.when | {k: v for link in self.links for k, v in link.write(part).items()}
 
 
-class Table:
+class ClassTable:
     """The Java classes of one kind.
 
     `placeholder` makes a part for a class that neither the table nor the user knows.
@@ -120,7 +120,7 @@ class Table:
         return part.original() if isinstance(part, missing.Missing) else self.match(part)[1]
 
 
-NESTABLE: list[Table] = []
+NESTABLE: list[ClassTable] = []
 """The tables whose parts a user's class may hold in its fields."""
 
 

@@ -5,14 +5,16 @@ from typing import Any
 from lamina.formats.dl4j import missing
 from lamina.formats.dl4j.json_object import Json, JsonObject
 from lamina.formats.dl4j.links import Link, choice, ignored, implied, key, keys, nested, preferred
-from lamina.formats.dl4j.tables.table import NESTABLE, Entry, Table
+from lamina.formats.dl4j.tables.table import NESTABLE, ClassTable, Entry
 from lamina.nn import schedules as s
 from lamina.nn import updaters as u
 
 _PER = choice("per", "scheduleType", {"ITERATION": "iteration", "EPOCH": "epoch"})
 _COUNTED = [_PER, key("initial", "initialValue")]
 
-SCHEDULES = Table(s.Schedule, "org.nd4j.linalg.schedule.", missing.MissingSchedule.placeholder_for)
+SCHEDULES = ClassTable(
+    s.Schedule, "org.nd4j.linalg.schedule.", missing.MissingSchedule.placeholder_for
+)
 SCHEDULES.add(
     Entry(
         "CycleSchedule",
@@ -73,7 +75,7 @@ _RATE = scheduled("learning_rate", "learningRate", "learningRateSchedule")
 _EPSILON = key("epsilon")
 _MOMENTS = [_RATE, key("beta1"), key("beta2"), _EPSILON]
 
-UPDATERS = Table(
+UPDATERS = ClassTable(
     u.Updater, "org.nd4j.linalg.learning.config.", missing.MissingUpdater.placeholder_for
 )
 UPDATERS.add(
