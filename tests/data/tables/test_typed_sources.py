@@ -129,3 +129,44 @@ def test_parquet_files_in_class_folders_are_still_series(tmp_path):
         (tmp_path / name).mkdir()
         pd.DataFrame({"x": [0.5, 1.5]}).to_parquet(tmp_path / name / "part-1.parquet")
     assert read(tmp_path).arrays().x.shape == (2, 2, 1)
+
+
+VECTORS = [[1.0, 2.0], [3.0, 6.0], None]
+
+
+@pytest.mark.filterwarnings("ignore:.*missing values are filled in")
+@pytest.mark.parametrize(
+    "column",
+    [
+        pd.Series(VECTORS),
+        pd.Series([one and np.float32(one) for one in VECTORS]),
+        pl.Series([[1, 2], [3, 6], []]),
+        pl.Series(VECTORS, dtype=pl.Array(pl.Float32, 2)),
+    ],
+)
+def test_lists_of_one_length_are_features(tmp_path, column):
+    library = pl if isinstance(column, pl.Series) else pd
+    frame = library.DataFrame({"v": column, "w": [7, 7, 8], "y": [0.5, 1.5, 2.5]})
+    x = [[1, 0, 2, 0, 7], [3, 0, 6, 0, 7], [2, 1, 4, 1, 8]]
+    for source in sources(frame, tmp_path):
+        examples = table(source, "y")
+        assert examples.schema.features[::2] == ("v[1 of 2]", "v[2 of 2]", "w")
+        assert examples.arrays().x.tolist() == x
+        assert table(source, "y", columns=["V", "w"]).arrays().x.tolist() == x
+        assert table(source, "y", ignore="v").schema.features == ("w",)
+    for row in range(3):
+        assert examples.schema.read(frame[row : row + 1]).arrays().x.tolist() == [x[row]]
+    assert table(frame[:2], "v").arrays().y.tolist() == VECTORS[:2]
+    for other in ([1.0, 2.0, 3.0], 1.0):
+        with pytest.raises(DataError, match="row 1, column 'v': expected a list of 2 numbers"):
+            examples.schema.read(library.DataFrame({"v": [other], "w": [7]}))
+
+
+def test_lists_of_several_lengths_are_no_vectors():
+    schema = table(pd.DataFrame({"v": [[1], [1, 2]], "y": [0.5, 1.5]}), "y").schema
+    assert schema.read(pd.DataFrame({"v": [[1, 2]]})).arrays().x.tolist() == [[1, 0]]
+
+
+def test_a_stored_index_after_a_vector_is_no_feature(tmp_path):
+    frame = pd.DataFrame({"v": VECTORS[:2], "y": [0.5, 1.5]}, index=[9, 4])
+    assert table(sources(frame, tmp_path)[1], "y").arrays().x.tolist() == VECTORS[:2]

@@ -1,9 +1,10 @@
 """Inferring a table's schema from its cells, and from what the user said about its columns."""
 
+import itertools
 import logging
 import warnings
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
 from lamina.data.tables.columns import Column, Date, Number
@@ -55,17 +56,21 @@ class Roles:
 
     def learn(self, grids: Iterable[Grid], options: Sheet | None = None) -> TableSchema:
         """The schema of one table, or of the columns that several share."""
-        surveys: list[Survey] = []
+        others = iter(grids)
+        first = next(others)
+        roles = replace(self, labels=first.expand(self.labels))
+        return roles._learn(first, others, options)
+
+    def _learn(self, first: Grid, others: Iterable[Grid], options: Sheet | None) -> TableSchema:
+        surveys = self._surveys(first)
         unshared: dict[str, str] = {}
         sample = RowSample()
-        for index, grid in enumerate(grids):
-            if index == 0:
-                first, surveys = grid, self._surveys(grid)
-            elif self.columns is None:
+        for grid in itertools.chain([first], others):
+            if grid is not first and self.columns is None:
                 surveys = self._shared(surveys, first, grid, unshared)
             self._survey(grid, surveys, sample)
         for name, title in unshared.items():
-            warnings.warn(f"Column {name!r} is left out, as {title} lacks it.", stacklevel=3)
+            warnings.warn(f"Column {name!r} is left out, as {title} lacks it.", stacklevel=4)
         labels, features = surveys[: len(self.labels)], surveys[len(self.labels) :]
         columns = self._typed(first, features)
         used = [survey for survey in features if survey.name in columns]

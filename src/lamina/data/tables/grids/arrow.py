@@ -11,10 +11,11 @@ from typing import Any
 import numpy as np
 
 from lamina.data.tables.cells import Cells, DeclaredType
+from lamina.data.tables.grids import vectors
 from lamina.data.tables.grids.grid import BLOCK_CELLS, Expected, Grid
 from lamina.data.tables.notation import Notation
 from lamina.data.tables.sheet import Sheet
-from lamina.data.tables.spelling import tidy
+from lamina.data.tables.spelling import name_key, tidy
 from lamina.errors import DataError
 from lamina.extras import require
 
@@ -30,35 +31,65 @@ class ArrowGrid(Grid):
         self, title: str, names: Sequence[Any], options: Sheet, expected: Expected
     ) -> None:
         self.title = title
-        self.names = [tidy(str(name)) or f"column {at}" for at, name in enumerate(names, 1)]
+        self._sources = [tidy(str(name)) or f"column {at}" for at, name in enumerate(names, 1)]
+        trained = vectors.trained_lengths(expected)
+        self._lengths = [
+            trained[key] if key in trained else vectors.common_length(self._lists(at))
+            for at, key in enumerate(map(name_key, self._sources))
+        ]
+        self.names, self.vectors = [], {}
+        for name, length in zip(self._sources, self._lengths, strict=True):
+            if length:
+                self.vectors[name_key(name)] = vectors.element_names(name, length)
+            self.names += self.vectors[name_key(name)] if length else [name]
+        self.locate(self.names)
         self._notation = Notation(
             options.decimal, options.dates, expected.marks, expected.orders, self._texts
         )
-        self._block_rows = 1000 + BLOCK_CELLS // max(1, len(names))
+        self._block_rows = 1000 + BLOCK_CELLS // max(1, len(self.names))
 
     @abstractmethod
     def _arrays(self) -> Iterator[list[Any]]:
         """Blocks of rows, as an Arrow array for each column."""
+
+    @abstractmethod
+    def _lists(self, at: int) -> Iterator[Any]:
+        """One column's arrays, if they hold lists of numbers."""
 
     def blocks(self) -> Iterator[list[Cells]]:
         start = 0
         for arrays in self._arrays():
             if arrays and len(arrays[0]):
                 place = partial(self._place, start)
+                columns = [
+                    (values, declared)
+                    for at, declared in enumerate(_declared_types(arrays))
+                    for values in self._split(at, arrays[at], start)
+                ]
                 yield [
-                    Cells(name, _values(array), self._notation, place, declared)
-                    for name, array, declared in zip(
-                        self.names, arrays, _declared_types(arrays), strict=True
-                    )
+                    Cells(name, values, self._notation, place, declared)
+                    for name, (values, declared) in zip(self.names, columns, strict=True)
                 ]
                 start += len(arrays[0])
+
+    def _split(self, at: int, array: Any, start: int) -> list[Sequence[str] | np.ndarray]:
+        """The values of a column, or of each element of a vector."""
+        if not (length := self._lengths[at]):
+            return [_values(array)]
+        wrong = ~np.isin(vectors.lengths(array), (0, length if vectors.is_list(array.type) else 0))
+        if wrong.any():
+            raise DataError(
+                f"{self._place(start, int(wrong.argmax()))}, column {self._sources[at]!r}: "
+                f"expected a list of {length} numbers, as in training."
+            )
+        return list(vectors.elements(array, length))
 
     def _place(self, start: int, row: int) -> str:
         return f"{self.title}, row {start + row + 1}"
 
     def _texts(self) -> Iterator[tuple[str, Sequence[str]]]:
         for arrays in self._arrays():
-            for name, array in zip(self.names, arrays, strict=True):
+            for name, array in zip(self._sources, arrays, strict=True):
                 if _is_text(array.type):
                     yield name, list(_values(array))
 
@@ -67,9 +98,15 @@ class FrameGrid(ArrowGrid):
     """A pandas or polars frame."""
 
     def __init__(self, frame: Any, options: Sheet, expected: Expected) -> None:
+        self._columns = [
+            _to_arrow(frame.iloc[:, at] if hasattr(frame, "iloc") else frame[name])
+            for at, name in enumerate(frame.columns)
+        ]
         super().__init__("The frame", list(frame.columns), options, expected)
-        self.locate(self.names)
-        self._columns = [_to_arrow(frame[name]) for name in frame.columns]
+
+    def _lists(self, at: int) -> Iterator[Any]:
+        if vectors.is_list(self._columns[at].type):
+            yield self._columns[at]
 
     def _arrays(self) -> Iterator[list[Any]]:
         for start in range(0, len(self._columns[0]) if self._columns else 0, self._block_rows):
@@ -94,17 +131,25 @@ class ParquetGrid(ArrowGrid):
         self._stored: list[str] = schemas[0].names
         partition = self._partition(self._files[0])
         self._partitions = [name for name in partition if name not in self._stored]
+        self._arrow, self._parquet, self._types = arrow, parquet, schemas[0].types
         super().__init__(str(path), self._stored + self._partitions, options, expected)
-        self.locate(self.names)
         pandas = schemas[0].pandas_metadata or {}
         self._pandas_types = {one.get("field_name"): one for one in pandas.get("columns", ())}
         index = pandas.get("index_columns", ())
-        self.index = [
-            at
-            for at, name in enumerate(self._stored)
+        index = [
+            source
+            for source, name in zip(self._sources, self._stored, strict=False)
             if name in index or re.fullmatch(r"__index_level_\d+__|__null_dask_index__", name)
         ]
-        self._arrow, self._parquet = arrow, parquet
+        self.index = self.locate(index)
+
+    def _lists(self, at: int) -> Iterator[Any]:
+        if at < len(self._types) and vectors.is_list(self._types[at]):
+            for file in self._files:
+                with self._opened(file) as opened:
+                    table = self._parquet.ParquetFile(opened)
+                    for batch in table.iter_batches(1000, columns=[self._stored[at]]):
+                        yield batch[0]
 
     def _arrays(self) -> Iterator[list[Any]]:
         for file in self._files:

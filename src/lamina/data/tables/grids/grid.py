@@ -51,6 +51,7 @@ class Grid(ABC):
         names: The columns' names.
         index: The positions of the columns that name the rows, as R and pandas write them.
         repeats: For each column that had an earlier one's name, that one's position.
+        vectors: For each column of vectors, by `name_key`, the columns that it became.
         saved_as: The fields of `TableSchema` that tell how the file was saved.
     """
 
@@ -58,6 +59,7 @@ class Grid(ABC):
     names: list[str]
     index: Sequence[int] = ()
     repeats: Mapping[int, int] = {}
+    vectors: Mapping[str, Sequence[str]] = {}
     saved_as: Mapping[str, Any] = {}
 
     @abstractmethod
@@ -71,8 +73,15 @@ class Grid(ABC):
             raise DataError(f"{self.title} has {len(found)} columns named {name!r}. Rename one.")
         return found[0] if found else None
 
+    def expand(self, names: Sequence[str]) -> tuple[str, ...]:
+        """`names`, with a vector's elements in its place."""
+        if not self.vectors:
+            return tuple(names)
+        return tuple(one for name in names for one in self.vectors.get(name_key(name), [name]))
+
     def locate(self, names: Sequence[str]) -> list[int]:
         """The positions of columns that must be there."""
+        names = self.expand(names)
         positions = [self.find(name) for name in names]
         if absent := [name for name, at in zip(names, positions, strict=True) if at is None]:
             spare = [name for at, name in enumerate(self.names) if at not in positions]
