@@ -134,3 +134,97 @@ def test_a_network_trained_on_arrays_has_no_means_to_evaluate_with():
     frame = pd.DataFrame({"a": [1.0, np.nan, 90.0], "y": [0.5, 1.5, 2.5]})
     with pytest.raises(DataError, match="row 2, column 'a': the value is missing"):
         net.evaluate(frame, "y")
+
+
+def values(path, label):
+    with warnings.catch_warnings(action="ignore"):
+        examples = table(path, label, task="regression")
+    batch = examples.arrays()
+    return np.column_stack([batch.x, batch.y]).tolist(), examples.schema
+
+
+@pytest.mark.parametrize("lines", [3, 200])
+@pytest.mark.parametrize("separator", [",", " ", "\t"])
+@pytest.mark.parametrize("header", ["", "a b y\n", "# a b y\n", "# a b y\n# -----\n"])
+def test_any_number_of_remarks_may_come_first(write, lines, separator, header):
+    if header.startswith("#") and separator != " ":
+        header = header[2:].partition("#")[0]
+    top = '# Of a, b and y; "y is the mean of a month\n#\n' * lines
+    top += header.replace(" ", separator)
+    rows = "1.5 2 3\n4 5.5 6\n".replace(" ", separator)
+    found, schema = values(write(top + rows), "y" if header else "column 3")
+    assert found == [[1.5, 2, 3], [4, 5.5, 6]]
+    assert read(schema, write(top + rows.splitlines()[1])).tolist() == [[4, 5.5]]
+    if header:
+        assert table(write(top + rows)).schema.features == ("a", "b", "y")
+
+
+@pytest.mark.parametrize(
+    "text",
+    ["a;b;y;;,,,\n1,5;2;3;;,,\n4;5,5;6,5;;,\n;;;;,,,\n", "a,b,y;;\n1.5,2,3;;\n4,5.5,6.5;;\n;;\n"],
+)
+def test_padding_with_another_separator_is_no_data(write, text):
+    found, schema = values(write(text), "y")
+    assert found == [[1.5, 2, 3], [4, 5.5, 6.5]]
+    assert read(schema, write(text)).tolist() == [[1.5, 2], [4, 5.5]]
+    assert table(write(text)).arrays().x.tolist() == found
+
+
+def test_a_number_keeps_its_value_beside_a_footnote_mark(write):
+    text = 'a,y\n8.1*,1\n51.7#,2**\n"1,234.5[a]",3\n-7 †,4\n'
+    assert values(write(text), "y")[0] == [[8.1, 1], [51.7, 2], [1234.5, 3], [-7, 4]]
+
+
+def test_remarks_beside_and_under_spaced_numbers(write):
+    top, last = "year  rain  sun\n", "2018  66.3  58.5  Provisional\n"
+    path = write(top + "2016  1.5  2.5\n2017  81.9  51.7\n" + last + "Site closed\n")
+    found, schema = values(path, "rain")
+    assert found == [[2016, 2.5, 1.5], [2017, 51.7, 81.9], [2018, 58.5, 66.3]]
+    assert read(schema, write(top + last)).tolist() == [[2018, 58.5]]
+    with pytest.raises(DataError, match="line 4"):
+        table(write("town a wet\nRome 1 no\nOslo 2 yes\nNew York 3 yes\n"), "a")
+
+
+@pytest.mark.parametrize(("separator", "cell"), [(",", '"2,445"'), (";", "2.445")])
+def test_hundreds_show_what_groups_thousands(write, separator, cell):
+    top = f"a{separator}y\n"
+    found, schema = values(write(f"{top}850{separator}1\n{cell}{separator}2\n"), "y")
+    assert found == [[850, 1], [2445, 2]]
+    assert read(schema, write(f"{top}{cell}{separator}2\n")).tolist() == [[2445]]
+    for others in (["3"], ["850", "1200"]):
+        with pytest.raises(DataError, match="--decimal"):
+            table(write(top + "".join(f"{one}{separator}1\n" for one in [*others, cell])), "y")
+
+
+def test_footnotes_and_a_second_heading_are_no_rows(write):
+    notes = "".join(f"{n},Excludes some islands.,,\n" for n in range(1, 30))
+    path = write(
+        "land,a,b,y\n,kg,m,s\nChad,1,2,3\n,,,website: example.org\n,a,b,y\n,kg,m,s\n"
+        + "Chad,4,5,6\n" * 40
+        + f",,,\nSources:,,,\nThe yearbook,,,\n,,,\nFootnotes:,,,\n{notes}"
+    )
+    found, schema = values(path, "y")
+    assert found == [[1, 1, 2, 3]] + [[1, 4, 5, 6]] * 40
+    assert read(schema, path).tolist() == [[1, 1, 2]] + [[1, 4, 5]] * 40
+
+
+def test_rising_serial_numbers_without_a_name_are_ids(write):
+    def features(first):
+        path = write("".join(f"{one},{at % 7}.5,{at % 2}\n" for at, one in enumerate(first)))
+        return table(path, "column 3").schema.features
+
+    serials = [50_000 + 7919 * n for n in [*range(60), 3, 8]]
+    assert features(serials) == ("column 2",)
+    prices = np.random.default_rng(0).permutation(serials)
+    timestamps = [1_700_000_000 + one for one in serials]
+    assert features(prices) == features(timestamps) == ("column 1", "column 2")
+
+
+def test_one_row_under_a_long_title(write):
+    top = "Oxford\nLocation: here, 63 metres up\nAn estimate is marked with a star.\n a  b  y\n"
+    schema = values(write(top + " 1  2  3\n" * 9), "y")[1]
+    assert read(schema, write(top + " 4  5  6\n")).tolist() == [[4, 5]]
+
+
+def test_the_first_name_in_numpys_header_is_found(write):
+    assert values(write("# a,b\n1.5,2\n3,4\n"), "a")[0] == [[2, 1.5], [4, 3]]

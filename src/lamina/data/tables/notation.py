@@ -12,6 +12,7 @@ from lamina.data.tables.spelling import Mark, mark_shown, name_key, split_unit
 Convention = TypeVar("Convention")
 
 _SHAPE = str.maketrans("023456789\x01", "1111111110")
+_GROUPED: dict[str, Mark] = {"1,111": ".", "1.111": ","}
 _MARKED = re.compile(r"[.,]\d")
 _THOUSANDS_OR_FRACTION = re.compile(r"[-+ ]*\d+,\d{3} *")
 
@@ -43,10 +44,12 @@ class Notation:
         """A column's decimal mark, or `None` if nothing settles it."""
         if self.decimal:
             return self.decimal
-        shown, has_commas = self._marks
+        shown, has_commas, grouped = self._marks
         marks = _candidates(name_key(column), shown, self.trained_marks)
         if not marks and self.separator != ";" and not (self.separator and has_commas):
             return "."
+        # Semicolons speak for a decimal comma as much as the sizes speak against it.
+        marks = marks or grouped - ({"."} if self.separator == ";" else set())
         return marks.pop() if len(marks) == 1 else None
 
     def order(self, column: str) -> DateOrder | None:
@@ -57,20 +60,30 @@ class Notation:
         return orders.pop() if len(orders) == 1 else None
 
     @cached_property
-    def _marks(self) -> tuple[dict[str, set[Mark]], bool]:
-        """The marks that each column shows, and whether any cell is like 1,234."""
+    def _marks(self) -> tuple[dict[str, set[Mark]], bool, set[Mark]]:
+        """Each column's marks, whether any cell is like 1,234, and the marks that sizes suggest."""
         shown: dict[str, set[Mark]] = {}
+        sizes: dict[str, set[str]] = {}
         has_commas = False
         for name, cells in self.texts():
             # Only a leading zero tells more than another digit, so the shapes to try are few.
             text = "\n".join(["", *cells]).replace("\n0", "\n\x01").replace("-0", "-\x01")
             for shape in set(text.translate(_SHAPE).split("\n")):
+                if 2 < len(shape) < 6:
+                    sizes.setdefault(name, set()).add(shape)
                 if len(shape) < 40 and _MARKED.search(shape):
                     number = split_unit(shape.strip())[0]
                     has_commas = has_commas or bool(_THOUSANDS_OR_FRACTION.fullmatch(number))
                     if mark := mark_shown(number):
                         shown.setdefault(name_key(name), set()).add(mark)
-        return shown, has_commas
+        # In a column that goes from 850 to 1,234, and never has 1234, the comma groups thousands.
+        grouped = {
+            mark
+            for shapes in sizes.values()
+            for shape, mark in _GROUPED.items()
+            if {"111", shape} <= shapes and shapes.isdisjoint({"1111", "11111"})
+        }
+        return shown, has_commas, grouped
 
     @cached_property
     def _orders(self) -> dict[str, set[DateOrder]]:

@@ -37,6 +37,8 @@ _UNIT = re.compile(r"([-+\u2212]?[\d.,]*\d) ?((?:[^\W\d_]|°){1,12}(?:/[^\W\d_]{
 _INVISIBLE = re.compile("\x1b\\[[0-9;]*m|[\x00\u200b\ufeff]")
 # Only with a mark or a currency: (1) may number a column, and 2- be a grade.
 _NEGATIVE_IN_ACCOUNTS = re.compile(r"(?=.*[.,$€£])(?:\(([^-+]+)\)|([^-+]+)-)")
+# As in 8.1*, 51.7# and 1,234[a].
+_FOOTNOTE = re.compile(r" ?(?:[*#†‡]{1,3}|\[[^\W_]{1,2}\])$")
 _TYPEWRITTEN = str.maketrans("\u2018\u2019\u201c\u201d\u2013\u2014", "''\"\"--")
 _DIGIT = re.compile(r"\d")
 _LIKE_A_DATE = re.compile(r"\d[-:/]\d")
@@ -53,8 +55,11 @@ def tidy(text: str) -> str:
 
 
 def name_key(name: str) -> str:
-    """What is left of a column's name without its letter case and the style of its spaces."""
-    return tidy(_folded(name).replace("_", " "))
+    """What is left of a column's name without its letter case and the style of its spaces.
+
+    NumPy writes `# ` before the first name.
+    """
+    return tidy(_folded(name).replace("_", " ")).removeprefix("# ")
 
 
 def category_key(text: str) -> str:
@@ -99,6 +104,7 @@ def read_number(text: str, mark: str) -> float | None:
     if _LIKE_A_DATE.search(text):
         return None
     text = unicodedata.normalize("NFKC", tidy(text)).replace("\u2212", "-")
+    text = _FOOTNOTE.sub("", text)
     if owed := _NEGATIVE_IN_ACCOUNTS.fullmatch(text):
         text = f"-{owed[1] or owed[2]}"
     digits, factor = text.removesuffix("%").rstrip(), 1.0

@@ -1,4 +1,4 @@
-"""Deciding what a column is, from one pass over all its cells in any order."""
+"""Deciding what a column is, from one pass over all its cells."""
 
 import logging
 import re
@@ -37,6 +37,7 @@ FEW = 10
 LONG_RUN = 100
 MOST_UNITS = 8
 LONG_CODE = 1e11
+LONG_SERIAL = 10_000
 
 _COUNTED = (
     "row|sample|record|case|subject|patient|item|order|customer|account|serial|code|key"
@@ -64,7 +65,7 @@ class Survey:
         self._most_numerals = MOST_SPELLINGS if count_numbers else MOST_CATEGORIES
         self._spellings: Counter[str] = Counter()
         self._overflowed = False
-        self._rows = self._words = self._zero_padded = 0
+        self._rows = self._words = self._zero_padded = self._rises = 0
         self._has_infinity = False
         self._dates = Tally()
         self._units: dict[str, Tally] = {}
@@ -79,6 +80,7 @@ class Survey:
         self._rows += len(cells)
         self._words += int(words.sum())
         self._zero_padded += padded
+        self._rises += int((parsed.values[1:] >= parsed.values[:-1]).sum())
         self._has_infinity |= bool(np.isinf(parsed.values).any())
         if words.any():
             self._add_words(cells, words)
@@ -128,6 +130,11 @@ class Survey:
         if self.declared == "text" and numbers.integers and varied and numbers.low >= LONG_CODE:
             # Card and account numbers. Timestamps are as long, but lie close together.
             return "it is an ID" if numbers.high > 2 * numbers.low else None
+        # Serial numbers without a name, of which a few recur. Timestamps lie closer together.
+        rising = self._rises > 0.9 * self._rows and (unique or distinct > 0.8 * self._rows)
+        serials = numbers.integers and LONG_SERIAL <= numbers.low < numbers.high / 2
+        if first and key == "column 1" and rising and serials:
+            return "it is an ID"
         span = numbers.high - numbers.low + 1
         # A short run from elsewhere than the start may well be years or ages.
         long_run = self._rows >= LONG_RUN and "year" not in key

@@ -11,11 +11,12 @@ from pathlib import Path
 
 import numpy as np
 
-from lamina.data.tables.grids.grid import Expected, Grid
+from lamina.data.tables.grids.grid import DEFAULT_NAME, Expected, Grid
+from lamina.data.tables.grids.margins import is_header
 from lamina.data.tables.grids.rows import HEAD_ROWS, Record, RowGrid
 from lamina.data.tables.grids.text import TextFile
 from lamina.data.tables.sheet import Sheet
-from lamina.data.tables.spelling import is_number
+from lamina.data.tables.spelling import is_number, name_key
 from lamina.errors import DataError
 
 # The comma is last as it loses a tie: it may be the decimal mark.
@@ -23,6 +24,7 @@ SEPARATORS = ("\t", ";", "|", ",")
 LONGEST_CELL = 1 << 22
 _QUOTED = re.compile(r'"[^"]*"')
 _TWO_VALUES = re.compile(r"  |^[-\d.]+ [-\d.]+$")
+_REMARK = re.compile(r"\s*$|#(?![\w,;|])")
 _RULE = re.compile(r"[-=+ ]*(--|==)[-=+ ]*")
 
 
@@ -30,6 +32,7 @@ def open_text(path: Path, options: Sheet, expected: Expected) -> Grid:
     """The grid of a text file, under the separator that gives it most of the expected names."""
     text = TextFile(path, options.encoding, expected.encoding)
     csv.field_size_limit(max(csv.field_size_limit(), LONGEST_CELL))
+    text.skipped = _opening_remarks(text, options, expected)
     head = list(itertools.islice(filter(str.strip, text.lines()), HEAD_ROWS))
     _refuse_other_formats(path, head, given=options.encoding is not None)
 
@@ -66,6 +69,30 @@ def open_text(path: Path, options: Sheet, expected: Expected) -> Grid:
     return best
 
 
+def _opening_remarks(text: TextFile, options: Sheet, expected: Expected) -> int:
+    """How many `#` remarks the file begins with, up to one that may be the header."""
+    remarks = list(itertools.takewhile(_REMARK.match, text.lines()))
+    below = next(itertools.islice(text.lines(), len(remarks), None), None)
+    if below is None:
+        return 0
+    names = [name_key(name) for name in expected.names]
+    by_position = bool(names) and all(map(DEFAULT_NAME.fullmatch, names))
+    if not remarks or not options.header or expected.unnamed or by_position:
+        return len(remarks)
+    # Of the lines with the most names, the last is the header: the others describe it.
+    held = [
+        (sum(bool(re.search(rf"(?<!\w){re.escape(name)}(?!\w)", line)) for name in names), at)
+        for at, line in enumerate(map(name_key, [*remarks, below]))
+        if line.strip("#-= ")
+    ]
+    most, at = max(held, default=(0, 0))
+    if most:
+        return at
+    if is_header(re.split(r"[\s,;|]+", below)):
+        return len(remarks)
+    return max((at for _, at in held if at < len(remarks)), default=0)
+
+
 def _refuse_other_formats(path: Path, head: Sequence[str], given: bool) -> None:
     start = "".join(head[:2])
     if start.count("\0") > len(start) // 4 and not given:
@@ -94,6 +121,10 @@ def _split(text: TextFile, separator: str) -> Iterator[Record]:
 
 def _lines(text: TextFile, separator: str) -> Iterable[str]:
     if separator != " ":
+        # A spreadsheet that opened the file with another separator pads its lines with that one.
+        padding = next(filter(str.strip, text.lines()), "").rstrip("\r\n")[-1:]
+        if padding in {",", ";"} - {separator}:
+            return (line.rstrip("\r\n").rstrip(padding) + "\n" for line in text.lines())
         return text.lines()
     lines = (line.replace("\t", " ").strip() for line in text.lines())
     return ("\n" if _RULE.fullmatch(line) else line + "\n" for line in lines)
@@ -122,14 +153,19 @@ def _open_quote(text: TextFile, line: int) -> DataError:
 
 def _candidates(lines: Sequence[str], expected: Expected) -> list[str]:
     """The possible separators, first those that the most lines hold equally many of."""
-    lines = [line for line in _QUOTED.sub("x", "".join(lines)).splitlines() if line.strip()]
+    lines = _QUOTED.sub("x", "".join(lines)).splitlines()
+    lines = [line.removeprefix("# ") for line in lines if line.strip("# \t,;")]
 
     def usual(counts: Iterable[int]) -> tuple[int, int]:
         """The commonest count above 0, and how many lines have it."""
         return next(iter(Counter(filter(None, counts)).most_common(1)), (0, 0))
 
     agreeing = {one: usual(line.count(one) for line in lines) for one in SEPARATORS}
-    found = sorted((one for one in SEPARATORS if agreeing[one][1]), key=lambda s: -agreeing[s][1])
+    found = sorted(
+        (one for one in SEPARATORS if agreeing[one][1]),
+        # One that only ends the lines may be padding.
+        key=lambda one: (-agreeing[one][1], not any(one in line.rstrip(one) for line in lines)),
+    )
     gaps, spaced_lines = usual(len(line.split()) - 1 for line in lines)
     if 2 * spaced_lines <= len(lines):
         found = found or [","]
@@ -147,6 +183,8 @@ def _candidates(lines: Sequence[str], expected: Expected) -> list[str]:
     one_column = len(expected.names) == 1 and not expected.unnamed
     if trained and (one_column or trained in found or trained not in (*SEPARATORS, " ")):
         found.insert(0, trained)
+    elif trained:
+        found.append(trained)  # Under a long title, a few rows do not show it.
     return list(dict.fromkeys(found))
 
 

@@ -22,6 +22,8 @@ SUBTOTAL = re.compile(r" *(sub-? ?total|zwischensumme):? *", re.I)
 UNIT = re.compile(r"[\[(].*[\])]")
 RULE = re.compile(r":?[-=]{3,}:?")
 SENTENCE = re.compile(r"\W.*|.*: .*|(\S+ ){4}.*|.* .*\.")
+# Such as "Notes:" and "Last update: May 2015".
+CAPTION = re.compile(r"[^\W\d][^:]*:( .*)?", re.S)
 # Totals are often rounded, or are made of figures that were.
 TOLERANCE = 0.01
 
@@ -163,6 +165,33 @@ def is_remark(row: Row, above: Sequence[Row], set_apart: bool) -> bool:
     if SENTENCE.fullmatch(text) and not any(SENTENCE.fullmatch(one[0]) for one in above if one[1]):
         return True
     return set_apart and " " in text
+
+
+def repeats(row: Row, heading: Row) -> bool:
+    """Whether a row is the header or its units again, perhaps without the names of some columns."""
+    filled = [at for at, cell in enumerate(row) if cell]
+    if any(at >= len(heading) or row[at] != heading[at] for at in filled):
+        return False
+    named = sum(map(bool, heading))
+    return len(filled) == named > 0 or (len(filled) > 1 and 2 * len(filled) > named)
+
+
+def notes_start(rows: Sequence[Row], gaps: Sequence[bool]) -> int | None:
+    """Where the footnotes begin among a table's last rows, if it has any.
+
+    They start with a caption after a blank line, which `gaps` tells for each row. None has more
+    than a mark and a text, where the data has numbers.
+    """
+    start = None
+    for index in range(len(rows) - 1, 0, -1):
+        row = rows[index]
+        if any(row[2:]) or any(map(is_number, row[1:])):
+            break
+        if gaps[index] and not any(row[1:]) and CAPTION.fullmatch(row[0]):
+            start = index
+    if start is None or any(CAPTION.fullmatch(row[0]) and any(row[1:]) for row in rows[:start]):
+        return None
+    return start
 
 
 def _words(row: Row) -> int:

@@ -13,7 +13,7 @@ from lamina.data.tables.grids import margins
 from lamina.data.tables.grids.grid import BLOCK_CELLS, DEFAULT_NAME, Expected, Grid
 from lamina.data.tables.notation import Notation
 from lamina.data.tables.sheet import Sheet
-from lamina.data.tables.spelling import category_key, name_key, tidy
+from lamina.data.tables.spelling import category_key, is_word, name_key, tidy
 from lamina.errors import DataError
 
 Record = tuple[int, list[str]]
@@ -62,7 +62,7 @@ class RowGrid(Grid):
             rows[start], rows[start + 1 :]
         )
         self._header: list[str] | None = None
-        self._units: int | None = None
+        self._units: Record | None = None
         if options.header and (self.found or self._expects_header()):
             start = self._read_header(head, start)
         else:
@@ -71,7 +71,8 @@ class RowGrid(Grid):
             self.saved_as = {"unnamed": tuple(self.names)}
         self.first_line = head[start][0] if start < len(head) else head[-1][0] + 1
         self._last_header_line = head[start - 1][0] if start else 0
-        self._starts_with_numbers = margins.holds_numbers(rows[start:], 0)
+        self._first_rows = rows[start:]
+        self._starts_with_numbers = margins.holds_numbers(self._first_rows, 0)
         # A file with another separator comes from another program, perhaps in another country.
         same_origin = separator in (None, expected.separator) or len(self.names) == 1
         marks = expected.marks if same_origin else {}
@@ -85,7 +86,7 @@ class RowGrid(Grid):
             yield self._only_block
             return
         if self._units is not None:
-            self._note(self._units, "units, a rule or a second header")
+            self._note(self._units[0], "units, a rule or a second header")
         empty: set[int] | None = set() if self._empty_rows else None
         records = self._without_footer(self._data(self._note, empty))
         if empty is not None:
@@ -105,7 +106,7 @@ class RowGrid(Grid):
     def _read_header(self, head: Sequence[Record], start: int) -> int:
         """Take the names from row `start`. Returns the row where the data begins."""
         header, below = head[start][1], [row for _, row in head[start + 1 :]]
-        has_row_names = self._has_row_names(len(header), below)
+        has_row_names = self._has_row_names(header, below)
         self._header = header = header[: _filled_width(header)]
         if has_row_names:
             header, self.index = ["", *header], (0,)
@@ -118,8 +119,8 @@ class RowGrid(Grid):
                 one or other for one, other in itertools.zip_longest(header, answers, fillvalue="")
             ]
         self._take_names([tidy(cell) or f"column {at}" for at, cell in enumerate(header, 1)])
-        if has_answers or (below and margins.is_units(_padded(below[0], len(header)), below[1:6])):
-            self._units = head[start + 1][0]
+        if has_answers or (below and margins.is_units(_padded(below[0], len(header)), below[1:])):
+            self._units = head[start + 1]
             return start + 2
         return start + 1
 
@@ -138,8 +139,16 @@ class RowGrid(Grid):
         if self.repeats:
             self.saved_as = {"repeated": tuple(sorted({names[at] for at in self.repeats.values()}))}
 
-    def _has_row_names(self, width: int, rows: Sequence[list[str]]) -> bool:
+    def _has_row_names(self, header: list[str], rows: Sequence[list[str]]) -> bool:
         """Whether every row has one cell more than the header, first, and different each time."""
+        width = len(header)
+        ends_in_words = all(is_word(row[-1]) for row in rows)
+        if (
+            self._separator == " "
+            and ends_in_words
+            and name_key(header[-1]) in self._expected.marks
+        ):
+            return False  # They are remarks, as the model knows numbers in the last column.
         if self._separator == "," and not self._quoted:
             # R quotes its names. Without that sign, the comma too many may be one in a number.
             digits = [
@@ -183,7 +192,8 @@ class RowGrid(Grid):
         `empty` collects the lines that have a row's separators and nothing else.
         """
         width, header = len(self.names), self._header
-        first_name = header[0] if header else None
+        headings = [one for one in (header, self._units and self._units[1]) if one]
+        first_cells = {"", *(one[0] for one in headings)}
         lone: Record | None = None
         below = itertools.dropwhile(lambda one: one[0] <= self._last_header_line, self._records())
         for record in below:
@@ -191,7 +201,7 @@ class RowGrid(Grid):
             is_plain = (
                 len(row) == width > 1
                 and row[-1].strip(BLANK)
-                and row[0].strip(BLANK) != first_name
+                and row[0].strip(BLANK) not in first_cells
                 and not margins.SUBTOTAL.fullmatch(row[0])
             )
             if is_plain and lone is None:
@@ -203,7 +213,7 @@ class RowGrid(Grid):
                 if empty is not None and len(row) >= width > 1:
                     empty.add(line)
                 continue
-            is_header = row[: _filled_width(row)] == header
+            is_header = any(margins.repeats(row, one) for one in headings)
             if lone is not None:
                 if is_header:
                     note(lone[0], "the title of a section")
@@ -231,7 +241,12 @@ class RowGrid(Grid):
             return True
         if row[0].startswith("# ") and not any(row[1:]):
             return True
-        width = len(self.names)
+        width, filled = len(self.names), [at for at, cell in enumerate(row) if cell]
+        is_caption = len(filled) == 1 < width and margins.CAPTION.fullmatch(row[filled[0]])
+        if is_caption and margins.holds_numbers(self._first_rows, filled[0]):
+            return True
+        if self._separator == " " and len(row) < width and all(map(is_word, row)):
+            return self._starts_with_numbers
         is_short = width > 2 or len(row) < width
         return self._starts_with_numbers and is_short and margins.is_lone_text(row)
 
@@ -240,7 +255,7 @@ class RowGrid(Grid):
 
     def _check_width(self, line: int, row: list[str]) -> None:
         width = len(self.names)
-        if any(row[width:]) and any(row[:width]):
+        if any(row[width:]) and any(row[:width]) and not self._ends_with_remark(row):
             raise DataError(
                 f"{self._place(line)} has more cells than the header's {width}. "
                 + (
@@ -254,6 +269,18 @@ class RowGrid(Grid):
                 f"{self._place(line)} has {len(row)} cells where the header has {width}, and "
                 "spaces do not show which is missing. Write NA in its place."
             )
+
+    def _ends_with_remark(self, row: list[str]) -> bool:
+        """Whether mere words, such as "Provisional", follow the last number of a spaced row."""
+        width = len(self.names)
+        return (
+            self._separator == " "
+            and not is_word(row[width - 1])
+            and all(map(is_word, row[width:]))
+            and not any(
+                is_word(cell) for one in self._first_rows for cell in one[width - 1 : width]
+            )
+        )
 
     @property
     def _block_rows(self) -> int:
@@ -286,6 +313,11 @@ class RowGrid(Grid):
         for record in records:
             last.append(record)
             yield last.popleft()
+        rows = [_stripped(record)[1] for record in last]
+        gaps = [False, *itertools.starmap(_has_gap, itertools.pairwise(last))]
+        if len(self.names) > 2 and (start := margins.notes_start(rows, gaps)):
+            logger.info("%s begins the footnotes, which are left out.", self._place(last[start][0]))
+            last = deque(itertools.islice(last, start))
         for _ in range(FOOT_ROWS):
             if len(last) < 2 or not self._ends_with_footer(list(last)):
                 break
@@ -295,13 +327,12 @@ class RowGrid(Grid):
     def _ends_with_footer(self, records: Sequence[Record]) -> bool:
         width = len(self.names)
         *above, row = (_padded(_stripped(one)[1], width) for one in records)
-        (previous, before), (line, written) = records[-2:]
+        line, written = records[-1]
         if any(map(self._is_category, filter(margins.TOTAL.fullmatch, row))):
             return False
         if margins.is_total(row, above, partial(self._sums_before, line)):
             return True
-        gap = line - previous - sum(cell.count("\n") for cell in before) > 1
-        set_apart = gap or len(written) < width
+        set_apart = _has_gap(*records[-2:]) or len(written) < width
         return not self._is_category(row[0]) and margins.is_remark(row, above, set_apart)
 
     def _sums_before(self, line: int) -> tuple[np.ndarray, np.ndarray]:
@@ -333,6 +364,11 @@ def _with_empty_rows(records: Iterator[Record], empty: set[int]) -> Iterator[Rec
         if first < record[0]:
             yield from ((line, []) for line in range(first, record[0]))
         yield record
+
+
+def _has_gap(above: Record, below: Record) -> bool:
+    """Whether there are other lines between two rows."""
+    return below[0] - above[0] - sum(cell.count("\n") for cell in above[1]) > 1
 
 
 def _stripped(record: Record) -> Record:

@@ -4,6 +4,7 @@ import bz2
 import codecs
 import gzip
 import io
+import itertools
 import logging
 import lzma
 import zipfile
@@ -27,10 +28,13 @@ class TextFile:
     """A file's text, in the encoding that is `given`, or else in the one that it seems to have.
 
     `trained` is the encoding of a model's training data, and takes the place of Windows-1252.
+
+    Attributes:
+        skipped: How many lines at the top are given as blank ones.
     """
 
     def __init__(self, path: Path, given: str | None = None, trained: str | None = None) -> None:
-        self.path = path
+        self.path, self.skipped = path, 0
         self.encoding = given or self._detect(trained or WESTERN)
 
     @property
@@ -43,8 +47,9 @@ class TextFile:
         """The lines with their ends, and without a byte-order mark."""
         with self._open() as raw, io.TextIOWrapper(raw, self.encoding, newline="") as file:
             try:
-                yield file.readline().removeprefix("\ufeff")
-                yield from file
+                lines = itertools.chain([file.readline().removeprefix("\ufeff")], file)
+                yield from ("\n" for _ in itertools.islice(lines, self.skipped))
+                yield from lines
             except UnicodeError:
                 raise DataError(
                     f"{self.path}, line {self._undecodable_line()}: the text is not "
