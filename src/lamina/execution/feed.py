@@ -266,7 +266,10 @@ def _label_field(blueprint: Blueprint, name: str, y: Any) -> tuple[Field, Any]:
     also = "" if kind == "values" or labels[-1] == 1 else f", or class indices of shape {indices}"
     hint = ""
     if labels.series and y.ndim <= len(labels):
-        hint = " For one label per series, wrap the last recurrent layer in lm.LastTimeStep."
+        hint = (
+            " For one label per series, put lm.GlobalAvgPool() before the output, or wrap the last "
+            "recurrent layer in lm.LastTimeStep."
+        )
     raise ShapeError(
         f"{dense.title(blueprint)} has shape {y.shape}, but {blueprint.by_name[name].label} needs "
         f"labels of shape {described(labels)}{also}.{hint}"
