@@ -158,3 +158,11 @@ def test_a_stand_in_for_a_free_size_reaches_no_shape():
     assert "Upsampling2D  (batch, any, any, 2)" in str(lm.Sequential(layers, given).summary())
     with pytest.raises(lm.ShapeError, match=r"layer 2.*free size"):
         lm.Sequential([*layers, lm.Dense(4)], given)
+
+
+def test_one_label_per_series_needs_the_steps_pooled():
+    layers = [lm.Embedding(10, 8), lm.TransformerBlock(2)]
+    with pytest.raises(lm.ShapeError, match=r"put lm\.GlobalAvgPool\(\) before the output"):
+        lm.Sequential([*layers, lm.Output(3)], lm.Tokens()).step([[1, 2]], [0])
+    pooled = lm.Sequential([*layers, lm.GlobalAvgPool(), lm.Output(3, init="zeros")], lm.Tokens())
+    assert pooled.step([[1, 2]], [0]) == pytest.approx(np.log(3))
