@@ -7,7 +7,7 @@ from typing import Any
 from lamina.backends.numpy_backend import Evaluator
 from lamina.engine.composites.base import CompositeOp
 from lamina.engine.dims import Dim
-from lamina.engine.ir import Node, Program, Value
+from lamina.engine.ir import OpNode, Program, Value
 from lamina.engine.primitives import sources
 from lamina.engine.primitives.markers import HOST_CALL
 from lamina.engine.primitives.moves import BROADCAST
@@ -22,7 +22,7 @@ def fold_constants(
     program: Program,
     buffers: Mapping[str, Any],
     dtype: Any,
-    evaluate: Callable[[Node], Sequence[Any]] | None = None,
+    evaluate: Callable[[OpNode], Sequence[Any]] | None = None,
 ) -> Program:
     """Turn reads of the flat `buffers` into array constants, and compute what follows from them.
 
@@ -31,10 +31,10 @@ def fold_constants(
     """
     evaluate = evaluate or partial(evaluated, buffers=buffers, dtype=dtype)
 
-    def known(node: Node) -> bool:
+    def known(node: OpNode) -> bool:
         return node.op in (ARRAY, CONSTANT) and not isinstance(node.attrs["value"], Dim)
 
-    def rule(node: Node, inputs: list[Value]) -> Sequence[Value]:
+    def rule(node: OpNode, inputs: list[Value]) -> Sequence[Value]:
         static = all(isinstance(size, int) for y in node.outputs for size in y.shape)
         if node.op is READ:
             foldable = node.attrs["buffer"] in buffers
@@ -48,11 +48,11 @@ def fold_constants(
     return program.rewritten(rule)
 
 
-def evaluated(node: Node, buffers: Mapping[str, Any], dtype: Any) -> list[Any]:
+def evaluated(node: OpNode, buffers: Mapping[str, Any], dtype: Any) -> list[Any]:
     """The results of a node whose inputs are constants."""
     evaluator = Evaluator(buffers, {}, dtype)
     return evaluator.evaluate(node, [evaluator.evaluate(x.node, [])[0] for x in node.inputs])
 
 
-def _symbolic(node: Node) -> bool:
+def _symbolic(node: OpNode) -> bool:
     return any(isinstance(size, Dim) for size in node.attrs.get("start", ()))

@@ -11,7 +11,7 @@ from lamina.backends.base import Backend, Plan
 from lamina.backends.randomness import uniform
 from lamina.engine.composites.base import inline
 from lamina.engine.dims import Dim, bind, bind_shape
-from lamina.engine.ir import INT, KEY, Node, Program, Value
+from lamina.engine.ir import INT, KEY, OpNode, Program, Value
 from lamina.engine.primitives.elementwise import ElementwiseOp
 from lamina.engine.primitives.markers import HOST_CALL
 
@@ -54,7 +54,7 @@ class Evaluator:
             values.update(zip(node.outputs, results, strict=True))
         return [values[x] for x in program.results]
 
-    def evaluate(self, node: Node, inputs: Sequence[Any]) -> list[Any]:
+    def evaluate(self, node: OpNode, inputs: Sequence[Any]) -> list[Any]:
         self.attrs = node.attrs
         shapes = [bind_shape(y.shape, self.sizes) for y in node.outputs]
         self.shape, self.shapes = shapes[0], shapes

@@ -14,7 +14,7 @@ from lamina.extras import require
 from lamina.layers.base import Layer
 from lamina.layers.output import Output
 from lamina.layers.parameters import ParameterOptions
-from lamina.layers.topology import blaming
+from lamina.layers.topology import error_context
 from lamina.validation import Coerce, Count, Natural
 
 LARGEST_FILE = 1 << 20
@@ -47,7 +47,7 @@ class Config(ParameterOptions, abstract=True):
     @classmethod
     def read(cls, path: Path, outputs: int) -> "Config":
         """The configuration in a YAML or JSON file, for data that calls for `outputs` outputs."""
-        with blaming(str(path)):
+        with error_context(str(path)):
             document = _with_numbers(_parsed(path), itertools.count())
             if isinstance(document, list):
                 document = {"layers": document}
@@ -76,7 +76,7 @@ def _layers(entries: Any, outputs: int) -> list[Layer]:
     layers = []
     for index, entry in enumerate(entries):
         entry = {"type": entry} if isinstance(entry, str) else entry
-        with blaming(f"layer {index}"):
+        with error_context(f"layer {index}"):
             if isinstance(entry, dict) and "type" not in entry:
                 first = next(iter(entry), "")
                 raise ConfigError(f"it needs a 'type'. {suggest(first, Layer.members)}")

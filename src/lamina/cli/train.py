@@ -23,7 +23,7 @@ from lamina.data import Examples, augment, read
 from lamina.data.readers.sources import reader_for
 from lamina.data.tables.grids.grid import Expected
 from lamina.data.tables.grids.opening import open_grid
-from lamina.layers.topology import blaming
+from lamina.layers.topology import error_context
 from lamina.training.listeners.base import Logs
 
 INTERRUPTED = 130
@@ -114,7 +114,7 @@ def train(
 
     batch_size = settings.batch_size or problem.batch_size
     epochs = settings.epochs or problem.epochs(batch_size)
-    with blaming(str(config or "The default network")):
+    with error_context(str(config or "The default network")):
         net = problem.network(settings, epochs * examples.batch_count(batch_size))
     net.schema = examples.schema
     if validation is not None:

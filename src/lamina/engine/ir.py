@@ -62,14 +62,14 @@ class Value:
 
     __slots__ = ("dtype", "index", "node", "shape")
 
-    def __init__(self, node: Node, index: int, shape: Shape, dtype: DType) -> None:
+    def __init__(self, node: OpNode, index: int, shape: Shape, dtype: DType) -> None:
         self.node, self.index, self.shape, self.dtype = node, index, shape, dtype
 
     def __repr__(self) -> str:
         return f"%{self.node.serial}.{self.index} {self.dtype.name.lower()}{list(self.shape)}"
 
 
-class Node:
+class OpNode:
     """One use of a primitive.
 
     Attributes:
@@ -101,10 +101,10 @@ class Node:
         given = iter(inputs)
         return [x and next(given) for x in self.operands]
 
-    def rebuilt(self, inputs: Iterable[Value], within: Scope | None = None) -> Node:
+    def rebuilt(self, inputs: Iterable[Value], within: Scope | None = None) -> OpNode:
         """The same operation on other inputs of the same shapes."""
         shapes, dtype = (value.shape for value in self.outputs), self.outputs[0].dtype
-        return Node(
+        return OpNode(
             self.op, self.as_operands(inputs), shapes, dtype, self.attrs, within or self.scope
         )
 
@@ -115,7 +115,7 @@ class Node:
 class Backward(NamedTuple):
     """A gradient rule's argument: a node, its results' gradients, and which operands need one."""
 
-    node: Node
+    node: OpNode
     gradients: Sequence[Value | None]
     wanted: Sequence[bool]
 
@@ -179,7 +179,7 @@ class Primitive:
         shapes = self.shape(*operands, **attrs)
         listed = shapes if isinstance(shapes, list) else [shapes]
         dtype = self.dtype(*operands, **attrs) if self.dtype else FLOAT
-        return Node(self, operands, listed, dtype, attrs).outputs
+        return OpNode(self, operands, listed, dtype, attrs).outputs
 
     def __call__(self, /, *operands: Value | None, **attrs: Any) -> Value:
         return self.emit(*operands, **attrs)[0]
@@ -217,9 +217,9 @@ CAST = Primitive("cast", same_shape, differentiable=False, dtype=given_dtype)
 """To a float or an integer. A float is rounded towards 0 and clamped to ±2^62, and NaN gives 0."""
 
 
-def ancestors(values: Iterable[Value]) -> list[Node]:
+def ancestors(values: Iterable[Value]) -> list[OpNode]:
     """The nodes that `values` are computed from, in the order of their creation."""
-    seen: set[Node] = set()
+    seen: set[OpNode] = set()
     pending = [value.node for value in values]
     while pending:
         node = pending.pop()
@@ -254,7 +254,7 @@ class Program:
         writes = [write._replace(value=new.get(write.value, write.value)) for write in self.writes]
         return Program(writes, self.guard and new.get(self.guard, self.guard))
 
-    def rewritten(self, rule: Callable[[Node, list[Value]], Sequence[Value]]) -> Program:
+    def rewritten(self, rule: Callable[[OpNode, list[Value]], Sequence[Value]]) -> Program:
         """Replace each node's results by `rule(node, its replaced inputs)`, in order."""
         new: dict[Value, Value] = {}
         for node in self.nodes:

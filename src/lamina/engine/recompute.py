@@ -2,7 +2,7 @@
 
 import math
 
-from lamina.engine.ir import Node, Program, Scope, Value
+from lamina.engine.ir import OpNode, Program, Scope, Value
 from lamina.engine.primitives.markers import HOST_CALL
 
 
@@ -35,7 +35,7 @@ def recompute(program: Program) -> Program:
             again.update(zip(node.outputs, copy.outputs, strict=True))
         return again.get(wanted) or current[wanted]
 
-    def rule(node: Node, inputs: list[Value]) -> tuple[Value, ...]:
+    def rule(node: OpNode, inputs: list[Value]) -> tuple[Value, ...]:
         if node.scope.phase == "backward":
             inputs = [redo(x) for x in node.inputs]
         results = node.rebuilt(inputs).outputs

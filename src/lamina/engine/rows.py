@@ -3,7 +3,7 @@
 from collections import defaultdict
 
 from lamina.engine.dims import Dim, Shape, Size, bind, product
-from lamina.engine.ir import Node, Program, Value, ancestors
+from lamina.engine.ir import OpNode, Program, Value, ancestors
 from lamina.engine.primitives.elementwise import ElementwiseOp
 from lamina.engine.primitives.markers import HOST_CALL
 from lamina.engine.primitives.moves import (
@@ -31,7 +31,7 @@ def row_shapes(program: Program) -> set[Shape]:
     def batch_axes(value: Value) -> list[int]:
         return [axis for axis, size in enumerate(value.shape) if grows(size)]
 
-    def mixes(node: Node) -> bool:
+    def mixes(node: OpNode) -> bool:
         results = [batch_axes(y) for y in node.outputs]
         if node.op in (HOST_CALL, RANDOM) or any(len(axes) > 1 for axes in results):
             return True

@@ -16,7 +16,7 @@ from lamina.engine.dims import Shape
 from lamina.engine.ir import (
     FLOAT,
     Backward,
-    Node,
+    OpNode,
     Primitive,
     Program,
     Value,
@@ -84,7 +84,7 @@ def scan(
 def replay(body: Program, arguments: Sequence[Value]) -> list[Value]:
     """The results of one step, traced again on `arguments`."""
 
-    def rule(node: Node, inputs: list[Value]) -> Sequence[Value]:
+    def rule(node: OpNode, inputs: list[Value]) -> Sequence[Value]:
         if node.op is READ:
             return [arguments[int(node.attrs["buffer"].removeprefix("in"))]]
         return node.rebuilt(inputs, within).outputs

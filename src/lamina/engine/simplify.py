@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from lamina.engine.ir import CAST, INT, Node, Program, Value
+from lamina.engine.ir import CAST, INT, OpNode, Program, Value
 from lamina.engine.primitives import moves
 from lamina.engine.primitives.casts import convert
 from lamina.engine.primitives.elementwise import ElementwiseOp
@@ -21,7 +21,7 @@ def simplify(program: Program) -> Program:
     used = {x for node in program.nodes for x in node.inputs}.union(program.results)
     seen: dict[Hashable, Sequence[Value]] = {}
 
-    def rule(node: Node, inputs: list[Value]) -> Sequence[Value]:
+    def rule(node: OpNode, inputs: list[Value]) -> Sequence[Value]:
         if node.op in MARKERS or (
             node.op is CAST and INT not in (inputs[0].dtype, node.attrs["dtype"])
         ):
@@ -39,7 +39,7 @@ def simplify(program: Program) -> Program:
     return program.rewritten(rule)
 
 
-def signature(node: Node) -> tuple[Hashable, ...]:
+def signature(node: OpNode) -> tuple[Hashable, ...]:
     """What, apart from its inputs, decides a node's results."""
     attrs = tuple((name, _hashable(value)) for name, value in node.attrs.items())
     absent = tuple(x is None for x in node.operands)
@@ -54,7 +54,7 @@ def _hashable(attribute: Any) -> Hashable:
     return None if callable(attribute) or isinstance(attribute, Program) else attribute
 
 
-def _rebuilt(node: Node, inputs: list[Value]) -> Sequence[Value]:
+def _rebuilt(node: OpNode, inputs: list[Value]) -> Sequence[Value]:
     """Go through the constructors that fold, since a removed marker may have opened the way."""
     if isinstance(node.op, ElementwiseOp):
         return [node.op(*inputs)]
@@ -67,7 +67,7 @@ def _rebuilt(node: Node, inputs: list[Value]) -> Sequence[Value]:
     return node.rebuilt(inputs).outputs
 
 
-def _simplified_scan(node: Node, inputs: list[Value], used: set[Value]) -> list[Value]:
+def _simplified_scan(node: OpNode, inputs: list[Value], used: set[Value]) -> list[Value]:
     kept = [y.index for y in node.outputs if y.index < node.attrs["carries"] or y in used]
     writes = node.attrs["body"].writes
     body = simplify(Program(writes[i]._replace(buffer=f"out{j}") for j, i in enumerate(kept)))

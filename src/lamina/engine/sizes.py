@@ -5,7 +5,7 @@ import weakref
 from collections.abc import Hashable, Mapping
 
 from lamina.engine.dims import Dim, bind, bind_shape
-from lamina.engine.ir import Node, Program
+from lamina.engine.ir import OpNode, Program
 from lamina.engine.primitives.moves import SLICE
 from lamina.engine.primitives.windows import CONV, CONV_INPUT_GRAD, POOL
 from lamina.errors import ShapeError
@@ -14,7 +14,7 @@ LARGEST = 1 << 46
 """More values than any machine can hold, and few enough that no sum of offsets overflows."""
 
 # A deep network repeats a few shapes, so one node of each kind is checked.
-_distinct: weakref.WeakKeyDictionary[Program, list[Node]] = weakref.WeakKeyDictionary()
+_distinct: weakref.WeakKeyDictionary[Program, list[OpNode]] = weakref.WeakKeyDictionary()
 
 
 def check_sizes(program: Program, sizes: Mapping[str, int]) -> None:
@@ -44,13 +44,13 @@ def check_sizes(program: Program, sizes: Mapping[str, int]) -> None:
             )
 
 
-def _signature(node: Node) -> Hashable:
+def _signature(node: OpNode) -> Hashable:
     """All that the checks look at."""
     shapes = (value.shape for value in (*node.inputs[:1], *node.outputs))
     return node.op, *shapes, *(tuple(node.attrs.get(name, ())) for name in ("start", "step"))
 
 
-def _pins(node: Node) -> bool:
+def _pins(node: OpNode) -> bool:
     """Whether this is the slice of `ops.pinned`, which fits only when it takes everything."""
     shapes = node.inputs[0].shape, node.outputs[0].shape
     return node.op is SLICE and all(
@@ -59,7 +59,7 @@ def _pins(node: Node) -> bool:
     )
 
 
-def _fits(node: Node, sizes: Mapping[str, int]) -> bool:
+def _fits(node: OpNode, sizes: Mapping[str, int]) -> bool:
     source, result = node.inputs[0].shape, node.outputs[0].shape
     if node.op is not SLICE:
         return all(bind(size, sizes) > 0 for size in result[1:-1] if isinstance(size, Dim))

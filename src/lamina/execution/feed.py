@@ -54,7 +54,7 @@ def index_inputs(blueprint: Blueprint) -> list[str]:
         name
         for node in blueprint.nodes
         if starts_with_embedding(node.layer)
-        for name in node.feeders
+        for name in node.source_names
     }
     return [name for name, x in blueprint.inputs.items() if isinstance(x, Tokens) or name in read]
 
@@ -202,7 +202,9 @@ def _shaped_input(blueprint: Blueprint, name: str, x: Any, piece: bool) -> Any:
             return x.reshape(len(x), *wanted)
     elif isinstance(declared, Tokens) and shape.channels_first and _fits(x.shape[1:], (1, *wanted)):
         return x[:, 0]
-    reader = next((node.label for node in blueprint.nodes if name in node.feeders), "the network")
+    reader = next(
+        (node.label for node in blueprint.nodes if name in node.source_names), "the network"
+    )
     if _fits(x.shape, wanted):
         hint = "For one example, add a batch axis: x[None]."
     elif x.ndim > 2 and _fits((*x.shape[2:], x.shape[1]), wanted):

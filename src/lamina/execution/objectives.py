@@ -10,7 +10,7 @@ from lamina.engine import Array, ir, ops
 from lamina.execution.feed import Field
 from lamina.execution.trace import Trace
 from lamina.layers.signal import ExampleShape, Signal, select, spread
-from lamina.layers.topology import blaming
+from lamina.layers.topology import error_context
 
 
 class Labels(NamedTuple):
@@ -69,7 +69,7 @@ def supervised_loss(
     for name in trace.blueprint.heads:
         signal, label = signals[name], trace.blueprint.by_name[name].label
         assert signal.objective is not None
-        with blaming(label), ir.scope(label):
+        with error_context(label), ir.scope(label):
             y, present = labelled[name] = _labels(trace, name, signal)
             if y is not None and (
                 scaling := trace.offsets.scaling(trace.blueprint, name, y.shape[-1])

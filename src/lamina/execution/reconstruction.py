@@ -12,7 +12,7 @@ from lamina.execution.trace import Trace
 from lamina.layers.autoencoders import VAE, Reconstructing
 from lamina.layers.base import LayerContext, Parameters, within
 from lamina.layers.signal import ExampleShape
-from lamina.layers.topology import Node, blaming
+from lamina.layers.topology import Node, error_context
 from lamina.network.blueprint import Blueprint
 
 
@@ -27,7 +27,7 @@ class Reconstruct(Task):
         node = _node(trace.blueprint, self.layer)
         signal = trace.forward(False, [self.layer])[self.layer]
         assert signal.autoencoder is not None
-        with blaming(node.label), ir.scope(node.label):
+        with error_context(node.label), ir.scope(node.label):
             y = signal.autoencoder(self.ask)
             if self.method == "encode":
                 y = ExampleShape(y.shape[1:], channels_first=signal.channels_first).to_outside(y)
@@ -64,7 +64,7 @@ class Generate(Task):
         layer = next(one for one in within(node.layer) if isinstance(one, Reconstructing))
         code = trace.read(Field("z"), (trace.batch, blueprint.shapes[self.layer][-1]))
         trace.require_finite(code, Field("z"))
-        with blaming(node.label), ir.scope(node.label):
+        with error_context(node.label), ir.scope(node.label):
             context = trace.context(node, training=False)
             prefixed = trace.parameters(node, context)
             p = {slot.param.key: prefixed[slot.key] for slot in blueprint.slots_of(node)}

@@ -10,7 +10,7 @@ from lamina.execution.objectives import summed, supervised_loss
 from lamina.execution.scalars import DIVISOR
 from lamina.execution.trace import Trace
 from lamina.layers.signal import select
-from lamina.layers.topology import blaming
+from lamina.layers.topology import error_context
 from lamina.network.blueprint import Blueprint
 from lamina.network.slots import Slot
 
@@ -165,6 +165,6 @@ def _unsupervised_loss(trace: Trace, name: str, training: bool) -> Array:
     signal = trace.forward([name] if training else [], [name])[name]
     label = trace.blueprint.by_name[name].label
     assert signal.autoencoder is not None
-    with blaming(label), ir.scope(label):
+    with error_context(label), ir.scope(label):
         rows = signal.autoencoder(lambda layer, *given: layer.pretraining_losses(*given))
         return summed(trace, rows, None)

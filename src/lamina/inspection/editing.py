@@ -9,7 +9,7 @@ from lamina.errors import ConfigError
 from lamina.layers.base import Layer, throughout, within
 from lamina.layers.parameters import ParameterOptions
 from lamina.layers.subgraph import Subgraph
-from lamina.layers.topology import STATE, Shared, blaming
+from lamina.layers.topology import STATE, Shared, error_context
 from lamina.layers.wrappers import Frozen, name_of, unwrapped
 from lamina.network.blueprint import Blueprint
 from lamina.network.network import Network
@@ -49,7 +49,7 @@ def unfreeze(network: Network, which: Iterable[Any]) -> Network:
 def replace(network: Network, which: Any, given: Any) -> Network:
     blueprint = network.blueprint
     node = blueprint.find(which)
-    with blaming(node.label):
+    with error_context(node.label):
         layer = Layer.of(given)
     name = node.name
     if blueprint.chain and name_of(layer):
@@ -82,7 +82,7 @@ def cut(network: Network, after: Any) -> Network:
     kept = {last}
     for node in reversed(blueprint.nodes):
         if node.name in kept:
-            kept.update(node.feeders)
+            kept.update(node.source_names)
             kept.update(one.target for one in within(node.layer) if isinstance(one, Shared))
     return _edited(
         network,

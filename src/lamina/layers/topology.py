@@ -34,7 +34,7 @@ class Node(NamedTuple):
         return f"layer {self.index}{name} ({self.layer.title})"
 
     @property
-    def feeders(self) -> list[str]:
+    def source_names(self) -> list[str]:
         """The names of the inputs and layers that it reads."""
         return [source.removesuffix(STATE) for source in self.sources]
 
@@ -43,7 +43,7 @@ def chained(layers: Iterable[Any]) -> dict[str, tuple[Any, ...]]:
     """Layers as the entries of a graph, each reading the one before."""
     entries: dict[str, tuple[Any, ...]] = {}
     for index, given in enumerate(layers):
-        with blaming(f"layer {index}"):
+        with error_context(f"layer {index}"):
             layer = Layer.of(given)
         name = name_of(layer) or str(index)
         if name in entries:
@@ -56,11 +56,11 @@ def ordered(inputs: Iterable[str], entries: Mapping[str, Any]) -> tuple[Node, ..
     """The nodes of `{name: (layer, *sources)}`, each after its sources, else as declared."""
     given, names = set(inputs), list(entries)
     nodes = [_node(name, i, entries[name], given, entries) for i, name in enumerate(names)]
-    waiting = {node.name: set(node.feeders) - given for node in nodes}
+    waiting = {node.name: set(node.source_names) - given for node in nodes}
     readers: dict[str, list[Node]] = {name: [] for name in names}
     for node in nodes:
-        for feeder in waiting[node.name]:
-            readers[feeder].append(node)
+        for source in waiting[node.name]:
+            readers[source].append(node)
     ready, order = [node.index for node in nodes if not waiting[node.name]], list[Node]()
     while ready:
         node = nodes[heapq.heappop(ready)]
@@ -75,7 +75,7 @@ def ordered(inputs: Iterable[str], entries: Mapping[str, Any]) -> tuple[Node, ..
 
 
 def _node(name: Any, index: int, entry: Any, inputs: set[str], entries: Mapping[str, Any]) -> Node:
-    with blaming(f"node {name!r}"):
+    with error_context(f"node {name!r}"):
         if not isinstance(name, str) or not name or name in inputs or name.endswith(STATE):
             raise ConfigError(f"its name must be text, no input's, and not end in {STATE!r}.")
         if not isinstance(entry, tuple | list) or len(entry) < 2:
@@ -83,10 +83,10 @@ def _node(name: Any, index: int, entry: Any, inputs: set[str], entries: Mapping[
         if any(isinstance(source, tuple | list) for source in entry[1:]):
             raise ConfigError("its sources follow the layer one by one: (layer, 'a', 'b').")
         node = Node(name, index, Layer.of(entry[0]), tuple(map(str, entry[1:])))
-        for feeder in node.feeders:
-            if feeder not in inputs and feeder not in entries:
+        for source in node.source_names:
+            if source not in inputs and source not in entries:
                 known = [*inputs, *entries]
-                raise ConfigError(f"there is no source {feeder!r}. {suggest(feeder, known)}")
+                raise ConfigError(f"there is no source {source!r}. {suggest(source, known)}")
     return node
 
 
@@ -95,12 +95,12 @@ def upstream(nodes: Sequence[Node], names: Iterable[str]) -> set[str]:
     found = set(names)
     for node in reversed(nodes):
         if node.name in found:
-            found.update(node.feeders)
+            found.update(node.source_names)
     return found
 
 
 @contextmanager
-def blaming(label: str) -> Iterator[None]:
+def error_context(label: str) -> Iterator[None]:
     """Put `label` before the message of an error in the declaration."""
     try:
         yield
@@ -140,7 +140,7 @@ def walk(
     token = _applied.set(known)
     try:
         for node in nodes:
-            with blaming(node.label), ir.scope(node.label if scoped else ir.current_layer()):
+            with error_context(node.label), ir.scope(node.label if scoped else ir.current_layer()):
                 given = tuple(_source(signals, source) for source in node.sources)
                 p, context = prepare(node, given)
                 signals[node.name] = run(node.layer, p, given, context)

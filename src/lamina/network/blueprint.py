@@ -11,7 +11,7 @@ from lamina.engine.tensor import tracing
 from lamina.errors import ConfigError, suggest
 from lamina.layers.base import Layer, throughout
 from lamina.layers.signal import ExampleShape
-from lamina.layers.topology import CHAIN_INPUT, Node, blaming, chained, infer, ordered
+from lamina.layers.topology import CHAIN_INPUT, Node, chained, error_context, infer, ordered
 from lamina.layers.wrappers import Frozen, unwrapped
 from lamina.network.inputs import Input
 from lamina.network.options import Options
@@ -51,7 +51,7 @@ class Blueprint:
             raise ConfigError("A network needs at least one input and one layer.")
         self.inputs = {}
         for name, given in inputs.items():
-            with blaming(f"input {name!r}"):
+            with error_context(f"input {name!r}"):
                 if not isinstance(name, str):
                     raise ConfigError("its name must be text.")
                 self.inputs[name] = Input.of(given)

@@ -13,7 +13,7 @@ from lamina.data.conversion import to_numbers
 from lamina.engine import Array
 from lamina.errors import ConfigError, ShapeError
 from lamina.layers.parameters import Declared
-from lamina.layers.topology import Node, blaming
+from lamina.layers.topology import Node, error_context
 from lamina.nn.constraints import Constraint
 from lamina.nn.initializers import Initializer
 from lamina.nn.schedules import Fixed, Schedule
@@ -123,7 +123,7 @@ class Slot:
         shape, start = self.param.shape, self.param.init
         if start is None:
             start = self._by_role("init") or _FIRST_VALUES[self.param.role or "weight"]
-        with blaming(f"{self.node.label}, parameter {self.key!r}"):
+        with error_context(f"{self.node.label}, parameter {self.key!r}"):
             if not isinstance(start, np.ndarray | list | tuple):
                 fans = self.param.fans or (math.prod(shape[:-1] or shape), math.prod(shape[-1:]))
                 rng = np.random.default_rng([seed % 2**64, self.node.index, *self.key.encode()])

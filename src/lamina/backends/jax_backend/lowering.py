@@ -17,7 +17,7 @@ from lamina.backends.jax_backend.host_calls import HostCalls
 from lamina.backends.jax_backend.pieces import Pieces, as_array, piecewise
 from lamina.backends.randomness import uniform
 from lamina.engine.dims import Dim, bind, bind_shape
-from lamina.engine.ir import INT, KEY, Node, Primitive, Value
+from lamina.engine.ir import INT, KEY, OpNode, Primitive, Value
 from lamina.engine.primitives.elementwise import ELEMENTWISE, ERF, SIGMOID
 from lamina.engine.primitives.moves import REDUCE
 from lamina.engine.primitives.windows import Window
@@ -41,7 +41,7 @@ class JaxLowering:
     settings: Settings
     host_calls: HostCalls
 
-    def evaluate(self, node: Node, values: dict[Value, Any]) -> None:
+    def evaluate(self, node: OpNode, values: dict[Value, Any]) -> None:
         """Add the node's results to `values`, which holds its inputs."""
         inputs = [values[x] for x in node.inputs]
         if any(isinstance(x, Pieces) for x in inputs):
@@ -51,12 +51,12 @@ class JaxLowering:
         listed = results if isinstance(results, list) else [results]
         values.update(zip(node.outputs, listed, strict=True))
 
-    def _apply(self, node: Node, *inputs: Any) -> Any:
+    def _apply(self, node: OpNode, *inputs: Any) -> Any:
         if node.op in _ELEMENTWISE:
             return _ELEMENTWISE[node.op](*inputs).astype(self.dtype(node))
         return node.op.rule_in(self)(node, *inputs)
 
-    def _in_pieces(self, node: Node, inputs: Sequence[Any]) -> Any:
+    def _in_pieces(self, node: OpNode, inputs: Sequence[Any]) -> Any:
         """What an update does to long vectors keeps them apart. Anything else joins them."""
         if node.op in _ELEMENTWISE and len(self.shape(node)) == 1:
             return piecewise(functools.partial(self._apply, node), inputs)
@@ -64,15 +64,15 @@ class JaxLowering:
             return self.reduce(node, jnp.hstack([self.reduce(node, x) for x in inputs[0].parts]))
         return self._apply(node, *map(as_array, inputs))
 
-    def shape(self, node: Node) -> tuple[int, ...]:
+    def shape(self, node: OpNode) -> tuple[int, ...]:
         return bind_shape(node.outputs[0].shape, self.sizes)
 
-    def dtype(self, node: Node) -> Any:
+    def dtype(self, node: OpNode) -> Any:
         return np.int64 if node.outputs[0].dtype is INT else self.settings.dtype
 
     # Sources
 
-    def read(self, node: Node) -> Any:
+    def read(self, node: OpNode) -> Any:
         buffer, shape = self.buffers[node.attrs["buffer"]], self.shape(node)
         start, size = node.attrs["offset"], math.prod(shape)
         if not size:
@@ -81,7 +81,7 @@ class JaxLowering:
             return buffer.reshape(shape)
         return Pieces(Pieces.of(buffer).between(start, start + size)).shaped(shape)
 
-    def constant(self, node: Node) -> Any:
+    def constant(self, node: OpNode) -> Any:
         value = node.attrs["value"]
         with np.errstate(over="ignore"):
             number = np.asarray(bind(value, self.sizes) if isinstance(value, Dim) else value)
@@ -89,35 +89,35 @@ class JaxLowering:
 
     array = constant
 
-    def iota(self, node: Node) -> Any:
+    def iota(self, node: OpNode) -> Any:
         return jnp.arange(self.shape(node)[0], dtype=self.dtype(node))
 
-    def random(self, node: Node) -> Any:
+    def random(self, node: OpNode) -> Any:
         shape, per_row = self.shape(node), bind(node.attrs["per_row"], self.sizes)
         places = jnp.arange(math.prod(shape), dtype=np.uint32).reshape(shape)
         draws = uniform(self.buffers[KEY], node.attrs["site"], per_row, places)
         return draws.reshape(shape).astype(self.settings.dtype)
 
-    def host_call(self, node: Node, *inputs: Any) -> Any:
+    def host_call(self, node: OpNode, *inputs: Any) -> Any:
         shapes = [bind_shape(y.shape, self.sizes) for y in node.outputs]
         return self.host_calls.emit(node.attrs["function"], inputs, shapes)
 
     # Moves
 
-    def cast(self, node: Node, x: Any) -> Any:
+    def cast(self, node: OpNode, x: Any) -> Any:
         bounded = jnp.clip(jnp.nan_to_num(x), -(2.0**62), 2.0**62) if x.dtype.kind == "f" else x
         return bounded.astype(self.dtype(node))
 
-    def reshape(self, node: Node, x: Any) -> Any:
+    def reshape(self, node: OpNode, x: Any) -> Any:
         return x.reshape(self.shape(node))
 
-    def transpose(self, node: Node, x: Any) -> Any:
+    def transpose(self, node: OpNode, x: Any) -> Any:
         return x.transpose(node.attrs["axes"])
 
-    def broadcast(self, node: Node, x: Any) -> Any:
+    def broadcast(self, node: OpNode, x: Any) -> Any:
         return jnp.broadcast_to(x, self.shape(node))
 
-    def _block(self, node: Node, shape: Sequence[int]) -> tuple[list[int], list[Any]]:
+    def _block(self, node: OpNode, shape: Sequence[int]) -> tuple[list[int], list[Any]]:
         """The axes that a strided block runs backwards on, and its (first, end, step) forwards."""
         starts, steps = bind_shape(node.attrs["start"], self.sizes), node.attrs["step"]
         spans = []
@@ -126,11 +126,11 @@ class JaxLowering:
             spans.append((first, last + 1, abs(step)) if count else (0, 0, 1))
         return [axis for axis, step in enumerate(steps) if step < 0], spans
 
-    def slice(self, node: Node, x: Any) -> Any:
+    def slice(self, node: OpNode, x: Any) -> Any:
         backwards, spans = self._block(node, self.shape(node))
         return lax.rev(lax.slice(x, *zip(*spans, strict=True)), backwards)
 
-    def pad(self, node: Node, x: Any) -> Any:
+    def pad(self, node: OpNode, x: Any) -> Any:
         backwards, spans = self._block(node, x.shape)
         gaps = [
             (first, size - end, step - 1)
@@ -138,44 +138,44 @@ class JaxLowering:
         ]
         return lax.pad(lax.rev(x, backwards), np.zeros((), x.dtype), gaps)
 
-    def concat(self, node: Node, *parts: Any) -> Any:
+    def concat(self, node: OpNode, *parts: Any) -> Any:
         return jnp.concatenate(parts, node.attrs["axis"])
 
-    def gather(self, node: Node, table: Any, indices: Any) -> Any:
+    def gather(self, node: OpNode, table: Any, indices: Any) -> Any:
         return jnp.take(table, jnp.clip(indices, 0, len(table) - 1), axis=0, mode="clip")
 
-    def scatter_add(self, node: Node, updates: Any, indices: Any) -> Any:
+    def scatter_add(self, node: OpNode, updates: Any, indices: Any) -> Any:
         zeros = jnp.zeros(self.shape(node), updates.dtype)
         return zeros.at[jnp.clip(indices, 0, len(zeros) - 1)].add(updates, mode="clip")
 
     # Reductions and products
 
-    def reduce(self, node: Node, x: Any) -> Any:
+    def reduce(self, node: OpNode, x: Any) -> Any:
         if node.attrs["kind"] == "sum":
             return jnp.sum(x, node.attrs["axes"], keepdims=True)
         lowest = -np.inf if x.dtype.kind == "f" else np.iinfo(x.dtype).min
         return jnp.max(x, node.attrs["axes"], keepdims=True, initial=lowest)
 
-    def cumsum(self, node: Node, x: Any) -> Any:
+    def cumsum(self, node: OpNode, x: Any) -> Any:
         return lax.cumsum(jnp.asarray(x), node.attrs["axis"], node.attrs["reverse"])
 
-    def softmax(self, node: Node, x: Any) -> Any:
+    def softmax(self, node: OpNode, x: Any) -> Any:
         return jax.nn.log_softmax(x) if node.attrs["log"] else jax.nn.softmax(x)
 
     def _rounded(self, *operands: Any) -> list[Any]:
         return [x.astype(self.settings.precision or x.dtype) for x in operands]
 
-    def matmul(self, node: Node, a: Any, b: Any) -> Any:
+    def matmul(self, node: OpNode, a: Any, b: Any) -> Any:
         return jnp.matmul(*self._rounded(a, b), preferred_element_type=self.settings.dtype)
 
-    def batch_norm(self, node: Node, x: Any, gamma: Any, beta: Any) -> Any:
+    def batch_norm(self, node: OpNode, x: Any, gamma: Any, beta: Any) -> Any:
         rows = tuple(range(x.ndim - 1))
         mean, variance = jnp.mean(x, rows), jnp.var(x, rows)
         scale = gamma * lax.rsqrt(variance + node.attrs["eps"])
         return [(x - mean) * scale + beta, mean, variance]
 
     def batch_norm_grad(
-        self, node: Node, x: Any, gamma: Any, mean: Any, variance: Any, dy: Any
+        self, node: OpNode, x: Any, gamma: Any, mean: Any, variance: Any, dy: Any
     ) -> Any:
         rows, count = tuple(range(x.ndim - 1)), math.prod(x.shape[:-1])
         inverse, centred = lax.rsqrt(variance + node.attrs["eps"]), x - mean
@@ -185,26 +185,26 @@ class JaxLowering:
 
     # Windows
 
-    def _window(self, node: Node) -> Window:
+    def _window(self, node: OpNode) -> Window:
         window = Window._make(node.attrs[name] for name in Window._fields)
         padding: Any = tuple(bind_shape(pair, self.sizes) for pair in window.padding)
         return window._replace(padding=padding)
 
-    def conv(self, node: Node, *operands: Any) -> Any:
+    def conv(self, node: OpNode, *operands: Any) -> Any:
         geometry = self.shape(node), self._window(node), node.attrs["groups"]
         y = node.op.rule_in(windows)(*self._rounded(*operands), *geometry)
         return y.astype(self.settings.dtype)
 
     conv_input_grad = conv_weight_grad = conv
 
-    def pool(self, node: Node, *operands: Any) -> Any:
+    def pool(self, node: OpNode, *operands: Any) -> Any:
         return node.op.rule_in(windows)(*operands, node.attrs["kind"], self._window(node))
 
     pool_grad = pool
 
     # Recurrences
 
-    def scan(self, node: Node, *inputs: Any) -> Any:
+    def scan(self, node: OpNode, *inputs: Any) -> Any:
         count, body = node.attrs["carries"], node.attrs["body"]
         fixed = count + node.attrs["sequences"]
 

@@ -17,7 +17,7 @@ from lamina.backends.jax_backend.pieces import Pieces, touched
 from lamina.backends.jax_backend.stages import trace_stages
 from lamina.backends.resident import Resident
 from lamina.engine.dims import bind_shape, symbol
-from lamina.engine.ir import KEY, Node, Program
+from lamina.engine.ir import KEY, OpNode, Program
 from lamina.engine.primitives.markers import HOST_CALL
 from lamina.engine.primitives.sources import RANDOM, READ
 from lamina.engine.scan import SCAN
@@ -187,7 +187,7 @@ def _merged(flags: Sequence[bool], if_true: Iterable[Any], if_false: Iterable[An
     return [next(sources[flag]) for flag in flags]
 
 
-def _calls_host(nodes: Iterable[Node]) -> bool:
+def _calls_host(nodes: Iterable[OpNode]) -> bool:
     return any(
         node.op is HOST_CALL or (node.op is SCAN and _calls_host(node.attrs["body"].nodes))
         for node in nodes

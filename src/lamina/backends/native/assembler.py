@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from lamina import _native
 from lamina.backends.native.terms import Term, terms
-from lamina.engine.ir import Node, Value
+from lamina.engine.ir import OpNode, Value
 from lamina.engine.primitives.moves import REDUCE
 from lamina.engine.primitives.sources import CONSTANT, RANDOM
 
@@ -45,14 +45,14 @@ class Code(NamedTuple):
     """
 
     roles: list[Role]
-    draws: list[Node]
-    constants: list[Node]
+    draws: list[OpNode]
+    constants: list[OpNode]
     temporaries: int
     steps: list[int]
     in_place: list[tuple[int, int]]
 
 
-def assemble(nodes: Sequence[Node], inputs: Sequence[Value], outputs: Sequence[Value]) -> Code:
+def assemble(nodes: Sequence[OpNode], inputs: Sequence[Value], outputs: Sequence[Value]) -> Code:
     draws, constants = ([node for node in nodes if node.op is op] for op in (RANDOM, CONSTANT))
     summed = [y.node.op is REDUCE for y in outputs]
     stored = [y.node.inputs[0] if total else y for y, total in zip(outputs, summed, strict=True)]

@@ -14,7 +14,7 @@ from lamina.backends.folding import evaluated, fold_constants
 from lamina.backends.native.constants import ConstantArray, Weights, view_of
 from lamina.backends.native.views import Storage, View, dense
 from lamina.engine.dims import bind_shape
-from lamina.engine.ir import Node, Program
+from lamina.engine.ir import OpNode, Program
 from lamina.engine.primitives.moves import RESHAPE, SLICE, TRANSPOSE
 from lamina.engine.primitives.sources import READ
 
@@ -53,7 +53,7 @@ class Snapshot:
             self._folded[program] = fold_constants(program, buffers, self._dtype, self._evaluate)
         return self._folded[program]
 
-    def _evaluate(self, node: Node) -> list[Any]:
+    def _evaluate(self, node: OpNode) -> list[Any]:
         if view := self._view(node):
             return [Weights(view)]
         results = evaluated(node, {}, self._dtype)
@@ -66,7 +66,7 @@ class Snapshot:
         constant = self._computed.setdefault(digest, view.storage.array)
         return Weights(view._replace(storage=Storage(array=constant)))
 
-    def _view(self, node: Node) -> View | None:
+    def _view(self, node: OpNode) -> View | None:
         """The node's result, if that takes no computing."""
         attrs, shape = node.attrs, bind_shape(node.outputs[0].shape, {})
         if node.op is READ:

@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple, TypeAlias
 
-from lamina.engine.ir import Node, Primitive, Value
+from lamina.engine.ir import OpNode, Primitive, Value
 from lamina.engine.primitives.elementwise import ADD, DIV, ERF, MUL, SQRT
 from lamina.engine.primitives.moves import number
 
@@ -29,7 +29,7 @@ class Term(NamedTuple):
     operands: tuple[Value, ...]
 
 
-def terms(nodes: Sequence[Node], stored: Sequence[Value]) -> list[Term]:
+def terms(nodes: Sequence[OpNode], stored: Sequence[Value]) -> list[Term]:
     """The terms that compute `stored`, in the order of the nodes."""
     reads = Counter([*stored, *(x for node in nodes for x in node.inputs)])
     foldable = {node for node in nodes if reads[node.outputs[0]] == 1}
@@ -41,7 +41,7 @@ def terms(nodes: Sequence[Node], stored: Sequence[Value]) -> list[Term]:
     return found[::-1]
 
 
-def _term(node: Node, foldable: set[Node]) -> Term:
+def _term(node: OpNode, foldable: set[OpNode]) -> Term:
     for op, (names, pattern) in _COMPOUNDS.items():
         for bound in _node_matches(pattern, node, foldable, {}):
             return Term(node.outputs[0], op, tuple(bound[name] for name in names))
@@ -49,7 +49,7 @@ def _term(node: Node, foldable: set[Node]) -> Term:
 
 
 def _node_matches(
-    pattern: tuple[_Pattern, ...], node: Node, foldable: set[Node], bound: dict[str, Value]
+    pattern: tuple[_Pattern, ...], node: OpNode, foldable: set[OpNode], bound: dict[str, Value]
 ) -> Iterator[dict[str, Value]]:
     """Each way in which the node fits the pattern, as the value of each name."""
     if node.op is not pattern[0]:
@@ -62,7 +62,7 @@ def _node_matches(
 
 
 def _matches(
-    pattern: _Pattern, x: Value, foldable: set[Node], bound: dict[str, Value]
+    pattern: _Pattern, x: Value, foldable: set[OpNode], bound: dict[str, Value]
 ) -> Iterator[dict[str, Value]]:
     if isinstance(pattern, tuple):
         if x.node in foldable:

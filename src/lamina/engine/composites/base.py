@@ -12,7 +12,7 @@ from lamina.engine.ir import (
     BOOL,
     FLOAT,
     Backward,
-    Node,
+    OpNode,
     Primitive,
     Program,
     ShapeRule,
@@ -105,18 +105,20 @@ def composite(
     return lambda definition: CompositeOp(definition.__name__, definition, saved, shape, integers)
 
 
-def inline(program: Program, dtype: Any, keep: Callable[[Node], bool] = lambda _: False) -> Program:
+def inline(
+    program: Program, dtype: Any, keep: Callable[[OpNode], bool] = lambda _: False
+) -> Program:
     """A simplified program, with each composite replaced by its definition unless it is to `keep`.
 
     `dtype` is the network's float.
     """
 
-    def pending(node: Node) -> bool:
+    def pending(node: OpNode) -> bool:
         if node.op is SCAN:
             return any(map(pending, node.attrs["body"].nodes))
         return isinstance(node.op, CompositeOp) and not keep(node)
 
-    def rule(node: Node, inputs: list[Value]) -> Sequence[Value]:
+    def rule(node: OpNode, inputs: list[Value]) -> Sequence[Value]:
         if not pending(node):
             return node.rebuilt(inputs).outputs
         if isinstance(node.op, CompositeOp):

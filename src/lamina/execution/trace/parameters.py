@@ -91,7 +91,7 @@ class TracedParameters:
                     value = value_of(slot.flattened(sum(changes) * (share / len(changes))))
             self._buffers.writes.append(ir.Write("gradients", slot.place, value))
 
-    def _output_rows(self, table: Slot, lookups: Sequence[ir.Node]) -> None:
+    def _output_rows(self, table: Slot, lookups: Sequence[ir.OpNode]) -> None:
         count, width = table.param.shape
         rows = np.concatenate([Tensor(node.inputs[0]).reshape(-1, width) for node in lookups])
         indices = np.concatenate([Tensor(node.inputs[1]).reshape(-1) for node in lookups])
@@ -100,7 +100,7 @@ class TracedParameters:
             self._buffers.outputs[name] = tensor(value).value  # `output` would make floats.
 
 
-def _lookups(table: Slot, flat: ir.Value) -> list[ir.Node]:
+def _lookups(table: Slot, flat: ir.Value) -> list[ir.OpNode]:
     """The `scatter_add` nodes whose sum is the flat gradient; none if it has other terms."""
     for op in (RESHAPE, TRANSPOSE) if table.param.order == "F" else (RESHAPE,):
         if flat.node.op is not op:

@@ -65,7 +65,7 @@ def _pass_back(nodes: Sequence[Node], outputs: Iterable[str], path: str, fed: se
         if node.name in reached:
             own, layers = f"{path}{node.name}_", unwrapped(node.layer)
             fed.add(own)
-            sources, core = node.feeders, layers[-1]
+            sources, core = node.source_names, layers[-1]
             if any(map(_blocks, layers)):
                 continue
             if isinstance(core, Subgraph):

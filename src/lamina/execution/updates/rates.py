@@ -10,7 +10,7 @@ from lamina.execution.updates.update import bind_rates, extent, segments_of
 from lamina.layers.base import Layer, throughout
 from lamina.layers.parameters import ParameterOptions
 from lamina.layers.subgraph import Subgraph
-from lamina.layers.topology import Node, blaming
+from lamina.layers.topology import Node, error_context
 from lamina.network.blueprint import Blueprint
 from lamina.network.network import Network
 from lamina.nn.schedules import CountedSchedule, Fixed, Schedule
@@ -21,7 +21,7 @@ _UPDATERS = ("updater", "bias_updater")
 def set_learning_rate(network: Network, rate: Any, which: Sequence[Any]) -> None:
     """Plans are kept, unless the change splits or joins the passes of the update."""
     before = network.blueprint
-    with blaming("learning rate"):
+    with error_context("learning rate"):
         schedule = Schedule.of(rate)
     nodes = [node for node in before.find_all(which) if before.slots_of(node)]
     updaters = [slot.updater for node in nodes for slot in before.slots_of(node)]

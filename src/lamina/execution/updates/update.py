@@ -22,7 +22,7 @@ from lamina.engine.simplify import simplify
 from lamina.engine.tensor import Tensor, tracing, value_of
 from lamina.execution.scalars import COUNT, Scalars
 from lamina.execution.trace.parameters import row_outputs
-from lamina.layers.topology import blaming
+from lamina.layers.topology import error_context
 from lamina.network.progress import Progress
 from lamina.network.slots import Slot
 from lamina.nn.schedules import Fixed
@@ -154,7 +154,7 @@ class UpdateProgram:
     def _stepped(self, segment: Segment, g: Array, old: Sequence[Array]) -> list[Array]:
         """From the planes of the state and then the parameters, to their new values."""
         slot, (*state, w) = segment[0], old
-        with blaming(slot.node.label):
+        with error_context(slot.node.label):
             t, rates = self._count(segment), self._rates(segment)
             step, moved = self._step(slot, g, w, tuple(state), t, rates)
         return [*(np.broadcast_to(x, w.shape) for x in moved), w - step]
@@ -272,7 +272,7 @@ def _constrained(slot: Slot, flat: Array) -> Array:
     if not slot.constraints:
         return flat
     w = slot.shaped(flat)
-    with blaming(f"{slot.node.label}, parameter {slot.key!r}"):
+    with error_context(f"{slot.node.label}, parameter {slot.key!r}"):
         for constraint in slot.constraints:
             w = foreign.pure(constraint.apply, w, slot.axes)
     return slot.flattened(w)

@@ -10,7 +10,7 @@ from lamina.engine.composites.base import inline
 from lamina.engine.composites.gru import gru
 from lamina.engine.composites.lstm import lstm
 from lamina.engine.dims import Shape
-from lamina.engine.ir import Node, Primitive, Program, Value
+from lamina.engine.ir import OpNode, Primitive, Program, Value
 from lamina.engine.primitives import moves
 from lamina.engine.primitives.elementwise import ADD, EXPM1, LOG1P
 from lamina.engine.primitives.moves import PAD, RESHAPE
@@ -34,13 +34,13 @@ def lower(program: Program) -> Program:
     return inline(program, np.float32, _has_operator).rewritten(_rule)
 
 
-def _has_operator(node: Node) -> bool:
+def _has_operator(node: OpNode) -> bool:
     """ONNX's LSTM and GRU take lengths, which cannot describe every mask."""
     unmasked = node.op in _MASK_OPERAND and not node.operands[_MASK_OPERAND[node.op]]
     return unmasked and _projection(node.inputs[0]) is not None
 
 
-def _rule(node: Node, inputs: list[Value]) -> Sequence[Value]:
+def _rule(node: OpNode, inputs: list[Value]) -> Sequence[Value]:
     if node.op in _MASK_OPERAND:
         return _recurrence_operator(node, [*(_projection(inputs[0]) or ()), *inputs[1:]])
     if node.op is PAD:
@@ -58,7 +58,7 @@ def _near_zero(op: Primitive, x: Array) -> Array:
     return np.where(abs(x) < 5e-3, x * series, direct)
 
 
-def _unstrided_pad(node: Node, source: Value) -> Value:
+def _unstrided_pad(node: OpNode, source: Value) -> Value:
     """Spread the elements out first, so that only the edges are left to pad."""
     x: Array = Tensor(source)
     starts = list(node.attrs["start"])
@@ -89,7 +89,7 @@ def _projection(z: Value) -> tuple[Value, Value, Value] | None:
     return moves.reshape(x, (*series, x.shape[1])), w, bias
 
 
-def _recurrence_operator(node: Node, inputs: list[Value]) -> Sequence[Value]:
+def _recurrence_operator(node: OpNode, inputs: list[Value]) -> Sequence[Value]:
     """An `onnx_recurrence` node, whose operands and results are laid out as ONNX has them."""
     x, w, b, rw, h, *rest = map(Tensor, inputs)
     batch, time, size = node.outputs[0].shape

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from lamina.engine.dims import Dim, Shape, Size
-from lamina.engine.ir import INT, Node, Primitive, Program, Value
+from lamina.engine.ir import INT, OpNode, Primitive, Program, Value
 from lamina.engine.primitives import moves
 from lamina.engine.primitives.elementwise import EQ, LE, LT, MAX, QUOTIENT, WHERE, ElementwiseOp
 from lamina.engine.primitives.windows import POOL
@@ -73,7 +73,7 @@ class Translator:
     def _order(self, x: Value) -> Order:
         return self.held[x].order or tuple(range(len(x.shape)))
 
-    def _shared_order(self, node: Node) -> Order | None:
+    def _shared_order(self, node: OpNode) -> Order | None:
         """The order of the first computed input that has all of the result's axes."""
         full = [x for x in node.inputs if len(x.shape) == len(node.outputs[0].shape)]
         held = [self.held[x] for x in full]
@@ -81,10 +81,10 @@ class Translator:
 
     # Sources
 
-    def read(self, node: Node) -> Held:
+    def read(self, node: OpNode) -> Held:
         return self.buffers[node.attrs["buffer"]]
 
-    def constant(self, node: Node) -> Held | str:
+    def constant(self, node: OpNode) -> Held | str:
         value = node.attrs["value"]
         return self._scalar(value, node.outputs[0]) if isinstance(value, Dim) else Held(value)
 
@@ -96,19 +96,19 @@ class Translator:
         scalar = self.graph.add("Squeeze", self.graph.sizes([size]))
         return scalar if like.dtype is INT else self.graph.add("Cast", scalar, to=FLOAT)
 
-    def iota(self, node: Node) -> Held | str:
+    def iota(self, node: OpNode) -> Held | str:
         (size,), graph = node.outputs[0].shape, self.graph
         if isinstance(size, int):
             return Held(np.arange(size))
         return graph.add("Range", *(self._scalar(n, node.outputs[0]) for n in (0, size, 1)))
 
-    def random(self, node: Node) -> Held:
+    def random(self, node: OpNode) -> Held:
         raise FormatError(
             f"{node.scope.layer}: it draws random numbers when it predicts, which ONNX could not "
             "repeat. Draw them only if `context.training`."
         )
 
-    def host_call(self, node: Node, *inputs: Value) -> Held:
+    def host_call(self, node: OpNode, *inputs: Value) -> Held:
         raise FormatError(
             f"{node.scope.layer}: {node.attrs['label']} runs as Python, because "
             f"{node.attrs['reason']}, so it cannot be exported to ONNX. Write it in plain NumPy."
@@ -116,7 +116,7 @@ class Translator:
 
     # Arithmetic
 
-    def elementwise(self, node: Node, *inputs: Value) -> Held:
+    def elementwise(self, node: OpNode, *inputs: Value) -> Held:
         op, order = _COMPARISONS.get(node.op, node.op.name.title()), self._shared_order(node)
         if node.op is MAX and inputs[0].dtype is not INT and moves.number(inputs[1]) == 0:
             op, inputs = "Relu", inputs[:1]
@@ -126,49 +126,49 @@ class Translator:
             op, names[0] = "Div", self.graph.add("Sub", names[0], self.graph.add("Mod", *names))
         return Held(self.graph.add(op, *names), order, node.op in _COMPARISONS)
 
-    def cast(self, node: Node, x: Value) -> Held:
+    def cast(self, node: OpNode, x: Value) -> Held:
         to = FLOAT if x.dtype is INT else INT64
         return Held(self.graph.add("Cast", self.name(x, self._order(x)), to=to), self.held[x].order)
 
-    def cumsum(self, node: Node, x: Value) -> str:
+    def cumsum(self, node: OpNode, x: Value) -> str:
         axis = self.graph.constant(node.attrs["axis"], np.int64)
         return self.graph.add("CumSum", self.name(x), axis, reverse=int(node.attrs["reverse"]))
 
-    def reduce(self, node: Node, x: Value) -> Held:
+    def reduce(self, node: OpNode, x: Value) -> Held:
         op, order = f"Reduce{node.attrs['kind'].title()}", self._order(x)
         axes = self.graph.sizes(sorted(map(order.index, node.attrs["axes"])))
         return Held(self.graph.add(op, self.name(x, order), axes), self.held[x].order)
 
-    def softmax(self, node: Node, x: Value) -> str:
+    def softmax(self, node: OpNode, x: Value) -> str:
         return self.graph.add("LogSoftmax" if node.attrs["log"] else "Softmax", self.name(x))
 
-    def matmul(self, node: Node, a: Value, b: Value) -> str:
+    def matmul(self, node: OpNode, a: Value, b: Value) -> str:
         return self.graph.add("MatMul", self.name(a), self.name(b))
 
     # Moves
 
-    def reshape(self, node: Node, x: Value) -> str:
+    def reshape(self, node: OpNode, x: Value) -> str:
         shape = node.outputs[0].shape
         if sum(isinstance(size, Dim) for size in shape) == 1 and 0 not in shape:
             sizes = self.graph.sizes(-1 if isinstance(size, Dim) else size for size in shape)
             return self.graph.add("Reshape", self.name(x), sizes)
         return self.graph.add("Reshape", self.name(x), self.graph.sizes(shape), allowzero=1)
 
-    def transpose(self, node: Node, x: Value) -> Held:
+    def transpose(self, node: OpNode, x: Value) -> Held:
         moved = moves.inverse(node.attrs["axes"])
         return self.held[x]._replace(order=tuple(moved[axis] for axis in self._order(x)))
 
-    def broadcast(self, node: Node, x: Value) -> str:
+    def broadcast(self, node: OpNode, x: Value) -> str:
         return self.graph.add("Expand", self.name(x), self.graph.sizes(node.outputs[0].shape))
 
-    def concat(self, node: Node, *parts: Value) -> Held:
+    def concat(self, node: OpNode, *parts: Value) -> Held:
         order, axis = self._shared_order(node), node.attrs["axis"]
         names = [self.name(x, order) for x in parts]
         return Held(
             self.graph.add("Concat", *names, axis=order.index(axis) if order else axis), order
         )
 
-    def slice(self, node: Node, x: Value) -> Held:
+    def slice(self, node: OpNode, x: Value) -> Held:
         order, spans = self._order(x), []
         for place, axis in enumerate(order):
             start, step = node.attrs["start"][axis], node.attrs["step"][axis]
@@ -180,7 +180,7 @@ class Translator:
         bounds = map(self.graph.sizes, zip(*spans, strict=True))
         return Held(self.graph.add("Slice", self.name(x, order), *bounds), self.held[x].order)
 
-    def pad(self, node: Node, x: Value) -> Held:
+    def pad(self, node: OpNode, x: Value) -> Held:
         order, start, shape = self._order(x), node.attrs["start"], node.outputs[0].shape
         margins = [(start[axis], shape[axis] - x.shape[axis] - start[axis]) for axis in order]
         padded = self.graph.add("Pad", self.name(x, order), self.graph.sizes(_pads(margins)))
@@ -191,7 +191,7 @@ class Translator:
             "Pad", name, self.graph.sizes(_pads(margins)), self.graph.constant(fill)
         )
 
-    def gather(self, node: Node, table: Value, indices: Value) -> str:
+    def gather(self, node: OpNode, table: Value, indices: Value) -> str:
         bounds = (self._scalar(size, indices) for size in (0, table.shape[0] - 1))
         clamped = self.graph.add("Clip", self.name(indices), *bounds)
         return self.graph.add("Gather", self.name(table), clamped)
@@ -199,7 +199,7 @@ class Translator:
     # Windows
 
     def _windowed(
-        self, op: str, node: Node, *others: str, fill: float = 0, **attrs: Any
+        self, op: str, node: OpNode, *others: str, fill: float = 0, **attrs: Any
     ) -> tuple[str, Order]:
         x, padding = node.inputs[0], node.attrs["padding"]
         order = _channels_first(x)
@@ -215,17 +215,17 @@ class Translator:
             attrs["pads"] = _pads(padding)
         return self.graph.add(op, name, *others, **_geometry(node), **attrs), order
 
-    def conv(self, node: Node, x: Value, w: Value) -> Held:
+    def conv(self, node: OpNode, x: Value, w: Value) -> Held:
         return Held(*self._windowed("Conv", node, self.name(w), group=node.attrs["groups"]))
 
-    def pool(self, node: Node, x: Value) -> Held:
+    def pool(self, node: OpNode, x: Value) -> Held:
         if node.attrs["kind"] == "max":
             return Held(*self._windowed("MaxPool", node, fill=-np.inf))
         mean, order = self._windowed("AveragePool", node, count_include_pad=1)
         taps = self.graph.constant(math.prod(node.attrs["kernel"]))
         return Held(self.graph.add("Mul", mean, taps), order)
 
-    def conv_input_grad(self, node: Node, x: Value, w: Value) -> Held:
+    def conv_input_grad(self, node: OpNode, x: Value, w: Value) -> Held:
         attrs, order = node.attrs, _channels_first(x)
         before = [operator.index(pair[0]) for pair in attrs["padding"]]
         axes = zip(x.shape[1:-1], attrs["kernel"], attrs["stride"], attrs["dilation"], strict=True)
@@ -247,13 +247,13 @@ class Translator:
 
     # Recurrences
 
-    def onnx_recurrence(self, node: Node, *inputs: Value) -> list[str]:
+    def onnx_recurrence(self, node: OpNode, *inputs: Value) -> list[str]:
         names = [self.name(x) for x in inputs]
         no_lengths = [*names[:4], "", *names[4:]]
         attrs = dict(node.attrs)
         return self.graph.several(attrs.pop("operator"), no_lengths, len(node.outputs), **attrs)
 
-    def scan(self, node: Node, *inputs: Value) -> list[str]:
+    def scan(self, node: OpNode, *inputs: Value) -> list[str]:
         body, carries, count = node.attrs["body"], node.attrs["carries"], node.attrs["sequences"]
         looped, inner = inputs[: carries + count], GraphBuilder(self.graph)
         arguments = {
@@ -300,7 +300,7 @@ def _pads(margins: Sequence[tuple[Size, Size]]) -> list[Size]:
     return [pair[side] for side in (0, 1) for pair in margins]
 
 
-def _geometry(node: Node) -> dict[str, Any]:
+def _geometry(node: OpNode) -> dict[str, Any]:
     attrs = node.attrs
     return {
         "kernel_shape": attrs["kernel"],

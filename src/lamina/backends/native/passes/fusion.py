@@ -19,7 +19,7 @@ from lamina.backends.native.passes.padding import skip_padding
 from lamina.backends.native.passes.scales import fold_scales
 from lamina.backends.native.passes.separables import join_separables
 from lamina.engine.dims import Shape
-from lamina.engine.ir import FLOAT, INT, Node, Program, Value
+from lamina.engine.ir import FLOAT, INT, OpNode, Program, Value
 from lamina.engine.primitives.elementwise import MUL, ElementwiseOp
 from lamina.engine.primitives.moves import REDUCE, RESHAPE
 from lamina.engine.primitives.products import MATMUL
@@ -48,7 +48,7 @@ def fuse(program: Program) -> tuple[list[Operation], Program]:
 @dataclass(eq=False)
 class _Chain:
     shape: Shape
-    nodes: list[Node] = field(default_factory=list)
+    nodes: list[OpNode] = field(default_factory=list)
     unread: int = 0  # reads of its values that are still to come
 
 
@@ -85,7 +85,7 @@ class _Chains:
     def _at_hand(self, x: Value | None) -> bool:
         return x in self.open or bool(x and _is_remade(x))
 
-    def _extend(self, node: Node, shape: Shape) -> None:
+    def _extend(self, node: OpNode, shape: Shape) -> None:
         for x in node.inputs:
             if x in self.open and (self.open[x].shape != shape or _is_total(x.node)):
                 self._close(x)
@@ -154,5 +154,5 @@ def _is_product(x: Value) -> bool:
     return _is_product(x.node.inputs[0]) if x.node.op is RESHAPE else x.node.op is MATMUL
 
 
-def _is_total(node: Node) -> bool:
+def _is_total(node: OpNode) -> bool:
     return node.op is REDUCE and node.attrs["kind"] == "sum" and not trimmed(node.outputs[0].shape)

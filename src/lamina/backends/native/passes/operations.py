@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from lamina.engine.dims import Shape
-from lamina.engine.ir import Node, Primitive, Program, Scope, Value, ancestors, given_shape
+from lamina.engine.ir import OpNode, Primitive, Program, Scope, Value, ancestors, given_shape
 
 # What the passes make. No program holds these.
 CHAIN, GUARD, WRITE, ZEROS, BATCH_NORM_AGAIN = (
@@ -41,7 +41,7 @@ def operations(program: Program) -> list[Operation]:
     return [*_plain(early), guard, *_plain(node for node in program.nodes if node not in done)]
 
 
-def _plain(nodes: Iterable[Node]) -> list[Operation]:
+def _plain(nodes: Iterable[OpNode]) -> list[Operation]:
     return [Operation(n.op, list(n.operands), list(n.outputs), n.attrs, n.scope) for n in nodes]
 
 

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from lamina.backends.native.constants import Weights
-from lamina.engine.ir import Node, Program, Value
+from lamina.engine.ir import OpNode, Program, Value
 from lamina.engine.primitives import sources
 from lamina.engine.primitives.elementwise import ADD, MUL
 from lamina.engine.primitives.products import MATMUL
@@ -21,7 +21,7 @@ from lamina.engine.primitives.windows import CONV
 class _Affine(NamedTuple):
     """`product + shift`, where the product's second operand is an array."""
 
-    product: Node
+    product: OpNode
     shift: Any = None
 
     def shifted(self, by: Any) -> "_Affine":
@@ -46,7 +46,7 @@ def fold_scales(program: Program) -> Program:
     reads = Counter([*program.results, *(x for node in program.nodes for x in node.inputs)])
     known: dict[Value, _Affine] = {}
 
-    def rule(node: Node, inputs: list[Value]) -> Sequence[Value]:
+    def rule(node: OpNode, inputs: list[Value]) -> Sequence[Value]:
         y = node.outputs[0]
         if _has_constant_weights(node):
             known[y] = _Affine(node.rebuilt(inputs))
@@ -61,7 +61,7 @@ def fold_scales(program: Program) -> Program:
     return program.rewritten(rule)
 
 
-def _has_constant_weights(node: Node) -> bool:
+def _has_constant_weights(node: OpNode) -> bool:
     return node.op in (MATMUL, CONV) and node.inputs[1].node.op is ARRAY
 
 

@@ -8,19 +8,19 @@ from lamina.backends.native.builder import Builder
 from lamina.backends.native.passes.operations import Operation
 from lamina.backends.native.views import Ints, View
 from lamina.engine.dims import Shape
-from lamina.engine.ir import INT, Node, Primitive
+from lamina.engine.ir import INT, OpNode, Primitive
 
 
 class Rule(NamedTuple):
     lower: Callable[..., Any]
-    applies: Callable[[Node], bool]
+    applies: Callable[[OpNode], bool]
 
 
 RULES: dict[Primitive, Rule] = {}
 
 
 def lowers(
-    *primitives: Primitive, when: Callable[[Node], bool] = lambda _: True
+    *primitives: Primitive, when: Callable[[OpNode], bool] = lambda _: True
 ) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
     """Register the rule that launches these primitives' kernels.
 
@@ -36,7 +36,7 @@ def lowers(
     return register
 
 
-def has_kernel(node: Node) -> bool:
+def has_kernel(node: OpNode) -> bool:
     return node.op in RULES and RULES[node.op].applies(node)
 
 
