@@ -31,6 +31,10 @@ class Forward final : public PackingKernel<T> {
     T *c = c_.in(scratch), *sums = sums_.in(scratch);
     load_state(s_, at(2), h_.in(scratch));
     load_state(s_, at(3), c);
+    // The first product is then left out. Weights that are not finite still show in the second.
+    const T* const h = at(2);
+    const bool from_zero =
+        s_.time > 1 && (!h || std::all_of(h, h + s_.batch * s_.units, [](T x) { return x == 0; }));
     s_.run(s_.time, mask, [&](int64_t i, Range rows, Range units, int thread) {
       const int64_t t = s_.time_of(i), first = kGates * units.begin;
       T *old_h = h_.in(scratch, i % 2), *new_h = h_.in(scratch, 1 - i % 2);
@@ -39,8 +43,14 @@ class Forward final : public PackingKernel<T> {
       s_.look_at(next, gates, kGates, t, rows, units, Lookahead::Use::write);
       for (const T* series : {y, cells, previous})
         s_.look_at(next, series, 1, t, rows, units, Lookahead::Use::write);
-      product_.run({old_h, weights.from(0, first), kGates * units.end - first, sums + first, false},
-                   mask, t, rows, next, scratch, thread);
+      const int64_t columns = kGates * units.end - first;
+      if (i == 0 && from_zero) {
+        for (int64_t row = rows.begin; row < rows.end; ++row)
+          std::fill_n(sums + row * s_.gates_stride + first, columns, T{});
+      } else {
+        product_.run({old_h, weights.from(0, first), columns, sums + first, false}, mask, t, rows,
+                     next, scratch, thread);
+      }
       for (int64_t row = rows.begin; row < rows.end; ++row) {
         const int64_t state = row * s_.stride, offset = (row * s_.time + t) * s_.units;
         const ForwardStep<T> step{.width = s_.units,
