@@ -44,12 +44,21 @@ __attribute__((noinline)) void apply_function(Opcode op, T* x, const T* a, int64
   const auto map = [&](auto f) {
     for_vectors<T>(count, [&](int64_t i, auto lanes) { store(x + i, f(lanes.get(x + i))); });
   };
+  // The tile has room for whole groups.
+  const auto map_groups = [&](auto f) {
+    for (T* first = x; first < x + count; first += kTurns * kLanes<T>) {
+      Vec<T> group[kTurns];
+      LAMINA_UNROLL for (int v = 0; v < kTurns; ++v) group[v] = load(first + v * kLanes<T>);
+      f(group);
+      LAMINA_UNROLL for (int v = 0; v < kTurns; ++v) store(first + v * kLanes<T>, group[v]);
+    }
+  };
   const auto each = [&](auto f) {
     for (int64_t i = 0; i < count; ++i) x[i] = f(x[i], a[i]);
   };
   switch (op) {
     case Opcode::exp:
-      return map([](Vec<T> v) { return exp(v); });
+      return map_groups([](auto& group) LAMINA_INLINE_LAMBDA { exp_each(group); });
     case Opcode::expm1:
       return map([](Vec<T> v) { return expm1(v); });
     case Opcode::log:
@@ -57,9 +66,9 @@ __attribute__((noinline)) void apply_function(Opcode op, T* x, const T* a, int64
     case Opcode::log1p:
       return map([](Vec<T> v) { return log1p(v); });
     case Opcode::tanh:
-      return map([](Vec<T> v) { return tanh(v); });
+      return map_groups([](auto& group) LAMINA_INLINE_LAMBDA { squash_each<kTurns>(group); });
     case Opcode::sigmoid:
-      return map([](Vec<T> v) { return sigmoid(v); });
+      return map_groups([](auto& group) LAMINA_INLINE_LAMBDA { squash_each<0>(group); });
     case Opcode::sin:
       return map([](Vec<T> v) { return sin(v); });
     case Opcode::cos:

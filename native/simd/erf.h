@@ -21,36 +21,29 @@ inline Vec<double> erf(Vec<double> x) {
   return each_lane(x, [](double a) { return __builtin_erf(a); });
 }
 
-// 1 + erf(x), in place, for whole groups of four vectors. It is all that GELU needs, and takes a
+// 1 + erf(x), in place, for whole groups of kTurns vectors. It is all that GELU needs, and takes a
 // third of the time, since only its absolute error (2e-7) matters.
 inline void erf_plus_one(float* x, int64_t count) {
   using namespace series;
-  // Each stage is done for the whole group, since a polynomial's steps wait for each other.
-  constexpr int kGroup = 4;
-  const auto each = [](auto f) LAMINA_INLINE_LAMBDA {
-    LAMINA_UNROLL for (int v = 0; v < kGroup; ++v) f(v);
-  };
-  for (float* const end = x + count; x < end; x += kGroup * kLanes<float>) {
-    Floats t[kGroup], p[kGroup], shifted[kGroup];
-    const auto evaluate = [&](float highest, auto... lower) LAMINA_INLINE_LAMBDA {
-      each([&](int v) { p[v] = broadcast(highest); });
-      (each([&](int v) { p[v] = fma(p[v], t[v], broadcast(lower)); }), ...);
+  for (float* const end = x + count; x < end; x += kTurns * kLanes<float>) {
+    Floats t[kTurns], p[kTurns], shifted[kTurns];
+    const auto evaluate = [&](float highest, float next, auto... lower) LAMINA_INLINE_LAMBDA {
+      in_turn(p, [&](int v) { return polynomial(t[v], next, highest); });
+      (in_turn(p, [&](int v) { return fma(p[v], t[v], broadcast(lower)); }), ...);
     };
     // A fit of log2(1 - erf(t)) / t, and then one of 2^t from -1/2 to 1/2.
-    each([&](int v) { t[v] = abs(load(x + v * kLanes<float>)); });
+    in_turn(t, [&](int v) { return abs(load(x + v * kLanes<float>)); });
     evaluate(-3.60253218e-05f, 0.000377269752f, -0.00129430218f, -0.00105326141f, 0.0284637642f,
              -0.148562765f, -0.918402207f, -1.62790939f);
-    each([&](int v) {
-      shifted[v] = fma(p[v], t[v], broadcast(kRounder));
-      t[v] = fma(p[v], t[v], kRounder - shifted[v]);
-    });
+    in_turn(shifted, [&](int v) { return fma(p[v], t[v], broadcast(kRounder)); });
+    in_turn(t, [&](int v) { return fma(p[v], t[v], kRounder - shifted[v]); });
     evaluate(0.00132648066f, 0.0096715481f, 0.0555073389f, 0.240222416f, 0.693146977f, 1.f);
-    each([&](int v) {
+    LAMINA_UNROLL for (int v = 0; v < kTurns; ++v) {
       const Floats given = load(x + v * kLanes<float>);
       const Floats scale = Floats((Words<float>(shifted[v]) + 127) << 23);
       const Floats tail = abs(given) > 4.f ? Floats{} : p[v] * scale;
       store(x + v * kLanes<float>, given > 0.f ? 2.f - tail : tail);
-    });
+    }
   }
 }
 

@@ -2,6 +2,8 @@
 // NaN. double: the C library, lane by lane, since double is for checking and not for speed.
 #pragma once
 
+#include <array>
+
 #include "simd/simd.h"
 
 namespace lamina::LAMINA_ISA {
@@ -10,6 +12,20 @@ template <Vector V, class F>
 LAMINA_INLINE V each_lane(V x, F f) {
   for (int i = 0; i < kLanes<Lane<V>>; ++i) x[i] = f(x[i]);
   return x;
+}
+
+// Enough vectors to keep the multipliers busy, and few enough to stay in registers.
+inline constexpr int kTurns = 4;
+
+// x[i] = f(i). Left alone, the compiler would finish each chain before it starts the next.
+template <int Count, class F>
+LAMINA_INLINE void in_turn(Vec<float> (&x)[Count], const F& f) {
+  LAMINA_UNROLL for (int i = 0; i < Count; ++i) {
+    x[i] = f(i);
+#if defined(__x86_64__)
+    if constexpr (Count > 1) asm volatile("" : "+v"(x[i]));
+#endif
+  }
 }
 
 namespace series {
@@ -38,7 +54,8 @@ LAMINA_INLINE Floats polynomial(Floats x, float c0, Rest... rest) {
 
 // NaN passes through.
 LAMINA_INLINE Floats clamp(Floats x, float low, float high) {
-  const Floats floor = broadcast(low), ceiling = broadcast(high);
+  // Were the limits known, the compiler would take two instructions for each.
+  const Floats floor = in_register(broadcast(low)), ceiling = in_register(broadcast(high));
   x = floor > x ? floor : x;
   return ceiling < x ? ceiling : x;
 }
@@ -51,12 +68,29 @@ struct Exponential {
   Floats fraction;
 };
 
+// Of argument(i) for each i. A series' steps wait for each other, so several take turns.
+template <int Count, class F>
+LAMINA_INLINE std::array<Exponential, Count> exponentials(const F& argument) {
+  Floats r[Count], shifted[Count], tail[Count];
+  in_turn(r, argument);
+  in_turn(shifted, [&](int i) { return fma(r[i], broadcast(1.44269504f), broadcast(kRounder)); });
+  in_turn(tail, [&](int i) { return shifted[i] - kRounder; });
+  in_turn(r, [&](int i) { return fma(tail[i], broadcast(-kLn2High), r[i]); });
+  in_turn(r, [&](int i) { return fma(tail[i], broadcast(-kLn2Low), r[i]); });
+  in_turn(tail, [&](int i) { return polynomial(r[i], 1.f / 720, 1.f / 5040); });
+  LAMINA_UNROLL for (const float c : {1.f / 120, 1.f / 24, 1.f / 6, 1.f / 2}) {
+    in_turn(tail, [&](int i) { return fma(tail[i], r[i], broadcast(c)); });
+  }
+  in_turn(r, [&](int i) { return fma(r[i] * r[i], tail[i], r[i]); });
+  std::array<Exponential, Count> all;
+  LAMINA_UNROLL for (int i = 0; i < Count; ++i) {
+    all[i] = {Ints(Words<float>(shifted[i]) - Words<float>(broadcast(kRounder))), r[i]};
+  }
+  return all;
+}
+
 LAMINA_INLINE Exponential exponential(Floats x) {
-  const Floats shifted = fma(x, broadcast(1.44269504f), broadcast(kRounder));
-  const Floats n = shifted - kRounder;
-  const Floats r = fma(n, broadcast(-kLn2Low), fma(n, broadcast(-kLn2High), x));
-  const Floats tail = polynomial(r, 1.f / 2, 1.f / 6, 1.f / 24, 1.f / 120, 1.f / 720, 1.f / 5040);
-  return {Ints(Words<float>(shifted) - Words<float>(broadcast(kRounder))), fma(r * r, tail, r)};
+  return exponentials<1>([x](int) { return x; })[0];
 }
 
 // sin(x + quarter_turns * pi / 2), for |x| up to kLargestAngle.
@@ -78,11 +112,23 @@ LAMINA_INLINE Floats sine(Floats x, unsigned quarter_turns) {
 
 }  // namespace series
 
+// exp of each, in place.
+template <int Count>
+LAMINA_INLINE void exp_each(Vec<float> (&x)[Count]) {
+  using namespace series;
+  const auto all = exponentials<Count>([&](int i) { return clamp(x[i], -104.f, 89.f); });
+  LAMINA_UNROLL for (int i = 0; i < Count; ++i) {
+    const auto [n, fraction] = all[i];
+    // Scaled in two steps, so that overflow and underflow come out of the arithmetic.
+    const Ints half = n >> 1;
+    x[i] = (1.f + fraction) * power_of_two(half) * power_of_two(n - half);
+  }
+}
+
 LAMINA_INLINE Vec<float> exp(Vec<float> x) {
-  const auto [n, fraction] = series::exponential(series::clamp(x, -104.f, 89.f));
-  // Scaled in two steps, so that overflow and underflow come out of the arithmetic.
-  const Mask<float> half = n >> 1;
-  return (1.f + fraction) * series::power_of_two(half) * series::power_of_two(n - half);
+  Vec<float> one[] = {x};
+  exp_each(one);
+  return one[0];
 }
 
 LAMINA_INLINE Vec<float> expm1(Vec<float> x) {
@@ -116,17 +162,35 @@ LAMINA_INLINE Vec<float> log1p(Vec<float> x) {
   return ((sum == 1.f) | (x == series::kInfinity)) ? x : log(sum) * (x / (sum - 1.f));
 }
 
+// tanh of the first `Tanhs` and the sigmoid of the others, in place.
+template <int Tanhs, int Count>
+LAMINA_INLINE void squash_each(Vec<float> (&x)[Count]) {
+  using namespace series;
+  // At the sigmoid's upper limit the scale is infinite, which gives exactly 0.
+  const auto all = exponentials<Count>([&](int i) {
+    return i < Tanhs ? clamp(x[i] + x[i], -20.f, 20.f) : clamp(-x[i], -20.f, 89.f);
+  });
+  LAMINA_UNROLL for (int i = 0; i < Count; ++i) {
+    const Floats scale = power_of_two(all[i].n), fraction = all[i].fraction;
+    if (i < Tanhs) {
+      const Floats grown = fma(scale, fraction, scale - 1.f);  // e^2x - 1
+      x[i] = grown / (grown + 2.f);
+    } else {
+      x[i] = 1.f / fma(scale, 1.f + fraction, broadcast(1.f));
+    }
+  }
+}
+
 LAMINA_INLINE Vec<float> tanh(Vec<float> x) {
-  const auto [n, fraction] = series::exponential(series::clamp(x + x, -20.f, 20.f));
-  const Vec<float> scale = series::power_of_two(n);
-  const Vec<float> grown = fma(scale, fraction, scale - 1.f);  // e^2x - 1
-  return grown / (grown + 2.f);
+  Vec<float> one[] = {x};
+  squash_each<1>(one);
+  return one[0];
 }
 
 LAMINA_INLINE Vec<float> sigmoid(Vec<float> x) {
-  // At the upper limit the scale is infinite, which gives exactly 0.
-  const auto [n, fraction] = series::exponential(series::clamp(-x, -20.f, 89.f));
-  return 1.f / fma(series::power_of_two(n), 1.f + fraction, broadcast(1.f));
+  Vec<float> one[] = {x};
+  squash_each<0>(one);
+  return one[0];
 }
 
 LAMINA_INLINE Vec<float> sin(Vec<float> x) {
@@ -162,6 +226,15 @@ inline Vec<double> sin(Vec<double> x) {
 }
 inline Vec<double> cos(Vec<double> x) {
   return each_lane(x, [](double a) { return __builtin_cos(a); });
+}
+
+template <int Count>
+void exp_each(Vec<double> (&x)[Count]) {
+  for (auto& each : x) each = exp(each);
+}
+template <int Tanhs, int Count>
+void squash_each(Vec<double> (&x)[Count]) {
+  for (int i = 0; i < Count; ++i) x[i] = i < Tanhs ? tanh(x[i]) : sigmoid(x[i]);
 }
 
 }  // namespace lamina::LAMINA_ISA

@@ -19,17 +19,6 @@ inline constexpr T kHiddenScore = -std::numeric_limits<T>::infinity();
 template <class T>
 inline constexpr T kNoMaximum = std::numeric_limits<T>::lowest();
 
-// x[i] = f(i). Left alone, the compiler would finish each chain before it starts the next.
-template <int Count, class F>
-LAMINA_INLINE void in_turn(Vec<float> (&x)[Count], const F& f) {
-  LAMINA_UNROLL for (int i = 0; i < Count; ++i) {
-    x[i] = f(i);
-#if defined(__x86_64__)
-    asm volatile("" : "+v"(x[i]));
-#endif
-  }
-}
-
 // exp of each, for arguments that cannot overflow: within 2 ulp near 0, where weights count, and
 // exactly 0 below the normal range. It takes two thirds of the general function's instructions.
 template <int Count>
@@ -51,7 +40,7 @@ LAMINA_INLINE void exponentiate(Vec<float> (&x)[Count]) {
 
 template <int Count>
 LAMINA_INLINE void exponentiate(Vec<double> (&x)[Count]) {
-  for (auto& each : x) each = exp(each);
+  exp_each(x);
 }
 
 // Hides the scores that their queries do not see, in a column of `rows` vectors whose first is that

@@ -56,9 +56,9 @@ struct LstmCell {
       Vec<T> c = load(p.c + unit);
       if (p.extra)
         gates[kForget] += peephole(kPeepForget) * c, gates[kInput] += peephole(kPeepInput) * c;
-      gates[kCandidate] = tanh(gates[kCandidate]);
-      gates[kForget] = sigmoid(gates[kForget]);
-      gates[kInput] = sigmoid(gates[kInput]);
+      Vec<T> squashed[] = {gates[kCandidate], gates[kForget], gates[kInput]};
+      squash_each<1>(squashed);
+      gates[kCandidate] = squashed[0], gates[kForget] = squashed[1], gates[kInput] = squashed[2];
       c = gates[kForget] * c + gates[kInput] * gates[kCandidate];
       if (p.extra) gates[kOutput] += peephole(kPeepOutput) * c;
       store(p.c + unit, c);
@@ -68,8 +68,10 @@ struct LstmCell {
         store_lanes(p.gates + gate * p.width + unit, gates[gate], lanes);
     });
     for_each_vector<T>(units, [&](int64_t unit, auto lanes) LAMINA_INLINE_LAMBDA {
-      const Vec<T> c = load(p.c + unit), output = sigmoid(load(p.new_h + unit)),
-                   h = output * tanh(c);
+      const Vec<T> c = load(p.c + unit);
+      Vec<T> squashed[] = {c, load(p.new_h + unit)};
+      squash_each<1>(squashed);
+      const Vec<T> output = squashed[1], h = output * squashed[0];
       store(p.new_h + unit, h);
       store_lanes(p.y + unit, h, lanes);
       if (p.gates) store_lanes(p.gates + kOutput * p.width + unit, output, lanes);
@@ -122,8 +124,9 @@ struct GruCell {
       const auto z = [&](Gate gate) LAMINA_INLINE_LAMBDA {
         return load_lanes(p.z + gate * p.width + unit, lanes);
       };
-      const Vec<T> reset = sigmoid(sum(kReset) + z(kReset));
-      const Vec<T> update = sigmoid(sum(kUpdate) + z(kUpdate));
+      Vec<T> gates[] = {sum(kReset) + z(kReset), sum(kUpdate) + z(kUpdate)};
+      squash_each<0>(gates);
+      const Vec<T> reset = gates[kReset], update = gates[kUpdate];
       const Vec<T> carried = sum(kCandidate) + load_lanes(p.extra + unit, lanes);
       store(p.c + unit, update);
       store(p.new_h + unit, z(kCandidate) + reset * carried);
