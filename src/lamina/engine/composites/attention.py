@@ -10,6 +10,7 @@ A rotary embedding is a `cos` and a `sin` of shape (batch or 1, steps, size): se
 """
 
 import functools
+import math
 from typing import Any
 
 import numpy as np
@@ -29,8 +30,10 @@ def rotary_tables(
     positions: Array, size: int, base: float, interleaved: bool
 ) -> tuple[Array, Array]:
     """The factors of each feature and of its partner, at `positions` (batch or 1, steps)."""
-    rates = base ** (-2 * np.arange(size // 2) / size)
-    signed = np.stack([-rates, rates], axis=int(interleaved)).reshape(size)
+    # Traced, since declaring a network must allocate nothing of a size that a file may give.
+    rates = np.exp(ops.arange(size // 2) * (-2 / size * math.log(base)))
+    signs = np.array([-1.0, 1.0])
+    signed = (rates[:, None] * signs if interleaved else rates * signs[:, None]).reshape(size)
     angles = positions[..., None] * signed
     return np.cos(angles), np.sin(angles)
 
