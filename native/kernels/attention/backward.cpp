@@ -22,22 +22,26 @@ class AttentionGrad final : public Kernel {
         key_gradient_(over_queries(p_.size, p_.row)),
         value_gradient_(over_queries(p_.value_size, p_.value_row)),
         query_gradient_({p_.panel, p_.size, p_.key_block}, {1, tile_row_, p_.row, p_.row},
-                        p_.paired, plan_, p_.threads) {
-    const auto add = [&](int64_t count) { return plan_.add<T>(count, p_.threads); };
+                        p_.paired, plan_) {
+    const auto add = [&](int64_t count) { return plan_.add<T>(count); };
     keys_ = add(p_.keys * p_.row), values_ = add(p_.keys * p_.value_row);
     q_rows_ = add(p_.query_block * p_.row), q_panels_ = add(p_.query_block * p_.size);
     dy_rows_ = add(p_.query_block * p_.value_row), dy_panels_ = add(p_.query_block * p_.value_size);
     weights_ = add(p_.key_block * tile_row_), d_scores_ = add(p_.key_block * tile_row_);
     dq_rows_ = add(p_.query_block * p_.row);
     log_sums_ = add(p_.query_block), means_ = add(p_.query_block);
-    sums_ = plan_.add<T>(sums_size(p_.keys), p_.parts > 1 ? p_.groups() * p_.parts : p_.threads);
+    sums_ = p_.parts > 1 ? shared_.add<T>(sums_size(p_.keys), p_.groups() * p_.parts)
+                         : add(sums_size(p_.keys));
   }
 
-  size_t scratch_bytes() const override { return plan_.bytes(); }
+  size_t scratch_bytes() const override {
+    return p_.threads * thread_stride(plan_) + shared_.bytes();
+  }
 
   void run(void* const* operands, std::byte* memory) const override {
     const AttentionInputs<T> inputs(operands);
     T* const* own = reinterpret_cast<T* const*>(operands + inputs.kCount);
+    std::byte* const shared = memory + p_.threads * thread_stride(plan_);
     const auto store_sums = [&](const Group<T>& group, const T* sums) {
       group.store_key_gradients(sums, sums + group.key_count * p_.row, own[4], dk_, own[5], dv_);
     };
@@ -48,9 +52,10 @@ class AttentionGrad final : public Kernel {
         Lookahead next;
         const bool looks = p_.looks_ahead && task + 1 < end;
         if (looks) look_at(next, task + 1, inputs, own);
-        const ThreadScratch scratch{memory, thread, looks ? &next : nullptr};
+        const ThreadScratch scratch{memory + thread * thread_stride(plan_),
+                                    looks ? &next : nullptr};
         const Group<T> group(p_, inputs, task / p_.parts, 0, lists_, scratch);
-        T* sums = sums_.in(memory, p_.parts > 1 ? task : thread);
+        T* sums = p_.parts > 1 ? sums_.in(shared, task) : scratch[sums_];
         std::fill_n(sums, sums_size(group.key_count), 0);
         if (task == begin || part == 0) {
           group.load_keys(scratch[keys_], p_.row, scratch[values_], p_.value_row);
@@ -74,10 +79,11 @@ class AttentionGrad final : public Kernel {
     parallel(p_.threads, [&](int thread, int threads) {
       const auto [begin, end] = share_of(p_.groups(), thread, threads);
       for (int64_t index = begin; index < end; ++index) {
-        const Group<T> group(p_, inputs, index, 0, lists_, {memory, thread});
-        T* total = sums_.in(memory, index * p_.parts);
+        const Group<T> group(p_, inputs, index, 0, lists_,
+                             {memory + thread * thread_stride(plan_)});
+        T* total = sums_.in(shared, index * p_.parts);
         for (int part = 1; part < p_.parts; ++part) {
-          const T* term = sums_.in(memory, index * p_.parts + part);
+          const T* term = sums_.in(shared, index * p_.parts + part);
           for (int64_t i = 0, size = sums_size(group.key_count); i < size; i += kLanes<T>) {
             store(total + i, load(total + i) + load(term + i));
           }
@@ -113,20 +119,12 @@ class AttentionGrad final : public Kernel {
 
   // A block of keys or values by a panel, into a tile.
   BlockProduct<T> with_panel(int64_t size, int64_t row) {
-    return {{p_.key_block, p_.panel, size},
-            {row, 1, p_.panel, tile_row_},
-            p_.paired,
-            plan_,
-            p_.threads};
+    return {{p_.key_block, p_.panel, size}, {row, 1, p_.panel, tile_row_}, p_.paired, plan_};
   }
 
   // A tile by a row for each of its queries.
   BlockProduct<T> over_queries(int64_t size, int64_t row) {
-    return {{p_.key_block, size, p_.query_block},
-            {tile_row_, 1, row, row},
-            p_.paired,
-            plan_,
-            p_.threads};
+    return {{p_.key_block, size, p_.query_block}, {tile_row_, 1, row, row}, p_.paired, plan_};
   }
 
   // Copies a block's queries and dy, as rows and as transposed panels.
@@ -228,7 +226,7 @@ class AttentionGrad final : public Kernel {
   const AttentionProblem<T> p_;
   const HeadStrides dq_, dk_, dv_;
   const int64_t tile_row_;
-  ScratchPlan plan_;
+  ScratchPlan plan_, shared_;  // of each thread, and after them all
   const typename Group<T>::Buffers lists_;
   const BlockProduct<T> score_, weight_gradient_, key_gradient_, value_gradient_, query_gradient_;
   Buffer<T> keys_, values_, q_rows_, q_panels_, dy_rows_, dy_panels_, weights_, d_scores_, dq_rows_;

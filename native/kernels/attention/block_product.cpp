@@ -5,8 +5,7 @@
 namespace lamina::LAMINA_ISA {
 
 template <class T>
-BlockProduct<T>::BlockProduct(Extent most, Strides strides, bool paired, ScratchPlan& plan,
-                              int threads)
+BlockProduct<T>::BlockProduct(Extent most, Strides strides, bool paired, ScratchPlan& plan)
     : strides_(strides),
       paired_(paired),
       packs_(paired || strides.b_row < whole_vectors<T>(most.columns)),
@@ -14,8 +13,8 @@ BlockProduct<T>::BlockProduct(Extent most, Strides strides, bool paired, Scratch
       a_rows_(evenly_spaced(most.rows, paired ? copy_row_ : strides.a_row)),
       a_depth_(evenly_spaced(most.depth, paired ? 1 : strides.a_depth)),
       out_rows_(evenly_spaced(most.rows, strides.out_row)) {
-  if (paired_) a_copy_ = plan.add<T>(most.rows * copy_row_, threads);
-  if (packs_) b_copy_ = plan.add<T>(most.depth * whole_vectors<T>(most.columns), threads);
+  if (paired_) a_copy_ = plan.add<T>(most.rows * copy_row_);
+  if (packs_) b_copy_ = plan.add<T>(most.depth * whole_vectors<T>(most.columns));
 }
 
 template <class T>

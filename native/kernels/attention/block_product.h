@@ -5,15 +5,18 @@
 
 namespace lamina::LAMINA_ISA {
 
-// One thread's view of a kernel's scratch memory, and what its products prefetch.
+// Each thread's buffers lie together, a page away from the next thread's. They are small and often
+// written, and a processor that fetched past the end of one would take lines from another core.
+inline size_t thread_stride(const ScratchPlan& plan) { return round_up(plan.bytes(), 4096) + 4096; }
+
+// One thread's scratch memory, and what its products prefetch.
 struct ThreadScratch {
   std::byte* memory;
-  int thread;
   Lookahead* next = nullptr;
 
   template <class T>
   T* operator[](const Buffer<T>& buffer) const {
-    return buffer.in(memory, thread);
+    return buffer.in(memory);
   }
 };
 
@@ -26,7 +29,7 @@ class BlockProduct {
   };
 
   // If `paired`, both factors are rounded to bfloat16.
-  BlockProduct(Extent most, Strides strides, bool paired, ScratchPlan& plan, int threads);
+  BlockProduct(Extent most, Strides strides, bool paired, ScratchPlan& plan);
 
   // out = a * b, or out += a * b.
   void run(const T* a, const T* b, T* out, Extent extent, bool add, ThreadScratch scratch) const;

@@ -19,10 +19,10 @@ class Attention final : public Kernel {
         score_row_(few_ ? whole_vectors<T>(std::max(p_.keys, p_.capacity)) : p_.panel),
         lists_(p_, plan_),
         score_({p_.key_block, p_.panel, p_.size}, {key_row_, 1, p_.panel, p_.panel}, p_.paired,
-               plan_, p_.threads),
+               plan_),
         mix_({p_.panel, p_.value_size, p_.key_block}, {1, p_.panel, value_row_, p_.value_row},
-             p_.paired, plan_, p_.threads) {
-    const auto add = [&](int64_t count) { return plan_.add<T>(count, p_.threads); };
+             p_.paired, plan_) {
+    const auto add = [&](int64_t count) { return plan_.add<T>(count); };
     if (!p_.capacity) keys_ = add(p_.keys * p_.row), values_ = add(p_.keys * p_.value_row);
     query_rows_ = add(p_.panel * p_.row);
     query_panels_ = add(p_.query_block * p_.size);
@@ -31,7 +31,7 @@ class Attention final : public Kernel {
     maxima_ = add(p_.query_block), sums_ = add(p_.query_block);
   }
 
-  size_t scratch_bytes() const override { return plan_.bytes(); }
+  size_t scratch_bytes() const override { return p_.threads * thread_stride(plan_); }
 
   void run(void* const* operands, std::byte* memory) const override {
     const AttentionInputs<T> inputs(operands);
@@ -43,7 +43,8 @@ class Attention final : public Kernel {
     if (p_.capacity && p_.parts > 1) {
       parallel(p_.threads, [&](int thread, int threads) {
         const auto [begin, end] = share_of(p_.groups(), thread, threads);
-        for (int64_t i = begin; i < end; ++i) append(group_of(i, {memory, thread}), i, cache);
+        for (int64_t i = begin; i < end; ++i)
+          append(group_of(i, {memory + thread * thread_stride(plan_)}), i, cache);
       });
     }
     parallel(p_.threads, [&](int thread, int) {
@@ -53,7 +54,8 @@ class Attention final : public Kernel {
         Lookahead next;
         const bool looks = p_.looks_ahead && task + 1 < end;
         if (looks) look_at(next, index + 1, inputs, own[0]);
-        const ThreadScratch scratch{memory, thread, looks ? &next : nullptr};
+        const ThreadScratch scratch{memory + thread * thread_stride(plan_),
+                                    looks ? &next : nullptr};
         const Group<T> group = group_of(index, scratch);
         Work work{group, scratch[keys_], scratch[values_], own[0], own[1], scratch};
         if (p_.capacity) {

@@ -42,8 +42,8 @@ class Group {
  public:
   struct Buffers {
     Buffers(const AttentionProblem<T>& problem, ScratchPlan& plan)
-        : queries(plan.add<Query>(problem.group_queries(), problem.threads)),
-          key_steps(plan.add<int32_t>(problem.keys, problem.threads)) {}
+        : queries(plan.add<Query>(problem.group_queries())),
+          key_steps(plan.add<int32_t>(problem.keys)) {}
 
     Buffer<Query> queries;
     Buffer<int32_t> key_steps;
