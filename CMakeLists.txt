@@ -38,6 +38,11 @@ set(LAMINA_ISAS "${all_isas}" CACHE STRING "Instruction sets to build kernels fo
 set(flags_avx2 -mavx2 -mfma -mprfchw)
 set(flags_avx512 ${flags_avx2} -mavx512f -mavx512dq -mavx512bw -mavx512vl)
 
+option(LAMINA_WIDE "For tests: portable kernels with AVX-512's sizes, and bfloat16 in software")
+if(LAMINA_WIDE)
+  set(flags_portable -DLAMINA_WIDE -Wno-psabi)
+endif()
+
 set(LAMINA_SANITIZE "" CACHE STRING "Sanitizers to build with, as -fsanitize= takes them")
 if(LAMINA_SANITIZE)
   add_compile_options(-fsanitize=${LAMINA_SANITIZE} -fno-sanitize-recover=all)

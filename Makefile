@@ -69,6 +69,7 @@ THREAD_TESTS := tests/backends/native tests/memory/test_leases.py tests/memory/t
 
 sanitize: .venv/platforms.stamp
 	tests/platforms/sanitize.sh $(BIN)/python address $(ENGINE_TESTS) $(ARGS)
+	tests/platforms/sanitize.sh $(BIN)/python wide tests/backends/native $(ARGS)
 	tests/platforms/sanitize.sh $(BIN)/python thread $(THREAD_TESTS) $(ARGS)
 
 arm: .venv/platforms.stamp

@@ -44,6 +44,24 @@ LAMINA_INLINE V fma_pairs(V a, V b, V sum) {
   asm("vdpbf16ps %2, %1, %0" : "+v"(sum) : "v"(a), "v"(b));
   return sum;
 }
+#elif defined(LAMINA_WIDE)
+template <Vector V>
+LAMINA_INLINE V pair_neighbours(V first, V second) {
+  typename VectorOf<uint16_t, 2 * kLanes<float>>::Type halves;
+  for (int i = 0; i < 2 * kLanes<float>; ++i) {
+    const V x = i < kLanes<float> ? first : second;
+    const uint32_t bits = Words<float>(x)[i % kLanes<float>];
+    const bool nan = (bits & 0x7fffffff) > 0x7f800000;
+    halves[i] = nan ? 0x7fc0 : (bits + 0x7fff + (bits >> 16 & 1)) >> 16;
+  }
+  return V(halves);
+}
+
+template <Vector V>
+LAMINA_INLINE V fma_pairs(V a, V b, V sum) {
+  const auto x = Words<float>(a), y = Words<float>(b);
+  return sum + V(x << 16) * V(y << 16) + V(x & 0xffff0000u) * V(y & 0xffff0000u);
+}
 #endif
 
 }  // namespace lamina::LAMINA_ISA

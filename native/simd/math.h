@@ -22,7 +22,7 @@ template <int Count, class F>
 LAMINA_INLINE void in_turn(Vec<float> (&x)[Count], const F& f) {
   LAMINA_UNROLL for (int i = 0; i < Count; ++i) {
     x[i] = f(i);
-#if defined(__x86_64__)
+#if defined(__x86_64__) && !defined(LAMINA_WIDE)
     if constexpr (Count > 1) asm volatile("" : "+v"(x[i]));
 #endif
   }

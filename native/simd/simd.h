@@ -46,7 +46,7 @@ LAMINA_INLINE Vec<T> broadcast(T x) {
 // Stops the compiler from loading x again for each of its uses.
 template <Vector V>
 LAMINA_INLINE V in_register(V x) {
-#if defined(__x86_64__)
+#if defined(__x86_64__) && !defined(LAMINA_WIDE)
   asm("" : "+v"(x));
 #endif
   return x;

@@ -19,7 +19,7 @@
 
 namespace lamina::LAMINA_ISA {
 
-#if defined(LAMINA_ISA_AVX512)
+#if defined(LAMINA_ISA_AVX512) || defined(LAMINA_WIDE)
 inline constexpr int kVectorBytes = 64;
 inline constexpr int kVectorRegisters = 32;
 #elif defined(LAMINA_ISA_AVX2)

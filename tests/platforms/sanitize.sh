@@ -1,14 +1,16 @@
 #!/usr/bin/env bash
-# Usage: sanitize.sh PYTHON address|thread [PYTEST ARGUMENTS]
+# Usage: sanitize.sh PYTHON address|wide|thread [PYTEST ARGUMENTS]
 # Runs tests on a build with GCC's sanitizers. `address` includes undefined behaviour.
+# `wide` is `address` on an imitation of AVX-512 and bfloat16, for processors that lack them.
 set -euo pipefail
 cd "$(dirname "$0")/../.."
 python=$(realpath --no-symlinks "$1") kind=$2
 shift 2
 folder=$PWD/build/$kind
 
-if [[ $kind == address ]]; then
+if [[ $kind != thread ]]; then
   options=(-DLAMINA_SANITIZE=address,undefined)
+  [[ $kind == wide ]] && options+=(-DLAMINA_WIDE=ON -DLAMINA_ISAS=portable)
   # The sanitizer must find C++'s `throw` at start-up, and Python does not link it.
   preload="$(g++ -print-file-name=libasan.so) $(g++ -print-file-name=libstdc++.so)"
 else

@@ -7,6 +7,8 @@ namespace lamina::LAMINA_ISA {
 bool has_bfloat16() {
 #if defined(LAMINA_ISA_AVX512)
   return __builtin_cpu_supports("avx512bf16");
+#elif defined(LAMINA_WIDE)
+  return true;
 #else
   return false;
 #endif
