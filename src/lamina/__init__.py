@@ -160,6 +160,7 @@ from lamina.nn.weight_noise import (
     MultiplicativeWeightNoise,
     WeightNoise,
 )
+from lamina.recipes.choosing import train
 from lamina.training.listeners.base import STOP, Listener
 from lamina.training.listeners.checkpoint import Checkpoint
 from lamina.training.listeners.early_stopping import EarlyStopping
@@ -364,6 +365,7 @@ __all__ = [
     "noise",
     "pretrained",
     "set_threads",
+    "train",
     "workspace",
     "workspace_of",
 ]

@@ -6,11 +6,11 @@ from typing import Any
 from pydantic.json_schema import GenerateJsonSchema
 
 import lamina as lm
-from lamina.cli.config import Config
 from lamina.layers.base import Layer
 from lamina.layers.output import Output
 from lamina.layers.parameters import ParameterOptions
 from lamina.parts import Part, fields
+from lamina.recipes.config import Config
 from lamina.validation import adapter
 
 Schema = dict[str, Any]

@@ -9,12 +9,10 @@ from typing import Any
 import numpy as np
 
 import lamina as lm
-from lamina.cli.options import given
 from lamina.cli.output import tell
-from lamina.data import Dataset, Examples, Sheet
-from lamina.data.readers.sources import read_as_given
-from lamina.data.tables.reader import TableSchema
+from lamina.data import Examples
 from lamina.network.inputs import Input
+from lamina.recipes.reading import examples_as
 
 BATCH_SIZE = 256
 
@@ -26,44 +24,8 @@ def examples_for(
     labels: Sequence[str] | None,
     ignore: Sequence[str] | None = None,
 ) -> Examples:
-    """`data` as the model's schema reads it or, if it has none, as its input calls for.
-
-    `options` are those of `Sheet`. `labels` names the label columns; it is empty to take the
-    model's own, and `None` if no labels are wanted. Only a model without a schema needs to be
-    told what to `ignore`.
-    """
-    schema, shape = net.schema, _only_input(net).shape
-    examples: Dataset
-    if schema is not None and schema.accepts(data):
-        if labels:
-            schema = schema.with_fields(targets=tuple(labels))
-        is_table = isinstance(schema, TableSchema)
-        examples = schema.load(Sheet(data, **options) if is_table else data, labels is not None)
-    else:
-        options = options | given(ignore=ignore)
-        examples = read_as_given(data, labels, shape, trained=True, **options)
-        _check_width(data, examples, shape)
-        if schema is not None:
-            examples = examples.encoded_by(schema, labels is not None)
-    assert isinstance(examples, Examples)
-    if labels is not None and examples.stores.y is None:
-        wanted = " and ".join(map(repr, (schema and schema.targets) or ()))
-        raise lm.DataError(
-            f"{data} has no labels{f' in a column {wanted}' if wanted else ''}. "
-            "Name their column with --label, or sort files into a subfolder for each class."
-        )
-    return examples
-
-
-def _check_width(data: Path, examples: Examples, shape: Sequence[int | None]) -> None:
-    """Columns that are taken in their order must be as many as a vector input has features."""
-    if isinstance(examples.schema, TableSchema) and len(shape) == 1:
-        features = examples.schema.features
-        if shape[0] not in (None, len(features)):
-            raise lm.DataError(
-                f"The model takes {shape[0]} columns in their order, but {data} gives "
-                f"{len(features)}: {', '.join(features[:30])}. Leave any others out with --ignore."
-            )
+    """`data` as the model reads it. The other arguments are those of `examples_as`."""
+    return examples_as(net.schema, _only_input(net).shape, data, options, labels, ignore)
 
 
 def batches_for(net: lm.Graph, examples: Examples) -> Iterator[lm.Batch]:

@@ -1,0 +1,1 @@
+"""The default model for each kind of data. `choosing.RECIPES` is the table of them."""
