@@ -85,6 +85,8 @@ CASES = [
     (nn.MixtureDensity(2), "identity", SHARES, mixture),
 ]
 WHOLE_BATCH = [
+    (nn.Dice(cross_entropy=0.5), "softmax", CLASSES, None),
+    (nn.Dice(), "sigmoid", TAGS, None),
     (nn.FMeasure(2), "sigmoid", TAGS[:, :1], None),
     (nn.FMeasure(), "softmax", np.eye(2)[[0, 1, 1, 0]], None),
 ]

@@ -7,6 +7,7 @@ from lamina.data.examples import Examples
 from lamina.data.ragged import pad_series
 from lamina.data.readers.binary import read_idx
 from lamina.data.readers.images import images
+from lamina.data.readers.masks import masks
 from lamina.data.readers.series import series
 from lamina.data.readers.sources import read
 from lamina.data.schema import Schema
@@ -21,6 +22,7 @@ __all__ = [
     "augment",
     "from_arrays",
     "images",
+    "masks",
     "pad_series",
     "read",
     "read_idx",

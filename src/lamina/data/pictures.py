@@ -51,3 +51,16 @@ class ImageSchema(Schema, named="images", version_1={"levels": None, "round_down
     def accepts(self, x: Any) -> bool:
         several = isinstance(x, list | tuple) and bool(x) and is_path(x[0])
         return several or super().accepts(x)
+
+
+class MaskSchema(ImageSchema, named="masks"):
+    """Images whose labels are masks: images in which each pixel's colour is its class.
+
+    A class is named by its grey level ("255"), its colour ("#ff0000"), or "transparent".
+
+    Attributes:
+        soft: Whether the masks are black and white with blurred edges, and so are cut at mid-grey.
+    """
+
+    _: KW_ONLY
+    soft: bool = False

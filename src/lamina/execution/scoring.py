@@ -8,7 +8,7 @@ import numpy as np
 from lamina.classes import EncodedLabels
 from lamina.data.batch import Batch
 from lamina.errors import DataError
-from lamina.evaluation import Classification, Evaluation, MultiLabel, Regression
+from lamina.evaluation import Classification, Evaluation, MultiLabel, Regression, Segmentation
 from lamina.execution.checks import located_at
 from lamina.execution.chunking import feeds
 from lamina.execution.outputs import unwrap_single
@@ -88,4 +88,6 @@ def _evaluation(network: Network, name: str) -> Evaluation:
     classes = schema.classes if schema else None
     if classes:  # The network may have outputs to spare.
         classes += tuple(f"output {index}" for index in range(len(classes), max(2, width)))
-    return MultiLabel(classes) if kind == "flags" and width > 1 else Classification(classes)
+    if kind == "flags" and width > 1:
+        return MultiLabel(classes)
+    return (Segmentation if len(blueprint.shapes[name]) > 2 else Classification)(classes)

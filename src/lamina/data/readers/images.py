@@ -1,10 +1,12 @@
 """Folders of images."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from lamina.data.batch import Batch
 from lamina.data.examples import Examples, Stored
@@ -57,9 +59,9 @@ def images(
         (('blue', 'red'), (2, 16, 16, 3))
     """
     listing = Listing.of(folder, SUFFIXES)
-    size = _shared_size(_sample(listing.files)) if size is None else size
+    size = _shared_size(sample(listing.files)) if size is None else size
     height, width = size if isinstance(size, tuple | list) else (size, size)
-    colour, levels = _survey(listing.files, needs_mode=mode is None)
+    colour, levels = survey(listing.files, needs_mode=mode is None)
     labels = listing.learn_labels(as_names(label), task)
     mode = mode or ("rgb" if colour else "grey")
     return _examples(listing, ImageSchema(height, width, mode, crop=crop, levels=levels, **labels))
@@ -72,20 +74,26 @@ def _load(schema: ImageSchema, source: Any, labels: bool) -> Examples:
         schema = schema.with_fields(**listing.learn_labels((), None))
         # With a new output layer, these images are what the model is about to be trained on.
         if schema.knows_labels and schema.levels == {}:
-            schema = schema.with_fields(levels=_survey(listing.files, needs_mode=False)[1])
+            schema = schema.with_fields(levels=survey(listing.files, needs_mode=False)[1])
     return _examples(listing, schema, labels)
 
 
 def _examples(listing: Listing, schema: ImageSchema, labels: bool = True) -> Examples:
-    stores = Batch(_Decoded(listing.files, schema), listing.labels(schema) if labels else None)
-    return Examples(stores, schema, source=listing)
+    x = Decoded(listing.files, partial(decode, schema=schema), schema.shape, np.float32)
+    return Examples(Batch(x, listing.labels(schema) if labels else None), schema, source=listing)
 
 
-class _Decoded(Stored):
+class Decoded(Stored):
     """Files that are decoded when asked for. As many as fit in the cache are decoded once."""
 
-    def __init__(self, files: Sequence[Path], schema: ImageSchema) -> None:
-        self._files, self._schema = files, schema
+    def __init__(
+        self,
+        files: Sequence[Path],
+        read: Callable[[Path], np.ndarray],
+        shape: tuple[int, ...],
+        dtype: DTypeLike,
+    ) -> None:
+        self._files, self._read, self._shape, self._dtype = files, read, shape, dtype
         self._cache: dict[int, np.ndarray] = {}
         self._cached_bytes = 0
 
@@ -93,10 +101,10 @@ class _Decoded(Stored):
         return len(self._files)
 
     def __getitem__(self, rows: np.ndarray) -> np.ndarray:
-        batch = np.empty((len(rows), *self._schema.shape), np.float32)
+        batch = np.empty((len(rows), *self._shape), self._dtype)
         for slot, row in zip(batch, rows.tolist(), strict=True):
             if (pixels := self._cache.get(row)) is None:
-                pixels = decode(self._files[row], self._schema)
+                pixels = self._read(self._files[row])
                 if self._cached_bytes + pixels.nbytes <= CACHED_BYTES:
                     self._cache[row] = pixels
                     self._cached_bytes += pixels.nbytes
@@ -104,7 +112,8 @@ class _Decoded(Stored):
         return batch
 
 
-def _sample(files: Sequence[Path]) -> Sequence[Path]:
+def sample(files: Sequence[Path]) -> Sequence[Path]:
+    """A few of the files, evenly spread."""
     return files[:: 1 + len(files) // SAMPLED]
 
 
@@ -122,13 +131,13 @@ def _shared_size(files: Sequence[Path]) -> tuple[int, int]:
     return DEFAULT_SIZE, DEFAULT_SIZE
 
 
-def _survey(files: Sequence[Path], needs_mode: bool) -> tuple[bool, dict[str, tuple[float, float]]]:
+def survey(files: Sequence[Path], needs_mode: bool) -> tuple[bool, dict[str, tuple[float, float]]]:
     """Whether any image has colour, and one scale for all that have a type of more than 8 bits.
 
     A sample of ordinary images settles it, unless all in it are grey and another might not be.
     """
     colour, extremes = False, dict[str, list[float]]()
-    for chosen in (_sample(files), files):
+    for chosen in (sample(files), files):
         for path in chosen:
             with opened(path) as image:
                 if isinstance(image, Samples):

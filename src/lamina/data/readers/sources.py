@@ -8,7 +8,7 @@ from typing import Any
 from lamina.data.arrays import from_arrays
 from lamina.data.conversion import is_array_file, is_frame, is_path
 from lamina.data.examples import Examples
-from lamina.data.readers import images, series
+from lamina.data.readers import images, masks, series
 from lamina.data.readers.binary import read_arrays
 from lamina.data.readers.listing import walk
 from lamina.data.schema import are_numerals
@@ -22,12 +22,12 @@ from lamina.errors import ConfigError, DataError, suggest
 
 
 def read(data: Any, label: Names | None = None, **options: Any) -> Examples:
-    """Read a table, a folder of images or series, or an IDX or NumPy file, whichever it is.
+    """Read a table, a folder of images, masks or series, or an IDX or NumPy file.
 
     Args:
         data: A path or a frame. A folder of Parquet parts is one table.
         label: The column of labels, or their key in an `.npz` file.
-        **options: Those of `table`, `images` or `series`.
+        **options: Those of `table`, `images`, `masks` or `series`.
 
     Example:
         >>> np.savez("points.npz", x=np.zeros((4, 2)), y=[0, 1, 1, 0])
@@ -57,7 +57,7 @@ def read_as_given(
     """
     if trained and reader_for(data) in (table, series.series):
         options.setdefault("missing", Sheet.of(data).missing or "error")
-    if len(shape) == 3 and reader_for(data) is images.images:
+    if len(shape) == 3 and reader_for(data) in (images.images, masks.masks):
         options["size"] = None if None in shape else shape[:2]
         options["mode"] = "grey" if shape[-1] == 1 else "rgb"
     if is_frame(data):
@@ -87,6 +87,8 @@ def reader_for(data: Any) -> Callable[..., Examples]:
         return _array_file if is_array_file(path) else table
     if is_parquet_table(path):
         return table
+    if masks.subfolders(path):
+        return masks.masks
     suffixes = [file.suffix.lower() for file in walk(path) if not is_array_file(file)]
     image_files = sum(suffix in images.SUFFIXES for suffix in suffixes)
     tables = sum(suffix in series.SUFFIXES for suffix in suffixes)

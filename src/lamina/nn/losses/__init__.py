@@ -15,6 +15,7 @@ from lamina.nn.losses.entropy import (
     SparseCrossEntropy,
 )
 from lamina.nn.losses.joint import CosineProximity, FMeasure, MixtureDensity, MultiLabel
+from lamina.nn.losses.overlap import Dice
 from lamina.nn.losses.separable import (
     L1,
     L2,
@@ -39,6 +40,7 @@ __all__ = [
     "BinaryCrossEntropy",
     "CosineProximity",
     "CrossEntropy",
+    "Dice",
     "FMeasure",
     "Hinge",
     "Huber",
