@@ -1,0 +1,208 @@
+"""What a model remembers about its text."""
+
+import itertools
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import KW_ONLY
+from typing import Annotated, Any, NamedTuple
+
+import numpy as np
+
+from lamina.data.schema import Schema
+from lamina.data.tables.sheet import Sheet
+from lamina.data.texts import chat
+from lamina.data.texts.items import Chat, Text, Words, as_texts, holds_texts
+from lamina.data.texts.tokenizers import parsed, stored
+from lamina.errors import DataError
+from lamina.validation import Coerce, Count, Natural
+
+# The library keeps about a hundred bytes for each token of the texts that it encodes together.
+_ENCODED_AT_ONCE = 512
+
+
+class Tokenized(NamedTuple):
+    """One example's tokens.
+
+    Attributes:
+        segments: Each token's segment, if the model takes them.
+        marks: For words, the position of each one's first token, or -1. For a conversation, the
+            positions of the assistant's tokens, if they are known.
+        is_cut: Whether tokens were left out.
+    """
+
+    ids: np.ndarray
+    segments: np.ndarray | None = None
+    marks: np.ndarray | None = None
+    is_cut: bool = False
+
+
+class TextSchema(Schema, named="text"):
+    """How strings become tokens, and back. A model that has one takes texts in place of arrays.
+
+    The network has one `lm.Tokens` input or, with `segments`, the two inputs "tokens" and
+    "segments".
+
+    Attributes:
+        tokenizer: A `tokenizers.Tokenizer`, its JSON, or the `pathlib.Path` of `tokenizer.json`.
+        length: The most tokens in an example, special ones included. Longer texts lose their ends.
+        segments: Whether the network is also told which text of a pair each token belongs to.
+        next_token: Whether it is a language model, whose labels are the tokens that follow.
+        chat_template: The Jinja template that writes a list of messages as one text.
+        special_tokens: The template's variables, such as `{"eos_token": "</s>"}`.
+        end_tokens: The tokens at which `generate` stops. In training, the first ends each text.
+        prefix: Text to put before each example.
+        strip: Whether to remove the white space around each text.
+        lowercase: Whether to put each text in lower case.
+        columns: The column of a table that holds the texts, or the two that hold pairs.
+
+    Example:
+        >>> schema = lm.data.text(["good film", "bad film", "good plot"], [1, 0, 1]).schema
+        >>> [tokens] = schema.encode(["Good film"])
+        >>> len(tokens), schema.decode(tokens)
+        (3, ' good film')
+    """
+
+    tokenizer: Annotated[Any, Coerce(stored)]
+    length: Count
+    _: KW_ONLY
+    segments: bool = False
+    next_token: bool = False
+    chat_template: str | None = None
+    special_tokens: dict[str, str] = {}  # noqa: RUF012
+    end_tokens: tuple[Natural, ...] = ()
+    prefix: str = ""
+    strip: bool = False
+    lowercase: bool = False
+    columns: tuple[str, ...] | None = None
+
+    @property
+    def json(self) -> str:
+        """The text of `tokenizer.json`."""
+        return str(self.tokenizer.tobytes().decode())
+
+    @property
+    def vocabulary(self) -> int:
+        """The number of different tokens, for `lm.Embedding`."""
+        return int(parsed(self.tokenizer).get_vocab_size())
+
+    def __repr__(self) -> str:
+        shown = self.given().keys() - {"tokenizer", "chat_template", "special_tokens"}
+        fields = (f"{name}={value!r}" for name, value in self.given().items() if name in shown)
+        return f"TextSchema({', '.join(fields)})"
+
+    def accepts(self, x: Any) -> bool:
+        return holds_texts(x) or is_records(x) or isinstance(x, Sheet) or super().accepts(x)
+
+    def encode(self, texts: Any) -> list[np.ndarray]:
+        """The tokens that the network gets for each text, pair or conversation."""
+        return [one.ids for one in self.tokenized(as_texts(texts), self.length)]
+
+    def decode(self, tokens: Any) -> str:
+        """The text of one sequence of tokens, without the special ones."""
+        return str(parsed(self.tokenizer).decode(np.asarray(tokens, np.int64).tolist()))
+
+    def tokens(self, text: Any) -> list[str]:
+        """The name of each token of one example, in the order of a model's outputs per token."""
+        return list(map(parsed(self.tokenizer).id_to_token, self.encode([text])[0].tolist()))
+
+    def word_starts(self, words: Sequence[str]) -> np.ndarray:
+        """The position of each word's first token, whose output is the word's; -1 if it is cut."""
+        marks = next(self.tokenized([Words(words)], self.length)).marks
+        assert marks is not None
+        return marks
+
+    def render(self, messages: chat.Messages, prompt: bool = True) -> str:
+        """Messages as the chat template writes them. A `prompt` opens the assistant's turn."""
+        if self.chat_template is None:
+            raise DataError("This model has no chat template, so it takes text but no messages.")
+        return chat.render(self.chat_template, self.special_tokens, messages, prompt)
+
+    def tokenized(self, texts: Sequence[Text], length: int | None) -> Iterator[Tokenized]:
+        """Each example with its special tokens, cut to `length` if there is one."""
+        tokenizer = parsed(self.tokenizer)
+        for start in range(0, len(texts), _ENCODED_AT_ONCE):
+            for kind, alike in itertools.groupby(texts[start : start + _ENCODED_AT_ONCE], type):
+                given = list(alike)
+                written = list(map(self._written, given))
+                needs_offsets = kind in (Words, Chat)
+                encode = tokenizer.encode_batch if needs_offsets else tokenizer.encode_batch_fast
+                try:
+                    # A chat template writes the special tokens itself.
+                    encodings = encode(written, add_special_tokens=kind is not Chat)
+                except Exception as error:  # The library has no class of its own for errors.
+                    raise _refusal(written, error) from None
+                yield from map(self._tokens_of, given, written, encodings, itertools.repeat(length))
+
+    def _written(self, text: Text) -> Any:
+        """The string or pair that the tokenizer gets."""
+        if isinstance(text, Chat):
+            return self.render(text, prompt=False)
+        if isinstance(text, tuple):
+            return self._tidied(self.prefix + text[0]), self._tidied(text[1])
+        if isinstance(text, Words):
+            return self.prefix + " ".join(map(self._tidied, text))
+        return self._tidied(self.prefix + text)
+
+    def _tidied(self, text: str) -> str:
+        text = text.strip() if self.strip else text
+        return text.lower() if self.lowercase else text
+
+    def _tokens_of(self, text: Text, written: Any, encoding: Any, length: int | None) -> Tokenized:
+        if not len(encoding):
+            # As transformers starts a language model that has no prompt.
+            start = parsed(self.tokenizer).token_to_id(self.special_tokens.get("bos_token", ""))
+            if start is None and not self.end_tokens:
+                raise DataError(f"The text {written!r:.60} has no tokens, and the model needs one.")
+            ids = np.array([self.end_tokens[0] if start is None else start], np.int32)
+            return Tokenized(ids, np.zeros(1, np.int32) if self.segments else None)
+        is_cut = length is not None and len(encoding) > length
+        kept = _kept(encoding, length) if length and is_cut else slice(None)
+        ids = np.array(encoding.ids, np.int32)[kept]
+        segments = np.array(encoding.type_ids, np.int32)[kept] if self.segments else None
+        marks = None
+        if isinstance(text, Words):
+            sizes = np.array([len(self._tidied(word)) for word in text])
+            ends = len(self.prefix) + np.cumsum(sizes + 1) - 1
+            marks = _first_tokens(np.array(encoding.offsets)[kept], ends - sizes, ends)
+        elif isinstance(text, Chat) and self.chat_template is not None:
+            if spans := chat.answers(self.chat_template, self.special_tokens, text, written):
+                ends = np.array(encoding.offsets)[kept][:, 1]
+                marks = np.flatnonzero(sum((a < ends) & (ends <= b) for a, b in spans))
+        return Tokenized(ids, segments, marks, is_cut)
+
+
+def is_records(x: Any) -> bool:
+    """Whether `x` is a dict that holds text, or a list of such dicts, other than messages."""
+    first = x[0] if isinstance(x, list | tuple) and x else x
+    return (
+        isinstance(first, Mapping) and "role" not in first and any(map(holds_texts, first.values()))
+    )
+
+
+def _kept(encoding: Any, length: int) -> np.ndarray:
+    """The positions of the special tokens, and of each text's start. A pair's longer text gives."""
+    owners = np.array([-1 if one is None else one for one in encoding.sequence_ids])
+    first, second = np.flatnonzero(owners == 0), np.flatnonzero(owners == 1)
+    room = max(0, length - np.count_nonzero(owners < 0))
+    shorter, longer = (first, second) if len(first) <= len(second) else (second, first)
+    share = min(len(shorter), room // 2)
+    return np.delete(np.arange(len(owners)), np.r_[shorter[share:], longer[room - share :]])
+
+
+def _first_tokens(offsets: np.ndarray, starts: np.ndarray, ends: np.ndarray) -> np.ndarray:
+    """For each span of characters, the first token that overlaps it, or -1."""
+    real = np.flatnonzero(offsets[:, 1] > offsets[:, 0])
+    if not len(real):
+        return np.full(len(starts), -1)
+    found = real.take(np.searchsorted(offsets[real, 1], starts, "right"), mode="clip")
+    return np.where((offsets[found, 0] < ends) & (offsets[found, 1] > starts), found, -1)
+
+
+def _refusal(texts: Sequence[Any], error: Exception) -> DataError:
+    for text in texts:
+        try:
+            "".join(text).encode()
+        except UnicodeEncodeError:
+            return DataError(
+                f"The text {text!r:.60} is not valid Unicode: it has half of a surrogate pair."
+            )
+    return DataError(f"The tokenizer failed on these texts: {error}")

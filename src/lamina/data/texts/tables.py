@@ -1,0 +1,196 @@
+"""Texts and their labels in tables, JSON lines and records."""
+
+import json
+import re
+import warnings
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from lamina.data.conversion import is_path
+from lamina.data.tables.cells import Cells
+from lamina.data.tables.columns import Number
+from lamina.data.tables.grids.grid import Expected, Grid
+from lamina.data.tables.grids.opening import open_grid
+from lamina.data.tables.grids.text import TextFile
+from lamina.data.tables.loading import TableEncoder
+from lamina.data.tables.notation import Notation
+from lamina.data.tables.roles import Roles, Task
+from lamina.data.tables.sheet import Sheet
+from lamina.data.texts.corpus import Corpus
+from lamina.data.texts.items import Text, as_text
+from lamina.errors import ConfigError, DataError
+
+_JSON_NAME = re.compile(r".*\.(json|jsonl|ndjson)(\.(gz|bz2|xz|zip))?", re.I)
+_USUAL_NAMES = ("text", "messages", "tokens", "words")
+_PROSE = re.compile(r"[^\W\d_].*\s+\S|[^\x00-\u2e7f]{4}", re.S)
+_ROW = "\0row"
+
+
+class _Columns(Grid):
+    """Columns in memory. Their `values` are as JSON has them, and their cells are text."""
+
+    def __init__(
+        self, title: str, values: Mapping[str, Sequence[Any]], place: Callable[[int], str]
+    ) -> None:
+        self.title, self.names, self.values = title, list(values), list(values.values())
+        self.place, self.notation = place, Notation()
+
+    def blocks(self) -> Iterator[list[Cells]]:
+        yield [
+            Cells(name, list(map(_as_cell, values)), self.notation, self.place)
+            for name, values in zip(self.names, self.values, strict=True)
+        ]
+
+
+class _Numbered(Grid):
+    """Some columns of a grid, after one that counts the rows."""
+
+    def __init__(self, grid: Grid, blocks: list[list[Cells]], positions: Sequence[int]) -> None:
+        self.title, self.names = grid.title, [_ROW, *(grid.names[at] for at in positions)]
+        self._blocks, self._positions = blocks, positions
+
+    def blocks(self) -> Iterator[list[Cells]]:
+        done = 0
+        for block in self._blocks:
+            rows = np.arange(done, done := done + len(block[0]), dtype=np.float64)
+            yield [replace(block[0], name=_ROW, values=rows), *(block[i] for i in self._positions)]
+
+
+def _as_cell(value: Any) -> str:
+    return "" if value is None else value if isinstance(value, str) else json.dumps(value, default=str)
+
+
+def text_grid(sheet: Sheet, names: Sequence[str], labels: Sequence[str]) -> Grid:
+    """The grid of a table, a JSON file, a record or a list of records."""
+    data = sheet.data
+    if is_path(data) and _JSON_NAME.fullmatch(Path(data).name):
+        return _json_grid(Path(data).expanduser(), sheet.encoding)
+    if isinstance(data, Mapping) and not any(isinstance(one, str) for one in data.values()):
+        if len({len(one) for one in data.values()}) > 1:
+            raise DataError("The columns of x differ in length.")
+        return _Columns("x", {str(k): list(v) for k, v in data.items()}, "x[{}]".format)
+    if isinstance(data, Mapping | list | tuple):
+        return _of_records("x", [data] if isinstance(data, Mapping) else data, "x[{}]".format)
+    return open_grid(sheet, Expected(names or labels, labels))
+
+
+def _json_grid(path: Path, encoding: str | None) -> Grid:
+    if not path.is_file():
+        raise DataError(f"There is no {path}.")
+    lines = list(TextFile(path, encoding).lines())
+    numbered = [(number, line) for number, line in enumerate(lines, 1) if line.strip()]
+    is_array = ".json" in path.suffixes and bool(numbered) and numbered[0][1].lstrip()[0] == "["
+    records = []
+    for number, line in [(1, "".join(lines))] if is_array else numbered:
+        try:
+            records.append(json.loads(line))
+        except (json.JSONDecodeError, RecursionError) as error:
+            number += getattr(error, "lineno", 1) - 1 if is_array else 0
+            reason = getattr(error, "msg", "it nests too deeply")
+            raise DataError(f"{path}, line {number} is not valid JSON: {reason}.") from None
+    if is_array:
+        return _of_records(str(path), records[0], lambda row: f"{path}, item {row + 1}")
+    return _of_records(str(path), records, lambda row: f"{path}, line {numbered[row][0]}")
+
+
+def _of_records(title: str, records: Sequence[Any], place: Callable[[int], str]) -> Grid:
+    records = [one if isinstance(one, Mapping) else {"text": one} for one in records]
+    if not records:
+        raise DataError(f"{title} holds no texts.")
+    names = dict.fromkeys(name for record in records for name in record)
+    return _Columns(title, {str(k): [one.get(k) for one in records] for k in names}, place)
+
+
+def read_table(
+    sheet: Sheet,
+    columns: Sequence[str],
+    labels: Sequence[str],
+    task: Task | None = None,
+    optional: bool = False,
+    pairs: bool = False,
+) -> Corpus:
+    """The texts in `columns`, with their `labels`, which the table may lack if `optional`.
+
+    Without columns it takes the one that holds text or, for a model of `pairs`, the two.
+    """
+    grid = text_grid(sheet, [*columns, *(() if optional else labels)], labels)
+    if optional and any(grid.find(name) is None for name in labels):
+        labels = ()
+    targets, blocks = grid.locate(labels), list(grid.blocks())
+    if not blocks:
+        raise DataError(f"{grid.title} has no rows of data.")
+    positions = grid.locate(columns) or _text_columns(grid, blocks[0], targets, pairs)
+    if len(positions) > 2:
+        raise ConfigError(f"Give one column of texts or two of pairs, not {len(positions)}.")
+    corpus = Corpus(
+        _texts(grid, blocks, positions),
+        columns=tuple(grid.names[at] for at in positions),
+        targets=tuple(grid.names[at] for at in targets) or None,
+        origin=sheet,
+    )
+    if not targets:
+        return corpus
+    if isinstance(grid, _Columns) and isinstance(grid.values[targets[0]][0], list):
+        per_token = not isinstance(corpus.texts[0], str | tuple)
+        return corpus.with_labels(grid.values[targets[0]], per_token)
+    return _labelled(corpus, _Numbered(grid, blocks, targets), task)
+
+
+def _texts(grid: Grid, blocks: list[list[Cells]], positions: Sequence[int]) -> list[Text]:
+    if isinstance(grid, _Columns) and len(positions) == 1:
+        return [
+            as_text(one, grid.place(row), words=True) if isinstance(one, list) else _as_cell(one)
+            for row, one in enumerate(grid.values[positions[0]])
+        ]
+    columns = [
+        [text.replace("\r\n", "\n") for block in blocks for text in block[at].texts]
+        for at in positions
+    ]
+    return list(columns[0] if len(columns) == 1 else zip(columns[0], columns[1], strict=True))
+
+
+def _text_columns(grid: Grid, block: list[Cells], labels: Sequence[int], pairs: bool) -> list[int]:
+    others = [at for at in range(len(block)) if at not in labels and at not in grid.index]
+    prose = [
+        at
+        for at in others
+        if 2 * sum(bool(_PROSE.search(one)) for one in block[at].texts[:200])
+        > len(block[at].texts[:200])
+    ]
+    if pairs and len(prose) == 2:
+        return prose
+    named = [at for at in map(grid.find, _USUAL_NAMES) if at is not None and at in others]
+    for found in named[:1], others, prose:
+        if len(found) == 1:
+            return found
+    raise DataError(
+        f"{grid.title} has the columns {grid.listed_names}. Name the one that holds the texts, "
+        "or the two that hold pairs, with --text."
+    )
+
+
+def _labelled(corpus: Corpus, grid: Grid, task: Task | None) -> Corpus:
+    """The rows that have a label, read as a table's labels are."""
+    names = tuple(grid.names[1:])
+    if task is None and len(names) == 1 and _counts_classes(grid):
+        task = "classification"
+    schema = Roles(names, columns=(), task=task).learn([grid])
+    encoder = TableEncoder(schema.with_fields(columns=(Number(_ROW),)), "fill")
+    batches = list(encoder.encode(grid, True))
+    rows = np.concatenate([one.x[:, 0] for one in batches]).astype(np.int64).tolist()
+    if dropped := len(corpus.texts) - len(rows):
+        warnings.warn(f"{grid.title}: rows that lack a label are left out: {dropped:,}.", stacklevel=2)
+    labels = np.concatenate([one.y for one in batches])
+    texts = [corpus.texts[row] for row in rows]
+    return replace(corpus, texts=texts, labels=labels, classes=schema.classes)
+
+
+def _counts_classes(grid: Grid) -> bool:
+    """Whether the labels are 0 or 1 and the whole numbers after it, as sets of texts code them."""
+    values = np.concatenate([block[1].numbers.values for block in grid.blocks()])
+    distinct = np.unique(values[~np.isnan(values)])
+    return bool(len(distinct) and distinct[0] in (0, 1) and (np.diff(distinct) == 1).all())
