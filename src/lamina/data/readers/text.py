@@ -204,4 +204,6 @@ def _has_word_labels(x: Any, y: Any) -> bool:
     return all(
         isinstance(words, list) and isinstance(tags, list) and len(words) == len(tags)
         for words, tags in zip(x, y, strict=False)
-    ) and any(len(words) != 2 or isinstance(tags[0], str) for words, tags in zip(x, y, strict=False))
+    ) and any(
+        len(words) != 2 or isinstance(tags[0], str) for words, tags in zip(x, y, strict=False)
+    )

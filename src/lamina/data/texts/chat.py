@@ -6,7 +6,7 @@ The environment has the settings, filters and functions that transformers gives 
 import datetime
 import functools
 import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NoReturn
 
 from lamina.errors import DataError
@@ -30,14 +30,14 @@ def render(template: str, variables: Mapping[str, str], messages: Messages, prom
 
 
 def answers(
-    template: str, variables: Mapping[str, str], messages: Messages, text: str
+    write: Callable[[Messages, bool], str], messages: Messages, text: str
 ) -> list[tuple[int, int]] | None:
     """The spans of the rendered `text` that the assistant wrote, if the template shows them."""
     spans = []
     for at, message in enumerate(messages):
         if at and message["role"] == "assistant":
-            before = render(template, variables, messages[:at], True)
-            through = render(template, variables, messages[: at + 1], False)
+            before = write(messages[:at], True)
+            through = write(messages[: at + 1], False)
             if not (text.startswith(through) and through.startswith(before)):
                 return None
             spans.append((len(before), len(through)))

@@ -163,10 +163,9 @@ class TextSchema(Schema, named="text"):
             sizes = np.array([len(self._tidied(word)) for word in text])
             ends = len(self.prefix) + np.cumsum(sizes + 1) - 1
             marks = _first_tokens(np.array(encoding.offsets)[kept], ends - sizes, ends)
-        elif isinstance(text, Chat) and self.chat_template is not None:
-            if spans := chat.answers(self.chat_template, self.special_tokens, text, written):
-                ends = np.array(encoding.offsets)[kept][:, 1]
-                marks = np.flatnonzero(sum((a < ends) & (ends <= b) for a, b in spans))
+        elif isinstance(text, Chat) and (spans := chat.answers(self.render, text, written)):
+            ends = np.array(encoding.offsets)[kept][:, 1]
+            marks = np.flatnonzero(sum((a < ends) & (ends <= b) for a, b in spans))
         return Tokenized(ids, segments, marks, is_cut)
 
 

@@ -51,17 +51,19 @@ class _Numbered(Grid):
 
     def __init__(self, grid: Grid, blocks: list[list[Cells]], positions: Sequence[int]) -> None:
         self.title, self.names = grid.title, [_ROW, *(grid.names[at] for at in positions)]
-        self._blocks, self._positions = blocks, positions
+        self._blocks, self._chosen = blocks, positions
 
     def blocks(self) -> Iterator[list[Cells]]:
         done = 0
         for block in self._blocks:
             rows = np.arange(done, done := done + len(block[0]), dtype=np.float64)
-            yield [replace(block[0], name=_ROW, values=rows), *(block[i] for i in self._positions)]
+            yield [replace(block[0], name=_ROW, values=rows), *(block[i] for i in self._chosen)]
 
 
 def _as_cell(value: Any) -> str:
-    return "" if value is None else value if isinstance(value, str) else json.dumps(value, default=str)
+    return (
+        "" if value is None else value if isinstance(value, str) else json.dumps(value, default=str)
+    )
 
 
 def text_grid(sheet: Sheet, names: Sequence[str], labels: Sequence[str]) -> Grid:
@@ -183,7 +185,9 @@ def _labelled(corpus: Corpus, grid: Grid, task: Task | None) -> Corpus:
     batches = list(encoder.encode(grid, True))
     rows = np.concatenate([one.x[:, 0] for one in batches]).astype(np.int64).tolist()
     if dropped := len(corpus.texts) - len(rows):
-        warnings.warn(f"{grid.title}: rows that lack a label are left out: {dropped:,}.", stacklevel=2)
+        warnings.warn(
+            f"{grid.title}: rows that lack a label are left out: {dropped:,}.", stacklevel=2
+        )
     labels = np.concatenate([one.y for one in batches])
     texts = [corpus.texts[row] for row in rows]
     return replace(corpus, texts=texts, labels=labels, classes=schema.classes)
