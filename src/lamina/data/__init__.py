@@ -10,15 +10,18 @@ from lamina.data.readers.images import images
 from lamina.data.readers.masks import masks
 from lamina.data.readers.series import series
 from lamina.data.readers.sources import read
+from lamina.data.readers.text import text
 from lamina.data.schema import Schema
 from lamina.data.tables.loading import table
 from lamina.data.tables.sheet import Sheet
+from lamina.data.texts.schema import TextSchema
 
 __all__ = [
     "Dataset",
     "Examples",
     "Schema",
     "Sheet",
+    "TextSchema",
     "augment",
     "from_arrays",
     "images",
@@ -28,4 +31,5 @@ __all__ = [
     "read_idx",
     "series",
     "table",
+    "text",
 ]
