@@ -7,8 +7,9 @@ from typer import Argument, Option
 
 import lamina as lm
 from lamina.cli import options
-from lamina.cli.feeding import labelled_batches
+from lamina.cli.feeding import examples_for, labelled_batches
 from lamina.cli.output import check_output, tell
+from lamina.data.tables.reader import TableSchema
 
 
 def report(
@@ -36,5 +37,8 @@ def report(
     page = lm.Report(output, title=model.name)
     net = options.load(model, dl4j_version, normalizer_file)
     reading = options.reading(separator, decimal, dates, no_header, missing, encoding, sheet)
-    page.write(net, data and labelled_batches(net, data, reading, label, ignore))
+    if data and isinstance(net.schema, TableSchema):  # Its columns' importance needs it again.
+        page.write(net, examples_for(net, data, reading, label or (), ignore))
+    else:
+        page.write(net, data and labelled_batches(net, data, reading, label, ignore))
     tell(f"Wrote {output}.")

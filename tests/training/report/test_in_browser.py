@@ -42,8 +42,8 @@ def test_every_chart_is_drawn_offline_and_names_stay_text(tmp_path):
     assert "CONSOLE" not in browser.stderr
 
     body = browser.stdout.split("<body>")[1].split("<script>")[0]
-    assert body.count('class="cartesianlayer"') == body.count("data-chart=") == 9
-    assert body.count('class="trace scatter') == 3 + 4 + 2
+    assert body.count('class="cartesianlayer"') == body.count("data-chart=") == 12
+    assert body.count('class="trace scatter') == 3 + 4 + 2 + 3 + 3 + 1
     drawn = {html.unescape(text).strip() for text in re.findall(r">([^<>]+)</text>", body)}
     assert {*CLASSES, LAYER, "validation", "activations"} <= drawn
     assert f"<td>{html.escape(LAYER, quote=False)}</td>" in body

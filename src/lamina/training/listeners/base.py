@@ -6,6 +6,7 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Any, Protocol, TypeAlias
 
+from lamina.data.schema import Schema
 from lamina.errors import ConfigError
 from lamina.inspection.footprint import MemoryPlan
 from lamina.network.blueprint import Blueprint
@@ -21,7 +22,12 @@ class Model(Protocol):
     @property
     def iteration(self) -> int: ...
 
+    @property
+    def schema(self) -> Schema | None: ...
+
     def evaluate(self, x: Any, y: Any = None) -> Any: ...
+
+    def loss(self, x: Any, y: Any = None) -> float: ...
 
     def memory(self, batch_size: int, length: int | None = None) -> MemoryPlan: ...
 

@@ -11,6 +11,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from lamina.evaluation import Classification
+from lamina.evaluation.curves import Calibration, Curve
 from lamina.evaluation.display import printable
 
 Chart: TypeAlias = dict[str, Any]
@@ -19,6 +20,7 @@ MOST_CLASSES = 100
 _MOST_CLASSES_NUMBERED = 12
 _MOST_IN_LEGEND = 12
 _LONGEST_LABEL = 24
+_CURVE_POINTS = 300
 _BINS = 36
 _BINNED = 1 << 16
 """A histogram of more values than this is drawn from a sample."""
@@ -89,6 +91,56 @@ def confusion(evaluation: Classification) -> Chart:
     return _chart([cells], x, y, showlegend=False)
 
 
+def roc(curves: Mapping[str, Curve]) -> Chart:
+    """Chance is the diagonal."""
+    traces = [
+        _thinned(name, np.r_[0, one.false_positive_rate], np.r_[0, one.recall])
+        for name, one in curves.items()
+    ]
+    return _unit_chart(traces, "false-positive rate", "recall", (0, 1))
+
+
+def precision_recall(curves: Mapping[str, Curve]) -> Chart:
+    """Chance is the share of the class, and is drawn if there is one curve."""
+    traces = [
+        _thinned(name, np.r_[0, one.recall], np.r_[one.precision[0], one.precision], shape="vh")
+        for name, one in curves.items()
+    ]
+    share = float(next(iter(curves.values())).precision[-1])
+    return _unit_chart(traces, "recall", "precision", (share, share) if len(curves) == 1 else None)
+
+
+def calibration(bins: Calibration) -> Chart:
+    """A marker's area shows its share of the examples."""
+    sizes = 4 + 14 * np.sqrt(bins.count / bins.count.sum())
+    points = _line(
+        "",
+        bins.probability,
+        bins.frequency,
+        mode="lines+markers",
+        line={"width": 1},
+        marker={"size": _numbers(sizes), "opacity": 1},
+        text=[f"{count:,} examples" for count in bins.count],
+    )
+    chart = _unit_chart([points], "stated probability", "observed share", (0, 1))
+    chart["layout"]["showlegend"] = False
+    return chart
+
+
+def importance(rises: Mapping[str, float]) -> Chart:
+    places = list(range(len(rises)))  # Two names may be cut to the same label.
+    bars = {
+        "type": "bar",
+        "orientation": "h",
+        "y": places,
+        "x": _numbers(rises.values()),
+        "hovertemplate": "%{x:.3g}<extra></extra>",
+    }
+    labels = [f"{_label(name)}  " for name in rises]
+    y = _axis(autorange="reversed", tickvals=places, ticktext=labels, showgrid=False)
+    return _chart([bars], _axis("rise in loss"), y, showlegend=False, bargap=0.3)
+
+
 def memory(sizes: Mapping[str, int], labels: Sequence[str]) -> Chart:
     bars = {
         "type": "bar",
@@ -137,6 +189,21 @@ def _chart(traces: list[Chart], x: Chart, y: Chart, **changes: Any) -> Chart:
         "legend": {"orientation": "h", "x": 0, "y": 1, "yanchor": "bottom", "itemwidth": 30},
     }
     return {"data": traces, "layout": layout | changes}
+
+
+def _unit_chart(traces: list[Chart], x: str, y: str, guide: tuple[float, float] | None) -> Chart:
+    """Both axes from 0 to 1, with a dotted line across between the heights of `guide`."""
+    dotted = {"type": "line", "x0": 0, "x1": 1, "line": {"color": GREY, "width": 1, "dash": "dot"}}
+    shapes = [dotted | {"y0": guide[0], "y1": guide[1]}] if guide else []
+    across, up = (_axis(title, range=[-0.02, 1.03]) for title in (x, y))
+    return _chart(traces, across, up, shapes=shapes)
+
+
+def _thinned(name: str, x: np.ndarray, y: np.ndarray, **line: Any) -> Chart:
+    """A line through points that are evenly spread along the curve."""
+    along = np.r_[0, np.cumsum(np.abs(np.diff(x)) + np.abs(np.diff(y)))]
+    kept = np.unique(np.searchsorted(along, np.linspace(0, along[-1], _CURVE_POINTS)))
+    return _line(name, x[kept], y[kept], line={"width": 1.6, **line})
 
 
 def _axis(title: str = "", **more: Any) -> Chart:

@@ -14,6 +14,7 @@ from lamina.execution.feed import feed_of, sizes_of
 from lamina.inspection import footprint
 from lamina.training.history import History
 from lamina.training.listeners.base import Model
+from lamina.training.report.importance import importance
 from lamina.training.report.recorder import Recorder
 
 _ASSUMED_LENGTH = 128
@@ -28,6 +29,7 @@ class Findings:
         steps: The updates in an epoch, if that is known.
         evaluations: By output name, which is "" for the only one.
         evaluated_on: The kind of data that they are of.
+        importance: By column of a table, the rise in the loss when it is shuffled.
         memory: The plan, and in words the batch that it is for.
     """
 
@@ -38,13 +40,16 @@ class Findings:
     steps: int | None = None
     evaluations: dict[str, Evaluation] = field(default_factory=dict)
     evaluated_on: str = ""
+    importance: dict[str, float] = field(default_factory=dict)
     memory: tuple[footprint.MemoryPlan, str] | None = None
 
-    def evaluate(self, batch: Batch, kind: str) -> None:
+    def evaluate(self, batch: Batch, kind: str, final: bool = True) -> None:
+        """The columns' importance takes many passes, and so waits for the `final` weights."""
         result = self.net.evaluate(batch.x, batch.y)
         by_output = result if isinstance(result, dict) else {"": result}
         self.evaluations = {name: one for name, one in by_output.items() if one.count}
         self.evaluated_on = kind
+        self.importance = importance(self.net, batch) if final else {}
 
     def plan_memory(self, batch_size: int, data: Dataset | None = None) -> None:
         """Free sizes are those of the data's first batch, where reading that disturbs nothing."""

@@ -102,7 +102,7 @@ class Report(Listener):
         """Trouble with the report must not end a run, or hide how it ended."""
         try:
             if evaluate and self._evaluated:
-                self._found.evaluate(*self._evaluated)
+                self._found.evaluate(*self._evaluated, final=reload is None)
         except LaminaError as error:
             warnings.warn(f"The report has no fresh evaluation. {error}", stacklevel=2)
         try:

@@ -20,13 +20,14 @@ from lamina.training.report import charts
 from lamina.training.report.findings import Findings
 from lamina.training.report.recorder import weights_of
 
-_PLOTTED_METRICS = ("accuracy", "precision", "recall", "f1", "rmse", "mae")
-_HEADLINE_METRICS = ("accuracy", "f1", "rmse", "r2")
+_MOST_CURVES, _MOST_BARS = 8, 15
+_PLOTTED_METRICS = ("iou", "accuracy", "precision", "recall", "f1", "rmse", "mae")
+_HEADLINE_METRICS = ("iou", "accuracy", "f1", "rmse", "r2")
 
 
 def render(found: Findings, title: str, status: str, refresh: float | None = None) -> str:
     """The whole file, plotting library included. It reloads itself every `refresh` seconds."""
-    cards = [*_curves(found), *_evaluations(found), *_memory(found)]
+    cards = [*_curves(found), *_evaluations(found), *_importance(found), *_memory(found)]
     reload = refresh and f'<meta http-equiv="refresh" content="{math.ceil(refresh)}">'
     template, plotly = _assets()
     return template.substitute(
@@ -119,7 +120,40 @@ def _evaluations(found: Findings) -> list[str]:
             )
         tables = evaluation._repr_html_()
         cards.append(_card(f"Metrics{of}", note, f"<div class='tables'>{tables}</div>"))
+        if isinstance(evaluation, Classification):
+            cards += _probabilities(evaluation, of)
     return cards
+
+
+def _probabilities(evaluation: Classification, of: str) -> list[str]:
+    """The curves of the positive class, or else of the commonest ones, and the calibration."""
+    error = f"mean gap {evaluation.calibration_error:.3f}"
+    cards = [
+        _card(f"Calibration{of}", error, _figure(charts.calibration(evaluation.calibration())))
+    ]
+    if math.isnan(roc_auc := evaluation.roc_auc):
+        return cards
+    support = evaluation.per_class["support"]
+    commonest = [at for at in np.argsort(-support, kind="stable") if support[at]][:_MOST_CURVES]
+    names = [evaluation.classes[at] for at in commonest]
+    if evaluation.positive is not None:
+        names = [evaluation.positive]
+    curves = {name: evaluation.curve(name) for name in names}
+    some = "; the commonest classes" if np.count_nonzero(support) > _MOST_CURVES else ""
+    precision = f"average precision {evaluation.pr_auc:.3f}{some}"
+    return [
+        _card(f"ROC curve{of}", f"area {roc_auc:.3f}{some}", _figure(charts.roc(curves))),
+        _card(f"Precision and recall{of}", precision, _figure(charts.precision_recall(curves))),
+        *cards,
+    ]
+
+
+def _importance(found: Findings) -> list[str]:
+    if not found.importance:
+        return []
+    shown = dict(list(found.importance.items())[:_MOST_BARS])
+    note = f"when each is shuffled in the {found.evaluated_on} data"
+    return [_card("Importance of the columns", note, _figure(charts.importance(shown)))]
 
 
 def _memory(found: Findings) -> list[str]:
