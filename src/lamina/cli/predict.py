@@ -14,7 +14,9 @@ import lamina as lm
 from lamina.cli import options
 from lamina.cli.feeding import batches_for, examples_for
 from lamina.cli.output import check_output, open_output
+from lamina.cli.predict_masks import write_masks
 from lamina.data import Examples, Sheet
+from lamina.data.pictures import MaskSchema
 from lamina.data.readers.listing import Listing
 from lamina.data.readers.series import SeriesFiles
 from lamina.data.tables.grids.opening import open_grid
@@ -52,10 +54,13 @@ def predict(
     normalizer_file: options.NormalizerFile = None,
     as_json: options.Json = False,
 ) -> None:
-    """Write each example's prediction and class probabilities, as CSV."""
+    """Write each example's prediction and class probabilities as CSV, or each image's mask."""
+    net = options.load(model, dl4j_version, normalizer_file)
+    if isinstance(net.schema, MaskSchema):
+        write_masks(net, net.schema, data, output)
+        return
     if output is not None:
         check_output(output, model, data, normalizer_file)
-    net = options.load(model, dl4j_version, normalizer_file)
     reading = options.reading(separator, decimal, dates, no_header, missing, encoding, sheet)
     examples = examples_for(net, data, reading, None, ignore)
     names, kept = _identifying_columns(examples, keep or [], keep_all)
