@@ -17,6 +17,7 @@ from lamina.errors import (
     ShapeError,
     WorkspaceError,
 )
+from lamina.layers.adapters import Adapted
 from lamina.layers.attention import (
     AttentionVertex,
     LearnedSelfAttention,
@@ -25,6 +26,7 @@ from lamina.layers.attention import (
     SelfAttention,
 )
 from lamina.layers.autoencoders import VAE, AutoEncoder
+from lamina.layers.bags import EmbeddingBag
 from lamina.layers.base import Layer
 from lamina.layers.batch_norm import BatchNorm
 from lamina.layers.blocks import SpaceToBatch, SpaceToDepth
@@ -183,6 +185,7 @@ __all__ = [
     "AdaMax",
     "Adam",
     "AdamW",
+    "Adapted",
     "Add",
     "AdditiveWeightNoise",
     "AlphaDropout",
@@ -228,6 +231,7 @@ __all__ = [
     "EarlyStopping",
     "ElementwiseMultiplication",
     "Embedding",
+    "EmbeddingBag",
     "Exponential",
     "ExponentialSchedule",
     "Flatten",

@@ -531,7 +531,7 @@ class Graph:
         return self._sibling(editing.freeze(self._network, which, backprop))
 
     def unfreeze(self, *which: Any) -> Self:
-        """With these layers (by default all) trainable again.
+        """With these layers (by default all) trainable again, and their adapters folded in.
 
         Example:
             >>> net = lm.Sequential([lm.Dense(8, "relu"), lm.Output(3)], input=4)
@@ -539,6 +539,18 @@ class Graph:
             ['Frozen', 'Output']
         """
         return self._sibling(editing.unfreeze(self._network, which))
+
+    def with_adapters(self, *which: Any, rank: int = 8) -> Self:
+        """With these layers (by default all) frozen, and a low-rank adapter on each matrix.
+
+        `save` keeps the adapters apart. `predictor`, `export` and `unfreeze` fold them in.
+
+        Example:
+            >>> net = lm.Sequential([lm.Dense(64, "relu"), lm.Output(3)], input=32)
+            >>> [type(view.layer).__name__ for view in net.with_adapters(0, rank=4)]
+            ['Adapted', 'Output']
+        """
+        return self._sibling(editing.with_adapters(self._network, which, rank))
 
     def replace(self, which: int | str, layer: Any) -> Self:
         """With another layer in that place. Only weights that no longer fit start afresh.

@@ -18,6 +18,7 @@ from lamina.execution.rounding import rounding_of
 from lamina.execution.stream import Stream
 from lamina.execution.tasks import Predict, Task
 from lamina.network.blueprint import Blueprint
+from lamina.network.folding import folded_params
 from lamina.network.network import Network
 from lamina.network.slots import leading
 
@@ -100,7 +101,7 @@ class Predictor:
 
     def __init__(self, network: Network) -> None:
         with network.lock:
-            self.__setstate__((network.blueprint, network.params, network.schema))
+            self.__setstate__((*folded_params(network.blueprint, network.params), network.schema))
 
     def __call__(self, x: Any, mask: Any = None) -> Any:
         """The outputs for `x`, which is anything that `predict` takes."""

@@ -12,6 +12,8 @@ from lamina.execution.feed import Feed, Field, rows_of
 from lamina.execution.running import compute
 from lamina.execution.tasks import Task
 from lamina.layers import attention, dense, norms, recurrent, wrappers
+from lamina.layers.adapters import Adapted
+from lamina.layers.bags import EmbeddingBag
 from lamina.layers.base import Layer, within
 from lamina.layers.batch_norm import BatchNorm
 from lamina.layers.dropout import NoiseLayer
@@ -41,7 +43,7 @@ _IGNORING_PADDING = (
         Merge,
         Subgraph,
     ),
-    *(wrappers.Frozen, wrappers.Bidirectional, wrappers.LastTimeStep),
+    *(wrappers.Frozen, wrappers.Bidirectional, wrappers.LastTimeStep, Adapted, EmbeddingBag),
 )
 
 

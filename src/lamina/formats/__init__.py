@@ -10,6 +10,7 @@ from lamina.errors import ConfigError, FormatError
 from lamina.formats import native
 from lamina.formats.options import ReadOptions
 from lamina.formats.recognition import FORMATS, recognize
+from lamina.network.folding import folded
 from lamina.network.network import Network
 
 
@@ -44,8 +45,8 @@ def _warn_if_not_finite(network: Network, path: str | os.PathLike[str]) -> None:
 def export(
     network: Network, path: str | os.PathLike[str], masks: bool = False, integers: bool = False
 ) -> None:
-    """Write the format that the suffix names."""
-    suffix = Path(path).suffix.lower()
+    """Write the format that the suffix names, with any adapters folded in."""
+    network, suffix = folded(network), Path(path).suffix.lower()
     if suffix == native.SUFFIX:
         native.write(network, path)
     elif suffix == ".onnx":

@@ -98,6 +98,9 @@ def serialize(network: Network, encoder: Encoder) -> tuple[str, bytes]:
     def progress(one: Progress) -> dict[str, Any]:
         # An untouched state is left out: it would triple the size of a model that only predicts.
         state = {"state": one.state} if one.iteration or one.state.any() else {}
+        if state and one is network.progress and (spans := _used_spans(network)):
+            parts = [one.state[:, start:stop] for start, stop in spans]
+            state = {"state": np.concatenate(parts, axis=1), "spans": spans}
         return {"iteration": one.iteration, "epoch": one.epoch, "missed": one.missed, **state}
 
     with network.lock:
@@ -121,6 +124,16 @@ def serialize(network: Network, encoder: Encoder) -> tuple[str, bytes]:
         arrays["crc32"] = _checksum(text, arrays)
         # One entry, since several are written in a random order: equal models give equal files.
         return text, safetensors.numpy.save(arrays, {"lamina": text})
+
+
+def _used_spans(network: Network) -> list[tuple[int, int]]:
+    """The stretches of the updater's state to store, if frozen layers have left others at zero."""
+    spans, state = [(0, 0)], network.progress.state
+    for slot in network.blueprint.slots:
+        if not slot.param.frozen or state[:, slot.span].any():
+            start = spans.pop()[0] if spans[-1][1] == slot.offset else slot.offset
+            spans.append((start, slot.span.stop))
+    return [] if spans == [(0, network.blueprint.size)] else spans
 
 
 def _checksum(text: str, arrays: Mapping[str, Any]) -> Any:
@@ -288,7 +301,13 @@ def _restore(
     for progress, saved in [(network.progress, document["progress"]), *pairs]:
         progress.iteration, progress.epoch = int(saved["iteration"]), int(saved["epoch"])
         progress.missed = {key: int(count) for key, count in saved.get("missed", {}).items()}
-        if "state" in saved:
+        if "spans" in saved:
+            parts = [progress.state[:, int(start) : int(stop)] for start, stop in saved["spans"]]
+            ends = np.cumsum([part.shape[1] for part in parts]).tolist()
+            _check_fit(path, "updater state", saved["state"].shape, (len(progress.state), ends[-1]))
+            for part, stored in zip(parts, np.split(saved["state"], ends[:-1], 1), strict=True):
+                part[...] = stored
+        elif "state" in saved:
             _check_fit(path, "updater state", saved["state"].shape, progress.state.shape)
             progress.state[...] = saved["state"]
     network.run = run and (lambda: run)

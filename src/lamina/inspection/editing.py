@@ -5,17 +5,20 @@ import warnings
 from collections.abc import Collection, Iterable, Mapping
 from typing import Any
 
+from lamina.backends.base import zeros
 from lamina.errors import ConfigError
+from lamina.layers.adapters import Adapted, is_adaptable
 from lamina.layers.base import Layer, throughout, within
 from lamina.layers.parameters import ParameterOptions
 from lamina.layers.subgraph import Subgraph
 from lamina.layers.topology import STATE, Shared, error_context
-from lamina.layers.wrappers import Frozen, name_of, unwrapped
+from lamina.layers.wrappers import Frozen, name_of, unwrap, unwrapped
 from lamina.network.blueprint import Blueprint
+from lamina.network.folding import add_adapters, folded
 from lamina.network.network import Network
 from lamina.network.progress import Progress
 from lamina.network.scaling import inherited, label_kind
-from lamina.network.slots import Slot
+from lamina.network.slots import Slot, table
 from lamina.parts import fields
 
 
@@ -31,19 +34,25 @@ def freeze(network: Network, which: Iterable[Any], backprop: bool) -> Network:
 
 def unfreeze(network: Network, which: Iterable[Any]) -> Network:
     def unfrozen(layer: Layer) -> Layer:
-        if not isinstance(layer, Frozen):
-            return layer
-        own = {name: value for name, value in layer.given().items() if name in fields(Layer)}
-        inner: Layer = layer.inner
-        own = {
-            name: value
-            for name, value in own.items()
-            if name == "name" or getattr(inner, name) is None
-        }
-        return inner.with_fields(**own) if own else inner
+        return unwrap(layer) if isinstance(layer, Frozen | Adapted) else layer
 
     layers = {n.name: throughout(n.layer, unfrozen) for n in network.blueprint.find_all(which)}
     return _edited(network, entries=network.blueprint.entries_with(layers))
+
+
+def with_adapters(network: Network, which: Iterable[Any], rank: int) -> Network:
+    """Layers without parameters stay as they are, so that `Shared` ones train their target's."""
+    network, layers = folded(network), dict[str, Layer]()
+    blueprint = network.blueprint
+    for node in blueprint.find_all(which):
+        slots, layer = blueprint.slots_of(node), node.layer
+        if any(is_adaptable(slot.param) for slot in slots):
+            layers[node.name] = Adapted(unwrap(layer) if isinstance(layer, Frozen) else layer, rank)
+        elif slots and not blueprint.is_frozen(node):
+            layers[node.name] = Frozen(layer)
+    if not any(isinstance(layer, Adapted) for layer in layers.values()):
+        raise ConfigError("None of these layers has a weight matrix to adapt. Choose others.")
+    return _edited(network, entries=blueprint.entries_with(layers))
 
 
 def replace(network: Network, which: Any, given: Any) -> Network:
@@ -135,7 +144,7 @@ def _edited(old: Network, origins: Mapping[str, str] | None = None, **changes: A
     normalizer = inherited(before, blueprint, label_sources)
     if normalizer != blueprint.options.normalizer:
         blueprint = blueprint.changed(options=blueprint.options.with_fields(normalizer=normalizer))
-    new = Network(blueprint)
+    new = Network(blueprint, zeros(blueprint.size, blueprint.options.dtype), shared=False)
     new.metadata, new.schema = copy.deepcopy(old.metadata), old.schema
     new.attachments = dict(old.attachments)
     if old.schema is not None and not len(label_sources) == len(before.outputs) == len(
@@ -156,8 +165,11 @@ def _edited(old: Network, origins: Mapping[str, str] | None = None, **changes: A
                 stacklevel=4,
             )
     with old.lock:
-        for slot, source in sources.items():
-            slot.view(new.params)[...] = source.view(old.params)
+        for slot in blueprint.slots:
+            source = sources.get(slot)
+            values = source.view(old.params) if source else slot.first_values(blueprint.seed)
+            slot.view(new.params)[...] = values
+        add_adapters(table(before.slots, old.params), sources, new.params)
         _carry(old.progress, new.progress, blueprint.slots, sources)
         for name in old.pretraining.keys() & set(blueprint.pretrainable) - set(origins):
             node = blueprint.by_name[name]
@@ -189,7 +201,8 @@ def _carry(
         source, updates = sources.get(slot), 0
         if source and type(slot.updater) is type(source.updater):
             state = old.of(source)
-            if old.iteration or state.any():
+            # Zeros over zeros would only make a frozen layer's state take memory.
+            if state.any() or (old.iteration and new.of(slot).any()):
                 new.of(slot)[...] = state
             new.iteration, new.epoch = old.iteration, old.epoch
             # Older files and DL4J's do not say how long a layer has been frozen.

@@ -21,6 +21,7 @@ from lamina.layers.base import (
 from lamina.layers.embedding import starts_with_embedding
 from lamina.layers.parameters import Declared
 from lamina.layers.signal import ExampleShape, Signal, select
+from lamina.parts import fields
 from lamina.validation import Coerce
 
 LayerLike = Annotated[Any, Coerce(Layer.of)]
@@ -54,6 +55,17 @@ class Wrapper(Layer, abstract=True):
 def unwrapped(layer: Layer) -> list[Layer]:
     """The layer, and each that it wraps, from the outside in."""
     return [layer, *unwrapped(layer.inner)] if isinstance(layer, Wrapper) else [layer]
+
+
+def unwrap(wrapper: Wrapper) -> Layer:
+    """The layer inside, with the wrapper's name, and with its options where it has none."""
+    inner: Layer = wrapper.inner
+    own = {
+        name: value
+        for name, value in wrapper.given().items()
+        if name in fields(Layer) and (name == "name" or getattr(inner, name) is None)
+    }
+    return inner.with_fields(**own) if own else inner
 
 
 def name_of(layer: Layer) -> str | None:

@@ -1,3 +1,4 @@
+import numpy as np
 from layers.harness import Case
 
 import lamina as lm
@@ -9,6 +10,10 @@ VECTORS, TWO_SERIES = {"a": 3, "b": 3}, {"a": SERIES, "b": SERIES}
 
 def one_index(rng, batch, free):
     return rng.integers(3, size=(batch, 1))
+
+
+def weighted_indices(rng, batch, free):
+    return np.stack([rng.integers(3, size=(batch, free)), rng.integers(1, 4, (batch, free))], -1)
 
 
 CASES = [
@@ -59,6 +64,15 @@ CASES = [
     Case("masks", [lm.Masking(), lm.MaskLayer(), lm.MaskZero(lm.SimpleRNN(2))], SERIES),
     Case("embedding", lm.Embedding(3, 2, "tanh", bias=True), 1, x=one_index),
     Case("sparse embedding", lm.TimeDistributed(lm.Embedding(3, 2, sparse=True)), lm.Tokens()),
+    Case("embedding bag", lm.EmbeddingBag(3, 2), lm.Series(2), x=weighted_indices),
+    Case(
+        "embedding bag, flat",
+        lm.EmbeddingBag(3, 2, dropout=0.3),
+        10,
+        x=lambda rng, batch, free: weighted_indices(rng, batch, 5).reshape(batch, 10),
+    ),
+    Case("adapters", lm.Adapted([lm.TransformerBlock(2), lm.LSTM(3)], rank=2), SERIES),
+    Case("adapted kernel", lm.Adapted(lm.Conv2D(3, 2), rank=1), IMAGE),
     Case("tokens and positions", [lm.Embedding(3, 2), lm.PositionEmbedding(6)], lm.Tokens()),
     Case("center loss", [lm.Dense(3), lm.CenterLossOutput(2, center_weight=0.5)], SERIES),
     Case("one class", lm.OneClassOutput(3, "tanh", nu=0.5), 4),

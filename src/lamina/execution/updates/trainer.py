@@ -30,6 +30,7 @@ from lamina.execution.updates.update import UpdateProgram
 from lamina.network.network import Network, RowGradients
 
 SUPERVISED = Gradients()
+_STRETCH = 1 << 18
 
 
 def trainer_of(network: Network, task: Gradients = SUPERVISED) -> "Trainer":
@@ -42,6 +43,16 @@ def trainer_of(network: Network, task: Gradients = SUPERVISED) -> "Trainer":
 
 def trainers_of(network: Network) -> list["Trainer"]:
     return [one for one in list(network.derived.values()) if isinstance(one, Trainer)]
+
+
+def _clear(work: Any) -> None:
+    """Fill it with zeros. A stretch that is never written, as a frozen one, takes no memory."""
+    if not isinstance(work, np.ndarray) or work.size <= _STRETCH:
+        work.fill(0)
+        return
+    for stretch in np.split(work, range(_STRETCH, work.size, _STRETCH)):
+        if stretch.any():
+            stretch.fill(0)
 
 
 class Trainer:
@@ -278,7 +289,7 @@ class Trainer:
     ) -> tuple[Any, ...]:
         progress, scalars, key = self.progress, self.scalars, self.key
         if network.filled_by is not self:
-            network.kept_work.fill(0)
+            _clear(network.kept_work)
             network.row_gradients = {}
             network.filled_by = self
         iteration, numbers = progress.iteration + ahead, scalars.array
