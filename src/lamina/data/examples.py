@@ -88,6 +88,13 @@ class Examples(Dataset):
         epoch: int = 0,
         skip: int = 0,
     ) -> Iterator[Batch]:
+        requests = self.batch_rows(batch_size, shuffle, seed, epoch, skip)
+        return (prefetched if self.is_lazy else map)(self._fetcher(), requests)
+
+    def batch_rows(
+        self, batch_size: int, shuffle: bool, seed: int, epoch: int, skip: int
+    ) -> Iterator[np.ndarray]:
+        """The rows of the stores that make each of `batches`."""
         if batch_size < 1:
             raise ConfigError(f"batch_size must be at least 1, not {batch_size}.")
         order, starts = self._rows(), np.arange(0, len(self), batch_size)
@@ -98,8 +105,7 @@ class Examples(Dataset):
                 window = np.arange(len(order)) // (SORTED_BATCHES * batch_size)
                 order = order[np.lexsort((ragged[0].lengths[order], window))]
                 random.shuffle(starts)
-        requests = (order[start : start + batch_size] for start in map(int, starts[skip:]))
-        return (prefetched if self.is_lazy else map)(self._fetcher(), requests)
+        return (order[start : start + batch_size] for start in map(int, starts[skip:]))
 
     def arrays(self) -> Batch:
         """All the examples in memory, as one batch."""

@@ -12,7 +12,7 @@ from lamina.data.examples import Examples
 from lamina.data.loading import as_dataset
 from lamina.data.ragged import Ragged
 from lamina.errors import DataError, ShapeError
-from lamina.execution.feed import index_inputs
+from lamina.execution.feed import Activations, index_inputs
 from lamina.network.blueprint import Head
 from lamina.network.network import Network
 from lamina.network.offsets import offsets_of
@@ -123,7 +123,8 @@ def is_arrays(batch: Batch) -> bool:
 
 def single_batch(network: Network, batch: Batch, labels: bool = True) -> Batch:
     """Data that must be taken as one batch, as arrays."""
-    if is_arrays(batch) and not (labels and needs_encoding(network, batch.y)):
+    ready = is_arrays(batch) or type(batch.x) is Activations
+    if ready and not (labels and needs_encoding(network, batch.y)):
         return batch
     dataset = dataset_of(network, batch, labels)
     if not isinstance(dataset, Examples):

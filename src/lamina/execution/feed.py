@@ -42,6 +42,10 @@ class Field(NamedTuple):
 Feed: TypeAlias = dict[Field, Any]
 
 
+class Activations(dict[str, np.ndarray]):
+    """In a batch's `x`: the channels-last outputs of some layers, in place of all before them."""
+
+
 def prepared(array: Any, dtype: Any, title: str) -> Any:
     """C-contiguous, aligned and of `dtype`, as backends need."""
     array = cast(np.asarray(to_numbers(array, title)), dtype)
@@ -109,9 +113,12 @@ def feed_of(
         feed[field] = prepared(array, _dtype_for(blueprint, field, array), field.title(blueprint))
         return feed[field]
 
-    for name, array in by_name(batch.x, blueprint.inputs, "x", "input").items():
-        x = to_numbers(array, Field("x", name).title(blueprint))
-        put(Field("x", name), _shaped_input(blueprint, name, x, piece))
+    if type(batch.x) is Activations:
+        feed |= {Field("activation", name): array for name, array in batch.x.items()}
+    else:
+        for name, array in by_name(batch.x, blueprint.inputs, "x", "input").items():
+            x = to_numbers(array, Field("x", name).title(blueprint))
+            put(Field("x", name), _shaped_input(blueprint, name, x, piece))
     if batch.mask is not None:
         for name, array in _masks(blueprint, batch.mask).items():
             mask = put(Field("mask", name), array)

@@ -29,6 +29,7 @@ from lamina.training.loop import Loop
 from lamina.training.options import Fit
 from lamina.training.preflight import check_data
 from lamina.training.steppers import Stepper, Workload, local_stepper
+from lamina.training.trunk import behind_trunk
 
 
 def fit(
@@ -42,12 +43,15 @@ def fit(
     """`saved` is the snapshot of a run to go on from, or None."""
     data, held_out = _datasets(network, batch, options, labelled=True)
     extra = _class_weights(network, options.class_weight, data)
-    stepper = stepper_for(Workload(network, SUPERVISED, data, options, extra))
+    cached = cached_held_out = None
+    if stepper_for is local_stepper and options.epochs > 1:
+        cached, cached_held_out = behind_trunk(network, data), behind_trunk(network, held_out)
+    stepper = stepper_for(Workload(network, SUPERVISED, data, options, extra, cached))
 
     titles: dict[str, str] = {}
 
     def validate(data: Dataset) -> Logs:
-        found = stepper.evaluate(data)
+        found = stepper.evaluate(cached_held_out or data)
         by_prefix = (
             {f"{k}_": v for k, v in found.items()} if isinstance(found, dict) else {"": found}
         )

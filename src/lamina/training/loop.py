@@ -205,9 +205,8 @@ class Loop:
     def _batches(self) -> Iterator[Batch]:
         options, at, workload = self.options, self.at, self.workload
         seed, epoch = workload.network.blueprint.seed % 2**63, self.progress.epoch
-        batches = iter(
-            workload.data.batches(options.batch_size, options.shuffle, seed, epoch, at.batches)
-        )
+        data = workload.data if workload.cached is None else workload.cached
+        batches = iter(data.batches(options.batch_size, options.shuffle, seed, epoch, at.batches))
         return self._lone.screened(batches, at.batches, first=not (at.epoch or at.batches))
 
     def _steps(self, interrupts: Interrupts) -> bool:

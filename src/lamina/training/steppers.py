@@ -35,6 +35,7 @@ class Workload:
 
     Attributes:
         extra: Fields to add to every batch's feed.
+        cached: `data`, behind a frozen trunk that runs only once.
     """
 
     network: Network
@@ -42,6 +43,7 @@ class Workload:
     data: Dataset
     options: Fit
     extra: Feed
+    cached: Dataset | None = None
 
     @property
     def trainer(self) -> Trainer:

@@ -77,10 +77,16 @@ class Trace(Buffers):
             self.entered.append(node.name)
             return self.parameters(node, context), context
 
-        entries = {name: self._entry(name, normalize) for name in blueprint.inputs}
         # A layer that another shares is traced for its parameters even if its output is not needed.
         last = max((node.index for node in blueprint.nodes if node.name in needed), default=-1)
-        signals = walk(self.offsets.nodes(blueprint)[: last + 1], entries, prepare)
+        nodes = self.offsets.nodes(blueprint)[: last + 1]
+        if given := [field.name for field in self.fields if field.role == "activation"]:
+            entries = {name: self._activation(name) for name in given}
+            trunk = upstream(blueprint.nodes, given)
+            nodes = [node for node in nodes if node.name in needed - trunk]
+        else:
+            entries = {name: self._entry(name, normalize) for name in blueprint.inputs}
+        signals = walk(nodes, entries, prepare)
         wanted = blueprint.outputs if targets is None else targets
         return {name: restored(signals[name]) for name in wanted}
 
@@ -99,6 +105,11 @@ class Trace(Buffers):
     def parameters(self, node: Node, context: LayerContext) -> dict[str, Array]:
         shared = replace(context, random=Random(context.random.site + _SITES_PER_LAYER // 2))
         return self._parameters.of(node, shared)
+
+    def _activation(self, name: str) -> Signal:
+        shape = self.blueprint.shapes[name]
+        value = self.read(Field("activation", name), (self.batch, *shape))
+        return Signal(value, None, shape.series, shape.channels_first)
 
     def _entry(self, name: str, normalize: bool) -> Signal:
         shape, field = self.blueprint.shapes[name], Field("x", name)
