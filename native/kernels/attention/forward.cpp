@@ -13,7 +13,9 @@ class Attention final : public Kernel {
  public:
   explicit Attention(const Spec& spec)
       : p_(spec),
-        few_(2 * p_.group_queries() <= kLanes<T> && !p_.dropout),
+        bias_period_(spec.flag("bias_period") ? spec.integer("bias_period") : 0),
+        bias_heads_(bias_period_ ? spec.integer("bias_heads") : 0),
+        few_(2 * p_.group_queries() <= kLanes<T> && !p_.dropout && !bias_period_),
         key_row_(p_.capacity ? p_.size : p_.row),
         value_row_(p_.capacity ? p_.value_size : p_.value_row),
         score_row_(few_ ? whole_vectors<T>(std::max(p_.keys, p_.capacity)) : p_.panel),
@@ -58,6 +60,7 @@ class Attention final : public Kernel {
                                     looks ? &next : nullptr};
         const Group<T> group = group_of(index, scratch);
         Work work{group, scratch[keys_], scratch[values_], own[0], own[1], scratch};
+        if (bias_period_) work.bias = own[2] + bias_offset(index);
         if (p_.capacity) {
           if (p_.parts == 1) append(group, index, cache);
           work.keys = cache.keys + index * p_.capacity * key_row_;
@@ -80,7 +83,22 @@ class Attention final : public Kernel {
     const Group<T>& group;
     T *keys, *values, *y, *log_sums;
     ThreadScratch scratch;
+    const T* bias = nullptr;  // a row for each key, of a number for each query
   };
+
+  // With a bias there are no masks, and each group is one head.
+  int64_t bias_offset(int64_t group) const {
+    const int64_t example = group / p_.heads % bias_period_, head = group % p_.heads % bias_heads_;
+    return (example * bias_heads_ + head) * p_.keys * p_.queries;
+  }
+
+  void add_bias(const T* bias, T* scores, int64_t rows, int64_t width) const {
+    for (int64_t r = 0; r < rows; ++r, bias += p_.queries, scores += p_.panel) {
+      for_each_vector<T>(width, [&](int64_t i, auto lanes) LAMINA_INLINE_LAMBDA {
+        store(scores + i, load(scores + i) + load_lanes(bias + i, lanes));
+      });
+    }
+  }
 
   void look_at(Lookahead& next, int64_t group, const AttentionInputs<T>& inputs, T* y) const {
     p_.look_at_keys(next, group, inputs.k, p_.k, p_.size);
@@ -131,7 +149,7 @@ class Attention final : public Kernel {
   }
 
   void attend_by_tiles(const Work& work, Range block) const {
-    const auto& [group, keys, values, y, log_sums, scratch] = work;
+    const auto& [group, keys, values, y, log_sums, scratch, bias] = work;
     T *scores = scratch[scores_], *panels = scratch[query_panels_], *results = scratch[results_];
     const int64_t count = block.end - block.begin;
     for (int64_t i = 0; i < count; i += p_.panel) {
@@ -148,6 +166,7 @@ class Attention final : public Kernel {
         if (rows <= 0 && key > 0) continue;
         score_.run(keys + key * key_row_, panels + i * p_.size, scores,
                    {rows, whole_vectors<T>(width), p_.size}, false, scratch);
+        if (bias) add_bias(bias + key * p_.queries + block.begin + i, scores, rows, width);
         for (int64_t lane = 0; lane < width; lane += kLanes<T>) {
           weigh(work, scores + lane, {key, key + rows}, block.begin, i + lane);
         }
@@ -198,7 +217,7 @@ class Attention final : public Kernel {
   }
 
   void attend_few(const Work& work) const {
-    const auto& [group, keys, values, y, log_sums, scratch] = work;
+    const auto& [group, keys, values, y, log_sums, scratch, bias] = work;
     group.load_queries({0, group.query_count}, scratch[query_rows_]);
     const FewQueries<T> few{{scratch[query_rows_], p_.row},
                             {keys, key_row_},
@@ -211,6 +230,7 @@ class Attention final : public Kernel {
   }
 
   const AttentionProblem<T> p_;
+  const int64_t bias_period_, bias_heads_;
   const bool few_;
   const int64_t key_row_, value_row_, score_row_;
   ScratchPlan plan_;

@@ -11,6 +11,7 @@ from lamina.backends.base import Plan, PlanCache
 from lamina.engine import dims, ir
 from lamina.engine.primitives.sources import RANDOM
 from lamina.engine.recompute import recompute
+from lamina.engine.rewrites.layout import cancel_transposes
 from lamina.engine.rows import row_shapes
 from lamina.engine.simplify import simplify
 from lamina.engine.sizes import check_sizes
@@ -187,7 +188,7 @@ class Compiler:
         options = self.blueprint.options
         with tracing(options.dtype):
             task.build(trace)
-            program = simplify(trace.program())
+            program = cancel_transposes(simplify(trace.program()))
         if options.cache == "none" and isinstance(task, Gradients):
             program = recompute(program)
         outputs = {name: value.shape for name, value in trace.outputs.items()}

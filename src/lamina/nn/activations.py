@@ -5,13 +5,12 @@ finite far from it.
 """
 
 import inspect
-import math
 from collections.abc import Callable
 from typing import Annotated, Any, ClassVar, Literal
 
 import numpy as np
 
-from lamina.engine import Array, Context, foreign, ops
+from lamina.engine import Array, Context, foreign, gating, ops
 from lamina.errors import ConfigError
 from lamina.parts import Part
 from lamina.validation import Coerce
@@ -275,31 +274,17 @@ class GELU(Activation):
 
     def forward(self, x: Array) -> Array:
         if self.form == "sigmoid":
-            return _self_gated(x, 1.702 * x, 1.702)
+            return gating.self_gated(x, 1.702 * x, 1.702)
         if self.form == "exact":
-            scaled = x * math.sqrt(0.5)
-            below = 0.5 * (1 + ops.erf(scaled))
-            slope = below + np.exp(-(scaled * scaled)) * scaled * math.pi**-0.5
-            return ops.with_slope(x * below, x, slope)
-        cubic = 0.044715 if self.form == "tanh" else 0.044715**3
-        # (1 + tanh(u)) / 2 is sigmoid(2u), which keeps its digits far below 0.
-        factor, square = math.sqrt(8 / math.pi), x * x
-        logit = x * (factor + factor * cubic * square)
-        return _self_gated(x, logit, factor + 3 * factor * cubic * square)
-
-
-def _self_gated(x: Array, logit: Array, logit_slope: Array | float) -> Array:
-    """`x * sigmoid(logit)`."""
-    gate = ops.sigmoid(logit)
-    y = x * gate
-    return ops.with_slope(y, x, gate + y * (1 - gate) * logit_slope)
+            return gating.exact_gelu(x)
+        return gating.tanh_gelu(x, 0.044715 if self.form == "tanh" else 0.044715**3)
 
 
 class Swish(Activation, aliases=("silu",)):
     """x * sigmoid(x) (Ramachandran et al. 2017, arXiv:1710.05941)."""
 
     def forward(self, x: Array) -> Array:
-        return _self_gated(x, x, 1)
+        return gating.self_gated(x, x, 1)
 
 
 class Mish(Activation):

@@ -7,6 +7,7 @@ import numpy as np
 
 from lamina.engine import Array, dims, ir
 from lamina.engine.primitives import sources
+from lamina.engine.rewrites.recognition import Recogniser
 from lamina.engine.tensor import Tensor, value_of
 from lamina.execution.feed import Field
 from lamina.execution.scalars import Scalars
@@ -45,6 +46,7 @@ class Buffers:
         self.outputs: dict[str, ir.Value] = {}
         self.writes: list[ir.Write] = []
         self.checks: list[Check] = []
+        self.recogniser = Recogniser()
 
     def read(self, field: Field, shape: Sequence[Any]) -> Any:
         """The array of that field, which must then have this shape; None if it is not given.
@@ -79,4 +81,5 @@ class Buffers:
     def program(self) -> ir.Program:
         writes = [ir.Write(f"out:{name}", 0, value) for name, value in self.outputs.items()]
         sums = [Tensor(check.invalid).sum() for check in self.checks]
-        return ir.Program(self.writes + writes, value_of(sum(sums)) if sums else None)
+        guard = value_of(sum(sums)) if sums else None
+        return self.recogniser.finished(ir.Program(self.writes + writes, guard))

@@ -71,8 +71,9 @@ class TracedParameters:
         key is in `tables` is its `row_outputs` instead, if it comes from lookups alone.
         """
         trained = [slot for slot in slots if not slot.is_statistic and slot in self._flat]
+        results = self._buffers.recogniser.for_gradient([value_of(y) for y, _ in seeds])
         found = differentiate(
-            [(value_of(result), value_of(gradient)) for result, gradient in seeds],
+            [(y, value_of(gradient)) for y, (_, gradient) in zip(results, seeds, strict=True)],
             [self._flat[slot] for slot in trained] + [value_of(x) for x in inputs.values()],
         )
         for (name, x), gradient in zip(inputs.items(), found[len(trained) :], strict=True):

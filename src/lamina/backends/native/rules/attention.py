@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from lamina.backends.native.rules.base import BoundOperation, lowers
 from lamina.backends.native.views import Storage, View, dense
 from lamina.engine.composites.attention import attention, cached_attention
+from lamina.engine.composites.biased_attention import biased_attention
 from lamina.engine.ir import KEY
 
 # The masks and rotary tables end here in every list of operands.
@@ -17,6 +18,15 @@ def forward(call: BoundOperation, *inputs: View | None) -> list[View | None]:
     outputs = [y or call.builder.temporary(call.shapes[0]), log_sums]
     _launch(call, "attention", inputs[: _SHARED + 1], outputs, outputs, {}, 1)
     return outputs
+
+
+@lowers(biased_attention)
+def biased(call: BoundOperation, q: View, k: View, v: View, bias: View) -> View:
+    y, bias = call.result(), call.builder.contiguous(bias)
+    operands = [q, k, v, *[None] * (_SHARED - 2)]
+    entries = {"bias_period": [bias.shape[0]], "bias_heads": [bias.shape[1]]}
+    _launch(call, "attention", operands, [y, None, bias], [y], entries, 1)
+    return y
 
 
 @lowers(attention.backward)
