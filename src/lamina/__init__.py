@@ -17,6 +17,7 @@ from lamina.errors import (
     ShapeError,
     WorkspaceError,
 )
+from lamina.execution.generation import Generated, Generation
 from lamina.layers.adapters import Adapted
 from lamina.layers.attention import (
     AttentionVertex,
@@ -241,6 +242,8 @@ __all__ = [
     "Gaussian",
     "GaussianDropout",
     "GaussianNoise",
+    "Generated",
+    "Generation",
     "GlobalAvgPool",
     "GlobalMaxPool",
     "GlobalPNormPool",

@@ -16,6 +16,7 @@ from lamina.errors import ConfigError
 from lamina.execution import inference, scoring
 from lamina.execution.batching import single_batch
 from lamina.execution.feed import Field, by_name, feed_of, prepared
+from lamina.execution.generation import Sampling, generate
 from lamina.execution.inference import Predictor
 from lamina.execution.outputs import named, unwrap_single
 from lamina.execution.running import compute
@@ -306,6 +307,44 @@ class Graph:
             ((1, 5, 2), (1, 2))
         """
         return Stream(self._network)
+
+    def generate(
+        self,
+        prompt: Any,
+        tokens: int = 256,
+        *,
+        temperature: float | None = None,
+        top_k: int | None = None,
+        top_p: float | None = None,
+        seed: int | None = None,
+        stop: str | Sequence[str] = (),
+        stream: bool = False,
+    ) -> Any:
+        """A language model's continuation of a prompt, or its answer to a conversation.
+
+        Args:
+            prompt: A string, a list of messages such as `{"role": "user", "content": "Hello"}`, or
+                a list of tokens; or a list of such prompts. A string is never a path.
+            tokens: The most new tokens.
+            temperature: Divides the logits before a token is drawn; 0 takes the likeliest. By
+                default 0, or 1 if `top_k` or `top_p` is given.
+            top_k: Draws among this many likeliest tokens.
+            top_p: Draws among the fewest likeliest tokens that have this much probability.
+            seed: Makes the draws repeat.
+            stop: Texts before which the continuation ends.
+            stream: Gives a `Generation`, which yields one prompt's text as it comes.
+
+        Returns:
+            For each prompt, the new text as a `Generated`, or for tokens a list of new ones.
+
+        Example:
+            >>> net = lm.Sequential([lm.Embedding(5, 8), lm.GRU(16), lm.Output(5)], lm.Tokens())
+            >>> net = net.with_options(updater=lm.Adam(0.1))
+            >>> history = net.fit([[0, 1, 2, 3, 4]], [[1, 2, 3, 4, 0]], epochs=50)
+            >>> net.generate([0, 1], tokens=3)
+            [2, 3, 4]
+        """
+        return generate(self._network, prompt, Sampling.among(locals()))
 
     def loss(
         self,

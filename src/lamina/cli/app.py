@@ -10,7 +10,18 @@ from contextlib import contextmanager
 
 import typer
 
-from lamina.cli import convert, demo, evaluate, info, predict, profile, report, schema, train
+from lamina.cli import (
+    convert,
+    demo,
+    evaluate,
+    generate,
+    info,
+    predict,
+    profile,
+    report,
+    schema,
+    train,
+)
 from lamina.cli.output import tell
 from lamina.errors import LaminaError
 
@@ -19,6 +30,7 @@ COMMANDS = (
     train.train,
     predict.predict,
     evaluate.evaluate,
+    generate.generate,
     report.report,
     info.info,
     profile.profile,

@@ -1,7 +1,7 @@
 """`lamina evaluate`."""
 
 from lamina.cli import options
-from lamina.cli.feeding import labelled_batches
+from lamina.cli.feeding import TextColumns, choose_text_columns, labelled_batches
 from lamina.cli.output import show
 
 
@@ -9,6 +9,7 @@ def evaluate(
     model: options.Model,
     data: options.Data,
     label: options.Label = None,
+    text: TextColumns = None,
     ignore: options.Ignore = None,
     missing: options.Missing = None,
     separator: options.Separator = None,
@@ -23,6 +24,7 @@ def evaluate(
 ) -> None:
     """Measure a model on labelled data."""
     net = options.load(model, dl4j_version, normalizer_file)
+    choose_text_columns(net, text)
     reading = options.reading(separator, decimal, dates, no_header, missing, encoding, sheet)
     result = net.evaluate(labelled_batches(net, data, reading, label, ignore))
     show(result, result.to_dict(), as_json)

@@ -4,17 +4,32 @@ import math
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
 
 import numpy as np
+from typer import Option
 
 import lamina as lm
 from lamina.cli.output import tell
-from lamina.data import Examples
+from lamina.data import Examples, TextSchema
+from lamina.execution.batching import dataset_of
 from lamina.network.inputs import Input
 from lamina.recipes.reading import examples_as
 
 BATCH_SIZE = 256
+
+TextColumns = Annotated[
+    list[str] | None,
+    Option(metavar="COLUMN", help="For a text model, the column of texts; twice for pairs."),
+]
+
+
+def choose_text_columns(net: lm.Graph, columns: Sequence[str] | None) -> None:
+    """Make a text model read these columns, if any are given, in place of its own."""
+    if columns and not isinstance(net.schema, TextSchema):
+        raise lm.ConfigError("--text is for a model that has a tokenizer.")
+    if columns and net.schema:
+        net.schema = net.schema.with_fields(columns=tuple(columns))
 
 
 def examples_for(
@@ -30,6 +45,9 @@ def examples_for(
 
 def batches_for(net: lm.Graph, examples: Examples) -> Iterator[lm.Batch]:
     """Batches in the network's order of axes, with rows as images or images as rows if need be."""
+    if isinstance(net.schema, TextSchema):
+        yield from dataset_of(net._network, lm.Batch(examples)).batches(BATCH_SIZE)
+        return
     shape = _only_input(net).shape
     for batch in examples.batches(BATCH_SIZE):
         x, y = batch.x, batch.y
@@ -47,12 +65,12 @@ def labelled_batches(
     reading: dict[str, Any],
     label: list[str] | None,
     ignore: list[str] | None,
-) -> Iterator[lm.Batch]:
+) -> Examples | Iterator[lm.Batch]:
     """`data` as `net` is evaluated on it. A model without class names takes the data's."""
     examples = examples_for(net, data, reading, label or (), ignore)
     if net.schema is None and examples.schema is not None and examples.schema.classes:
         net.schema = _assumed_classes(net, examples.schema.classes)
-    return batches_for(net, examples)
+    return examples if isinstance(net.schema, TextSchema) else batches_for(net, examples)
 
 
 def _assumed_classes(net: lm.Graph, classes: tuple[str, ...]) -> lm.data.Schema:
@@ -69,7 +87,7 @@ def _assumed_classes(net: lm.Graph, classes: tuple[str, ...]) -> lm.data.Schema:
 
 def _only_input(net: lm.Graph) -> Input:
     """The type of the network's one input."""
-    if len(net.inputs) > 1:
+    if len(net.inputs) > 1 and not isinstance(net.schema, TextSchema):
         raise lm.DataError(
             f"This model has several inputs ({', '.join(net.inputs)}), which one file cannot feed. "
             "Use it from Python, with a dict of arrays."

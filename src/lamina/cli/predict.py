@@ -12,10 +12,10 @@ from typer import Option
 
 import lamina as lm
 from lamina.cli import options
-from lamina.cli.feeding import batches_for, examples_for
+from lamina.cli.feeding import TextColumns, batches_for, choose_text_columns, examples_for
 from lamina.cli.output import check_output, open_output
 from lamina.cli.predict_masks import write_masks
-from lamina.data import Examples, Sheet
+from lamina.data import Examples, Sheet, TextSchema
 from lamina.data.pictures import MaskSchema
 from lamina.data.readers.listing import Listing
 from lamina.data.readers.series import SeriesFiles
@@ -23,6 +23,8 @@ from lamina.data.tables.grids.opening import open_grid
 from lamina.data.tables.loading import expected_by
 from lamina.data.tables.reader import TableSchema
 from lamina.data.tables.spelling import is_number
+from lamina.data.texts.corpus import Corpus
+from lamina.data.texts.tables import text_grid
 from lamina.evaluation.display import printable
 
 Row = list[Any]
@@ -39,6 +41,7 @@ def predict(
     output: Annotated[
         Path | None, Option("--output", "-o", help="Write here instead of to standard output.")
     ] = None,
+    text: TextColumns = None,
     ignore: options.Ignore = None,
     missing: Annotated[
         Literal["error", "fill"] | None,
@@ -61,6 +64,9 @@ def predict(
         return
     if output is not None:
         check_output(output, model, data, normalizer_file)
+    choose_text_columns(net, text)
+    if isinstance(net.schema, TextSchema) and net.schema.is_language_model:
+        raise lm.ConfigError("This is a language model. Use lamina generate, or lamina evaluate.")
     reading = options.reading(separator, decimal, dates, no_header, missing, encoding, sheet)
     examples = examples_for(net, data, reading, None, ignore)
     names, kept = _identifying_columns(examples, keep or [], keep_all)
@@ -99,8 +105,9 @@ class _Outputs:
             self.header = [
                 f"prediction_{one}" if width > 1 else "prediction" for one in self._names
             ]
+        self._texts = schema if isinstance(schema, TextSchema) else None
         if self._shape.series:
-            self.header.insert(0, "step")
+            self.header[:0] = ["step", "token"] if self._texts else ["step"]
 
     def rows(self, batch: lm.Batch) -> Iterator[list[Row]]:
         """Each example's rows."""
@@ -109,12 +116,15 @@ class _Outputs:
             yield from ([row] for row in self._as_rows(y))
             return
         y = np.moveaxis(y, self._shape.time_axis, 1)
-        same_steps = batch.mask is not None and batch.mask.shape == y.shape[:2]
-        for steps, present in zip(
-            y, batch.mask if same_steps else np.ones(y.shape[:2]), strict=True
-        ):
-            numbered = enumerate(self._as_rows(steps), 1)
-            yield [[step, *row] for step, row in numbered if present[step - 1]]
+        x, mask = (v["tokens"] if isinstance(v, dict) else v for v in (batch.x, batch.mask))
+        if mask is None or mask.shape != y.shape[:2]:
+            mask = np.ones(y.shape[:2])
+        for given, steps, present in zip(x, y, mask, strict=True):
+            rows = self._as_rows(steps)
+            if self._texts:
+                tokens = self._texts.names_of(given)
+                rows = [[token, *row] for token, row in zip(tokens, rows, strict=True)]
+            yield [[step, *row] for step, row in enumerate(rows, 1) if present[step - 1]]
 
     def _as_rows(self, y: Any) -> list[Row]:
         y = y.reshape(len(y), -1)
@@ -135,6 +145,7 @@ def _identifying_columns(
     """The columns that tell which example a row is about, and each example's cells in them."""
     source = examples.source
     source = source.listing if isinstance(source, SeriesFiles) else source
+    source = source.origin if isinstance(source, Corpus) else source
     if (keep or all_) and not isinstance(source, Sheet):
         raise lm.ConfigError("Only a table has columns to keep.")
     if isinstance(source, Listing):
@@ -142,8 +153,11 @@ def _identifying_columns(
         return ["file"], ([str(one.relative_to(root) if root else one)] for one in source.files)
     if not (keep or all_):
         return [], ([] for _ in range(len(examples)))
-    assert isinstance(examples.schema, TableSchema)
-    grid = open_grid(source, expected_by(examples.schema))
+    if isinstance(examples.schema, TextSchema):
+        grid = text_grid(source, examples.schema.columns or (), ())
+    else:
+        assert isinstance(examples.schema, TableSchema)
+        grid = open_grid(source, expected_by(examples.schema))
     positions: Sequence[int] = range(len(grid.names)) if all_ else grid.locate(keep)
     columns = ([block[at].texts for at in positions] for block in grid.blocks())
     rows = (list(row) for block in columns for row in zip(*block, strict=True))

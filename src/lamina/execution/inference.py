@@ -1,5 +1,6 @@
 """Predicting, on arrays or raw data, with the live parameters or with a snapshot."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -13,6 +14,7 @@ from lamina.execution.checks import located_at
 from lamina.execution.chunking import feeds
 from lamina.execution.compiler import Compiler, compiler_of
 from lamina.execution.feed import converts_by_type, prepared
+from lamina.execution.generation import Sampling, generate
 from lamina.execution.outputs import concatenated, named, unwrap_single
 from lamina.execution.rounding import rounding_of
 from lamina.execution.stream import Stream
@@ -106,6 +108,26 @@ class Predictor:
     def __call__(self, x: Any, mask: Any = None) -> Any:
         """The outputs for `x`, which is anything that `predict` takes."""
         return predict(self._network, x, mask)
+
+    def generate(
+        self,
+        prompt: Any,
+        tokens: int = 256,
+        *,
+        temperature: float | None = None,
+        top_k: int | None = None,
+        top_p: float | None = None,
+        seed: int | None = None,
+        stop: str | Sequence[str] = (),
+        stream: bool = False,
+    ) -> Any:
+        """As the network's `generate`, on the snapshot. Any number of threads may call it."""
+        return generate(self._network, prompt, Sampling.among(locals()))
+
+    @property
+    def schema(self) -> Schema | None:
+        """The network's schema."""
+        return self._network.schema
 
     def stream(self) -> Stream:
         """As the network's `stream`, on the snapshot. Each thread needs a stream of its own."""

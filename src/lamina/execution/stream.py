@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Mapping
+from dataclasses import dataclass
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -15,11 +16,21 @@ from lamina.execution.compiler import compiler_of
 from lamina.execution.feed import Feed, Field, by_name, feed_of, prepared, rows_of
 from lamina.execution.outputs import named, unwrap_single
 from lamina.execution.running import compute
-from lamina.execution.tasks import Predict
+from lamina.execution.tasks import Predict, Task
+from lamina.execution.trace import Trace
 from lamina.layers.signal import ExampleShape
 from lamina.network.network import Network
 
 _TASK = Predict(streaming=True)
+
+
+@dataclass(frozen=True)
+class _Advance(Task):
+    """The state after a piece, without the work that only its outputs need."""
+
+    def build(self, trace: Trace) -> None:
+        trace.streaming = True
+        trace.forward(False, remember=True)
 
 
 # A cache starts with room for this many steps, and doubles. Each size takes a plan.
@@ -73,6 +84,13 @@ class Stream:
         self._state, self._shared = state, True
 
     def __call__(self, x: Any, mask: Any = None) -> Any:
+        return self._run(_TASK, x, mask)
+
+    def advance(self, x: Any, mask: Any = None) -> None:
+        """Take in steps whose outputs are not wanted, such as a prompt. It is less work."""
+        self._run(_Advance(), x, mask)
+
+    def _run(self, task: Task, x: Any, mask: Any) -> Any:
         network, shapes = self._network, self._network.blueprint.shapes
         if isinstance(x, Batch):
             x, mask = x.x, x.mask if mask is None else mask
@@ -93,7 +111,7 @@ class Stream:
         )
         carried = self._carried(feed)
         caches = {field.buffer: x for field, x in carried.items() if field.role == "cache"}
-        outputs = compute(network, _TASK, feed | carried, into=caches)
+        outputs = compute(network, task, feed | carried, into=caches)
         self._keep(outputs)
         results = named(outputs)
         for name, y in results.items():

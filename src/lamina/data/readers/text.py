@@ -142,7 +142,7 @@ def _read_folder(
     has_suffixes = any(file.suffix.lower() in SUFFIXES for file in walk(path))
     listing = Listing.of(path, SUFFIXES if has_suffixes else {""} | SUFFIXES)
     texts = [_content(file, sheet) for file in listing.files]
-    continues = schema is not None and schema.next_token and not schema.knows_labels
+    continues = schema is not None and schema.is_language_model
     named = () if optional and listing.label_table is None else tuple(labels)
     learnt = {} if continues and not named else listing.learn_labels(named, task)
     if not learnt:
@@ -181,7 +181,7 @@ def read_by(
         corpus = _read(Sheet.of(x), schema, schema.columns or (), (y,), None)
         return corpus.examples(schema).encoded_by(schema), None
     needs_labels = labels and y is None
-    lacks_labels = needs_labels and (schema.knows_labels or not schema.next_token)
+    lacks_labels = needs_labels and not schema.is_language_model
     if not holds_texts(x) or (isinstance(x, str) and lacks_labels and os.path.exists(x)):
         return _load(schema, x, needs_labels), y
     if isinstance(x, str) and re.search(r"\w\.\w+$|\w/", x[:4096]) and os.path.exists(x):

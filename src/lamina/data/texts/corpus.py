@@ -70,7 +70,7 @@ class Corpus:
             schema = schema.with_fields(classes=self.classes, targets=self.targets)
         if self.columns not in (None, schema.columns):
             schema = schema.with_fields(columns=self.columns)
-        continues = schema.next_token and self.labels is None and not schema.knows_labels
+        continues = schema.is_language_model and self.labels is None
         texts = self.texts
         if self.running and continues:
             window = min(self.length or WINDOW, schema.length)

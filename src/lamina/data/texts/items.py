@@ -36,7 +36,7 @@ def holds_texts(x: Any) -> bool:
     first = next((one for one in x if one is not None and not isinstance(one, float)), None)
     if isinstance(first, list | tuple | np.ndarray) and len(first):
         first = first[0]
-    return isinstance(first, str) or _is_message(first)
+    return isinstance(first, str) or is_message(first)
 
 
 def as_texts(x: Any, words: bool = False) -> list[Text]:
@@ -44,7 +44,7 @@ def as_texts(x: Any, words: bool = False) -> list[Text]:
     if isinstance(x, str):
         return [x]
     items = x if isinstance(x, list | tuple) else np.asarray(x).tolist()
-    if items and _is_message(items[0]):
+    if items and is_message(items[0]):
         items = [items]
     return [as_text(item, f"x[{row}]", words) for row, item in enumerate(items)]
 
@@ -55,7 +55,7 @@ def as_text(item: Any, place: str, words: bool = False) -> Text:
         return item
     if isinstance(item, np.ndarray):
         item = item.tolist()
-    if isinstance(item, Sequence) and item and all(map(_is_message, item)):
+    if isinstance(item, Sequence) and item and all(map(is_message, item)):
         return Chat(item)
     if not isinstance(item, list | tuple) or not all(isinstance(one, str) for one in item):
         raise DataError(
@@ -72,5 +72,5 @@ def as_text(item: Any, place: str, words: bool = False) -> Text:
     return item[0], item[1]
 
 
-def _is_message(item: Any) -> bool:
+def is_message(item: Any) -> bool:
     return isinstance(item, Mapping) and "role" in item

@@ -84,6 +84,11 @@ class TextSchema(Schema, named="text"):
         """The number of different tokens, for `lm.Embedding`."""
         return int(parsed(self.tokenizer).get_vocab_size())
 
+    @property
+    def is_language_model(self) -> bool:
+        """Whether it predicts the next token, and has not been given other labels since."""
+        return self.next_token and not self.knows_labels
+
     def __repr__(self) -> str:
         shown = self.given().keys() - {"tokenizer", "chat_template", "special_tokens"}
         fields = (f"{name}={value!r}" for name, value in self.given().items() if name in shown)
@@ -102,7 +107,11 @@ class TextSchema(Schema, named="text"):
 
     def tokens(self, text: Any) -> list[str]:
         """The name of each token of one example, in the order of a model's outputs per token."""
-        return list(map(parsed(self.tokenizer).id_to_token, self.encode([text])[0].tolist()))
+        return self.names_of(self.encode([text])[0])
+
+    def names_of(self, tokens: np.ndarray) -> list[str]:
+        """The tokens as the vocabulary spells them."""
+        return list(map(parsed(self.tokenizer).id_to_token, tokens.astype(int).tolist()))
 
     def word_starts(self, words: Sequence[str]) -> np.ndarray:
         """The position of each word's first token, whose output is the word's; -1 if it is cut."""
@@ -116,21 +125,30 @@ class TextSchema(Schema, named="text"):
             raise DataError("This model has no chat template, so it takes text but no messages.")
         return chat.render(self.chat_template, self.special_tokens, messages, prompt)
 
+    def prompt(self, text: Text) -> np.ndarray:
+        """All the tokens of a text to continue, or of a conversation to answer."""
+        if not isinstance(text, Chat):
+            return next(self.tokenized([text], None)).ids
+        written = self.render(text)
+        return self._tokens_of(written, written, self._encodings([written], Chat)[0], None).ids
+
     def tokenized(self, texts: Sequence[Text], length: int | None) -> Iterator[Tokenized]:
         """Each example with its special tokens, cut to `length` if there is one."""
-        tokenizer = parsed(self.tokenizer)
         for start in range(0, len(texts), _ENCODED_AT_ONCE):
             for kind, alike in itertools.groupby(texts[start : start + _ENCODED_AT_ONCE], type):
                 given = list(alike)
                 written = list(map(self._written, given))
-                needs_offsets = kind in (Words, Chat)
-                encode = tokenizer.encode_batch if needs_offsets else tokenizer.encode_batch_fast
-                try:
-                    # A chat template writes the special tokens itself.
-                    encodings = encode(written, add_special_tokens=kind is not Chat)
-                except Exception as error:  # The library has no class of its own for errors.
-                    raise _refusal(written, error) from None
+                encodings = self._encodings(written, kind)
                 yield from map(self._tokens_of, given, written, encodings, itertools.repeat(length))
+
+    def _encodings(self, written: Sequence[Any], kind: type) -> Any:
+        tokenizer, needs_offsets = parsed(self.tokenizer), kind in (Words, Chat)
+        encode = tokenizer.encode_batch if needs_offsets else tokenizer.encode_batch_fast
+        try:
+            # A chat template writes the special tokens itself.
+            return encode(written, add_special_tokens=kind is not Chat)
+        except Exception as error:  # The library has no class of its own for errors.
+            raise _refusal(written, error) from None
 
     def _written(self, text: Text) -> Any:
         """The string or pair that the tokenizer gets."""
