@@ -25,9 +25,11 @@ docs: .venv/docs.stamp
 snapshots: .venv/test.stamp
 	$(BIN)/python tests/public/surface.py
 
-# DL4J itself restores and trains what Lamina writes. It needs a JDK 17 and Maven.
-conformance: .venv/test.stamp
-	LAMINA_LIVE_DL4J=1 $(BIN)/pytest tests/conformance
+# Against the tools themselves: DL4J, which needs a JDK 17 and Maven, and the group `oracles`, which
+# is large and so has an environment of its own. Published models come from the Hugging Face hub.
+conformance: .venv-oracles/oracles.stamp
+	LAMINA_LIVE_DL4J=1 LAMINA_ORACLES=1 KERAS_BACKEND=torch ORT_DISABLE_TELEMETRY=1 HF_HUB_DISABLE_TELEMETRY=1 \
+		.venv-oracles/bin/pytest tests/conformance $(ARGS)
 
 lint: .venv/test.stamp
 	$(BIN)/ruff check
@@ -100,6 +102,10 @@ oldest: .venv/platforms.stamp
 
 .venv/platforms.stamp: .venv/test.stamp
 	$(BIN)/$(INSTALL) --group platforms
+	touch $@
+
+.venv-oracles/oracles.stamp: .venv-oracles/pyvenv.cfg $(BUILD_INPUTS)
+	.venv-oracles/bin/$(INSTALL) --editable ".[$(EXTRAS)]" --group oracles
 	touch $@
 
 .venv-bench/bench.stamp: .venv-bench/pyvenv.cfg $(BUILD_INPUTS)

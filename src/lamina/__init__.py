@@ -54,12 +54,13 @@ from lamina.layers.dropout import (
     GaussianNoise,
     SpatialDropout,
 )
-from lamina.layers.embedding import Embedding, PositionEmbedding
+from lamina.layers.embedding import Embedding, PositionEmbedding, SegmentEmbedding
 from lamina.layers.global_pooling import (
     GlobalAvgPool,
     GlobalMaxPool,
     GlobalPNormPool,
     GlobalSumPool,
+    GlobalWeightedPool,
 )
 from lamina.layers.local_response import LocalResponseNorm
 from lamina.layers.locally_connected import LocallyConnected1D, LocallyConnected2D
@@ -68,6 +69,7 @@ from lamina.layers.merging import Add, Average, L2Distance, Maximum, Merge, Mult
 from lamina.layers.norms import L2Normalize, LayerNorm, RMSNorm
 from lamina.layers.output import LossLayer, Output
 from lamina.layers.parameters import Param
+from lamina.layers.patches import PatchSequence
 from lamina.layers.pooling import (
     AvgPool1D,
     AvgPool2D,
@@ -106,7 +108,7 @@ from lamina.layers.resizing import (
     ZeroPadding3D,
 )
 from lamina.layers.scaling import ElementwiseMultiplication, PReLU, ScaleBy, ShiftBy
-from lamina.layers.series import DuplicateToSeries, LastStep, RepeatVector, ReverseTime
+from lamina.layers.series import DuplicateToSeries, FirstStep, LastStep, RepeatVector, ReverseTime
 from lamina.layers.special_outputs import CenterLossOutput, OneClassOutput
 from lamina.layers.topology import Shared
 from lamina.layers.transformer import TransformerBlock
@@ -235,6 +237,7 @@ __all__ = [
     "EmbeddingBag",
     "Exponential",
     "ExponentialSchedule",
+    "FirstStep",
     "Flatten",
     "FoldTime",
     "FormatError",
@@ -248,6 +251,7 @@ __all__ = [
     "GlobalMaxPool",
     "GlobalPNormPool",
     "GlobalSumPool",
+    "GlobalWeightedPool",
     "GradientNormalization",
     "Graph",
     "Image",
@@ -298,6 +302,7 @@ __all__ = [
     "PNormPool3D",
     "PReLU",
     "Param",
+    "PatchSequence",
     "Permute",
     "PolySchedule",
     "PoolHelper",
@@ -316,6 +321,7 @@ __all__ = [
     "RmsProp",
     "ScaleBy",
     "Schedule",
+    "SegmentEmbedding",
     "SelfAttention",
     "SeparableConv1D",
     "SeparableConv2D",

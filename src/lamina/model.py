@@ -665,7 +665,7 @@ class Graph:
         native.write(self._network, path)
 
     def export(self, path: Path, *, masks: bool = False, integers: bool = False) -> None:
-        """Write ONNX (`.onnx`) or a DL4J model (`.zip`).
+        """Write ONNX (`.onnx`), a DL4J model (`.zip`), or a pretrained model's folder.
 
         In ONNX, `masks` adds a mask input for each series, and `integers` makes tokens int64.
 
@@ -746,28 +746,34 @@ def load(
     return _public(formats.read(path, reading), options)
 
 
-def pretrained(source: Path, size: int | None = None, **options: Any) -> Graph:
-    """One of timm's ResNets, with its weights and preprocessing. It takes pixels from 0 to 255.
+def pretrained(
+    source: Path, size: int | None = None, *, revision: str | None = None, **options: Any
+) -> Graph:
+    """A published text or image model, with its weights, preprocessing and loss.
+
+    It reads BERT, DistilBERT, RoBERTa, XLM-R, GPT-2, Llama, ViT and DINOv2, and timm's ResNets and
+    MobileNetV3. A text model takes strings, and an image model files or pixels from 0 to 255.
 
     Args:
         source: A name on the Hugging Face hub, such as "timm/resnet18.a1_in1k", or a folder.
         size: The side of the images. By default, the one that the model was published with.
-        **options: As for `Graph`.
+        revision: A branch, tag or commit on the hub. By default the copy of "main" in the cache,
+            which is fetched once.
+        **options: As for `Graph`. Without an `updater`, the published layers learn slowly, and
+            those that you add faster.
 
     Example:
-        >>> net = lm.pretrained("timm/resnet18.a1_in1k")  # doctest: +SKIP
-        >>> net.predict(["cat.jpg"]).shape  # doctest: +SKIP
-        (1, 1000)
+        >>> encoder = lm.pretrained("sentence-transformers/all-MiniLM-L6-v2")  # doctest: +SKIP
+        >>> encoder.predict(["a text", "another"]).shape  # doctest: +SKIP
+        (2, 384)
     """
-    from lamina.formats.hub import read
+    from lamina.formats import hub
 
-    model = read(source, validate(Count | None, size, "size"))
-    options = {"normalizer": model.normalizer, **options}
-    nodes = model.declaration.nodes
-    net = Graph(model.inputs, nodes, list(nodes)[-1], **options)
-    model.fill(net.param_table)
-    net.schema = model.schema
-    return net
+    size, revision = (
+        validate(Count | None, size, "size"),
+        validate(str | None, revision, "revision"),
+    )
+    return _public(hub.read(source, size, revision, options), {})
 
 
 def _public(network: Network, options: Mapping[str, Any]) -> Graph:

@@ -8,8 +8,14 @@ from typer import Argument, Option
 import lamina as lm
 from lamina.data.tables.dates import DateOrder
 from lamina.data.tables.spelling import Mark
+from lamina.formats.hub_names import hub_name
 
-Model = Annotated[Path, Argument(metavar="MODEL", help="A .lamina file, or a DL4J zip.")]
+Model = Annotated[
+    Path,
+    Argument(
+        metavar="MODEL", help="A model's file or folder, or its name on the Hugging Face hub."
+    ),
+]
 Dl4jVersion = Annotated[
     str | None,
     Option(
@@ -77,7 +83,11 @@ def load(
 ) -> lm.Graph:
     """Open a command's MODEL."""
     reading = given(dl4j_version=dl4j_version, normalizer_file=normalizer_file)
-    return lm.load(model, **reading, **given(**options))
+    if model.is_file() or not (model.is_dir() or hub_name(str(model))):
+        return lm.load(model, **reading, **given(**options))
+    if reading:
+        raise lm.ConfigError(f"{model} is a pretrained model, and takes none of DL4J's options.")
+    return lm.pretrained(str(model), **given(**options))
 
 
 def reading(

@@ -17,11 +17,13 @@ from lamina.layers.bags import EmbeddingBag
 from lamina.layers.base import Layer, within
 from lamina.layers.batch_norm import BatchNorm
 from lamina.layers.dropout import NoiseLayer
-from lamina.layers.embedding import Embedding, PositionEmbedding
+from lamina.layers.embedding import Embedding, PositionEmbedding, SegmentEmbedding
 from lamina.layers.global_pooling import GlobalPool
 from lamina.layers.merging import Elementwise, Merge
 from lamina.layers.output import LossLayer, Output
+from lamina.layers.series import FirstStep, LastStep
 from lamina.layers.subgraph import Subgraph
+from lamina.layers.topology import Shared
 from lamina.layers.transformer import TransformerBlock
 from lamina.network.blueprint import Blueprint
 from lamina.network.network import Network
@@ -33,6 +35,7 @@ _STEADY = 8
 
 _IGNORING_PADDING = (
     *(dense.Dense, dense.ActivationLayer, Output, LossLayer, Embedding, PositionEmbedding),
+    *(SegmentEmbedding, FirstStep, LastStep, Shared),
     *(norms.LayerNorm, norms.RMSNorm, norms.L2Normalize, BatchNorm, NoiseLayer),
     *(
         attention.QueryAttention,

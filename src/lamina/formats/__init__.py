@@ -1,6 +1,7 @@
 """Model files. Each format's code is imported on use."""
 
 import os
+import re
 import warnings
 from pathlib import Path
 
@@ -12,6 +13,9 @@ from lamina.formats.options import ReadOptions
 from lamina.formats.recognition import FORMATS, recognize
 from lamina.network.folding import folded
 from lamina.network.network import Network
+
+# Not the end of a folder such as "model-v1.5".
+_SUFFIX = re.compile(r"\.[a-z][a-z0-9]*")
 
 
 def read(path: str | os.PathLike[str], options: ReadOptions) -> Network:
@@ -57,7 +61,12 @@ def export(
         from lamina.formats.dl4j.writing import writer
 
         writer.write(network, Path(path))
+    elif Path(path).is_dir() or os.fspath(path).endswith("/") or not _SUFFIX.fullmatch(suffix):
+        from lamina.formats import hub
+
+        hub.write(network, Path(path))
     else:
         raise FormatError(
-            f"{path}: the suffix chooses the format. Use .onnx, .zip for DL4J, or {native.SUFFIX}."
+            f"{path}: the suffix chooses the format. Use .onnx, .zip for DL4J, or {native.SUFFIX}; "
+            "or end a pretrained model's folder with a slash."
         )

@@ -70,6 +70,7 @@ class AttentionOptions(Layer, abstract=True):
             step.
         rotary_layout: Pair i is features `i` and `i + head_size / 2` ("half", as in the Llama of
             transformers), or `2 * i` and `2 * i + 1` ("interleaved", as in GPT-J).
+        rotary_scaling: Divides the angles, to reach longer series: by one factor, or one per pair.
     """
 
     _: KW_ONLY
@@ -78,6 +79,7 @@ class AttentionOptions(Layer, abstract=True):
     rotary: bool = False
     rotary_base: Positive = 10000.0
     rotary_layout: Literal["half", "interleaved"] = "half"
+    rotary_scaling: Positive | tuple[Positive, ...] = 1.0
 
     def check_groups(self, heads: int) -> None:
         if heads % (self.kv_heads or heads):
@@ -128,4 +130,7 @@ class AttentionOptions(Layer, abstract=True):
             return None, None
         if size % 2:
             raise ConfigError(f"rotary=True needs an even head_size, not {size}.")
-        return rotary_tables(steps, size, self.rotary_base, self.rotary_layout == "interleaved")
+        scaling, interleaved = self.rotary_scaling, self.rotary_layout == "interleaved"
+        if isinstance(scaling, tuple) and len(scaling) != size // 2:
+            raise ConfigError(f"rotary_scaling needs {size // 2} factors, not {len(scaling)}.")
+        return rotary_tables(steps, size, self.rotary_base, interleaved, scaling)

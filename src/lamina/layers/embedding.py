@@ -1,18 +1,19 @@
 """Layers that look vectors up in a table: by index, or by position in a series."""
 
 from dataclasses import KW_ONLY
+from typing import Any, ClassVar
 
 import numpy as np
 
 from lamina.engine import Array, ops
 from lamina.errors import ConfigError, ShapeError
-from lamina.layers.base import Layer, LayerContext, Parameters, require_series, within
+from lamina.layers.base import Inputs, Layer, LayerContext, Parameters, require_series, within
 from lamina.layers.dense import vector_width
 from lamina.layers.parameters import Param
 from lamina.layers.positions import positions
 from lamina.layers.signal import ExampleShape, Signal, select
 from lamina.nn.activations import ActivationLike, activate
-from lamina.validation import Count
+from lamina.validation import Count, Natural
 
 
 class Embedding(Layer):
@@ -87,11 +88,13 @@ class PositionEmbedding(Layer, version_1={"restarts": True}):
     Attributes:
         length: The most steps that a series may have. By default, the input's fixed length.
         restarts: In truncated backpropagation, t starts from 0 in every piece.
+        offset: The number of unused vectors at the start of `W`. RoBERTa has 2.
     """
 
     length: Count | None = None
     _: KW_ONLY
     restarts: bool = False
+    offset: Natural = 0
 
     def parameters(self, shape: ExampleShape) -> dict[str, Param]:
         require_series(shape)
@@ -101,10 +104,10 @@ class PositionEmbedding(Layer, version_1={"restarts": True}):
                 f"it needs a vector for each step of its input {shape.outside}. "
                 "Give it the most steps that a series has, as in lm.PositionEmbedding(512)."
             )
-        return {"W": Param((length, width), fans=(1, width))}
+        return {"W": Param((self.offset + length, width), fans=(1, width))}
 
     def forward(self, p: Parameters, x: Array, context: LayerContext) -> Array:
-        length = p["W"].shape[0]
+        length = p["W"].shape[0] - self.offset
         memory = context.memory
         if self.restarts and memory and not memory.streaming:
             memory = None
@@ -112,4 +115,40 @@ class PositionEmbedding(Layer, version_1={"restarts": True}):
         # Padding may reach past the table.
         steps = select(context.mask, np.broadcast_to(places + 1, x.shape[:2]))
         context.require(steps <= length, steps, f"series of at most {length} steps")
-        return x + ops.gather(p["W"], places).reshape(places.shape[0], *x.shape[1:])
+        vectors = ops.gather(p["W"], places + self.offset if self.offset else places)
+        return x + vectors.reshape(places.shape[0], *x.shape[1:])
+
+
+class SegmentEmbedding(Layer):
+    """Adds a learned vector `W[segment]` to each step, which tells the texts of a pair apart.
+
+    It takes (batch, time, width) and, if there are several segments, their (batch, time) numbers.
+    Without that second input, every step is in segment 0.
+
+    Example:
+        >>> nodes = {"both": (lm.SegmentEmbedding(2), "x", "segments")}
+        >>> net = lm.Graph({"x": lm.Series(4), "segments": lm.Tokens()}, nodes, "both")
+        >>> net.predict({"x": np.ones((1, 3, 4)), "segments": [[0, 0, 1]]}).shape
+        (1, 3, 4)
+    """
+
+    arity: ClassVar[tuple[int, int | None]] = (1, 2)
+
+    segments: Count = 2
+
+    def parameters(self, shape: Any) -> dict[str, Param]:
+        series, *numbers = (shape,) if isinstance(shape, ExampleShape) else shape
+        require_series(series)
+        if any(len(one) != 1 or not one.series for one in numbers):
+            raise ShapeError("its second input must be the steps' segments, as lm.Tokens().")
+        width = vector_width(series)
+        return {"W": Param((self.segments, width), fans=(1, width))}
+
+    def apply(self, p: Parameters, inputs: Inputs, context: LayerContext) -> Signal:
+        x = inputs[0]
+        if len(inputs) == 1:
+            return x.carrying(x.flattened() + p["W"][0])
+        numbers = select(x.mask, inputs[1].value)
+        valid, note = ops.is_index(numbers, self.segments)
+        context.require(valid, numbers, f"whole numbers from 0 to {self.segments - 1}{note}")
+        return x.carrying(x.flattened() + ops.gather(p["W"], numbers))

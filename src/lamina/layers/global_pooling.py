@@ -1,6 +1,7 @@
 """Pooling over whole axes, which gives inputs of any size an output of one size."""
 
 from dataclasses import KW_ONLY
+from typing import Literal
 
 import numpy as np
 
@@ -8,7 +9,7 @@ from lamina.engine import Array, ops
 from lamina.errors import ConfigError, ShapeError
 from lamina.layers.base import Inputs, Layer, LayerContext, Parameters
 from lamina.layers.pooling import Exponent, root
-from lamina.layers.signal import Signal, select
+from lamina.layers.signal import Signal, select, spread
 from lamina.validation import Natural
 
 
@@ -85,6 +86,32 @@ class GlobalAvgPool(GlobalPool):
         ones = ops.full([size if axis in axes else 1 for axis, size in enumerate(x.shape)], 1)
         total, count = (select(mask, one).sum(axis=axes, keepdims=True) for one in (x, ones))
         return total / np.maximum(count, 1)
+
+
+class GlobalWeightedPool(GlobalPool):
+    """A weighted sum over the steps of a series, as some sentence embeddings are.
+
+    Attributes:
+        weighting: "position" is the mean in which step t counts t times, from 1 (Muennighoff 2022,
+            arXiv:2202.08904). "root" is the sum over the square root of the number of steps.
+
+    Example:
+        >>> net = lm.Sequential([lm.GlobalWeightedPool("root")], input=lm.Series(1))
+        >>> net.predict(np.ones((1, 4, 1))).tolist()
+        [[2.0]]
+    """
+
+    weighting: Literal["position", "root"] = "position"
+
+    def reduce(self, x: Array, mask: Array | None, axes: tuple[int, ...]) -> Array:
+        if axes != (1,):
+            raise ShapeError("it pools over time alone. Give it a series of vectors, or axes=0.")
+        present = select(mask, ops.full(x.shape[:2], 1))
+        weights = present if self.weighting == "root" else present * np.cumsum(present, axis=1)
+        weights = spread(weights, x.ndim)
+        total = np.maximum(weights.sum(axis=1, keepdims=True), 1)
+        summed = (select(mask, x) * weights).sum(axis=1, keepdims=True)
+        return summed / (np.sqrt(total) if self.weighting == "root" else total)
 
 
 class GlobalPNormPool(GlobalPool):

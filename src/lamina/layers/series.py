@@ -55,6 +55,20 @@ class LastStep(Layer):
         return last_step(_masked_as_last(inputs))
 
 
+class FirstStep(Layer):
+    """The first step of a series that is not masked, such as a class token; zeros if all are.
+
+    Example:
+        >>> net = lm.Sequential([lm.FirstStep()], input=lm.Series(1))
+        >>> net.predict(np.array([[[7], [8], [9]]])).tolist()
+        [[7.0]]
+    """
+
+    def apply(self, p: Parameters, inputs: Inputs, context: LayerContext) -> Signal:
+        context.needs_whole_series()
+        return last_step(_masked_as_last(inputs), backwards=True)
+
+
 class ReverseTime(Layer):
     """A series backwards. The steps that are present change places, and the mask stays as it is.
 

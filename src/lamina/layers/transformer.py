@@ -42,6 +42,9 @@ class TransformerBlock(AttentionOptions):
         qkv_bias: Whether `qkv` has one. By default, `bias`.
         dropout: The share of each half's result to drop in training, before the residual sum.
         attention_dropout: The share of the attention weights to drop. By default, `dropout`.
+        out_dropout: The share of the attention half's result to drop. By default, `dropout`.
+        layer_scale: Multiplies each half's result by a learned vector, `scale1` or `scale2`
+            (Touvron et al. 2021, arXiv:2103.17239).
 
     Example:
         >>> blocks = [lm.TransformerBlock(4, causal=True, rotary=True) for _ in range(2)]
@@ -64,6 +67,8 @@ class TransformerBlock(AttentionOptions):
     qkv_bias: bool | None = None
     dropout: RateLike = 0.0
     attention_dropout: RateLike | None = None
+    out_dropout: RateLike | None = None
+    layer_scale: bool = False
 
     def check(self) -> None:
         self.check_groups(self.heads)
@@ -89,6 +94,8 @@ class TransformerBlock(AttentionOptions):
             | affine_parameters(width, inner, self.bias, "up_")
             | affine_parameters(inner, width, self.bias, "down_")
         )
+        if self.layer_scale:
+            found |= {key: Param((width,), role="gain") for key in ("scale1", "scale2")}
         # These start at a quarter of the usual size, so that a stack starts near the identity.
         for key in ("out_W", "down_W"):
             inputs, outputs = found[key].shape
@@ -97,11 +104,17 @@ class TransformerBlock(AttentionOptions):
 
     def forward(self, p: Parameters, x: Array, context: LayerContext) -> Array:
         x = replace(context.inputs[0], value=x).flattened()
-        norm, dropout = self._norm(), Plain(self.dropout)
-        for prefix, half in (("norm1_", self._attention), ("norm2_", self._feed_forward)):
+        norm, first_rate = (
+            self._norm(),
+            self.dropout if self.out_dropout is None else self.out_dropout,
+        )
+        halves = (self._attention, first_rate), (self._feed_forward, self.dropout)
+        for number, (half, rate) in enumerate(halves, 1):
+            prefix = f"norm{number}_"
             own = {key.removeprefix(prefix): w for key, w in p.items() if key.startswith(prefix)}
             inside = norm.forward(own, x, context) if self.norm_first else x
-            x = x + dropout.forward(half(p, inside, context), context)
+            y = Plain(rate).forward(half(p, inside, context), context)
+            x = x + (y * p[f"scale{number}"] if self.layer_scale else y)
             x = x if self.norm_first else norm.forward(own, x, context)
         return x
 

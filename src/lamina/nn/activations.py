@@ -22,6 +22,7 @@ __all__ = [
     "Activation",
     "Cube",
     "HardSigmoid",
+    "HardSwish",
     "HardTanh",
     "Identity",
     "LeakyReLU",
@@ -309,10 +310,19 @@ class Softsign(Activation):
 
 
 class HardSigmoid(Activation, aliases=("hardsigmoid",)):
-    """clip(0.2 x + 0.5, 0, 1). PyTorch, JAX and Keras 3 have a slope of 1/6."""
+    """clip(slope * x + 0.5, 0, 1). PyTorch, JAX and Keras 3 have a slope of 1/6."""
+
+    slope: float = 0.2
 
     def forward(self, x: Array) -> Array:
-        return np.clip(0.2 * x + 0.5, 0, 1)
+        return np.clip(self.slope * x + 0.5, 0, 1)
+
+
+class HardSwish(Activation, aliases=("hardswish", "hard_silu")):
+    """x * clip(x / 6 + 0.5, 0, 1) (Howard et al. 2019, arXiv:1905.02244)."""
+
+    def forward(self, x: Array) -> Array:
+        return x * np.clip(x * (1 / 6) + 0.5, 0, 1)
 
 
 class HardTanh(Activation, aliases=("hardtanh",)):

@@ -27,11 +27,17 @@ _HIDDEN = -1e30
 
 
 def rotary_tables(
-    positions: Array, size: int, base: float, interleaved: bool
+    positions: Array,
+    size: int,
+    base: float,
+    interleaved: bool,
+    scaling: float | tuple[float, ...] = 1.0,
 ) -> tuple[Array, Array]:
     """The factors of each feature and of its partner, at `positions` (batch or 1, steps)."""
     # Traced, since declaring a network must allocate nothing of a size that a file may give.
     rates = np.exp(ops.arange(size // 2) * (-2 / size * math.log(base)))
+    if scaling != 1:
+        rates = rates / np.array(scaling)
     signs = np.array([-1.0, 1.0])
     signed = (rates[:, None] * signs if interleaved else rates * signs[:, None]).reshape(size)
     angles = positions[..., None] * signed

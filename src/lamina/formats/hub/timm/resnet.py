@@ -2,9 +2,9 @@
 
 from typing import Annotated
 
-from lamina.formats.hub import timm
 from lamina.formats.hub.config import HubConfig
-from lamina.formats.hub.published import Declaration
+from lamina.formats.hub.declaration import Declaration, tensor
+from lamina.formats.hub.timm import models
 from lamina.layers.batch_norm import BatchNorm
 from lamina.layers.convolution import Conv2D
 from lamina.layers.dense import ActivationLayer
@@ -32,16 +32,18 @@ def declare(architecture: str, arguments: HubConfig, classes: int) -> Declaratio
     arguments.assume(stem_width=64, stem_type="", replace_stem_pool=False, act_layer="relu")
     arguments.assume(block_reduce_first=1, down_kernel_size=1, avg_down=False, block_args={})
     arguments.assume(drop_path_rate=0, drop_block_rate=0)
-    graph = Declaration(unused=("*.num_batches_tracked",))
+    graph = Declaration(unused=["*.num_batches_tracked"])
 
     def normalised(
         names: tuple[str, str], x: str, filters: int, kernel: int, stride: int, activation: str
     ) -> str:
         convolution = Conv2D(filters, kernel, stride, kernel // 2, bias=False)
-        x = graph.add(names[0], convolution, x, W="weight")
-        return graph.add(names[1], BatchNorm(activation=activation), x, **timm.BATCH_NORM)
+        x = graph.add(names[0], convolution, x, W=tensor(f"{names[0]}.weight"))
+        return graph.add(
+            names[1], BatchNorm(activation=activation), x, **models.batch_norm(names[1])
+        )
 
-    x, channels = normalised(("conv1", "bn1"), timm.INPUT, 64, 7, 2, "relu"), 64
+    x, channels = normalised(("conv1", "bn1"), models.INPUT, 64, 7, 2, "relu"), 64
     x = graph.add("maxpool", MaxPool2D(3, 2, 1), x)
     strided = [kernel for kernel, _ in block].index(3) + 1
     for stage, depth in enumerate(depths):
@@ -59,5 +61,6 @@ def declare(architecture: str, arguments: HubConfig, classes: int) -> Declaratio
                 shortcut = normalised(names, shortcut, outputs, 1, stride, "identity")
             x = graph.add(f"{name}.add", Add(), x, shortcut)
             x, channels = graph.add(name, ActivationLayer("relu"), x), outputs
-    timm.head(graph, x, "fc", arguments, classes)
+    models.pool(graph, x, arguments, needed=bool(classes))
+    models.classifier(graph, "fc", arguments, classes)
     return graph

@@ -9,8 +9,10 @@ import numpy as np
 from lamina.data.normalizers import Standardize
 from lamina.data.pictures import CropMode, ImageSchema, Interpolation, KeptShare
 from lamina.errors import FormatError
+from lamina.formats.hub import heads
 from lamina.formats.hub.config import HubConfig
-from lamina.formats.hub.published import Declaration, Published
+from lamina.formats.hub.declaration import Declaration, Tensors, linear, tensor
+from lamina.formats.hub.published import Published
 from lamina.layers.global_pooling import GlobalAvgPool, GlobalMaxPool
 from lamina.layers.merging import Average, Merge
 from lamina.layers.output import Output
@@ -21,8 +23,6 @@ INPUT = "image"
 
 Family = Callable[[str, HubConfig, int], Declaration]
 """From the architecture's name, its `model_args` and the number of classes, the nodes."""
-
-BATCH_NORM = {"gamma": "weight", "beta": "bias", "mean": "running_mean", "var": "running_var"}
 
 _POOLS = ("avg", "max", "avgmax", "catavgmax")
 _Pool: Any = Literal[("", "fast", *_POOLS, *(f"fast{pool}" for pool in _POOLS))]
@@ -37,15 +37,10 @@ _DESCRIPTIVE = """
 
 def read(config: HubConfig, families: Mapping[str, Family], size: int | None) -> Published:
     """The model that `config` describes, for images of this side or of its own size."""
-    if "architecture" not in config.values or "pretrained_cfg" not in config.values:
-        raise FormatError(
-            f"{config.source} is not a timm model: its config has no 'architecture' and "
-            "'pretrained_cfg'."
-        )
     architecture = config.get("architecture", str)
     if architecture not in families:
         raise FormatError(
-            f"{config.source} is a {architecture}. Lamina reads timm's {', '.join(families)}."
+            f"{config.files} is a {architecture}. Lamina reads timm's {', '.join(families)}."
         )
     settings, arguments = config.section("pretrained_cfg"), config.section("model_args")
     # Earlier releases of timm wrote these beside `model_args`, or in `pretrained_cfg`.
@@ -59,27 +54,40 @@ def read(config: HubConfig, families: Mapping[str, Family], size: int | None) ->
     settings.assume(label_offset=0)
     settings.finish()
     arguments.finish()
-    inputs: dict[str, Any] = {INPUT: Image(*schema.shape)}
+    declaration.inputs = {INPUT: Image(*schema.shape)}
     schema = schema.with_fields(classes=names)
-    return Published(config.source, inputs, declaration, schema, normalizer)
+    return Published(config.files, declaration, schema, normalizer)
 
 
-def head(graph: Declaration, x: str, name: str, arguments: HubConfig, classes: int) -> None:
-    """End a convolutional network with its `global_pool` and, if it has classes, `name`."""
-    pool = arguments.get("global_pool", _Pool, "avg")
-    pool = "avg" if pool == "fast" else pool.removeprefix("fast")
-    if pool in ("avg", "max"):
-        x = graph.add("global_pool", GlobalAvgPool() if pool == "avg" else GlobalMaxPool(), x)
-    elif pool:
+def batch_norm(name: str) -> dict[str, Tensors]:
+    """The tensors of PyTorch's `BatchNorm2d` of this name."""
+    suffixes = {"gamma": "weight", "beta": "bias", "mean": "running_mean", "var": "running_var"}
+    return {key: tensor(f"{name}.{suffix}") for key, suffix in suffixes.items()}
+
+
+def pool(graph: Declaration, x: str, arguments: HubConfig, needed: bool) -> None:
+    """Add the `global_pool` of a convolutional network."""
+    kind = arguments.get("global_pool", _Pool, "avg")
+    kind = "avg" if kind == "fast" else kind.removeprefix("fast")
+    if kind in ("avg", "max"):
+        graph.add("global_pool", GlobalAvgPool() if kind == "avg" else GlobalMaxPool(), x)
+    elif kind:
         mean = graph.add("global_pool.avg", GlobalAvgPool(), x)
         largest = graph.add("global_pool.max", GlobalMaxPool(), x)
-        x = graph.add("global_pool", Average() if pool == "avgmax" else Merge(), mean, largest)
-    elif classes:
-        raise FormatError(f"{arguments.place} has classes, but no global_pool before them.")
+        graph.add("global_pool", Average() if kind == "avgmax" else Merge(), mean, largest)
+    elif needed:
+        raise FormatError(f"{arguments.place} has a head, but no global_pool before it.")
+
+
+def classifier(graph: Declaration, name: str, arguments: HubConfig, classes: int) -> None:
+    """End with an output of this name, if there are classes."""
     dropout = arguments.get("drop_rate", ShareBelowOne, 0) or None
     if classes:
-        output = Output(classes, input_dropout=dropout)
-        graph.add(name, output, x, W=("weight", np.transpose), b="bias")
+        config = HubConfig.of(arguments.files)
+        activation = (
+            heads.activation_of(config, classes) if "problem_type" in config.values else None
+        )
+        graph.add(name, Output(classes, activation, input_dropout=dropout), **linear(name))
 
 
 def _class_names(config: HubConfig, count: int) -> tuple[str, ...] | None:
@@ -105,7 +113,7 @@ def _preprocessing(
     channels = arguments.get("in_chans", Count, channels)
     if channels not in (1, 3):
         raise FormatError(
-            f"{settings.source} takes images of {channels} channels. Lamina reads models for grey "
+            f"{settings.files} takes images of {channels} channels. Lamina reads models for grey "
             "and RGB images."
         )
     mean = settings.get("mean", tuple[float, ...], (0.485, 0.456, 0.406))

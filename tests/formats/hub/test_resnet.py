@@ -2,7 +2,6 @@
 
 import json
 
-import huggingface_hub
 import ml_dtypes
 import numpy as np
 import pytest
@@ -90,11 +89,9 @@ def small(tmp_path_factory):
     return folder, *publish(folder, "resnet18", (2, 2, 2, 2), bottleneck=False)
 
 
-def test_resnet18_by_its_name_on_the_hub(small, monkeypatch):
+def test_resnet18_and_its_preprocessing(small):
     folder, pixels, expected = small
-    files = {"some/resnet": folder}
-    monkeypatch.setattr(huggingface_hub, "hf_hub_download", lambda repo, name: files[repo] / name)
-    net = lm.pretrained("some/resnet")
+    net = lm.pretrained(folder)
     assert_allclose(net.predict(pixels), expected, rtol=1e-4)
     assert net.schema == ImageSchema(40, 40, crop=0.8, classes=("a", "b", "c"))
 
@@ -194,19 +191,10 @@ def test_what_is_no_timm_resnet_says_so(tmp_path):
 
     refused("neither a folder nor a name", tmp_path / "absent")
     refused("has no config.json")
-    (tmp_path / "config.json").write_text('{"model_type": "bert"}')
-    refused("not a timm model")
+    (tmp_path / "config.json").write_text('{"model_type": "t5"}')
+    refused("model_type 't5'. Lamina reads bert")
     configure(tmp_path, "vit_base_patch16_224")
     refused("is a vit_base_patch16_224.*resnet18")
     configure(tmp_path, "resnet18")
     (tmp_path / "model.safetensors").write_bytes(b"cut short")
     refused("cannot be read as weights")
-
-
-def test_a_failed_download_names_the_model(monkeypatch):
-    def offline(repo, name):
-        raise ConnectionError("no route")
-
-    monkeypatch.setattr(huggingface_hub, "hf_hub_download", offline)
-    with pytest.raises(FormatError, match=r"some/resnet is not a folder.*no route"):
-        lm.pretrained("some/resnet")

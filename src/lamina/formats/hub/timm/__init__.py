@@ -1,0 +1,1 @@
+"""The models of timm, under the names that it gives the layers."""
