@@ -40,12 +40,13 @@ def holds_texts(x: Any) -> bool:
 
 
 def as_texts(x: Any, words: bool = False) -> list[Text]:
-    """The examples in `x`. An inner list of strings is `words`, or else a pair."""
+    """The examples in `x`. Inner lists are `words` or else pairs, and tuples of two are pairs."""
     if isinstance(x, str):
         return [x]
     items = x if isinstance(x, list | tuple) else np.asarray(x).tolist()
     if items and is_message(items[0]):
         items = [items]
+    words = words and not all(isinstance(one, tuple) and len(one) == 2 for one in items)
     return [as_text(item, f"x[{row}]", words) for row, item in enumerate(items)]
 
 
