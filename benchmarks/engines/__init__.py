@@ -35,6 +35,12 @@ class Engine:
 
     def predictor(self, workload: Workload, folder: Path) -> Callable[[], np.ndarray]:
         """A call that predicts on the workload's data. `folder` holds exported models."""
+        return self.onnx_predictor(onnx_path(workload, folder), {"x": onnx_input(workload)})
+
+    def onnx_predictor(
+        self, path: Path, inputs: Mapping[str, np.ndarray]
+    ) -> Callable[[], np.ndarray]:
+        """A call that gives the first output of an ONNX file."""
         raise NotImplementedError
 
     def save(self, workload: Workload, folder: Path) -> str:

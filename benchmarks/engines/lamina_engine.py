@@ -117,6 +117,9 @@ class Lamina(Engine):
     def predictor(self, workload, folder):
         return partial(self.network(workload).predictor(), workload.data()[0])
 
+    def onnx_predictor(self, path, inputs):
+        return partial(lm.load(path).predictor(), inputs if len(inputs) > 1 else inputs["x"])
+
     def save(self, workload, folder):
         path = str(folder / f"{workload.name}.lamina")
         self.network(workload).save(path)

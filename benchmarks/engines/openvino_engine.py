@@ -2,7 +2,7 @@
 
 import sys
 
-from benchmarks.engines import Engine, onnx_input, onnx_path
+from benchmarks.engines import Engine
 
 sys.modules["openvino_telemetry"] = None  # Or importing OpenVINO would report to its makers.
 
@@ -10,12 +10,14 @@ import openvino  # noqa: E402
 
 
 class OpenVino(Engine):
-    def predictor(self, workload, folder):
+    def onnx_predictor(self, path, inputs):
         hints = {
             "PERFORMANCE_HINT": "LATENCY",
             "INFERENCE_PRECISION_HINT": "f32",
             "INFERENCE_NUM_THREADS": self.threads,
         }
-        model = openvino.Core().compile_model(onnx_path(workload, folder), "CPU", hints)
-        request, x = model.create_infer_request(), onnx_input(workload)
-        return lambda: request.infer(x, share_inputs=True, share_outputs=True)[0]
+        core = openvino.Core()
+        model = core.read_model(path)
+        model.reshape({name: list(x.shape) for name, x in inputs.items()})  # It is faster so.
+        request = core.compile_model(model, "CPU", hints).create_infer_request()
+        return lambda: request.infer(inputs, share_inputs=True, share_outputs=True)[0]

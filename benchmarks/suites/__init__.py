@@ -8,6 +8,7 @@ from benchmarks.session import Session
 from benchmarks.suites import (
     bfloat16,
     cluster,
+    imports,
     inference,
     jax_backend,
     language,
@@ -35,6 +36,9 @@ SUITES = {
     "shapes": Suite("Other shapes: speed over the fastest peer's", training.other_shapes, False),
     "inference": Suite(
         "Classic networks' predictions: speed over the faster peer's", inference.classic, False
+    ),
+    "imports": Suite(
+        "Imported ONNX files: speed over the faster peer's", imports.predictions, False
     ),
     "sparse": Suite("sparse=True: speed over PyTorch's SparseAdam", training.sparse, False),
     "sequences": Suite("Transformers: the first figure over the others", sequences.costs),
