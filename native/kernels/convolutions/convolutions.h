@@ -21,6 +21,7 @@
 //     The depthwise window is 3, 5 or 7 wide, with a stride of 1 or 2 and no dilation.
 //     "channels"    of x, or 0 without w0; of out, or 0 without w2
 //     "clips"       reals: low, high, scale and shift for each stage (see clip.h)
+//     "swishes"     for each of the first two stages, whether x * sigmoid(x) follows its clip
 //     "packs"       the stage whose weights `packing` is about. All must come packed.
 #pragma once
 

@@ -6,6 +6,7 @@
 #include "kernels/convolutions/depthwise.h"
 #include "kernels/convolutions/factories.h"
 #include "kernels/products/tile.h"
+#include "simd/math.h"
 
 namespace lamina::LAMINA_ISA {
 namespace {
@@ -65,6 +66,25 @@ struct Expansion {
   }
 };
 
+// x * sigmoid(x), on `count` numbers that were just written.
+template <class T>
+void swish(T* x, int64_t count) {
+  const int64_t vectors = count / kLanes<T>;
+  in_groups<4, 1>(vectors, [x]<int Size>(int64_t first) LAMINA_INLINE_LAMBDA {
+    T* const at = x + first * kLanes<T>;
+    Vec<T> gates[Size];
+    LAMINA_UNROLL for (int i = 0; i < Size; ++i) gates[i] = load(at + i * kLanes<T>);
+    squash_each<0>(gates);
+    LAMINA_UNROLL for (int i = 0; i < Size; ++i) {
+      store(at + i * kLanes<T>, gates[i] * load(at + i * kLanes<T>));
+    }
+  });
+  if (const int rest = count % kLanes<T>) {
+    const Vec<T> last = load_first(x + count - rest, rest);
+    store_first(x + count - rest, last * sigmoid(last), rest);
+  }
+}
+
 template <class T>
 class Separable final : public Kernel {
  public:
@@ -76,6 +96,7 @@ class Separable final : public Kernel {
         inputs_(spec.ints("channels").at(0)),
         outputs_(spec.ints("channels").at(1)),
         packs_(spec.integer("packs")),
+        swishes_{spec.ints("swishes").at(0) != 0, spec.ints("swishes").at(1) != 0},
         lines_(g_.axes[0].output * down_.output),
         slide_(sliding_method<T>(across_)) {
     if (!slide_) throw std::invalid_argument("the depthwise window is not of a usual size");
@@ -219,6 +240,7 @@ class Separable final : public Kernel {
                    rows}
           .compute();
     });
+    for (int64_t i = 0; swishes_[kExpand] && i < pixels; ++i) swish(ring + rows[i], width);
   }
 
   // One line of the depthwise convolution. Lines of padding are left out of its windows.
@@ -240,6 +262,9 @@ class Separable final : public Kernel {
             .y_pitch = pitch,
             .windows = across_.output,
             .channels = channels.end - channels.begin});
+    for (int64_t i = 0; swishes_[kMix] && i < across_.output; ++i) {
+      swish(to + i * pitch, channels.end - channels.begin);
+    }
   }
 
   void project(const Operands& data, const T* mixed, Range pixels, Range channels, T* term) const {
@@ -283,6 +308,7 @@ class Separable final : public Kernel {
   const Axis down_, across_;
   const int64_t wide_, inputs_, outputs_;
   const int packs_;
+  const bool swishes_[2];
   const int64_t lines_;  // of all the outputs
   const SlidingMethod<T> slide_;
   Clip<T> clips_[3];

@@ -100,6 +100,12 @@ def test_an_inverted_residual_is_one_kernel(trial, name):
         assert parity.kernel_names(plan) == ["separable"]
 
 
+def test_swish_joins_an_inverted_residual(trial):
+    block = inverted_residual(trial, 9, 75, 9, window((3, 3)), lambda x: x * ops.sigmoid(x))
+    plan = trial.check(block, trial.normal(2, 11, 13, 9), threads=2)
+    assert parity.kernel_names(plan) == ["separable"]
+
+
 def test_generated_inverted_residuals(trial):
     for _ in range(25):
         kernel = trial.size(5, 1), trial.pick(3, 5, 7)

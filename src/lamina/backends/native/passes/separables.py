@@ -2,6 +2,7 @@
 
 A "separable" has the inputs x, the three stages' weights, their biases and an addend, None where
 absent. It has the depthwise convolution's attributes, and "clips": each stage's activation.
+"swishes" says for the first two stages whether that is `x * sigmoid(x)` instead.
 """
 
 import math
@@ -10,7 +11,7 @@ from typing import NamedTuple
 
 from lamina.backends.native.passes.operations import Operation, readers
 from lamina.engine.ir import FLOAT, Primitive, Value, given_shape
-from lamina.engine.primitives.elementwise import ADD, DIV, MAX, MIN, MUL
+from lamina.engine.primitives.elementwise import ADD, DIV, MAX, MIN, MUL, SIGMOID
 from lamina.engine.primitives.moves import number
 from lamina.engine.primitives.sources import ARRAY
 from lamina.engine.primitives.windows import CONV
@@ -48,6 +49,7 @@ class _Stage:
     bias: Value | None = None
     addend: Value | None = None
     clip: _Clip = _Clip(scale=0)  # noqa: RUF009
+    swish: bool = False
 
     @property
     def weights(self) -> Value | None:
@@ -89,6 +91,7 @@ class _Joiner:
         weights, biases = [each.weights for each in stages], [each.bias for each in stages]
         inputs = [first.inputs[0], *weights, *biases, project.addend]
         attrs = {**depthwise.attrs, "clips": [value for each in stages for value in each.clip]}
+        attrs["swishes"] = [int(expand.swish), int(mix.swish)]
         self.replaced |= dict.fromkeys(members)
         self.replaced[last] = Operation(SEPARABLE, inputs, last.outputs, attrs, depthwise.scope)
 
@@ -105,7 +108,16 @@ class _Joiner:
                 break
             stage.operations.append(next_)
         self._add_activation(stage)
+        if not adds:
+            self._add_swish(stage)
         return stage
+
+    def _add_swish(self, stage: _Stage) -> None:
+        found = self.readers[stage.result]
+        if stage.result in self.results or [each.op for each in found] != [SIGMOID, MUL]:
+            return
+        if self._only_reader(found[0].outputs[0]) is found[1]:
+            stage.operations, stage.swish = stage.operations + found, True
 
     def _add_activation(self, stage: _Stage) -> None:
         """Follow operations with numbers, and perhaps a product with x, while they make a clip."""

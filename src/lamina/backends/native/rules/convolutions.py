@@ -77,7 +77,7 @@ def separable(call: BoundOperation, x: View, *others: View | None) -> View:
     weights, extras = call.contiguous(*others[:3]), call.contiguous(*others[3:])
     inputs, outputs = x.shape[-1] if weights[0] else 0, y.shape[-1] if weights[2] else 0
     spec: dict[str, Any] = geometry(call, call.attrs, (*x.shape[:-1], wide), (*y.shape[:-1], wide))
-    spec |= {"groups": [wide], "channels": [inputs, outputs]}
+    spec |= {"groups": [wide], "channels": [inputs, outputs], "swishes": call.attrs["swishes"]}
     reals = {"clips": call.attrs["clips"]}
     if not y.size:
         return y
