@@ -18,6 +18,7 @@ std::unique_ptr<Kernel> make_kernel(const Spec& spec) {
   if (name == "elementwise") return make_elementwise(spec);
   if (name == "copy") return make_copy(spec);
   if (name == "reduce") return make_reduce(spec);
+  if (name == "resample") return make_resample(spec);
   if (name == "integers") return make_integers(spec);
   if (name == "reduce_integers") return make_reduce_integers(spec);
   if (name == "cumsum") return make_cumsum(spec);

@@ -18,6 +18,10 @@ std::unique_ptr<Kernel> make_copy(const Spec& spec);
 // given the flag "max", maximised. A mask (see padding.h) is of that axis, and needs an inner one.
 std::unique_ptr<Kernel> make_reduce(const Spec& spec);
 
+// "resample": x, places, weights, out. "shape" is (outer, old size, new size, inner). The places
+// are int64, and both they and the weights are (new size, "taps").
+std::unique_ptr<Kernel> make_resample(const Spec& spec);
+
 // "pool": x, y.  "pool_grad": [x], dy, dx, where x is needed for "max" only.
 // The geometry is given as for "conv". Flags: "max"; "gate" zeroes dx where x is not above 0.
 // dx may be x if the windows tile it.

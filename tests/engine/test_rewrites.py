@@ -9,6 +9,7 @@ from tracing import BATCH, finite_differences
 
 from lamina import backends
 from lamina.engine import ops
+from lamina.engine.composites.resample import resample
 from lamina.engine.differentiate import differentiate
 from lamina.engine.dims import bind_shape
 from lamina.engine.ir import KEY, Program, Write
@@ -63,6 +64,16 @@ def between(middle):
 
 PER_CHANNEL = RNG.normal(size=(6, 1, 1))
 
+
+def resampled(x, axis, taps=2):
+    rng = np.random.default_rng(axis)
+    places, weights = rng.integers(-1, x.shape[axis] + 1, (11, taps)), rng.normal(size=(11, taps))
+    if isinstance(x, Tensor):
+        return resample.apply(x, places, weights, axis=axis)[0]
+    rows = np.moveaxis(x, axis, -1)[..., places.clip(0, x.shape[axis] - 1)]
+    return np.moveaxis((rows * weights).sum(-1), -1, axis)
+
+
 FREE_OF_COPIES = {
     "elementwise": lambda x: np.tanh(x * PER_CHANNEL + 1) + last(x),
     "concatenation": lambda x: np.concatenate([x, last(x)[:, 1:4]], axis=1),
@@ -85,6 +96,12 @@ FREE_OF_COPIES = {
 def test_transposes_cancel(name):
     for used in check(between(FREE_OF_COPIES[name]), (2, 4, 5, 6)):
         assert not used["transpose"]
+
+
+@pytest.mark.parametrize(("axis", "taps"), [(1, 2), (2, 4), (3, 2), (3, 3)])
+def test_resampling_takes_any_order(axis, taps):
+    used, _ = check(between(lambda x: resampled(x, axis, taps)), (2, 4, 5, 6))
+    assert not used["transpose"]
 
 
 def test_a_channel_shuffle_is_one_copy():

@@ -8,6 +8,7 @@ have in memory, and a tensor is moved only when an operation needs it in another
 from collections.abc import Sequence
 from typing import Any
 
+from lamina.engine.composites.resample import resample
 from lamina.engine.ir import CAST, OpNode, Program, Value, scope
 from lamina.engine.primitives import moves
 from lamina.engine.primitives.elementwise import ElementwiseOp
@@ -28,7 +29,7 @@ from lamina.engine.simplify import simplify
 
 Order = tuple[int, ...]
 
-_ANY_ORDER = (BROADCAST, CAST, CONCAT, CUMSUM, PAD, REDUCE, SLICE)
+_ANY_ORDER = (BROADCAST, CAST, CONCAT, CUMSUM, PAD, REDUCE, SLICE, resample)
 
 
 def cancel_transposes(program: Program) -> Program:
@@ -74,7 +75,7 @@ def _has_transposes_to_cancel(program: Program) -> bool:
 
 def _wanted_orders(program: Program) -> dict[Value, Order]:
     """For each value, the order in which the first operation that cares will need it."""
-    wanted: dict[Value, Order] = {}
+    wanted = {y: tuple(range(len(y.shape))) for y in program.results}
     for node in reversed(program.nodes):
         y = node.outputs[0]
         for x in node.inputs:
@@ -113,6 +114,12 @@ class _Layout:
             return None if found and found.is_contiguous else found
         if op is GATHER:
             return _gathered(*inputs)
+        if op is resample:
+            # It mostly enlarges, so any copy is cheaper before it.
+            order = self.wanted.get(y) or inputs[0].order
+            tables = (x.value() for x in inputs[1:])
+            result = op(_in_order(inputs[0], order), *tables, **_permuted(node, order))
+            return Strided.of(result, order)
         if not (op is SOFTMAX or _takes_any_order(node)):
             return None
         order = self._order(node, inputs)
