@@ -12,7 +12,7 @@ from numpy.testing import assert_allclose
 
 import lamina as lm
 from lamina import ConfigError, FormatError
-from lamina.formats.onnx import storage
+from lamina.formats.onnx.writing import storage
 
 
 @pytest.fixture

@@ -9,7 +9,7 @@ from typing import IO, Any
 import numpy as np
 
 from lamina.atomic import replacing
-from lamina.formats.onnx.graph import onnx
+from lamina.formats.onnx.writing.graph import onnx
 
 LARGEST_FILE = 2**31 - 2**24
 """The bytes that a protocol buffer can hold, less room for the constants' names and shapes."""

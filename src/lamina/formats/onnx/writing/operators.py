@@ -13,7 +13,7 @@ from lamina.engine.primitives import moves
 from lamina.engine.primitives.elementwise import EQ, LE, LT, MAX, QUOTIENT, WHERE, ElementwiseOp
 from lamina.engine.primitives.windows import POOL
 from lamina.errors import FormatError
-from lamina.formats.onnx.graph import BOOL, FLOAT, INT64, GraphBuilder
+from lamina.formats.onnx.writing.graph import BOOL, FLOAT, INT64, GraphBuilder
 
 _COMPARISONS: dict[Primitive, str] = {LT: "Less", LE: "LessOrEqual", EQ: "Equal"}
 

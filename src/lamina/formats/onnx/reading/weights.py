@@ -1,0 +1,112 @@
+"""Telling the learned weights from the constants, which ONNX stores alike."""
+
+import re
+
+import numpy as np
+
+from lamina.formats.onnx.reading.flattening import FlatGraph
+from lamina.layers.operators.layer import Weight
+from lamina.layers.operators.steps import Step
+
+_AFFINE, _NORM = {1: "weight", 2: "bias"}, {1: "gain", 2: "gain"}
+_RECURRENT = {1: "weight", 2: "weight", 3: "bias", 7: "weight"}
+
+# What a stored tensor is, by the input of an operator that it reaches. Other inputs are constants.
+_ROLES: dict[str, dict[int, str]] = {
+    **dict.fromkeys(("Conv", "ConvTranspose"), _AFFINE),
+    **dict.fromkeys(("LSTM", "GRU", "RNN"), _RECURRENT),
+    **dict.fromkeys(("BatchNormalization", "InstanceNormalization", "GroupNormalization"), _NORM),
+    **dict.fromkeys(("LayerNormalization", "RMSNormalization", "PRelu"), _NORM),
+    **dict.fromkeys(("MatMul", "Einsum"), {0: "weight", 1: "weight", 2: "weight"}),
+    "Gemm": {0: "weight", **_AFFINE},
+    "Gather": {0: "weight"},
+}
+# These take a learned offset, scale or token as readily as a constant.
+_AMBIGUOUS = {"Add": "bias", "Sum": "bias", "Concat": "bias", "Mul": "gain"}
+# What reaches the first input of these is what reaches their result.
+_PASSING = {
+    *("Identity", "Cast", "Reshape", "Transpose", "Squeeze", "Unsqueeze", "Flatten", "Expand"),
+    *("Tile", "Slice", "Split", "Resize", "Pad", "Div", "Sub", "Neg", "Exp", "Clip", "Min"),
+    *("Sigmoid", "Tanh", "Softplus", "Relu", "Softmax"),
+}
+_STATISTIC = re.compile(r"(^|[._/])(mean|std|var|variance|mask|inv_freq|pe)$")
+_GENERATED = re.compile(r"onnx::|val_\d|/|\d+$")
+
+Use = tuple[str, bool]
+"""A role, and whether only learned weights are used so."""
+
+
+def separate_copies(graph: FlatGraph) -> None:
+    """PyTorch's exporter stores equal weights once, and names the others with `Identity` nodes."""
+    steps = []
+    for step in graph.steps:
+        if step.operator == "Identity" and step.inputs[0] in graph.initializers:
+            graph.constants[step.outputs[0]] = graph.constants[step.inputs[0]]
+            graph.initializers.add(step.outputs[0])
+        else:
+            steps.append(step)
+    graph.steps = steps
+
+
+def learned(graph: FlatGraph, data: set[str], from_pytorch: bool) -> dict[str, Weight]:
+    """The weights, by name. `data` names the values that depend on the inputs' elements."""
+    floats = {name for name, x in graph.constants.items() if x.dtype.kind == "f" and x.size}
+    # Some converters write no initializers, but a `Constant` node for each weight.
+    stored = floats & graph.initializers or {n for n in floats if graph.constants[n].size > 1}
+    uses = _uses(graph, data)
+    tables = {step.inputs[0] for step in graph.steps if step.operator == "Gather"}
+    named, found = from_pytorch and not graph.kinds, {}
+    for name in stored & uses.keys():
+        (role, certain), array = uses[name], graph.constants[name]
+        if name in graph.kinds:
+            certain = graph.kinds[name] == "PARAMETER"
+        elif not certain and name in graph.initializers:
+            certain = _looks_learned(name, array, named and not _GENERATED.match(name))
+        if certain and np.isfinite(array).all():
+            found[name] = Weight(array.shape, role, name in tables and array.ndim == 2)
+    return found
+
+
+def _looks_learned(name: str, array: np.ndarray, is_attribute: bool) -> bool:
+    """Not a lone number, unless it is a module's own, nor a statistic or a mask."""
+    low, high = array.min(), array.max()
+    is_mask = low < high and array.size > 2 and ((array == low) | (array == high)).all()
+    is_mask = is_mask and 0 in (low, high)
+    return (array.size > 1 or is_attribute) and not (is_mask or low <= -1e4 or _STATISTIC.search(name))
+
+
+def _uses(graph: FlatGraph, data: set[str]) -> dict[str, Use]:
+    """How each value that does not depend on the data is used, where a weight could be."""
+    producers = {name: step for step in graph.steps for name in step.outputs}
+    unscaled = set(graph.inputs)  # What is done to these before any weight is preprocessing.
+    for step in graph.steps:
+        if step.operator not in _ROLES and unscaled.issuperset(data.intersection(step.inputs)):
+            unscaled.update(data.intersection(step.outputs))
+    uses: dict[str, Use] = {}
+
+    def visit(step: Step, onward: Use | None) -> None:
+        for graph_ in (one for one in step.attributes.values() if isinstance(one, dict)):
+            for inner in reversed(graph_["steps"]):
+                visit(inner, next(filter(None, map(uses.get, inner.outputs)), None))
+        on_data = any(name in data for name in step.outputs)
+        after_product = any(
+            producers[x].operator in _ROLES for x in step.inputs if x in data and x in producers
+        )
+        for i, name in enumerate(step.inputs):
+            use: Use | None = None
+            if not on_data and onward and (i == 0 or step.operator in _AMBIGUOUS):
+                passes = step.operator in _PASSING or step.operator == "Gather"
+                use = onward if passes or step.operator in ("Concat", "Mul", "Add") else None
+                is_number = name in graph.constants and graph.constants[name].size == 1
+                use = use and (use[0], use[1] and not (is_number and step.operator in _AMBIGUOUS))
+            if not use and (role := _ROLES.get(step.operator, {}).get(i)):
+                use = role, True
+            if not use and step.operator in _AMBIGUOUS and unscaled.isdisjoint(step.outputs):
+                is_vector = name in graph.constants and graph.constants[name].ndim == 1
+                use = _AMBIGUOUS[step.operator], step.operator == "Add" and after_product and is_vector
+            if use and name not in data and use[1] >= uses.get(name, use)[1]:
+                uses[name] = use
+
+    for step in reversed(graph.steps):
+        visit(step, next(filter(None, map(uses.get, step.outputs)), None))
+    return uses

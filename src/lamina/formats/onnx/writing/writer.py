@@ -1,0 +1,148 @@
+"""ONNX export. It translates the traced program, so it covers every layer that can be traced."""
+
+import json
+import os
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from lamina.backends.folding import fold_constants
+from lamina.engine import dims, ir
+from lamina.engine.simplify import simplify
+from lamina.engine.tensor import tracing
+from lamina.errors import ConfigError, FormatError
+from lamina.execution.feed import Field, index_inputs
+from lamina.execution.scalars import Scalars
+from lamina.execution.tasks import Predict
+from lamina.execution.trace import Trace
+from lamina.formats.encoding import Encoder
+from lamina.formats.onnx.writing.graph import DOUBLE, FLOAT, INT64, GraphBuilder, onnx
+from lamina.formats.onnx.writing.lowering import lower
+from lamina.formats.onnx.writing.operators import Held, Translator
+from lamina.formats.onnx.writing.storage import save
+from lamina.network.blueprint import Blueprint
+from lamina.network.network import Network
+from lamina.network.offsets import Offsets, find_offsets
+
+# Pinned, since the onnx package's own defaults run ahead of what ONNX Runtime accepts.
+OPSET, IR_VERSION = 19, 9
+# Up to this offset, in spreads, float32 resolves 0.2% of the spread, and callers expect float32.
+_LARGEST_FLOAT32_RATIO = 2.0**14
+
+
+def write(
+    network: Network, path: str | os.PathLike[str], masks: bool = False, integers: bool = False
+) -> None:
+    """Write what `predict` computes.
+
+    With `masks`, each series input `x` gets an input `x_mask`. With `integers`, tokens are int64.
+    """
+    blueprint = network.blueprint
+    tokens = index_inputs(blueprint) if integers else []
+    if integers and not tokens:
+        raise ConfigError("integers=True is for tokens, and no input is one or feeds an Embedding.")
+    inputs = {Field("x", name): name for name in blueprint.inputs}
+    if masks:
+        series = [name for name in blueprint.inputs if blueprint.shapes[name].series]
+        if not series:
+            raise ConfigError(
+                "masks=True is for series, and no input is an lm.Series or lm.Tokens."
+            )
+        inputs |= {Field("mask", name): f"{name}_mask" for name in series}
+    outputs = ["output"] if blueprint.chain else list(blueprint.outputs)
+    if len({*inputs.values(), *outputs}) < len(inputs) + len(outputs):
+        raise FormatError(
+            f"A mask's name is taken, among {[*inputs.values(), *outputs]}. Rename it."
+        )
+
+    fields = list(inputs)
+    if blueprint.options.align_series:
+        fields += [Field("padded_before", one.name) for one in inputs if one.role == "mask"]
+    offsets = find_offsets(blueprint, _LARGEST_FLOAT32_RATIO)
+    trace, program = _traced(blueprint, fields, offsets, [Field("x", name) for name in tokens])
+    with network.lock:
+        program = fold_constants(program, {"params": network.params}, network.dtype)
+    graph = GraphBuilder()
+    for field, name in inputs.items():
+        for axis, size in enumerate(trace.shapes[field]):
+            if isinstance(size, dims.Dim):
+                graph.symbols.setdefault(repr(size), (name, axis))
+    buffers, doubles = {field.buffer: Held(name) for field, name in inputs.items()}, []
+    for name, offset in offsets.inputs.items():
+        graph.layer = f"input {name!r}"
+        centered = graph.add("Sub", name, graph.constant(offset, np.float64))
+        buffers[Field("x", name).buffer] = Held(graph.add("Cast", centered, to=FLOAT))
+        doubles.append(name)
+    results = dict(zip(trace.outputs, Translator(graph, buffers).results(program), strict=True))
+    shapes = {}
+    for node, name in zip(blueprint.outputs, outputs, strict=True):
+        result, shapes[name] = results[f"y:{node}"], _declared(trace.outputs[f"y:{node}"].shape)
+        if node in offsets.outputs:
+            shift = graph.constant(offsets.outputs[node], np.float64)
+            if unmasked := results.get(f"unmasked:{node}"):
+                shift = graph.add("Mul", shift, graph.add("Cast", unmasked, to=DOUBLE))
+            result = graph.add("Add", graph.add("Cast", result, to=DOUBLE), shift)
+            doubles.append(name)
+        graph.output(result, name)
+    model = onnx.helper.make_model(
+        graph.proto(
+            {name: _declared(trace.shapes[field]) for field, name in inputs.items()},
+            shapes,
+            dict.fromkeys(doubles, DOUBLE) | dict.fromkeys(tokens, INT64),
+        ),
+        producer_name="lamina",
+        ir_version=IR_VERSION,
+        opset_imports=[onnx.helper.make_opsetid("", OPSET)],
+    )
+    onnx.helper.set_model_props(model, _metadata(network))
+    save(model, graph.constants, path)
+
+
+def _traced(
+    blueprint: Blueprint, fields: list[Field], offsets: Offsets, integers: list[Field]
+) -> tuple[Trace, ir.Program]:
+    """The outputs alone, without the checks on data. Inputs share free sizes only if they must."""
+    for tied in (False, True):
+        trace = Trace(
+            blueprint, fields, _symbols(blueprint, tied), Scalars(blueprint.options.dtype), integers
+        )
+        trace.offsets = offsets
+        try:
+            with tracing(blueprint.options.dtype):
+                Predict().build(trace)
+                writes = (ir.Write(name, 0, value) for name, value in trace.outputs.items())
+                return trace, simplify(lower(simplify(ir.Program(writes))))
+        except dims.SizeDependent as error:
+            detail = f" ({str(error).rstrip('.')})" if error.args else ""
+    node = blueprint.by_name[trace.entered[-1]]
+    free = any(None in given.shape for given in blueprint.inputs.values())
+    raise FormatError(
+        f"{node.label}: it needs to know the size of its input{detail}, which ONNX leaves free. "
+        + ("Give the network's inputs fixed sizes, or write" if free else "Write")
+        + " it so that it works for any size."
+    )
+
+
+def _symbols(blueprint: Blueprint, tied: bool) -> dict[str, dims.Size]:
+    """What stands for each free size, under the name that the file shows."""
+    symbols: dict[str, dims.Size] = {"batch": dims.symbol("batch")}
+    for name, given in blueprint.inputs.items():
+        shape, prefix = given.shape, "" if tied or len(blueprint.inputs) == 1 else f"{name}_"
+        for axis in (axis for axis, size in enumerate(shape) if size is None):
+            timed = shape.series and axis == 0
+            title = "time" if timed else ("depth", "height", "width")[axis + 1 - len(shape)]
+            symbols[f"{name}.{axis}"] = dims.symbol(prefix + title)
+    return symbols
+
+
+def _declared(shape: dims.Shape) -> list[int | str]:
+    return [size if isinstance(size, int) else repr(size) for size in shape]
+
+
+def _metadata(network: Network) -> Mapping[str, str]:
+    schema = network.schema
+    entries: dict[str, Any] = {"classes": schema and schema.classes}
+    if schema is not None:
+        entries["schema"] = Encoder().encode(schema)
+    return {key: json.dumps(value) for key, value in entries.items() if value}
