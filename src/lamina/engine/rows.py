@@ -51,7 +51,7 @@ def row_shapes(program: Program) -> set[Shape]:
         if node.op is SOFTMAX or "axis" in node.attrs:
             return bool(after == node.attrs.get("axis", -1) % len(y.shape))
         if node.op is GATHER:
-            return bool(batch_axes(x))
+            return 0 in batch_axes(x)
         if node.op in (TRANSPOSE, BROADCAST, REDUCE, MATMUL) or isinstance(node.op, ElementwiseOp):
             return False
         return any(axes != [0] for axes in operands + results)  # Others may work along any axis.

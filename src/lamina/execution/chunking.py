@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterable, Iterator
+from dataclasses import replace
 from typing import TypeAlias
 
 import numpy as np
@@ -17,7 +18,7 @@ from lamina.engine.sizes import check_sizes
 from lamina.errors import ShapeError
 from lamina.execution.batching import dataset_of, is_arrays, needs_encoding, single_batch
 from lamina.execution.compiler import compiler_of
-from lamina.execution.feed import Feed, feed_of, rows_of
+from lamina.execution.feed import Feed, as_one_example, feed_of, rows_of
 from lamina.execution.tasks import ExampleLosses, Predict, Score, Task
 from lamina.network.network import Network
 
@@ -54,7 +55,10 @@ def feeds(
             measured=getattr(task, "detailed", False),
         )
 
-    if size is None and is_arrays(batch) and not _is_converted_lazily(network, batch.x):
+    if network.blueprint.unbatched:
+        whole = replace(batch, x=as_one_example(network.blueprint, batch.x))
+        parts = _numbered([feed(whole)])
+    elif size is None and is_arrays(batch) and not _is_converted_lazily(network, batch.x):
         parts = _numbered([feed(single_batch(network, batch, labelled))])
     elif not isinstance(data := dataset_of(network, batch, labelled), Examples):
         shapes = (given.shape for given in network.blueprint.inputs.values())
@@ -89,6 +93,8 @@ def chunks(network: Network, task: Task, feed: Feed, workers: int = 1) -> Iterat
 
 
 def _chunk_size(network: Network, task: Task, feed: Feed, workers: int) -> int:
+    if network.blueprint.batch == 1:
+        return 1
     if (rows := rows_of(feed)) <= 1 or not (widest := _widest_row(network, task, feed)):
         return rows
     cached = _power_of_two(network.backend.chunk_elements // widest)

@@ -72,13 +72,15 @@ class BoundCall:
         self.plan, self.run = plan, plan.run
         self.outputs = {name: dims.bind_shape(s, sizes) for name, s in traced.outputs.items()}
         self.first_shape = next(iter(self.outputs.values()), ())
+        integers = {write.buffer for write in traced.program.writes if write.value.dtype is ir.INT}
+        self._types = {k: np.int64 if f"out:{k}" in integers else dtype for k in self.outputs}
 
     def new_outputs(self, given: Mapping[str, np.ndarray] | None = None) -> dict[str, np.ndarray]:
         """Arrays for the plan to fill, in its order. Those that are not `given` are new."""
+        shapes, types = self.outputs.items(), self._types
         if given:
-            shapes = self.outputs.items()
-            return {k: given[k] if k in given else np.empty(s, self.dtype) for k, s in shapes}
-        return {name: np.empty(shape, self.dtype) for name, shape in self.outputs.items()}
+            return {k: given[k] if k in given else np.empty(s, types[k]) for k, s in shapes}
+        return {name: np.empty(shape, types[name]) for name, shape in shapes}
 
 
 class Compiler:

@@ -143,6 +143,18 @@ def feed_of(
     return feed
 
 
+def as_one_example(blueprint: Blueprint, x: Any) -> dict[str, np.ndarray]:
+    """The whole arrays of a network that has no batch axis, as a batch of one."""
+    arrays = {}
+    for name, array in by_name(x, blueprint.inputs, "x", "input").items():
+        title, wanted = Field("x", name).title(blueprint), blueprint.shapes[name]
+        arrays[name] = np.asarray(to_numbers(array, title))[None]
+        if not _fits(shape := arrays[name].shape[1:], wanted):
+            sizes = ", ".join("any" if size is None else str(size) for size in wanted)
+            raise ShapeError(f"{title} has shape {shape}, but the network takes ({sizes}).")
+    return arrays
+
+
 def rows_of(feed: Feed) -> int:
     return len(next(iter(feed.values())))
 
@@ -174,6 +186,11 @@ def sizes_of(blueprint: Blueprint, feed: Feed) -> dict[str, int]:
     "capacity" is the room in a stream's caches.
     """
     sizes = {"batch": rows_of(feed)}
+    if (only := 1 if blueprint.unbatched else blueprint.batch) not in (None, sizes["batch"]):
+        raise ShapeError(
+            f"The imported graph works only for a batch of {only}, not {sizes['batch']}. Use "
+            f"batch_size={only}, or export the model with a free batch axis."
+        )
     for (role, name, _), array in feed.items():
         if role == "x":
             shape = blueprint.shapes[name]

@@ -41,6 +41,7 @@ def computed(network: Network, task: Task, batch: Batch, alias: Any = None) -> d
     if not parts:
         raise DataError("The data holds no examples.")
     given = 1 if batch.mask is None else 2
+    alias = None if network.blueprint.output_types else alias
     if alias and is_exact and len(parts) == len(outputs) == 1 and len(feed) == given:
         compiler = compiler_of(network)
         if converts_by_type(feed, batch.x) and not compiler.call(task, feed).traced.draws:

@@ -40,4 +40,7 @@ def compute(
             outputs[f"y:{name}"] = outputs[f"y:{name}"] + offset * outputs.pop(
                 f"unmasked:{name}", 1
             )
+    for name, dtype in compiler.blueprint.output_types.items():
+        if f"y:{name}" in outputs:
+            outputs[f"y:{name}"] = outputs[f"y:{name}"].astype(dtype, copy=False)
     return outputs

@@ -44,6 +44,12 @@ def _read_dl4j(path: Path, options: ReadOptions) -> Network:
     return reader.read(path, options)
 
 
+def _read_onnx(path: Path, options: ReadOptions) -> Network:
+    from lamina.formats.onnx.reading import reader
+
+    return reader.read(path)
+
+
 _KERAS = "a Keras model. Convert it with DL4J's KerasModelImport and save it with ModelSerializer"
 
 # The first row that matches wins.
@@ -59,10 +65,7 @@ FORMATS = (
     ),
     Format("empty. Save or copy it again", start=rb"\Z"),
     Format(f"an HDF5 file, probably {_KERAS}", start=rb"\x89HDF"),
-    Format(
-        "probably an ONNX model, which Lamina writes but does not read",
-        start=rb"\x08[\x03-\x14][\x12\x1a\x22\x28\x32\x3a]",
-    ),
+    Format("an ONNX model", start=rb"\x08[\x03-\x20][\x12\x1a\x22\x28\x32\x3a]", read=_read_onnx),
     Format("a PyTorch checkpoint, which Lamina does not read", entry=r"data\.pkl"),
     Format(
         "probably a SameDiff graph, which Lamina does not read. Of DL4J's models, it reads a "

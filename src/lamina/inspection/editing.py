@@ -11,7 +11,7 @@ from lamina.layers.adapters import Adapted, is_adaptable
 from lamina.layers.base import Layer, throughout, within
 from lamina.layers.parameters import ParameterOptions
 from lamina.layers.subgraph import Subgraph
-from lamina.layers.topology import STATE, Shared, error_context
+from lamina.layers.topology import STATE, error_context
 from lamina.layers.wrappers import Frozen, name_of, unwrap, unwrapped
 from lamina.network.blueprint import Blueprint
 from lamina.network.folding import add_adapters, folded
@@ -92,7 +92,7 @@ def cut(network: Network, after: Any) -> Network:
     for node in reversed(blueprint.nodes):
         if node.name in kept:
             kept.update(node.source_names)
-            kept.update(one.target for one in within(node.layer) if isinstance(one, Shared))
+            kept.update(name for one in within(node.layer) for name in one.borrows_from)
     return _edited(
         network,
         inputs={name: given for name, given in blueprint.inputs.items() if name in kept},

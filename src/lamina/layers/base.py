@@ -3,7 +3,7 @@
 import functools
 import math
 import operator
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, replace
 from typing import Any, ClassVar, Protocol, TypeAlias
 
@@ -94,6 +94,8 @@ class Layer(ParameterOptions, family="layer"):
     shares_steps: ClassVar[bool] = True
     # Whether it meets labels, makes a mask or moves rows, so needs each step where it was given.
     needs_given_steps: ClassVar[bool] = False
+    # Whether it takes its sources' signals untouched: of any rank, and with any loss.
+    reads_signals_as_given: ClassVar[bool] = False
 
     _: KW_ONLY
     name: str | None = None
@@ -135,6 +137,11 @@ class Layer(ParameterOptions, family="layer"):
     def reads_backwards(self) -> bool:
         """Whether it heeds `context.backwards`, and so needs no reversed copy of a series."""
         return False
+
+    @property
+    def borrows_from(self) -> Collection[str]:
+        """The names of the earlier layers whose parameters it uses."""
+        return ()
 
     def restores(self, inputs: Inputs) -> bool:
         """Whether inputs that were moved to start at step 0 must be moved back for this layer."""

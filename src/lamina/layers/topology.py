@@ -1,7 +1,7 @@
 """Layers joined by name: putting them in order, running them, and inferring their shapes."""
 
 import heapq
-from collections.abc import Callable, Container, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Container, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, replace
@@ -14,7 +14,7 @@ from lamina.errors import ConfigError, ShapeError, suggest
 from lamina.layers.base import Inputs, Layer, LayerContext, Parameters, declare, run
 from lamina.layers.parameters import Declared
 from lamina.layers.signal import ExampleShape, Signal
-from lamina.layers.wrappers import name_of
+from lamina.layers.wrappers import name_of, unwrapped
 
 STATE = ".state"
 CHAIN_INPUT = "input"
@@ -141,7 +141,8 @@ def walk(
     try:
         for node in nodes:
             with error_context(node.label), ir.scope(node.label if scoped else ir.current_layer()):
-                given = tuple(_source(signals, source) for source in node.sources)
+                as_given = unwrapped(node.layer)[-1].reads_signals_as_given
+                given = tuple(_source(signals, source, as_given) for source in node.sources)
                 p, context = prepare(node, given)
                 signals[node.name] = run(node.layer, p, given, context)
                 known[node.name] = Applied(node.layer, p, given[0].shape)
@@ -150,9 +151,11 @@ def walk(
     return signals
 
 
-def _source(signals: Mapping[str, Signal], source: str) -> Signal:
+def _source(signals: Mapping[str, Signal], source: str, as_given: bool) -> Signal:
     signal = signals[source.removesuffix(STATE)]
     if not source.endswith(STATE):
+        if as_given:
+            return replace(signal, value=signal.value.copy())
         # A copy is free, and keeps views from chaining through the whole depth of a network.
         value = signal.value.copy() if signal.value.ndim > 1 else signal.value[:, None]
         return replace(signal, value=value, state=(), objective=None, autoencoder=None)
@@ -266,6 +269,10 @@ class Shared(Layer):
 
     target: str
     transpose: bool = False
+
+    @property
+    def borrows_from(self) -> Collection[str]:
+        return (self.target,)
 
     def apply(self, p: Parameters, inputs: Inputs, context: LayerContext) -> Signal:
         layer, p, source = applied(self.target)

@@ -10,6 +10,7 @@ from lamina.effort import metered
 from lamina.engine.tensor import tracing
 from lamina.errors import ConfigError, suggest
 from lamina.layers.base import Layer, throughout
+from lamina.layers.operators.layer import Result
 from lamina.layers.signal import ExampleShape
 from lamina.layers.topology import CHAIN_INPUT, Node, chained, error_context, infer, ordered
 from lamina.layers.wrappers import Frozen, unwrapped
@@ -34,6 +35,9 @@ class Blueprint:
         shapes: The shape of one example, for each input and node.
         effort: What it took to infer them, which is limited in files.
         heads: The outputs that have a loss.
+        output_types: The outputs of an imported graph that are not of the network's own float.
+        batch: The only batch size that it works for, if there is one.
+        unbatched: Whether its inputs have no batch axis, and count as one example.
         pretrainable: The nodes that have an unsupervised loss.
         slots: The parameters, in the order of the flat vector, whose length is `size`.
         extent: The length of the buffer "gradients": `size`, then room for the statistics' changes.
@@ -77,6 +81,14 @@ class Blueprint:
             for name in self.outputs
             if (objective := inferred.signals[name].objective)
         }
+        self.output_types = {
+            name: dtype
+            for name in self.outputs
+            if isinstance(layer := unwrapped(self.by_name[name].layer)[-1], Result)
+            and (dtype := layer.type_of(inferred.signals[name])) not in (None, options.dtype)
+        }
+        self.batch = next((one.batch for one in self.inputs.values() if one.batch), None)
+        self.unbatched = not all(getattr(one, "batched", True) for one in self.inputs.values())
         declared = [(n, *item) for n in self.nodes for item in inferred.params[n.name].items()]
         self.size = self.extent = sum(math.prod(param.shape) for _, _, param in declared)
         self._slots_of: dict[str, list[Slot]] = {node.name: [] for node in self.nodes}

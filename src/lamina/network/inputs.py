@@ -2,12 +2,17 @@
 
 from dataclasses import KW_ONLY
 from numbers import Integral
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 from lamina.errors import ConfigError
 from lamina.layers.signal import ExampleShape
 from lamina.parts import Part
 from lamina.validation import Coerce, Count
+
+ElementType = Literal[
+    "bool", "int8", "int16", "int32", "int64", "uint8", "uint16", "uint32", "uint64",
+    "float16", "float32", "float64",
+]  # fmt: skip
 
 
 class Input(Part, family="input"):
@@ -16,10 +21,16 @@ class Input(Part, family="input"):
     Attributes:
         channels_first: DL4J's order, for this input and for the outputs and labels that follow from
             it: (batch, channels, height, width), and (batch, features, time).
+        dtype: The type that an ONNX export declares for it, such as "int64". Arrays of any type of
+            number are taken all the same.
+        batch: The only batch size that an imported graph works for. If that is 1, it predicts a
+            larger batch one example at a time.
     """
 
     _: KW_ONLY
     channels_first: bool = False
+    dtype: ElementType | None = None
+    batch: Count | None = None
 
     @property
     def shape(self) -> ExampleShape:
@@ -115,3 +126,19 @@ class Tokens(Input):
     @property
     def shape(self) -> ExampleShape:
         return ExampleShape([self.length], True, self.channels_first)
+
+
+class NDArray(Input, named="ndarray"):
+    """An input of an imported graph that no other type describes. A size of None is free.
+
+    Attributes:
+        batched: False if `sizes` are those of the whole array, which then counts as one example.
+    """
+
+    sizes: tuple[Count | None, ...]
+    _: KW_ONLY
+    batched: bool = True
+
+    @property
+    def shape(self) -> ExampleShape:
+        return ExampleShape(self.sizes)

@@ -86,6 +86,8 @@ def find_offsets(blueprint: Blueprint, ratio: float) -> Offsets:
     for name in [*blueprint.inputs, *blueprint.outputs]:
         shape = blueprint.shapes[name]
         offsets = found.inputs if name in blueprint.inputs else found.outputs
+        if not shape:
+            continue
         if scaling := scaling_of(blueprint, name, shape[-1]):
             if np.abs(scaling.subtract * scaling.multiply).max() > ratio:
                 offsets[name] = _arranged(scaling.subtract, shape)

@@ -20,7 +20,7 @@ from lamina.execution.tasks import Task
 from lamina.execution.trace import Trace
 from lamina.layers.base import within
 from lamina.layers.signal import Signal
-from lamina.layers.topology import STATE, Shared, upstream
+from lamina.layers.topology import STATE, upstream
 from lamina.network.blueprint import Blueprint
 from lamina.network.network import Network
 
@@ -61,7 +61,7 @@ class _Trunk(Task):
         read = {source for node in head for source in node.sources}
         edge = [name for name in signals if name in read - varying]
         layers = [layer for node in head for layer in within(node.layer)]
-        shared = {layer.target for layer in layers if isinstance(layer, Shared)}
+        shared = {name for layer in layers for name in layer.borrows_from}
         trunk = upstream(blueprint.nodes, edge)
         if (
             {source.removesuffix(STATE) for source in read - set(edge)} <= varying

@@ -68,7 +68,9 @@ class Buffers:
         return mask != 0
 
     def output(self, name: str, tensor: Array) -> None:
-        self.outputs[name] = value_of(tensor)
+        """As floats, unless it is an output that the network declares to be integers."""
+        exact = "int" in self.blueprint.output_types.get(name.removeprefix("y:"), "")
+        self.outputs[name] = Tensor.astype(tensor, int).value if exact else value_of(tensor)  # type: ignore[arg-type]
 
     def require(self, valid: Array | None, values: Array, expected: str, subject: str = "") -> None:
         invalid = values * 0 if valid is None else np.where(valid, 0, np.nan)

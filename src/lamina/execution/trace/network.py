@@ -135,7 +135,7 @@ class Trace(Buffers):
         if name in self.offsets.outputs and signal.mask is not None:
             ones = np.ones_like(signal.value[..., :1])
             self.output(f"unmasked:{name}", signal.shape.to_outside(select(signal.mask, ones)))
-        scaling = self.offsets.scaling(self.blueprint, name, signal.value.shape[-1])
+        scaling = self.offsets.scaling(self.blueprint, name, (1, *signal.value.shape)[-1])
         if scaling is None:
             return signal.value
         return select(

@@ -1,1 +1,5 @@
 """ONNX files."""
+
+from lamina.formats.onnx.writing.writer import write
+
+__all__ = ["write"]

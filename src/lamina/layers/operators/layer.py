@@ -1,7 +1,7 @@
 """The layers of a graph that was imported from ONNX."""
 
 from collections.abc import Collection, Mapping
-from dataclasses import KW_ONLY, replace
+from dataclasses import KW_ONLY, dataclass
 from typing import Annotated, Any, NamedTuple
 
 import numpy as np
@@ -16,7 +16,7 @@ from lamina.layers.parameters import Param
 from lamina.layers.signal import ExampleShape, Signal
 from lamina.layers.topology import applied
 from lamina.layers.wrappers import unwrapped
-from lamina.validation import Coerce
+from lamina.validation import Coerce, Natural
 
 CHANNELS_FIRST = frozenset(
     {"Conv", "ConvTranspose", "ConvInteger", "QLinearConv", "BatchNormalization", "LRN"}
@@ -27,6 +27,13 @@ CHANNELS_FIRST = frozenset(
 
 REARRANGING = frozenset({"Transpose", "Reshape", "MatMul", "Einsum", "LSTM", "GRU", "RNN"})
 """Those whose results do not have their channels where their inputs do."""
+
+
+@dataclass(frozen=True)
+class _Results(Signal):
+    """A signal whose `value` is the first of a node's results."""
+
+    others: tuple[Array, ...] = ()
 
 
 class Operand(NamedTuple):
@@ -50,9 +57,10 @@ class Operand(NamedTuple):
                 "An imported ONNX graph cannot skip masked steps or padding. Give it series of one "
                 "length, with the model's own mask as an input if it has one."
             )
-        if self.result >= max(1, len(signal.results)):
+        others = signal.others if isinstance(signal, _Results) else ()
+        if self.result > len(others):
             raise ConfigError(f"it reads {self.name!r}, which its source does not give.")
-        x = signal.results[self.result] if self.result else signal.value
+        x = others[self.result - 1] if self.result else signal.value
         x = x if self.result or x.ndim < 3 else signal.shape.to_outside(x)
         if self.batch is not None:
             x = pinned(x[:1] if self.batch == 0 else x, {0: self.batch or 1})
@@ -123,14 +131,13 @@ class Operator(Layer, named="onnx_operator"):
         for step in self.steps:
             run_step(step, values, context)
         last = self.steps[-1]
-        results = tuple(values[name] for name in last.outputs if name)
-        y = results[0]
+        y, *others = (values[name] for name in last.outputs if name)
         first = last.operator in CHANNELS_FIRST or (
             last.operator not in REARRANGING
             and any(x.channels_first and x.value.ndim == y.ndim for x in inputs)
         )
         inside = ExampleShape(y.shape[1:], False, first).to_inside(y) if y.ndim > 2 else y
-        return Signal(inside, None, False, first, results=results, dtype=last.dtype)
+        return _Results(inside, channels_first=first, others=tuple(others))
 
     def __repr__(self) -> str:
         return f"Operator({self.title!r})"
@@ -156,10 +163,14 @@ class Result(Layer, named="onnx_result"):
     needs_given_steps = True
 
     dtype: str
-    result: int = 0
+    result: Natural = 0
 
     def apply(self, p: Parameters, inputs: Inputs, context: LayerContext) -> Signal:
         (signal,) = inputs
-        if not self.result:
-            return replace(signal, dtype=signal.dtype and self.dtype)
-        return Signal(Operand("", self.dtype, self.result).of(signal), dtype=self.dtype)
+        return Signal(Operand("", self.dtype, self.result).of(signal)) if self.result else signal
+
+    def type_of(self, signal: Signal) -> str | None:
+        """The file's type for this output, unless an edit has made it another kind of number."""
+        return (
+            self.dtype if converted(signal.value, self.dtype).dtype == signal.value.dtype else None
+        )

@@ -39,7 +39,9 @@ def _standardized(
     if gamma is not None and gamma.shape[-1:] not in ((), (1,)):
         x = pinned(x, {-1: gamma.shape[-1]})
     rows = x.reshape(*x.shape[:axis], width := dims.product(x.shape[axis:]))
-    if gamma is not None and all(one.shape == x.shape[axis:] for one in (gamma, beta) if one is not None):
+    if gamma is not None and all(
+        one.shape == x.shape[axis:] for one in (gamma, beta) if one is not None
+    ):
         beta = None if beta is None else beta.reshape(width)
         y = layer_norm.apply(rows, gamma.reshape(width), beta, eps=eps, centered=centered)
         return y[0].reshape(x.shape)
@@ -109,5 +111,7 @@ def local_response(
         raise ConfigError(f"its size is {size}, and must be at least 1.")
     x = np.moveaxis(x, 1, -1)
     squares = (x * x).reshape(dims.product(x.shape[:-1]), x.shape[-1], 1)
-    sums = ops.pool(squares, "sum", ops.Window((size,), (1,), (((size - 1) // 2, size // 2),), (1,)))
+    sums = ops.pool(
+        squares, "sum", ops.Window((size,), (1,), (((size - 1) // 2, size // 2),), (1,))
+    )
     return np.moveaxis(x / (bias + alpha / size * sums.reshape(x.shape)) ** beta, -1, 1)

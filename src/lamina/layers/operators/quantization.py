@@ -101,7 +101,9 @@ def quantized_matmul(
 
 @operator("ConvInteger")
 @functools.wraps(conv)
-def conv_integer(x: Array, w: Array, x_zero: Any = None, w_zero: Any = None, **window: Any) -> Array:
+def conv_integer(
+    x: Array, w: Array, x_zero: Any = None, w_zero: Any = None, **window: Any
+) -> Array:
     return conv(_real(x, 1, _spread(x_zero, x, 1)), _real(w, 1, _spread(w_zero, w, 0)), **window)
 
 

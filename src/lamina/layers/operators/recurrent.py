@@ -102,7 +102,9 @@ def _recurrence(name: str, usual: list[str], states: int) -> Callable[[Callable[
         ) -> list[Array]:
             if input_forget:
                 raise ConfigError("its coupled input and forget gates are not supported.")
-            ways = {"forward": [False], "reverse": [True], "bidirectional": [False, True]}[direction]
+            ways = {"forward": [False], "reverse": [True], "bidirectional": [False, True]}[
+                direction
+            ]
             x, names = x if layout else x.swapaxes(0, 1), list(activations or usual * len(ways))
             functions = _activations(names, activation_alpha, activation_beta, clip)
             batch, size, passes = x.shape[0], r.shape[-1], []
@@ -118,7 +120,9 @@ def _recurrence(name: str, usual: list[str], states: int) -> Callable[[Callable[
                 first = [np.broadcast_to(one, (batch, size)) for one in first]
                 fused = names[own] == usual and clip is None
                 seen = None if peepholes is None else peepholes[i].reshape(3, size)
-                given = _Pass(x, w[i], r[i], wb, rb, first, mask, seen, functions[own], fused, reverse)
+                given = _Pass(
+                    x, w[i], r[i], wb, rb, first, mask, seen, functions[own], fused, reverse
+                )
                 passes.append(one_way(given, linear_before_reset))
             y, *last = zip(*passes, strict=True)
             series = np.stack(y, 2) if layout else np.stack(y, 2).transpose(1, 2, 0, 3)
@@ -129,7 +133,9 @@ def _recurrence(name: str, usual: list[str], states: int) -> Callable[[Callable[
 
 @_recurrence("RNN", ["Tanh"], states=1)
 def _rnn(p: _Pass, _: int) -> list[Array]:
-    return p.scan(lambda z, h: [p.activations[0](z + h @ p.r.T)], matmul(p.x, p.w.T) + (p.wb + p.rb))
+    return p.scan(
+        lambda z, h: [p.activations[0](z + h @ p.r.T)], matmul(p.x, p.w.T) + (p.wb + p.rb)
+    )
 
 
 @_recurrence("LSTM", ["Sigmoid", "Tanh", "Tanh"], states=2)

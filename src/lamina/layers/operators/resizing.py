@@ -49,7 +49,9 @@ class _Axis(NamedTuple):
         if mode not in ("align_corners", "tf_crop_and_resize"):
             raise ConfigError(f"its coordinate transformation {mode!r} is not supported.")
         start, end = self.region
-        spread = start * (old - 1) + places * (end - start) * (old - 1) / np.maximum(exact - 1, 1e-9)
+        spread = start * (old - 1) + places * (end - start) * (old - 1) / np.maximum(
+            exact - 1, 1e-9
+        )
         middle = 0 if mode == "align_corners" else (start + end) * (old - 1) / 2
         return np.where(new > 1, spread, middle)
 
@@ -147,7 +149,9 @@ def resize(
     transformation = coordinate_transformation_mode
     if crops := transformation == "tf_crop_and_resize":
         ends = numbers(roi, "region")
-        changes = [one._replace(region=(ends[i], ends[i + len(listed)])) for i, one in enumerate(changes)]
+        changes = [
+            one._replace(region=(ends[i], ends[i + len(listed)])) for i, one in enumerate(changes)
+        ]
     outside = []
     for axis, change in zip(listed, changes, strict=True):
         if change.old == change.new and change.scale in (None, 1) and change.region == (0, 1):
@@ -158,11 +162,15 @@ def resize(
         if mode == "nearest":
             x = _nearest(x, axis, change, transformation, nearest_mode)
         else:
-            width = max(1 / (change.scale or int(change.new) / int(change.old)), 1) if antialias else 1
+            width = (
+                max(1 / (change.scale or int(change.new) / int(change.old)), 1) if antialias else 1
+            )
             cubic = cubic_coeff_a if mode == "cubic" else None
             x = _interpolated(x, axis, places, cubic, width, exclude_outside)
         if crops:
-            outside.append(along(tensor((places < 0) | (places > int(change.old) - 1)), axis, x.ndim))
+            outside.append(
+                along(tensor((places < 0) | (places > int(change.old) - 1)), axis, x.ndim)
+            )
     for mask in outside:
         x = np.where(mask, extrapolation_value, x)
     return x

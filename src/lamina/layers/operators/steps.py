@@ -78,7 +78,9 @@ def run_step(step: Step, values: MutableMapping[str, Array], context: LayerConte
         listed = ", ".join(str(x.shape) for x in operands if x is not None)
         raise ShapeError(f"{step.operator} cannot take inputs of {listed}: {error}") from error
     if any(step.outputs[len(results) :]):
-        raise ConfigError(f"only the first {len(results)} of {step.operator}'s results can be used.")
+        raise ConfigError(
+            f"only the first {len(results)} of {step.operator}'s results can be used."
+        )
     if isinstance(size := results[0].size, int) and size > LARGEST:
         raise ShapeError(f"its result, of shape {results[0].shape}, fits in no memory.")
     if step.operator in _OVERFLOWING and step.dtype in ("int8", "uint8", "int16", "uint16"):

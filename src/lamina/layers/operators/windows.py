@@ -126,7 +126,9 @@ def _rounded_up(window: ops.Window, sizes: Shape, ceil_mode: int) -> ops.Window:
         span = (k - 1) * d + 1
         last = (n + before + min(after + s - 1, span - 1) - span) // s * s
         extra = last + span - n - before
-        padding.append((before, max(extra, 0) if isinstance(extra, int) else min(after + s, span) - 1))
+        padding.append(
+            (before, max(extra, 0) if isinstance(extra, int) else min(after + s, span) - 1)
+        )
     return window._replace(padding=tuple(padding))
 
 
@@ -162,6 +164,11 @@ def average_pool(
     sizes = x.shape[2:]
     given = _window(sizes, kernel_shape, strides, pads, dilations, auto_pad)
     window = _rounded_up(given, sizes, ceil_mode and auto_pad == "NOTSET")
+    if count_include_pad and window != given and max(window.dilation) > 1:
+        raise ConfigError(
+            "ONNX's reference and its runtimes disagree on a dilated window that ceil_mode adds, "
+            "under count_include_pad. Export the model with explicit padding."
+        )
     total = ops.pool(_last(x), "sum", window)
     counts: Any = 1
     for axis, (n, k, s, (before, after), d) in enumerate(zip(sizes, *given, strict=True)):

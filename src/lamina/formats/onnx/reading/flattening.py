@@ -96,13 +96,16 @@ class _Flattener:
         newest, opset = onnx.defs.onnx_opset_version(), scope.opsets.get("", OLDEST_OPSET)
         if not OLDEST_OPSET <= opset <= newest:
             remedy = "Upgrade the onnx package" if opset > newest else "Export it with a later one"
-            raise FormatError(f"its opset is {opset}, not from {OLDEST_OPSET} to {newest}. {remedy}.")
+            raise FormatError(
+                f"its opset is {opset}, not from {OLDEST_OPSET} to {newest}. {remedy}."
+            )
         self._initializers(model.graph, scope)
         for value in model.graph.input:
             if value.name not in scope.names:
                 self._input(value, scope)
         for value in (*model.graph.input, *model.graph.value_info, *model.graph.initializer):
-            self.graph.kinds |= {value.name: e.value for e in value.metadata_props if e.key == _KIND}
+            if kind := {entry.key: entry.value for entry in value.metadata_props}.get(_KIND):
+                self.graph.kinds[value.name] = kind
         self._nodes(model.graph.node, scope)
         self.graph.outputs = {y.name: self._value(y.name, scope) for y in model.graph.output}
         if self._missing:
@@ -146,7 +149,9 @@ class _Flattener:
         if kind == "tensor_type" and not tensor.HasField("shape"):
             raise FormatError(f"its input {value.name!r} has no shape. Declare one in the file.")
         sizes = tuple(
-            size.dim_value if size.HasField("dim_value") and size.dim_value >= 0 else size.dim_param or None
+            size.dim_value
+            if size.HasField("dim_value") and size.dim_value >= 0
+            else size.dim_param or None
             for size in tensor.shape.dim
         )
         self.graph.inputs[self._define(value.name, dtype, scope)] = DeclaredInput(dtype, sizes)
@@ -164,7 +169,11 @@ class _Flattener:
             for one in node.attribute
             if (given := scope.attributes.get(one.ref_attr_name) if one.ref_attr_name else one)
         }
-        schema = onnx.defs.get_schema(name, opset, domain) if onnx.defs.has(name, opset, domain) else None
+        schema = (
+            onnx.defs.get_schema(name, opset, domain)
+            if onnx.defs.has(name, opset, domain)
+            else None
+        )
         if function := self._functions.get((node.domain, name, node.overload)):
             defaults = {one.name: one for one in function.attribute_proto}
             self._call(function, node, inputs, defaults | attributes, scope)
@@ -174,7 +183,9 @@ class _Flattener:
         elif schema and not domain and (name == "CastLike" or find(name, opset)):
             self._step(schema, node, inputs, attributes, scope)
         elif schema and (function := self._body(schema, opset, node, inputs, attributes)):
-            defaults = {k: v.default_value for k, v in schema.attributes.items() if v.default_value.type}
+            defaults = {
+                k: v.default_value for k, v in schema.attributes.items() if v.default_value.type
+            }
             self._call(function, node, inputs, defaults | attributes, scope)
         else:
             if not (schema and schema.has_context_dependent_function and not self._typed(inputs)):
@@ -192,7 +203,9 @@ class _Flattener:
     ) -> Any:
         """The function that defines a standard operator, if one does."""
         if versions := [v for v in schema.function_opset_versions if v <= opset]:
-            return onnx.FunctionProto.FromString(schema.get_function_with_opset_version(max(versions)))
+            return onnx.FunctionProto.FromString(
+                schema.get_function_with_opset_version(max(versions))
+            )
         versions = [v for v in schema.context_dependent_function_opset_versions if v <= opset]
         if not versions or not self._typed(inputs):
             return None
@@ -202,7 +215,9 @@ class _Flattener:
             call.attribute.add().CopyFrom(given)
             call.attribute[-1].name = key
         types = [
-            onnx.helper.make_tensor_type_proto(type_code(self.graph.types[x]), None) if x else onnx.TypeProto()
+            onnx.helper.make_tensor_type_proto(type_code(self.graph.types[x]), None)
+            if x
+            else onnx.TypeProto()
             for x in inputs
         ]
         body = schema.get_context_dependent_function_with_opset_version(
@@ -211,12 +226,18 @@ class _Flattener:
         return onnx.FunctionProto.FromString(body) if body else None
 
     def _call(
-        self, function: Any, node: Any, inputs: list[str], attributes: Mapping[str, Any], scope: _Scope
+        self,
+        function: Any,
+        node: Any,
+        inputs: list[str],
+        attributes: Mapping[str, Any],
+        scope: _Scope,
     ) -> None:
         limits.check_limit("it", scope.calls + 1, limits.MAX_DEPTH, "levels of functions")
         title = scope.prefix + (node.name or f"{node.op_type}_{len(self.graph.types)}")
         inner = scope._replace(
-            names=dict.fromkeys(function.input, "") | dict(zip(function.input, inputs, strict=False)),
+            names=dict.fromkeys(function.input, "")
+            | dict(zip(function.input, inputs, strict=False)),
             opsets={**scope.opsets, **_opsets(function.opset_import)},
             attributes=attributes,
             prefix=f"{title[-200:]}/",
@@ -237,7 +258,9 @@ class _Flattener:
         while not names[-1]:
             names.pop()
         types = [self._result_type(schema, i, inputs, attributes) for i in range(len(names))]
-        outputs = [y and self._define(y, dtype, scope) for y, dtype in zip(names, types, strict=True)]
+        outputs = [
+            y and self._define(y, dtype, scope) for y, dtype in zip(names, types, strict=True)
+        ]
         operator, opset = node.op_type, scope.opsets[""]
         if operator == "CastLike":
             operator, inputs = "Cast", inputs[:1]
@@ -322,5 +345,7 @@ def _as_tensor(attribute: Any) -> Any:
     if isinstance(value, onnx.TensorProto):
         return value
     if attribute.name.startswith(("value_float", "value_int")):
-        return onnx.numpy_helper.from_array(np.array(value, "f4" if "float" in attribute.name else "i8"))
+        return onnx.numpy_helper.from_array(
+            np.array(value, "f4" if "float" in attribute.name else "i8")
+        )
     return onnx.TensorProto(data_type=onnx.TensorProto.STRING)

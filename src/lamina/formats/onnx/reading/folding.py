@@ -65,7 +65,9 @@ def fold(
             graph.steps.append(step)
             continue
         for name, array in zip(results, arrays, strict=True):
-            graph.constants[name] = np.asarray(array, graph.types[name].replace("float16", "float32"))
+            graph.constants[name] = np.asarray(
+                array, graph.types[name].replace("float16", "float32")
+            )
             values[name] = traced(graph.constants[name])
     return Folded(graph, values)
 

@@ -33,7 +33,9 @@ def network_of(model: Any, path: Path | None = None) -> Network:
         return _network(model, Tensors(path), place)
     except LaminaError as error:
         message = str(error)
-        raise FormatError(message if message.startswith(place) else f"{place}: {message}") from error
+        raise FormatError(
+            message if message.startswith(place) else f"{place}: {message}"
+        ) from error
     except _MALFORMED as error:
         raise FormatError(f"{place} is not a valid ONNX model: {error!r:.200}") from error
 

@@ -14,8 +14,15 @@ onnx = require("onnx", "onnx")
 
 _LARGEST_FILE = 2**31
 _TYPES = {
-    **{"FLOAT": "float32", "DOUBLE": "float64", "FLOAT16": "float16", "BOOL": "bool"},
-    **{f"{sign}INT{bits}": f"{sign.lower()}int{bits}" for sign in ("", "U") for bits in (8, 16, 32, 64)},
+    "FLOAT": "float32",
+    "DOUBLE": "float64",
+    "FLOAT16": "float16",
+    "BOOL": "bool",
+    **{
+        f"{sign}INT{bits}": f"{sign.lower()}int{bits}"
+        for sign in ("", "U")
+        for bits in (8, 16, 32, 64)
+    },
 }
 # Weights of these types are widened as they are read. Nothing computes in them.
 _STORED_TYPES = {"INT4": "int8", "UINT4": "uint8"}
@@ -29,7 +36,9 @@ def parse(path: Path) -> Any:
     try:
         return onnx.ModelProto.FromString(path.read_bytes())
     except DecodeError:
-        raise FormatError(f"{path} is a damaged or incomplete ONNX file. Use another copy.") from None
+        raise FormatError(
+            f"{path} is a damaged or incomplete ONNX file. Use another copy."
+        ) from None
 
 
 def type_name(code: int) -> str:
@@ -81,7 +90,7 @@ class Tensors:
             offset = int(entries.get("offset", 0))
             if not 0 <= offset <= file.seek(0, 2) - length:
                 raise FormatError(
-                    f"its data file {location!r} is too short to hold {tensor.name!r}. Copy it again."
+                    f"its data file {location!r} is too short for {tensor.name!r}. Copy it again."
                 )
             file.seek(offset)
             return file.read(length)
@@ -92,7 +101,11 @@ class Tensors:
             raise FormatError(f"its weights are in {location!r}, but it has no folder.")
         named, folders = Path(location), (self._path.parent.resolve(), self._path.resolve().parent)
         target = (self._path.parent / named).resolve()
-        if named.is_absolute() or ".." in named.parts or not any(map(target.is_relative_to, folders)):
+        if (
+            named.is_absolute()
+            or ".." in named.parts
+            or not any(map(target.is_relative_to, folders))
+        ):
             raise FormatError(
                 f"it names the data file {location!r}, which lies outside the model's folder. "
                 "Lamina reads external data only from inside it."

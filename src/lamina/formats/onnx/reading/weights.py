@@ -9,6 +9,7 @@ from lamina.layers.operators.layer import Weight
 from lamina.layers.operators.steps import Step
 
 _AFFINE, _NORM = {1: "weight", 2: "bias"}, {1: "gain", 2: "gain"}
+_FACTORS = {0: "weight", 1: "weight", 2: "weight"}
 _RECURRENT = {1: "weight", 2: "weight", 3: "bias", 7: "weight"}
 
 # What a stored tensor is, by the input of an operator that it reaches. Other inputs are constants.
@@ -17,7 +18,7 @@ _ROLES: dict[str, dict[int, str]] = {
     **dict.fromkeys(("LSTM", "GRU", "RNN"), _RECURRENT),
     **dict.fromkeys(("BatchNormalization", "InstanceNormalization", "GroupNormalization"), _NORM),
     **dict.fromkeys(("LayerNormalization", "RMSNormalization", "PRelu"), _NORM),
-    **dict.fromkeys(("MatMul", "Einsum"), {0: "weight", 1: "weight", 2: "weight"}),
+    **dict.fromkeys(("MatMul", "Einsum"), _FACTORS),
     "Gemm": {0: "weight", **_AFFINE},
     "Gather": {0: "weight"},
 }
@@ -72,7 +73,9 @@ def _looks_learned(name: str, array: np.ndarray, is_attribute: bool) -> bool:
     low, high = array.min(), array.max()
     is_mask = low < high and array.size > 2 and ((array == low) | (array == high)).all()
     is_mask = is_mask and 0 in (low, high)
-    return (array.size > 1 or is_attribute) and not (is_mask or low <= -1e4 or _STATISTIC.search(name))
+    return (array.size > 1 or is_attribute) and not (
+        is_mask or low <= -1e4 or _STATISTIC.search(name)
+    )
 
 
 def _uses(graph: FlatGraph, data: set[str]) -> dict[str, Use]:
@@ -103,7 +106,10 @@ def _uses(graph: FlatGraph, data: set[str]) -> dict[str, Use]:
                 use = role, True
             if not use and step.operator in _AMBIGUOUS and unscaled.isdisjoint(step.outputs):
                 is_vector = name in graph.constants and graph.constants[name].ndim == 1
-                use = _AMBIGUOUS[step.operator], step.operator == "Add" and after_product and is_vector
+                use = (
+                    _AMBIGUOUS[step.operator],
+                    step.operator == "Add" and after_product and is_vector,
+                )
             if use and name not in data and use[1] >= uses.get(name, use)[1]:
                 uses[name] = use
 
