@@ -54,7 +54,9 @@ class Score(Task):
         trace.output("loss", trace.mean(sum(losses.values()), ops.scalar(trace.batch)))
         for name in losses if self.detailed else ():
             trace.output(f"loss:{name}", trace.mean(losses[name], ops.scalar(trace.batch)))
-            trace.output(f"y:{name}", trace.unscaled(name, signals[name]))
+            signal = signals[name]
+            scores = signal.objective.scores if signal.objective else None
+            trace.output(f"y:{name}", trace.unscaled(name, signal) if scores is None else scores)
             for role, value in zip(("labels", "present"), labels[name], strict=True):
                 if value is not None:
                     trace.output(f"{role}:{name}", value)

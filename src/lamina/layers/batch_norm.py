@@ -23,6 +23,8 @@ class BatchNorm(Layer):
     Attributes:
         decay: The share of the stored statistics that each update keeps.
         gamma: Its first value or, if not `learned`, its only one. So too `beta`.
+        unbiased: Stores the unbiased variance, as PyTorch does, and Keras 2 for images.
+        fixed_statistics: Training too uses the stored statistics, and leaves them alone.
 
     Example:
         >>> block = [lm.Dense(8, bias=False), lm.BatchNorm(activation="relu")]
@@ -37,6 +39,8 @@ class BatchNorm(Layer):
     learned: bool = True
     gamma: float = 1.0
     beta: float = 0.0
+    unbiased: bool = False
+    fixed_statistics: bool = False
 
     def parameters(self, shape: ExampleShape) -> dict[str, Param]:
         size = shape[-1:]
@@ -53,8 +57,9 @@ class BatchNorm(Layer):
         gamma = p.get("gamma", ops.full(x.shape[-1:], self.gamma))
         beta = p.get("beta", ops.full(x.shape[-1:], self.beta))
         ones = [isinstance(size, int) and size == 1 for size in x.shape[:-1]]
-        if not context.training or all(ones):
-            if context.training:
+        measures = context.training and not self.fixed_statistics
+        if not measures or all(ones):
+            if measures:
                 context.needs_larger_batch()
             scale = gamma / np.sqrt(p["var"] + self.eps)
             return activate(self.activation, x * scale + (beta - p["mean"] * scale), context)
@@ -66,6 +71,9 @@ class BatchNorm(Layer):
             mean = _masked_mean(x, context.mask, p["mean"])
             var = _masked_mean((x - mean) ** 2, context.mask, p["var"])
             y = (x - mean) * (gamma / np.sqrt(var + self.eps)) + beta
+        if self.unbiased:
+            count = select(context.mask, np.ones_like(x[..., :1])).sum()
+            var = var * (count / np.maximum(count - 1, 1))
         for key, seen in (("mean", mean), ("var", var)):
             context.update(p[key], self.decay * p[key] + (1 - self.decay) * seen)
         return activate(self.activation, y, context)

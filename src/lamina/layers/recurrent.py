@@ -17,9 +17,13 @@ from lamina.layers.signal import Signal, select
 from lamina.layers.wrappers import each
 from lamina.nn.activations import ActivationLike, Sigmoid, Tanh, activate
 from lamina.nn.initializers import Initializer, InitializerLike
+from lamina.nn.noise import Plain, RateLike
+from lamina.nn.schedules import Fixed
 from lamina.validation import Count
 
 State = Sequence[Array]
+# Among the parameters that a cell gets in training: the factors of recurrent dropout.
+_KEPT = "#kept"
 
 
 class Recurrent(Layer, abstract=True):
@@ -31,6 +35,8 @@ class Recurrent(Layer, abstract=True):
         masked_state: At a masked step the state is carried over, or reset to 0 as in DL4J. The
             output there is 0 either way. With "ignore" it is a step like any other, as it is to
             most of DL4J's LSTMs, and the mask is only passed on.
+        recurrent_dropout: The share of the output to drop in training before it is fed back, the
+            same at every step (Gal and Ghahramani 2016, arXiv:1512.05287).
     """
 
     arity: ClassVar[tuple[int, int | None]] = (1, 2)
@@ -41,6 +47,7 @@ class Recurrent(Layer, abstract=True):
     _: KW_ONLY
     recurrent_init: InitializerLike | None = None
     masked_state: Literal["carry", "reset", "ignore"] = "carry"
+    recurrent_dropout: RateLike = 0.0
 
     @property
     def reads_backwards(self) -> bool:
@@ -74,6 +81,9 @@ class Recurrent(Layer, abstract=True):
         if context.memory is not None:
             start, keep = context.memory.recall(start)
         z = self.project(p, x.flattened())
+        if context.training and self.recurrent_dropout != Fixed(0):
+            kept = Plain(self.recurrent_dropout).forward(np.ones_like(start[0]), context)
+            p = {**p, _KEPT: kept}
         ignored = self.masked_state == "ignore"
         mask = None if ignored else x.step_mask()
         y, state = self.recur(p, z, mask, start, context)
@@ -127,7 +137,7 @@ class SimpleRNN(Recurrent):
         return affine(p, x)
 
     def cell(self, p: Parameters, z: Array, state: State, context: LayerContext) -> State:
-        carried = state[0] @ p["RW"]
+        carried = _fed_back(p, state[0]) @ p["RW"]
         if self.layer_norm:
             carried = standardized(carried) * p["g"][self.units :]
         return [activate(self.activation, z + carried, context)]
@@ -140,6 +150,11 @@ class GRU(Recurrent):
     candidate: `n = activation(x @ Wn + bn + r * (h @ RWn + rb))`, and `h = (1 - u) * n + u * h`.
     With tanh and sigmoid it runs as one fused kernel.
 
+    Attributes:
+        reset_after: False selects the paper's form, with `(r * h) @ RWn` and no `rb`.
+        gate_bias: Gives the two gates a second bias `gb`, as PyTorch and Keras do. It computes
+            nothing new, but their biases then learn twice as fast.
+
     Example:
         >>> net = lm.Sequential([lm.GRU(4)], input=lm.Series(3))
         >>> net.predict(np.ones((2, 5, 3))).shape
@@ -148,6 +163,8 @@ class GRU(Recurrent):
 
     _: KW_ONLY
     gate_activation: ActivationLike = "sigmoid"
+    reset_after: bool = True
+    gate_bias: bool = False
 
     def parameters(self, shape: Any) -> dict[str, Param]:
         n, width = self.units, self.width(shape)
@@ -155,16 +172,31 @@ class GRU(Recurrent):
             "W": Param((width, 3 * n), order="F", fans=(width, n)),
             "RW": Param((n, 3 * n), self.recurrent_init, order="F", fans=(n, n)),
             "b": Param((3 * n,)),
-            "rb": Param((n,), role="bias"),
+            **({"rb": Param((n,), role="bias")} if self.reset_after else {}),
+            **({"gb": Param((2 * n,), role="bias")} if self.gate_bias else {}),
         }
 
+    def project(self, p: Parameters, x: Array) -> Array:
+        bias = p["b"] + np.pad(p["gb"], (0, self.units)) if self.gate_bias else p["b"]
+        return affine({"W": p["W"], "b": bias}, x)
+
     def cell(self, p: Parameters, z: Array, state: State, context: LayerContext) -> State:
-        return gru.cell(z, state[0], p["RW"], p["rb"], *_activations(self, context))[:1]
+        (h,), (activation, gate) = state, _activations(self, context)
+        if self.reset_after and _KEPT not in p:
+            return gru.cell(z, h, p["RW"], p["rb"], activation, gate)[:1]
+        seen, gates, rw = _fed_back(p, h), 2 * self.units, p["RW"].T
+        reset, update = np.split(gate(z[:, :gates] + seen @ rw[:gates].T), 2, axis=1)
+        if self.reset_after:
+            carried = reset * (seen @ rw[gates:].T + p["rb"])
+        else:
+            carried = (reset * seen) @ rw[gates:].T
+        candidate = activation(z[:, gates:] + carried)
+        return [candidate + update * (h - candidate)]
 
     def recur(
         self, p: Parameters, z: Array, mask: Array | None, state: State, context: LayerContext
     ) -> tuple[Array, State]:
-        if not _has_kernel(self, GRU):
+        if not (self.reset_after and _has_kernel(self, GRU, p)):
             return super().recur(p, z, mask, state, context)
         y, *last = gru.gru.apply(z, p["RW"], *state, mask, p["rb"], **_order(self, context))
         return y, last
@@ -210,7 +242,7 @@ class LSTM(Recurrent):
     def recur(
         self, p: Parameters, z: Array, mask: Array | None, state: State, context: LayerContext
     ) -> tuple[Array, State]:
-        if not _has_kernel(self, LSTM):
+        if not _has_kernel(self, LSTM, p):
             return super().recur(p, z, mask, state, context)
         rw, peepholes = self._split(p["RW"])
         y, *last = lstm.lstm.apply(z, rw, *state, mask, peepholes, **_order(self, context))
@@ -218,13 +250,17 @@ class LSTM(Recurrent):
 
     def cell(self, p: Parameters, z: Array, state: State, context: LayerContext) -> State:
         (h, c), (rw, peepholes) = state, self._split(p["RW"])
-        return lstm.cell(z + h @ rw, c, peepholes, *_activations(self, context))[:2]
+        return lstm.cell(z + _fed_back(p, h) @ rw, c, peepholes, *_activations(self, context))[:2]
 
 
-def _has_kernel(layer: GRU | LSTM, kind: type[GRU | LSTM]) -> bool:
-    """Whether its cell is the usual one, which a subclass or other activations change."""
+def _fed_back(p: Parameters, h: Array) -> Array:
+    return h * p[_KEPT] if _KEPT in p else h
+
+
+def _has_kernel(layer: GRU | LSTM, kind: type[GRU | LSTM], p: Parameters) -> bool:
+    """Whether its cell is the usual one, which a subclass, dropout or other activations change."""
     activations = type(layer.activation), type(layer.gate_activation)
-    return type(layer).cell is kind.cell and activations == (Tanh, Sigmoid)
+    return type(layer).cell is kind.cell and activations == (Tanh, Sigmoid) and _KEPT not in p
 
 
 def _order(layer: Recurrent, context: LayerContext) -> dict[str, bool]:

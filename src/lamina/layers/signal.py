@@ -86,12 +86,14 @@ class Objective:
         labels: The shape of the labels, batch included, or None if there are none.
         kind: "classes" and "flags" (independent yes or no) also take class indices as labels.
         bounds: The least and the most that a label may be.
+        scores: What metrics judge, if it is not the output: the probabilities behind logits.
     """
 
     rows: Callable[[Any, Array | None], Array]
     labels: tuple[Any, ...] | None
     kind: Literal["classes", "flags", "values"] = "values"
     bounds: tuple[float, float] = (-math.inf, math.inf)
+    scores: Array | None = None
 
 
 @dataclass(frozen=True, eq=False)

@@ -82,10 +82,15 @@ class Nesterovs(Updater, aliases=("nesterov",)):
     Sutskever et al. 2013, "On the importance of initialization and momentum in deep learning".
     The velocity includes the learning rate. In PyTorch and Optax it does not, so they differ from
     this once the rate changes.
+
+    Attributes:
+        lookahead: False selects classical momentum (Polyak 1964), u = -v'.
     """
 
     learning_rate: ScheduleLike = 0.1
     momentum: ScheduleLike = 0.9
+    _: KW_ONLY
+    lookahead: bool = True
 
     def check(self) -> None:
         if isinstance(self.momentum, Fixed) and self.momentum.constant > 1:
@@ -97,7 +102,7 @@ class Nesterovs(Updater, aliases=("nesterov",)):
     def update(self, g: Array, w: Array, state: State, t: Array, rates: Rates) -> Update:
         descent = rates["learning_rate"] * g
         velocity = rates["momentum"] * state[0] - descent
-        return descent - rates["momentum"] * velocity, (velocity,)
+        return descent - rates["momentum"] * velocity if self.lookahead else -velocity, (velocity,)
 
 
 class AdaGrad(Updater, named="adagrad"):
@@ -105,47 +110,69 @@ class AdaGrad(Updater, named="adagrad"):
 
     Duchi et al. 2011, "Adaptive subgradient methods for online learning and stochastic
     optimization". Optax and Keras start h at 0.1, and PyTorch at 0.
+
+    Attributes:
+        epsilon_inside: Divides by sqrt(h + epsilon), as Optax and Keras 3 do.
     """
 
     learning_rate: ScheduleLike = 0.1
     epsilon: Positive = 1e-6
+    _: KW_ONLY
+    epsilon_inside: bool = False
 
     def initial_state(self) -> tuple[float, ...]:
         return (1e-6,)
 
     def update(self, g: Array, w: Array, state: State, t: Array, rates: Rates) -> Update:
         h = state[0] + g * g
-        return rates["learning_rate"] * g / (np.sqrt(h) + self.epsilon), (h,)
+        return rates["learning_rate"] * g / _root(h, self.epsilon, self.epsilon_inside), (h,)
 
 
 class RmsProp(Updater, named="rmsprop", version_1={"learning_rate": 0.1}):
     """r = decay * r + (1 - decay) * g^2; u = lr * g / (sqrt(r) + epsilon), r starting at epsilon.
 
     Tieleman and Hinton 2012, lecture 6.5 of "Neural networks for machine learning". The default
-    rate is Keras's: at DL4J's 0.1, most networks do not learn. Optax puts epsilon under the root.
+    rate is Keras's: at DL4J's 0.1, most networks do not learn.
+
+    Attributes:
+        epsilon_inside: Divides by sqrt(r + epsilon), as Optax and Keras 3 do.
+        momentum: Adds this share of the step before to each step.
+        centered: Takes the square of g's moving average off r (Graves 2013, arXiv:1308.0850).
     """
 
     learning_rate: ScheduleLike = 1e-3
     decay: ShareBelowOne = 0.95
     epsilon: Positive = 1e-8
+    _: KW_ONLY
+    epsilon_inside: bool = False
+    momentum: ShareBelowOne = 0.0
+    centered: bool = False
 
     def initial_state(self) -> tuple[float, ...]:
-        return (self.epsilon,)
+        return (self.epsilon, *[0.0] * (bool(self.momentum) + self.centered))
 
     def update(self, g: Array, w: Array, state: State, t: Array, rates: Rates) -> Update:
         r = _average(state[0], g * g, self.decay)
-        return rates["learning_rate"] * g / (np.sqrt(r) + self.epsilon), (r,)
+        mean = [_average(state[-1], g, self.decay)] if self.centered else []
+        spread = np.maximum(r - mean[0] * mean[0], 0) if mean else r
+        u = rates["learning_rate"] * g / _root(spread, self.epsilon, self.epsilon_inside)
+        if not self.momentum:
+            return u, (r, *mean)
+        u = u + self.momentum * state[1]
+        return u, (r, u, *mean)
 
 
 class AdaDelta(Updater, named="adadelta"):
     """u = g * sqrt(d + epsilon) / sqrt(a + epsilon); a and d are moving averages of g^2 and u^2.
 
-    Zeiler 2012, arXiv:1212.5701. As in the paper there is no learning rate; other libraries
-    multiply u by one.
+    Zeiler 2012, arXiv:1212.5701. As in the paper there is by default no learning rate. One that is
+    given multiplies the step, as in other libraries.
     """
 
     rho: ShareBelowOne = 0.95
     epsilon: Positive = 1e-6
+    _: KW_ONLY
+    learning_rate: ScheduleLike | None = None
 
     def initial_state(self) -> tuple[float, ...]:
         return (0.0, 0.0)
@@ -153,7 +180,8 @@ class AdaDelta(Updater, named="adadelta"):
     def update(self, g: Array, w: Array, state: State, t: Array, rates: Rates) -> Update:
         a = _average(state[0], g * g, self.rho)
         u = g * np.sqrt((state[1] + self.epsilon) / (a + self.epsilon))
-        return u, (a, _average(state[1], u * u, self.rho))
+        step = rates["learning_rate"] * u if "learning_rate" in rates else u
+        return step, (a, _average(state[1], u * u, self.rho))
 
 
 class MomentUpdater(Updater, abstract=True):
@@ -203,12 +231,21 @@ class AdamW(MomentUpdater, named="adamw"):
 
     Loshchilov and Hutter 2019, arXiv:1711.05101. Biases and normalisation parameters do not decay;
     in PyTorch and Optax they do, unless they are masked out.
+
+    Attributes:
+        decay_all: Decays those too, as PyTorch, Optax and Keras do.
     """
 
     weight_decay: NonNegative = 0.01
+    _: KW_ONLY
+    decay_all: bool = False
 
     def decoupled_decay(self) -> float:
-        return self.weight_decay
+        return 0.0 if self.decay_all else self.weight_decay
+
+    def update(self, g: Array, w: Array, state: State, t: Array, rates: Rates) -> Update:
+        u, state = super().update(g, w, state, t, rates)
+        return u + rates["learning_rate"] * self.weight_decay * w if self.decay_all else u, state
 
 
 class AMSGrad(MomentUpdater, named="amsgrad"):
@@ -232,7 +269,13 @@ class AdaMax(MomentUpdater, named="adamax"):
 
     Kingma and Ba 2015, arXiv:1412.6980, section 7. As in DL4J, `epsilon` is saved but has no
     effect; PyTorch and Optax add it to |g|.
+
+    Attributes:
+        adds_epsilon: Divides by r + epsilon, as Keras does.
     """
+
+    _: KW_ONLY
+    adds_epsilon: bool = False
 
     def bias_corrections(self, t: int) -> tuple[float, ...]:
         return 1 - self.beta1**t, 1.0
@@ -240,23 +283,26 @@ class AdaMax(MomentUpdater, named="adamax"):
     def update(self, g: Array, w: Array, state: State, t: Array, rates: Rates) -> Update:
         m = _average(state[0], g, self.beta1)
         r = np.maximum(self.beta2 * state[1], np.abs(g)) + 1e-32
-        return rates["learning_rate"] / _correction(self.beta1, t) * m / r, (m, r)
+        divisor = r + self.epsilon if self.adds_epsilon else r
+        return rates["learning_rate"] / _correction(self.beta1, t) * m / divisor, (m, r)
 
 
 class Nadam(MomentUpdater, version_1={"corrected": False}):
     """Adam with Nesterov's momentum: u = lr * n / (sqrt(v / (1 - beta2^t)) + epsilon).
 
     Here n = beta1 * m / (1 - beta1^(t + 1)) + (1 - beta1) * g / (1 - beta1^t). Dozat 2016,
-    "Incorporating Nesterov momentum into Adam", with a constant momentum as in Optax. PyTorch and
-    Keras warm the momentum up.
+    "Incorporating Nesterov momentum into Adam", with a constant momentum as in Optax.
 
     Attributes:
         corrected: False selects DL4J's rule, whose first step is 60 times the rate:
             u = lr * (beta1 * m + (1 - beta1) * g) / ((1 - beta1^t) * (sqrt(v) + epsilon)).
+        momentum_decay: Warms the momentum in n up, as beta1 * (1 - 0.96^(t * momentum_decay) / 2).
+            It is 0.004 in PyTorch, and 1 in Keras 3.
     """
 
     _: KW_ONLY
     corrected: bool = True
+    momentum_decay: Positive | None = None
 
     def bias_corrections(self, t: int) -> tuple[float, ...]:
         return 1 - self.beta1**t, (1 - self.beta2**t if self.corrected else 1.0)
@@ -266,9 +312,21 @@ class Nadam(MomentUpdater, version_1={"corrected": False}):
         rate = rates["learning_rate"] / _correction(self.beta1, t)
         if not self.corrected:
             return rate * _average(m, g, self.beta1) / (np.sqrt(v) + self.epsilon), (m, v)
-        ahead = rates["learning_rate"] / _correction(self.beta1, t + 1)
-        n = ahead * self.beta1 * m + rate * (1 - self.beta1) * g
+        (now, so_far), (then, ahead) = self._momentum(t), self._momentum(t + 1)
+        rate = rates["learning_rate"]
+        n = rate / ahead * then * m + rate / so_far * (1 - now) * g
         return n / (np.sqrt(v * (1 / _correction(self.beta2, t))) + self.epsilon), (m, v)
+
+    def _momentum(self, t: Array) -> tuple[Array | float, Array | float]:
+        """The momentum of update t, and 1 less the product of all up to it."""
+        if self.momentum_decay is None or not self.beta1:
+            return self.beta1, _correction(self.beta1, t)
+        log_q = self.momentum_decay * math.log(0.96)
+        # Each ln(1 - q^i / 2) is a power series, whose k-th terms add up as a geometric one over i.
+        k = np.arange(1, 31)
+        factors = 0.5**k / k / np.expm1(-k * log_q)
+        log_product = t * math.log(self.beta1) + np.sum(factors * np.expm1(t * (k * log_q)))
+        return self.beta1 * (1 - 0.5 * np.exp(t * log_q)), -np.expm1(log_product)
 
 
 class AdaBelief(MomentUpdater, named="adabelief"):
@@ -288,6 +346,10 @@ class AdaBelief(MomentUpdater, named="adabelief"):
 
 def _average(old: Array, new: Array, decay: float) -> Array:
     return decay * old + (1 - decay) * new
+
+
+def _root(squares: Array, epsilon: float, inside: bool) -> Array:
+    return np.sqrt(squares + epsilon) if inside else np.sqrt(squares) + epsilon
 
 
 def _correction(decay: float, t: Array) -> Array | float:

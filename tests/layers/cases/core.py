@@ -2,6 +2,9 @@ import numpy as np
 from layers.harness import Case
 
 import lamina as lm
+from lamina.layers.array_function import ArrayFunction
+from lamina.layers.bridges import AsSeries, AsState, PerParameter, StateMember
+from lamina.layers.masking import FillMasked, IgnoreMask
 from lamina.layers.prepared import FixedSize, Prepared
 from lamina.layers.subgraph import Rescale
 
@@ -36,6 +39,24 @@ CASES = [
     Case("simple rnn", lm.SimpleRNN(4), SERIES),
     Case("simple rnn, layer norm", lm.SimpleRNN(4, layer_norm=True), SERIES),
     Case("gru", lm.GRU(2), SERIES),
+    Case("gru, reset first", lm.GRU(2, reset_after=False, gate_bias=True), SERIES),
+    Case("recurrent dropout", [lm.GRU(2, recurrent_dropout=0.3)], SERIES),
+    Case(
+        "masked steps filled",
+        [FillMasked(), IgnoreMask(PerParameter(lm.Dense(2))), lm.MaskLayer()],
+        SERIES,
+    ),
+    Case("array function", [ArrayFunction("divide", (None, [1, 2, 4])), AsSeries(False)], 3),
+    Case(
+        "state taken apart",
+        {
+            "first": (lm.LastTimeStep(lm.LSTM(2)), "a"),
+            "cell": (StateMember(1), "first.state"),
+            "swapped": (AsState(), "cell", "first"),
+            "second": (lm.LSTM(2), "a", "swapped.state"),
+        },
+        {"a": SERIES},
+    ),
     Case("lstm", lm.LSTM(2), SERIES),
     Case("lstm, peepholes", lm.LSTM(2, peepholes=True), lm.Series(3, channels_first=True)),
     Case("lstm, reset", lm.LSTM(2, masked_state="reset"), SERIES, masked=False),

@@ -23,7 +23,18 @@ Clip = Annotated[float, Limit(ge=0, le=0.5)]
 _MANY_CLASSES = 32
 
 
-class LogLoss(SeparableLoss, abstract=True):
+class ProbabilityLoss(SeparableLoss, abstract=True):
+    """A loss that reads probabilities.
+
+    Attributes:
+        from_logits: The loss applies the softmax or sigmoid itself, and the output stays logits.
+    """
+
+    _: KW_ONLY
+    from_logits: bool = False
+
+
+class LogLoss(ProbabilityLoss, abstract=True):
     """A loss that reads only the logarithm of the output."""
 
     default_activation = "softmax"
@@ -105,7 +116,7 @@ class KLDivergence(LogLoss, aliases=("kld",)):
         return self.log_terms(y, log_a)
 
 
-class BinaryCrossEntropy(SeparableLoss, aliases=("binary_crossentropy", "bce", "xent")):
+class BinaryCrossEntropy(ProbabilityLoss, aliases=("binary_crossentropy", "bce", "xent")):
     """-sum(y ln a + (1 - y) ln(1 - a)), for a yes or no per output.
 
     PyTorch and Keras take the mean over the outputs. With `clip`, the gradient too is evaluated at

@@ -103,8 +103,8 @@ def _slope_sizes(layer: PReLU, inputs: Sequence[ExampleShape], output: ExampleSh
 
 
 _EMBEDDING = [keys(vocabulary="nin", width="nout"), [activation()]]
-_OUTPUT = [*_UNITS, _LOSS, _BIAS]
-_LOSS_ALONE = [activation(), _LOSS]
+_OUTPUT = [*_UNITS, _LOSS, _BIAS, unwritten("average")]
+_LOSS_ALONE = [activation(), _LOSS, unwritten("average")]
 _OF_VECTORS: Json = {"ranks": VECTOR, "width": "nin"}
 
 LAYERS.add(
@@ -124,6 +124,7 @@ LAYERS.add(
         keys(decay="decay", eps="eps"),
         Link(("learned", "gamma", "beta"), _read_batch_norm, _write_batch_norm),
         ignored("minibatch", useLogStd=False),
+        unwritten("unbiased"),
         ranks=(VECTOR, IMAGE),
         order=Order("cnn2DFormat"),
         width="nin",
@@ -239,6 +240,7 @@ LAYERS.add(
 
 _RECURRENT = [
     *_UNITS,
+    unwritten("recurrent_dropout"),
     Link(
         ("recurrent_init",),
         nested("recurrent_init", "weightInitFnRecurrent", Initialization).read,

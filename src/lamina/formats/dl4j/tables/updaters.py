@@ -4,7 +4,17 @@ from typing import Any
 
 from lamina.formats.dl4j import missing
 from lamina.formats.dl4j.json_object import Json, JsonObject
-from lamina.formats.dl4j.links import Link, choice, ignored, implied, key, keys, nested, preferred
+from lamina.formats.dl4j.links import (
+    Link,
+    choice,
+    ignored,
+    implied,
+    key,
+    keys,
+    nested,
+    preferred,
+    unwritten,
+)
 from lamina.formats.dl4j.tables.table import NESTABLE, ClassTable, Entry
 from lamina.nn import schedules as s
 from lamina.nn import updaters as u
@@ -81,12 +91,18 @@ UPDATERS = ClassTable(
 UPDATERS.add(
     Entry("AdaBelief", u.AdaBelief, _MOMENTS, refused="it fails in DL4J 1.0.0-M2.1"),
     Entry("AdaDelta", u.AdaDelta, key("rho"), _EPSILON),
-    Entry("AdaGrad", u.AdaGrad, _RATE, _EPSILON),
+    Entry("AdaGrad", u.AdaGrad, _RATE, _EPSILON, unwritten("epsilon_inside")),
     Entry("Adam", u.Adam, _MOMENTS),
-    Entry("AdaMax", u.AdaMax, _MOMENTS),
+    Entry("AdaMax", u.AdaMax, _MOMENTS, unwritten("adds_epsilon")),
     Entry("AMSGrad", u.AMSGrad, _MOMENTS),
-    Entry("Nadam", u.Nadam, _MOMENTS, preferred(corrected=False)),
-    Entry("Nesterovs", u.Nesterovs, _RATE, scheduled("momentum", "momentum", "momentumISchedule")),
+    Entry("Nadam", u.Nadam, _MOMENTS, preferred(corrected=False), unwritten("momentum_decay")),
+    Entry(
+        "Nesterovs",
+        u.Nesterovs,
+        _RATE,
+        scheduled("momentum", "momentum", "momentumISchedule"),
+        unwritten("lookahead"),
+    ),
     Entry("NoOp", u.NoOp, implied(subtract_gradient=True)),
     Entry(
         "RmsProp",
@@ -94,6 +110,7 @@ UPDATERS.add(
         preferred(learning_rate=0.1),
         _RATE,
         key("decay", "rmsDecay"),
+        unwritten("epsilon_inside"),
         _EPSILON,
     ),
     Entry("Sgd", u.Sgd, _RATE),
