@@ -51,10 +51,10 @@ def check_outputs(net, expected, scratch):
             assert_array_equal(tokens, expected["input_ids"][row][mask[row] > 0])
     for row, y in enumerate(net.predict(given)):
         steps = slice(mask[row].sum()) if y.ndim == 2 else slice(None)
-        assert_allclose(y[steps], expected["y"][row][steps], rtol=1e-4, atol=1e-4)
-        if "log_y" in expected:
-            logs = np.maximum(expected["log_y"][row][steps], -80)
-            assert_allclose(np.log(y[steps].clip(np.exp(-80))), logs, rtol=1e-4, atol=1e-4)
+        found, wanted = y[steps], expected["y"][row][steps]
+        if expected["logarithms"]:  # Far smaller probabilities are lost to float32.
+            found, wanted = np.log(found.clip(np.exp(-80))), wanted.clip(-80)
+        assert_allclose(found, wanted, rtol=1e-5, atol=1e-4)
     if "generated" in expected:
         assert net.generate(TEXTS[0], tokens=12) == net.schema.decode(expected["generated"])
 

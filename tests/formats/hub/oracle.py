@@ -13,6 +13,7 @@ with warnings.catch_warnings(action="ignore"):
 from formats.hub.comparing import PAIRS, TEXTS, epsilon_for, photographs
 
 transformers.logging.disable_progress_bar()
+transformers.logging.set_verbosity_error()
 
 
 class Oracle:
@@ -82,9 +83,8 @@ class Oracle:
         with torch.no_grad():
             y, logits = self.outputs(inputs)
         found = {name: x for name, x in inputs.items() if torch.is_tensor(x)}
-        found |= {"pairs": torch.tensor(pairs), "y": y}
-        if logits is not None:
-            found["log_y"] = logits.log_softmax(-1)
+        found |= {"pairs": torch.tensor(pairs), "logarithms": torch.tensor(logits is not None)}
+        found["y"] = y if logits is None else logits.log_softmax(-1)
         if self.generates:
             prompt = self.prepared(TEXTS[:1])
             made = self.model.generate(**prompt, max_new_tokens=12, do_sample=False)

@@ -1,5 +1,6 @@
 """Finding a published model's files: in a folder, in the hub's cache, or on the hub."""
 
+import contextlib
 import os
 from collections.abc import Mapping
 from pathlib import Path, PurePosixPath
@@ -63,50 +64,62 @@ class Repository(Files):
         if revision is None and (main := self._cache / "refs" / "main").is_file():
             self._revision = main.read_text().strip()
 
+    @property
+    def _snapshot(self) -> Path:
+        return self._cache / "snapshots" / self._revision
+
     def _locate(self, name: str) -> Path | None:
-        if (path := self._cache / "snapshots" / self._revision / name).is_file():
+        if (path := self._snapshot / name).is_file():
             return path
         absent = self._cache / ".no_exist" / self._revision / name
-        return None if self._unreachable or absent.is_file() else self._download(name)
+        if self._unreachable or absent.is_file():
+            return None
+        found = self._download(name)
+        if found and (snapshot := found.parents[name.count("/")]).parent.name == "snapshots":
+            self._revision = snapshot.name
+        elif not found and not self._unreachable and self._snapshot.is_dir():
+            # The client notes this only if the server names the commit, which mirrors do not.
+            with contextlib.suppress(OSError):
+                absent.parent.mkdir(parents=True, exist_ok=True)
+                absent.touch()
+        return found
 
     def _download(self, name: str) -> Path | None:
-        hub = require("huggingface_hub", "hub")
-        errors = require("huggingface_hub.errors", "hub")
+        hub, errors = require("huggingface_hub", "hub"), require("huggingface_hub.errors", "hub")
         try:
-            path = Path(hub.hf_hub_download(self.label, name, revision=self._revision))
-        except errors.GatedRepoError as error:
-            raise FormatError(
-                f"{self} is gated. Accept its terms on its page of the Hugging Face hub, then set "
-                "HF_TOKEN or run `hf auth login`."
-            ) from error
-        except errors.RepositoryNotFoundError as error:
-            raise FormatError(
-                f"{self} is neither a folder nor a model on the Hugging Face hub. Check the name "
-                "or, for a private model, set HF_TOKEN."
-            ) from error
-        except errors.RevisionNotFoundError as error:
-            raise FormatError(f"{self} has no revision {self._revision!r}.") from error
-        except errors.LocalEntryNotFoundError as error:
-            # Weights are fetched last, so a cache that has them has all that the model needs.
-            if any((self._cache / "snapshots" / self._revision).glob("*.safetensors")):
+            return Path(hub.hf_hub_download(self.label, name, revision=self._revision))
+        except Exception as error:  # The client lets its transport's own errors through.
+            cause = error.__cause__ or error
+            responses = (getattr(one, "response", None) for one in (error, cause))
+            status = next((one.status_code for one in responses if one is not None), None)
+            if isinstance(error, errors.GatedRepoError):
+                problem = (
+                    "is gated. Accept its terms on its page of the Hugging Face hub, then set "
+                    "HF_TOKEN or run `hf auth login`"
+                )
+            elif isinstance(error, errors.RevisionNotFoundError):
+                problem = f"has no revision {self._revision!r}"
+            elif name == CONFIG and status in (401, 403, 404):
+                problem = (
+                    f"is not a folder, and the Hugging Face hub has no {CONFIG} for it at revision "
+                    f"{self._revision!r}. Check the name or, for a private model, set HF_TOKEN"
+                )
+            elif status == 404:
+                return None
+            elif isinstance(error, errors.LocalEntryNotFoundError) and self._is_complete(name):
                 self._unreachable = True
                 return None
-            raise self._failure(name, error.__cause__ or error) from error
-        except errors.EntryNotFoundError:
-            return None
-        except Exception as error:  # The client lets its transport's own errors through.
-            raise self._failure(name, error) from error
-        snapshot = path.parents[name.count("/")]
-        if snapshot.parent.name == "snapshots":
-            self._revision = snapshot.name
-        return path
+            else:
+                reason = next(iter(str(cause).strip().splitlines()), type(cause).__name__)
+                problem = (
+                    f"is not a folder, and its {name} could not be fetched from the Hugging Face "
+                    f"hub ({reason:.200}). Check the connection, or give a folder"
+                )
+            raise FormatError(f"{self} {problem}.") from error
 
-    def _failure(self, name: str, cause: BaseException) -> FormatError:
-        reason = next(iter(str(cause).strip().splitlines()), type(cause).__name__)
-        return FormatError(
-            f"{self} is not a folder, and its {name} could not be fetched from the Hugging Face "
-            f"hub ({reason:.200}). Check the name and the connection, or give a folder."
-        )
+    def _is_complete(self, wanted: str) -> bool:
+        """Weights are fetched last, so a cache that has them has all the settings that exist."""
+        return not wanted.startswith("model-") and any(self._snapshot.glob("*.safetensors"))
 
 
 def files_of(source: Source, revision: str | None) -> Files:
