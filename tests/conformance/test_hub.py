@@ -20,6 +20,7 @@ pytestmark = [
         "ignore:::(torch|transformers|sentence_transformers|timm)",
         "ignore::DeprecationWarning",
         "ignore:Implicit dimension",
+        "ignore:1 of 3 texts is cut",
     ),
 ]
 

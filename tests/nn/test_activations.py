@@ -46,6 +46,8 @@ CASES = [
     (nn.Softplus(), lambda x: -special.log_expit(-x), 0.5),
     (nn.Softsign(), lambda x: x / (1 + abs(x)), 1),
     (nn.HardSigmoid(), lambda x: min(max(x / 5 + 0.5, 0), 1), 0.2),
+    (nn.HardSigmoid(1 / 6), lambda x: min(max(x + 3, 0), 6) / 6, 1 / 6),
+    (nn.HardSwish(), lambda x: x * min(max(x + 3, 0), 6) / 6, 0.5),
     (nn.HardTanh(), lambda x: min(max(x, -1), 1), 1),
     (nn.RationalTanh(), rational_tanh, 1.7159 * 2 / 3),
     (nn.RectifiedTanh(), lambda x: max(math.tanh(x), 0), 0),

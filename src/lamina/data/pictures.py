@@ -30,6 +30,8 @@ class ImageSchema(Schema, named="images", version_1={"levels": None, "round_down
             integers as 16 bits and floats as they are, and rounds both to 8 bits.
         round_down: Whether the resized image's longer side is rounded down even where the example
             is not square.
+        crop_rounding: Where a crop would start at half a pixel, it starts at the "even" one, as in
+            timm, or the one "before", as in transformers.
     """
 
     height: Count
@@ -42,6 +44,7 @@ class ImageSchema(Schema, named="images", version_1={"levels": None, "round_down
     interpolation: Interpolation = "bicubic"
     levels: dict[str, tuple[float, float]] | None = {}  # noqa: RUF012
     round_down: bool = False
+    crop_rounding: Literal["even", "before"] = "even"
 
     @property
     def shape(self) -> tuple[int, int, int]:

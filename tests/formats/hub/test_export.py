@@ -10,6 +10,8 @@ from safetensors.numpy import load_file
 
 import lamina as lm
 
+pytestmark = pytest.mark.filterwarnings("ignore:1 of 3 texts is cut")
+
 
 @pytest.mark.parametrize("edit", EDITS)
 def test_an_edited_model_comes_back_the_same(tiny, edit, tmp_path):

@@ -10,6 +10,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import lamina as lm
 
+pytestmark = pytest.mark.filterwarnings("ignore:1 of 3 texts is cut")
+
 MODELS = """
     bert bert-masked bert-pairs bert-tokens distilbert roberta xlm-roberta sentences gpt2 llama
     llama-untied vit dinov2 dinov2-classes

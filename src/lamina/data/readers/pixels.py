@@ -179,8 +179,9 @@ def _fitted(image: Any, schema: ImageSchema, fill: Any) -> Any:
     pillow = require("PIL.Image", "data")
     resampling = pillow.Resampling[schema.interpolation.upper()]
     wanted, size = (schema.width, schema.height), _resized(schema, *image.size)
+    rounded = round if schema.crop_rounding == "even" else int
     left, top = (
-        round((has - needs) / 2) if has >= needs else -((needs - has) // 2)
+        rounded((has - needs) / 2) if has >= needs else -((needs - has) // 2)
         for has, needs in zip(size, wanted, strict=True)
     )
     if min(left, top) >= 0 and size[0] * size[1] > max(16 * wanted[0] * wanted[1], 1 << 22):

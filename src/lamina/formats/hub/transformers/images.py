@@ -59,6 +59,7 @@ def preprocessing(config: HubConfig, size: int | None) -> tuple[ImageSchema, Sta
         "rgb" if channels == 3 else "grey",
         crop=height / round(height / max(shares)),
         crop_mode="squash" if len(resized) == 2 else "center",
+        crop_rounding="before",
         interpolation=FILTERS[settings.get("resample", _Filter, usual["resample"])],
     )
     mean, std = 0.0, 1.0
