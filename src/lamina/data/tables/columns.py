@@ -3,18 +3,26 @@
 from collections.abc import Sequence
 from dataclasses import KW_ONLY
 from functools import cached_property
+from typing import Literal
 
 import numpy as np
 
+from lamina.data.ngrams import Terms
 from lamina.data.tables.cells import Cells, Parsed
 from lamina.data.tables.dates import FIRST_YEAR, DateOrder
 from lamina.data.tables.spelling import Mark, case_matters, category_key, is_word
 from lamina.errors import suggest
 from lamina.parts import Part
+from lamina.validation import Count
 
 # Spreadsheets number the days so that this is 1 January 1970.
 SERIAL_OF_1970 = 25569
 SERIAL_REACH = 40 * 365
+
+Cycle = Literal["weekday", "season", "hour"]
+WEEKDAYS = ("Monday", "Tuesday", "Wednesday", "Thursday", "Friday", "Saturday", "Sunday")
+WEEKDAY_OF_1970 = 3
+DAYS_IN = {"season": 365.2425, "hour": 1.0}
 
 
 class Column(Part, family="column"):
@@ -27,8 +35,13 @@ class Column(Part, family="column"):
         """The names of the features that it becomes."""
         raise NotImplementedError
 
+    @property
+    def encoded_shape(self) -> tuple[int, ...]:
+        """The shape of what `encode` gives for a cell. For all but text, it is one value."""
+        return ()
+
     def encode(self, cells: Cells) -> np.ndarray:
-        """One float64 for each cell: its number, or its category's index. NaN stands for none."""
+        """Each cell in float64: its number, or its category's index. NaN stands for none."""
         raise NotImplementedError
 
     def expand(self, values: np.ndarray, out: np.ndarray) -> None:
@@ -112,11 +125,36 @@ class Date(Number):
     Attributes:
         order: The training data's order of day and month, for new data that does not show its own.
         first_year: The earliest year that two digits stand for.
+        cycles: Further features: one for each weekday, and the sine and cosine of the time of year
+            or of day. All are 0 where the date is missing.
     """
 
     _: KW_ONLY
     order: DateOrder | None = None
     first_year: int = FIRST_YEAR
+    cycles: tuple[Cycle, ...] = ()
+
+    @property
+    def features(self) -> tuple[str, ...]:
+        names = [
+            f"{self.name}: {name}"
+            for cycle in self.cycles
+            for name in (WEEKDAYS if cycle == "weekday" else (f"{cycle} sine", f"{cycle} cosine"))
+        ]
+        return (*super().features, *names)
+
+    def expand(self, values: np.ndarray, out: np.ndarray) -> None:
+        super().expand(values, out)
+        rows, at = np.flatnonzero(~np.isnan(values)), 1 + self.flag
+        days = values[rows]
+        for cycle in self.cycles:
+            if cycle == "weekday":
+                out[rows, at + (np.floor(days + WEEKDAY_OF_1970) % 7).astype(np.intp)] = 1
+                at += len(WEEKDAYS)
+            else:
+                angles = 2 * np.pi * (days / DAYS_IN[cycle] % 1)
+                out[rows, at], out[rows, at + 1] = np.sin(angles), np.cos(angles)
+                at += 2
 
     def _parse(self, cells: Cells) -> Parsed:
         parsed = cells.dates if self.first_year == FIRST_YEAR else cells.dates_from(self.first_year)
@@ -177,3 +215,41 @@ class Category(Column, version_1={"ignore_case": True}):
         for at, value in enumerate(self.values):
             by_key.setdefault(category_key(value), []).append(at)
         return {value: at for at, value in enumerate(self.values)}, by_key
+
+
+class IndexedCategory(Category):
+    """One of many values, as one feature for an embedding: its position from 1, or 0 if unknown."""
+
+    @cached_property
+    def features(self) -> tuple[str, ...]:
+        return (self.name,)
+
+    def expand(self, values: np.ndarray, out: np.ndarray) -> None:
+        out[:, 0] = np.where(np.isnan(values), 0, values + 1)
+
+
+class FreeText(Column):
+    """Free text, as the pairs `[index, weight]` of its heaviest terms. Padding weighs 0.
+
+    Attributes:
+        pairs: How many terms of a text are kept.
+    """
+
+    terms: Terms
+    pairs: Count
+
+    @cached_property
+    def features(self) -> tuple[str, ...]:
+        kinds = ("term", "weight")
+        return tuple(f"{self.name}: {kind} {n + 1}" for n in range(self.pairs) for kind in kinds)
+
+    @property
+    def encoded_shape(self) -> tuple[int, ...]:
+        return (2 * self.pairs,)
+
+    def encode(self, cells: Cells) -> np.ndarray:
+        texts, positions = cells.distinct
+        return self.terms.padded(texts, self.pairs).reshape(len(texts), -1)[positions]
+
+    def expand(self, values: np.ndarray, out: np.ndarray) -> None:
+        out[:] = values

@@ -19,7 +19,7 @@ from lamina.data.tables.grids.grid import Expected, Grid
 from lamina.data.tables.grids.opening import open_grid
 from lamina.data.tables.grids.replay import RecordedGrid
 from lamina.data.tables.grids.rows import RowGrid
-from lamina.data.tables.reader import TableSchema
+from lamina.data.tables.reader import TableSchema, encoded_width, places_of
 from lamina.data.tables.roles import Names, Roles, Task, as_names
 from lamina.data.tables.sheet import Missing, Sheet
 from lamina.data.tables.spelling import (
@@ -53,6 +53,9 @@ def table(
     ignore: Names = (),
     categories: Names = (),
     numbers: Names = (),
+    text: Names = (),
+    calendar: bool = False,
+    embed: bool = False,
     **options: Any,
 ) -> Examples:
     """Read a text table, a workbook, Parquet, or a pandas or polars frame.
@@ -66,6 +69,10 @@ def table(
         ignore: Columns to leave out.
         categories: Columns that are categories, even if they look like numbers.
         numbers: Columns that are numbers, even if they look like codes.
+        text: Columns of free text, which become the indices and weights of their terms.
+        calendar: Whether dates also give their weekday, season and hour.
+        embed: For a network with embeddings. A column of many categories or recurring IDs becomes
+            one index, and free text is found by itself. Such columns come last.
         **options: Those of `Sheet`, such as `missing`, `sheet` and `encoding`.
 
     Returns:
@@ -80,6 +87,7 @@ def table(
     sheet = replace(Sheet.of(data), **options)
     sheet = replace(sheet, empty_rows=bool(sheet.empty_rows))  # Any later reading has these rows.
     roles = Roles.of(label, task, columns, as_names(ignore) + as_names(weight), categories, numbers)
+    roles = replace(roles, text=as_names(text), calendar=calendar, embed=embed)
     grid = open_grid(sheet, Expected([*roles.labels, *(roles.columns or ())]))
     if not isinstance(grid, RowGrid) or Path(sheet.data).expanduser().stat().st_size < LONG_FILE:
         return _examples(roles.learn([grid], sheet), sheet, grid, True, weight)
@@ -134,7 +142,7 @@ def _examples(
 ) -> Examples:
     """The encoded rows of `grid`, in a temporary file if they are many."""
     encoder, features = TableEncoder(schema, sheet.missing), len(schema.features)
-    wide = features > WIDE * len(schema.columns)
+    wide = features > WIDE * encoded_width(schema.columns)
     xs, ys, weights = Spool(), Spool(), Spool()
     for batch in encoder.encode(grid, labels, weight):
         xs.append(batch.x if wide else schema.expand(batch.x))
@@ -180,17 +188,17 @@ class TableEncoder:
             targets = ()
         columns = [*features, *targets, *([Number(weight)] if weight else [])]
         positions = grid.locate([column.name for column in columns])
-        rows = kept_rows = 0
+        places, width, rows, kept_rows = places_of(columns), encoded_width(features), 0, 0
         for block in grid.blocks():
-            values = np.empty((len(columns), len(block[0])))
+            values = np.empty((encoded_width(columns), len(block[0])))
             for at, column in enumerate(columns):
-                values[at] = self._encode(column, block[positions[at]], at < len(features))
-            required = values[len(features) if self._policy == "fill" else 0 :]
+                values[places[at]] = self._encode(column, block[positions[at]], at < len(features)).T
+            required = values[width if self._policy == "fill" else 0 :]
             kept = ~np.isnan(required).any(axis=0)
-            for column, at, encoded in zip(features, positions, values, strict=False):
-                self._count(column, block[at], np.isnan(encoded) & kept)
+            for column, at, place in zip(features, positions, places, strict=False):
+                self._count(column, block[at], np.isnan(values[place]) & kept)
             rows, kept_rows = rows + len(block[0]), kept_rows + int(kept.sum())
-            x, y, w = np.split(values.T[kept], [len(features), len(features) + len(targets)], 1)
+            x, y, w = np.split(values.T[kept], [width, width + len(targets)], 1)
             if targets and self._schema.classes is not None:
                 y = y[:, 0].astype(np.int64)
             yield Batch(x, y.copy() if targets else None, weight=w[:, 0].copy() if weight else None)

@@ -1,5 +1,7 @@
 """The schema of a table: what a model remembers about its columns, and how they were read."""
 
+import math
+from collections.abc import Sequence
 from dataclasses import KW_ONLY
 from typing import Any
 
@@ -7,6 +9,7 @@ import numpy as np
 
 from lamina.data.schema import Schema
 from lamina.data.tables.columns import Category, Column, Number
+from lamina.data.tables.grids.records import is_records
 from lamina.data.tables.sheet import Sheet
 
 
@@ -58,13 +61,29 @@ class TableSchema(Schema, named="table", version_1={"ignore_case": True}):
         return tuple(column.with_fields(name=name) for column, name in pairs)
 
     def accepts(self, x: Any) -> bool:
-        return isinstance(x, Sheet) or super().accepts(x)
+        return isinstance(x, Sheet) or is_records(x) or super().accepts(x)
 
     def expand(self, values: np.ndarray) -> np.ndarray:
-        """`(rows, columns)` of what `Column.encode` gives, as `(rows, features)`."""
+        """What `Column.encode` gives for all the columns, side by side, as `(rows, features)`."""
         widths = [len(column.features) for column in self.columns]
         features, start = np.zeros((len(values), sum(widths))), 0
-        for column, encoded, width in zip(self.columns, values.T, widths, strict=True):
-            column.expand(encoded, features[:, start : start + width])
+        for column, place, width in zip(self.columns, places_of(self.columns), widths, strict=True):
+            column.expand(values[:, place], features[:, start : start + width])
             start += width
         return features
+
+
+def places_of(columns: Sequence[Column]) -> list[int | slice]:
+    """Where each column lies in a row of encoded values."""
+    places: list[int | slice] = []
+    start = 0
+    for column in columns:
+        stop = start + math.prod(column.encoded_shape)
+        places.append(slice(start, stop) if column.encoded_shape else start)
+        start = stop
+    return places
+
+
+def encoded_width(columns: Sequence[Column]) -> int:
+    """The length of that row."""
+    return sum(math.prod(column.encoded_shape) for column in columns)

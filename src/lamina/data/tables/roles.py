@@ -7,7 +7,8 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import Literal
 
-from lamina.data.tables.columns import Column, Date, Number
+from lamina.data.tables.columns import Column, Date, FreeText, IndexedCategory, Number
+from lamina.data.tables.embedded import as_category, as_text, embedded, names_ids
 from lamina.data.tables.grids.grid import Grid
 from lamina.data.tables.reader import TableSchema
 from lamina.data.tables.sheet import Sheet
@@ -39,6 +40,9 @@ class Roles:
     categories: tuple[str, ...] = ()
     numbers: tuple[str, ...] = ()
     task: Task | None = None
+    text: tuple[str, ...] = ()
+    calendar: bool = False
+    embed: bool = False
 
     @classmethod
     def of(
@@ -106,7 +110,12 @@ class Roles:
         chosen = range(len(grid.names)) if self.columns is None else grid.locate(self.columns)
         numbered = {*categories, *(labels if self.task == "classification" else ())}
         positions = [*labels, *(at for at in chosen if at not in unused)]
-        return [Survey(grid.names[at], count_numbers=at in numbered) for at in positions]
+        if self.embed:
+            numbered |= {at for at in positions[len(labels) :] if names_ids(grid.names[at])}
+        return [
+            Survey(grid.names[at], at in numbered, many_codes=self.embed and at not in labels)
+            for at in positions
+        ]
 
     def _survey(self, grid: Grid, surveys: list[Survey], sample: RowSample) -> None:
         positions = grid.locate([survey.name for survey in surveys])
@@ -144,19 +153,27 @@ class Roles:
 
     def _typed(self, grid: Grid, surveys: list[Survey]) -> dict[str, Column]:
         categories, numbers = grid.locate(self.categories), grid.locate(self.numbers)
-        chosen = self.columns is not None
+        chosen, text = self.columns is not None, grid.locate(self.text)
         columns: dict[str, Column] = {}
         for survey in surveys:
             at, name = grid.find(survey.name), survey.name
             may_go = not chosen and (len(surveys) > 1 or survey.is_text)
-            if at in categories or at in numbers:
-                columns[name] = survey.category(True) if at in categories else survey.quantity()
+            if at in text:
+                columns[name] = as_text(survey)
+            elif at in categories:
+                columns[name] = as_category(survey) if self.embed else survey.category(True)
+            elif at in numbers:
+                columns[name] = survey.quantity()
             elif not chosen and at in grid.index:
                 logger.info("Column %r is left out: it names the rows.", name)
+            elif self.embed and (column := embedded(survey)):
+                columns[name] = column
             elif may_go and (reason := survey.reason_to_leave_out(first=at == 0)):
                 logger.info("Column %r is left out: %s.", name, reason)
             else:
                 columns[name] = survey.column(keep_rare=chosen)
+            if self.calendar and isinstance(date := columns.get(name), Date):
+                columns[name] = date.with_fields(cycles=survey.cycles)
         if not columns and self.columns != ():
             raise DataError(
                 f"{grid.title} has no column to learn from"
@@ -167,7 +184,8 @@ class Roles:
                     else ". If it has several, give the character between them with --separator."
                 )
             )
-        return columns
+        last = (IndexedCategory, FreeText)
+        return dict(sorted(columns.items(), key=lambda item: isinstance(item[1], last)))
 
     def _classes(
         self, grid: Grid, labels: list[Survey], features: list[Survey], sample: RowSample

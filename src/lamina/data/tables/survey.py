@@ -11,7 +11,7 @@ import numpy as np
 
 from lamina.data.schema import sorted_names
 from lamina.data.tables.cells import Cells, Parsed
-from lamina.data.tables.columns import Category, Column, Date, Number
+from lamina.data.tables.columns import DAYS_IN, Category, Column, Cycle, Date, Number
 from lamina.data.tables.dates import DAYS_PER_CENTURY, FIRST_YEAR, first_year_for, short_year
 from lamina.data.tables.spelling import (
     CURRENCY,
@@ -28,6 +28,8 @@ from lamina.errors import DataError
 MOST_CATEGORIES = 1000
 # Spellings beyond these are not counted, so that a column of free text takes little memory.
 MOST_SPELLINGS = 100_000
+# Short ones, such as users' IDs, are counted further for a network that embeds them.
+MOST_CODES, LONGEST_CODE = 2_000_000, 40
 # A category needs this many rows to get a feature: fewer if it is among the commonest.
 COMMONEST, ROWS_IF_COMMON, ROWS_OTHERWISE = 100, 3, 10
 # Beside words, more different values than these are measurements, and not a set of sizes.
@@ -55,11 +57,11 @@ class Survey:
     """What has been seen of one column. Its decisions are to be asked for after the last block.
 
     With `count_numbers`, different numbers are counted as far as different words are, since they
-    may have to serve as categories.
+    may have to serve as categories. With `many_codes`, short ones are counted up to `MOST_CODES`.
     """
 
-    def __init__(self, name: str, count_numbers: bool = False) -> None:
-        self.name = name
+    def __init__(self, name: str, count_numbers: bool = False, many_codes: bool = False) -> None:
+        self.name, self._many_codes = name, many_codes
         self.numbers = Tally()
         self.declared: str | None = None
         self._most_numerals = MOST_SPELLINGS if count_numbers else MOST_CATEGORIES
@@ -86,6 +88,9 @@ class Survey:
             self._add_words(cells, words)
         textual = words.any() or padded or cells.declared == "category"
         limit = MOST_SPELLINGS if textual else self._most_numerals
+        codes_many = self._many_codes and limit == MOST_SPELLINGS and not self._dates.count
+        if codes_many and max(map(len, cells.distinct[0])) <= LONGEST_CODE:
+            limit = MOST_CODES
         if len(self._spellings) > limit and not textual:
             self._overflowed = True
             return
@@ -119,7 +124,7 @@ class Survey:
             return "it is empty"
         varied = self._overflowed or 2 * distinct > self._rows
         unique = self._overflowed or distinct == self._rows
-        key = name_key(re.sub(r"(?<=[a-z])(?=(I[dD]|N[or])$)", " ", self.name))
+        key = spaced_key(self.name)
         unnamed_index = first and unique and key == "column 1" and numbers.low == 0
         if numbers.integers and (unnamed_index or (varied and ID_NAME.fullmatch(key))):
             return "it is an ID"
@@ -180,11 +185,27 @@ class Survey:
             first_year=first_year,
         )
 
+    @property
+    def cycles(self) -> tuple[Cycle, ...]:
+        """Those of the calendar that the dates go round, so that they can be learnt."""
+        span = self._dates.high - self._dates.low
+        seen: dict[Cycle, bool] = {
+            "weekday": span >= 7,
+            "season": span >= DAYS_IN["season"],
+            "hour": not self._dates.integers,
+        }
+        return tuple(cycle for cycle in seen if seen[cycle])
+
+    @property
+    def spellings(self) -> Counter[str]:
+        """How often each text occurs, as far as they were counted."""
+        return self._spellings
+
     def category(self, keep_rare: bool) -> Category:
         """The column as categories. Those without a feature of their own count as unknown."""
-        counts = self._categories if keep_rare else self._frequent
+        counts = self.categories if keep_rare else self._frequent
         values = sorted(counts, key=lambda value: (-counts[value], value))[:MOST_CATEGORIES]
-        return Category(self.name, _in_order(values))
+        return Category(self.name, in_order(values))
 
     def classes(self, literally: bool) -> tuple[str, ...]:
         """The column as classes. Unless taken `literally`, NA and the like are missing labels."""
@@ -194,13 +215,13 @@ class Survey:
                 "classes."
             )
         if literally:
-            return _in_order(list(self._categories))
-        names = [name for name in self._categories if name not in MISSING_LABEL]
+            return in_order(list(self.categories))
+        names = [name for name in self.categories if name not in MISSING_LABEL]
         if self.is_text:
-            return _in_order(names)
+            return in_order(names)
         if self._first_word is not None and not self._is_dates and not self._factors:
             raise self._first_word
-        return _in_order([name for name in names if re.search(r"^\w|\d", name) and name[0] != "#"])
+        return in_order([name for name in names if re.search(r"^\w|\d", name) and name[0] != "#"])
 
     @property
     def distinct_numbers(self) -> int:
@@ -286,7 +307,7 @@ class Survey:
     @cached_property
     def _frequent(self) -> dict[str, int]:
         """The categories that get a feature. Where they are few, even the rare ones do."""
-        counts = self._categories
+        counts = self.categories
         if len(counts) > 0.9 * self._rows and self._rows >= FEW:
             return {}
         if len(counts) <= max(FEW, min(COMMONEST, self._rows // ROWS_OTHERWISE)):
@@ -301,7 +322,7 @@ class Survey:
         }
 
     @cached_property
-    def _categories(self) -> dict[str, int]:
+    def categories(self) -> dict[str, int]:
         """The count of each distinct value, in its commonest spelling."""
         groups: dict[str, list[str]] = {}
         for text, _ in self._spellings.most_common():
@@ -325,7 +346,12 @@ class Survey:
         return counts
 
 
-def _in_order(values: list[str]) -> tuple[str, ...]:
+def spaced_key(name: str) -> str:
+    """A column's `name_key`, with a space in the likes of `userId`."""
+    return name_key(re.sub(r"(?<=[a-z])(?=(I[dD]|N[or])$)", " ", name))
+
+
+def in_order(values: list[str]) -> tuple[str, ...]:
     """Sorted whatever their letter case, and numerals by their value."""
     ranks = {key: at for at, key in enumerate(sorted_names(map(category_key, values)))}
     return tuple(sorted(values, key=lambda value: (ranks[category_key(value)], value)))

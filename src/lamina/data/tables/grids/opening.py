@@ -5,6 +5,7 @@ from pathlib import Path
 from lamina.data.conversion import is_frame, is_path
 from lamina.data.tables.grids.arrow import FrameGrid, ParquetGrid, parquet_parts
 from lamina.data.tables.grids.grid import Expected, Grid
+from lamina.data.tables.grids.records import RecordGrid, is_records
 from lamina.data.tables.sheet import Sheet
 from lamina.errors import ConfigError, DataError
 
@@ -17,8 +18,10 @@ def open_grid(sheet: Sheet, expected: Expected) -> Grid:
 
     if is_frame(sheet.data):
         return FrameGrid(sheet.data, sheet, expected)
+    if is_records(sheet.data):
+        return RecordGrid(sheet.data, sheet, expected)
     if not is_path(sheet.data):
-        raise DataError(f"Expected a path or a frame, got {type(sheet.data).__name__}.")
+        raise DataError(f"Expected a path, a frame or records, got {type(sheet.data).__name__}.")
     path = Path(sheet.data).expanduser()
     if path.is_dir() and parquet_parts(path):
         return ParquetGrid(path, sheet, expected)
