@@ -10,6 +10,9 @@ import numpy as np
 from lamina.errors import DataError, ShapeError
 from lamina.evaluation.display import Table
 
+# A gain of a share below this, over the number of examples, is within reach of chance.
+_CHANCE, _MOST_CHANCE = 4, 0.05
+
 
 class Evaluation(ABC):
     """Metrics over the batches that were added. It prints as a table.
@@ -44,6 +47,22 @@ class Evaluation(ABC):
     def scores(self) -> dict[str, float]:
         """The headline metrics, which are cheap enough to log after every epoch."""
 
+    @property
+    def baseline(self) -> dict[str, float]:
+        """Some metrics of the best constant answer for these labels, which a model has to beat."""
+        prefix, figures = "baseline_", self._summary().items()
+        return {name.removeprefix(prefix): one for name, one in figures if name.startswith(prefix)}
+
+    @property
+    @abstractmethod
+    def beats_baseline(self) -> bool:
+        """Whether the model is better than that answer in some way."""
+
+    @property
+    @abstractmethod
+    def verdict(self) -> str | None:
+        """A sentence on where the model is no better than that answer; `None` if it is better."""
+
     def title_of(self, metric: str) -> str:
         """The metric's name as it is shown: with its class, if it is that of one class."""
         return metric
@@ -51,10 +70,12 @@ class Evaluation(ABC):
     def to_dict(self) -> dict[str, Any]:
         """Everything, ready for JSON. A metric that is undefined is `None`."""
         summary = {"count": self.count, "loss": self.loss, **self._summary(), **self._details()}
+        summary |= {"beats_baseline": self.beats_baseline, "verdict": self.verdict}
         return {name: _plain(value) for name, value in summary.items()}
 
     def __str__(self) -> str:
-        return "\n\n".join(table.text() for table in self._all_tables())
+        verdict = [self.verdict] if self.count and self.verdict else []
+        return "\n\n".join([*(table.text() for table in self._all_tables()), *verdict])
 
     def __repr__(self) -> str:
         scores = self.scores() if self.count else {}
@@ -62,7 +83,8 @@ class Evaluation(ABC):
         return f"{type(self).__name__}(count={self.count}{shown})"
 
     def _repr_html_(self) -> str:
-        return "<div>" + "".join(table.html() for table in self._all_tables()) + "</div>"
+        verdict = f"<p>{self.verdict}</p>" if self.count and self.verdict else ""
+        return f"<div>{''.join(table.html() for table in self._all_tables())}{verdict}</div>"
 
     @abstractmethod
     def _absorb(self, other: Self) -> None: ...
@@ -81,8 +103,16 @@ class Evaluation(ABC):
             return [Table((), [("count", 0)])]
         loss = {} if self.loss is None else {"loss": float(self.loss)}
         summary = {"count": self.count, **loss, **self._summary()}
-        rows = [(self.title_of(k), value) for k, value in summary.items() if not math.isnan(value)]
-        return [Table((), rows), *self._tables()]
+        rows = [
+            (self.title_of(name), value, summary.get(f"baseline_{name}", ""))
+            for name, value in summary.items()
+            if not (math.isnan(value) or name.startswith("baseline_"))
+        ]
+        return [Table(("", "model", "baseline"), rows), *self._tables()]
+
+    def _is_lower(self, error: float, baseline: float) -> bool:
+        """Whether a loss is below the baseline's by more than chance would put it."""
+        return error < baseline * (1 - min(_MOST_CHANCE, _CHANCE / self.count))
 
     def _set_width(self, width: int) -> None:
         if self._width not in (None, width):

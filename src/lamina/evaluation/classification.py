@@ -1,5 +1,6 @@
 """Metrics for outputs that choose one class."""
 
+import math
 from collections.abc import Sequence
 from typing import Any, NamedTuple, Self
 
@@ -17,6 +18,7 @@ from lamina.evaluation.display import Table
 MOST_SCORES_KEPT = 1 << 25
 LARGEST_MATRIX_SHOWN = 30
 LARGEST_MATRIX_EXPORTED = 1000
+_LEAST_PROBABILITY = 1e-15
 
 
 class _Outcomes(NamedTuple):
@@ -49,6 +51,7 @@ class Classification(Decisions):
     """
 
     _positive: float | str | None = None
+    _log_losses = math.nan  # Their sum.
 
     def __init__(
         self,
@@ -57,7 +60,7 @@ class Classification(Decisions):
         positive: float | str | None = None,
     ) -> None:
         super().__init__(classes, threshold)
-        self._positive = positive
+        self._positive, self._log_losses = positive, 0.0
         self._outcomes: list[_Outcomes] = []
         self._scores: list[np.ndarray] = []
 
@@ -72,6 +75,7 @@ class Classification(Decisions):
         if self._width == 1:
             predicted = (scores[:, 0] > self.threshold).astype(np.int64)
             rank, confidence = (predicted != actual).astype(np.int64), scores[:, 0]
+            own = np.where(actual, confidence, 1 - confidence)
         else:
             predicted = scores.argmax(axis=1)
             own, confidence = scores[rows, actual, np.newaxis], scores[rows, predicted]
@@ -79,6 +83,9 @@ class Classification(Decisions):
             earlier = np.arange(scores.shape[1]) < actual[:, np.newaxis]
             rank = ((scores > own) | ((scores == own) & earlier)).sum(axis=1)
         self._keep([_Outcomes(actual, predicted, rank, confidence)], [scores], len(rows))
+        if scores.min(initial=0) < 0 or scores.max(initial=0) > 1:
+            self._log_losses = math.nan
+        self._log_losses -= float(np.log(np.maximum(own, _LEAST_PROBABILITY, dtype=float)).sum())
         self.count += len(rows)
         return self
 
@@ -90,6 +97,35 @@ class Classification(Decisions):
     @property
     def baseline_accuracy(self) -> float:
         return float(self._tallies()[2].max() / self.count)
+
+    @property
+    def log_loss(self) -> float:
+        """The mean of -ln(the probability of the right class). NaN for other kinds of output."""
+        self._require_examples()
+        return self._log_losses / self.count
+
+    @property
+    def baseline_log_loss(self) -> float:
+        """The log loss of always giving each class its share of these labels."""
+        shares = self._tallies()[2] / self.count
+        return float(shares @ np.log(1 / np.where(shares, shares, 1)))
+
+    @property
+    def beats_baseline(self) -> bool:
+        return super().beats_baseline or self._is_lower(self.log_loss, self.baseline_log_loss)
+
+    @property
+    def verdict(self) -> str | None:
+        if not self.beats_baseline:
+            return super().verdict
+        if self.accuracy <= self.baseline_accuracy:
+            return (
+                "The accuracy is no better than always giving the commonest class. The "
+                "probabilities are better than the classes' shares, so use those."
+            )
+        if self.log_loss > self.baseline_log_loss:
+            return "The probabilities are no better than always giving the classes' shares."
+        return None
 
     @property
     def positive(self) -> str | None:
@@ -153,6 +189,7 @@ class Classification(Decisions):
 
     def _absorb(self, other: Self) -> None:
         self._keep(other._outcomes, other._scores, other.count)
+        self._log_losses += other._log_losses
 
     def _all(self) -> _Outcomes:
         self._require_examples()
@@ -206,7 +243,8 @@ class Classification(Decisions):
 
     def _summary(self) -> dict[str, float]:
         top = {"top_5": self.top_k(5)} if self._class_count() > 10 else {}
-        return super()._summary() | top | {"calibration_error": self.calibration_error}
+        losses = {"log_loss": self.log_loss, "baseline_log_loss": self.baseline_log_loss}
+        return losses | super()._summary() | top | {"calibration_error": self.calibration_error}
 
     def _details(self) -> dict[str, Any]:
         small = self._class_count() <= LARGEST_MATRIX_EXPORTED

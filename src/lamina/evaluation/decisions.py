@@ -40,6 +40,16 @@ class Decisions(Evaluation):
         """The accuracy of always giving the commonest answer, which a model has to beat."""
 
     @property
+    def beats_baseline(self) -> bool:
+        return self.accuracy > self.baseline_accuracy
+
+    @property
+    def verdict(self) -> str | None:
+        if self.beats_baseline:
+            return None
+        return "The model is no better than always giving the commonest answer."
+
+    @property
     def per_class(self) -> dict[str, np.ndarray]:
         """`precision`, `recall`, `f1` and `support`, by class. What is undefined counts as 0."""
         hits, predicted, actual = self._tallies()

@@ -22,7 +22,7 @@ class Table:
         cells = [[_cell(value) for value in row] for row in [self.header, *self.rows] if row]
         widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
         lines = [
-            "  ".join([row[0].ljust(widths[0]), *map(str.rjust, row[1:], widths[1:])])
+            "  ".join([row[0].ljust(widths[0]), *map(str.rjust, row[1:], widths[1:])]).rstrip()
             for row in cells
         ]
         return "\n".join([self.title, *lines] if self.title else lines)

@@ -119,6 +119,14 @@ class Regression(Evaluation):
         """Pearson's correlation of outputs and labels; NaN where either is constant."""
         return self._average("correlation")
 
+    @property
+    def beats_baseline(self) -> bool:
+        return self._is_lower(1 - self.r2, 1)
+
+    @property
+    def verdict(self) -> str | None:
+        return None if self.beats_baseline else "The model is no better than predicting the mean."
+
     def scores(self) -> dict[str, float]:
         return {name: self._average(name) for name in ("mse", "rmse", "mae", "r2")}
 
@@ -129,7 +137,14 @@ class Regression(Evaluation):
         self._sums = self._sums.plus(other._sums)
 
     def _summary(self) -> dict[str, float]:
-        return self.scores() | {"correlation": self.correlation}
+        scores, counted = self.scores(), self._sums.size > 0
+        variances = ratio(self._sums.spreads[0], self._sums.size)[counted]
+        return scores | {
+            "correlation": self.correlation,
+            "baseline_mse": float(variances.mean()),
+            "baseline_rmse": float(np.sqrt(variances).mean()),
+            "baseline_r2": 0.0,
+        }
 
     def _details(self) -> dict[str, Any]:
         return {"columns": self.columns, "per_column": self.per_column}

@@ -17,8 +17,8 @@ from lamina.layers.recurrent import LSTM
 from lamina.layers.topology import error_context
 from lamina.model import Sequential
 from lamina.network.inputs import Image, Series
-from lamina.nn.schedules import CosineSchedule
-from lamina.nn.updaters import AdamW
+from lamina.nn.schedules import CosineSchedule, MapSchedule
+from lamina.nn.updaters import Adam, AdamW
 from lamina.recipes.config import Config
 from lamina.recipes.job import Job, Trained
 from lamina.recipes.problem import Problem
@@ -28,6 +28,7 @@ STEPS = 2500
 FEWEST_EPOCHS, MOST_EPOCHS = 5, 60
 FEW_EXAMPLES, MANY_EXAMPLES = 2000, 20_000
 PEAK_RATE, SMALL_TABLE_RATE = 3e-3, 1e-2
+DECAY, STAIRS = 0.1, 100
 
 
 def suits(job: Job) -> bool:
@@ -43,7 +44,7 @@ def train(job: Job) -> Trained:
     batch_size = config.batch_size or default_batch_size(problem)
     epochs = config.epochs or default_epochs(problem, batch_size)
     with error_context(settings.config or "The default network"):
-        net = network(problem, config, epochs * examples.batch_count(batch_size))
+        net = network(problem, config, epochs * examples.batch_count(batch_size), settings.plain)
     net.schema = examples.schema
     job.announce_size(net, len(examples))
     varied = settings.flip or settings.crop
@@ -62,9 +63,9 @@ def default_epochs(problem: Problem, batch_size: int) -> int:
     return min(MOST_EPOCHS, max(FEWEST_EPOCHS, STEPS * batch_size // problem.examples))
 
 
-def network(problem: Problem, config: Config, steps: int) -> Sequential:
+def network(problem: Problem, config: Config, steps: int, for_dl4j: bool) -> Sequential:
     """The network that `config` describes, with what it leaves out chosen here."""
-    options = _options(problem, steps, own_layers=config.layers is None)
+    options = _options(problem, steps, config.layers is None, for_dl4j)
     layers = list(_hidden_layers(problem) if config.layers is None else config.layers)
     last = layers.pop() if layers and _has_loss(layers[-1]) else Output(problem.outputs)
     if isinstance(last, Output):
@@ -81,7 +82,7 @@ def network(problem: Problem, config: Config, steps: int) -> Sequential:
     return net
 
 
-def _options(problem: Problem, steps: int, own_layers: bool) -> dict[str, Any]:
+def _options(problem: Problem, steps: int, own_layers: bool, for_dl4j: bool) -> dict[str, Any]:
     """The rate falls to 0, so the last epoch is as good as any."""
     options: dict[str, Any] = {"normalizer": Standardize(labels=not problem.classifies)}
     peak = PEAK_RATE
@@ -91,7 +92,12 @@ def _options(problem: Problem, steps: int, own_layers: bool) -> dict[str, Any]:
         options["l2"] = (3 if problem.classifies else 9) / problem.examples
         peak = SMALL_TABLE_RATE if problem.examples <= FEW_EXAMPLES else PEAK_RATE
     rate = CosineSchedule(peak, steps, warmup=steps // 20)
-    return options | {"updater": AdamW(rate, weight_decay=0.1), "seed": 0}
+    if not for_dl4j:
+        return options | {"updater": AdamW(rate, weight_decay=DECAY), "seed": 0}
+    # The same in DL4J's terms. Its schedules cannot start again, so this one ends above 0.
+    rate = rate.with_fields(final=peak / STAIRS)
+    stairs = MapSchedule({step: rate.at(step) for step in range(0, steps, -(-steps // STAIRS))})
+    return options | {"updater": Adam(stairs), "weight_decay": DECAY, "seed": 0}
 
 
 def _suited(problem: Problem, output: Output) -> Output:

@@ -14,7 +14,7 @@ Path = Annotated[str, Coerce(os.fspath)]
 
 MOST_HELD_OUT = 0.9
 _SHEET = ("separator", "decimal", "dates", "header", "missing", "encoding", "sheet")
-_ROLES = ("columns", "ignore", "categories", "numbers", "task", "weight", "size")
+_ROLES = ("columns", "ignore", "categories", "numbers", "text", "task", "weight", "size")
 
 
 class Settings(Part, abstract=True):
@@ -61,6 +61,8 @@ class Settings(Part, abstract=True):
     def check(self) -> None:
         if (self.holdout or 0) > MOST_HELD_OUT:
             raise ConfigError(f"holdout is a share of at most {MOST_HELD_OUT}, not {self.holdout}.")
+        if self.text and (self.plain or self.config):
+            raise ConfigError("Free text needs the default model. Omit --plain and --config.")
         if self.pretrained and (self.plain or self.config):
             raise ConfigError("A pretrained model brings its layers. Omit --plain and --config.")
 

@@ -192,7 +192,9 @@ class TableEncoder:
         for block in grid.blocks():
             values = np.empty((encoded_width(columns), len(block[0])))
             for at, column in enumerate(columns):
-                values[places[at]] = self._encode(column, block[positions[at]], at < len(features)).T
+                values[places[at]] = self._encode(
+                    column, block[positions[at]], at < len(features)
+                ).T
             required = values[width if self._policy == "fill" else 0 :]
             kept = ~np.isnan(required).any(axis=0)
             for column, at, place in zip(features, positions, places, strict=False):

@@ -29,7 +29,12 @@ _GRAPH = f"{LAYERS.package}graph."
 def write(network: Network, path: Path) -> None:
     """Write the network with its updater state, counters, normalizer and attachments."""
     blueprint = network.blueprint
-    emitter = Emitter.of(blueprint)
+    try:
+        emitter = Emitter.of(blueprint)
+    except FormatError as error:
+        if network.schema is not None:
+            error.args = (f"{error} With --plain, lamina train makes a model that converts.",)
+        raise
     entries = {
         archive.CONFIGURATION: json.dumps(_configuration(network, emitter), indent=1).encode()
     }
