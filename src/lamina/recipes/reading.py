@@ -19,11 +19,14 @@ def labelled(settings: Settings) -> Examples:
     if isinstance(data, Examples):
         examples = data
     else:
-        if settings.label is None and reader_for(data) is table:
+        options, is_table = settings.reader_options, reader_for(data) is table
+        if settings.label is None and is_table:
             sheet = data if isinstance(data, Sheet) else Sheet(data, **settings.sheet_options)
             names = open_grid(sheet, Expected()).listed_names
             raise ConfigError(f"Name the column to predict with --label: {names}.")
-        examples = read(data, settings.label, **settings.reader_options)
+        if is_table:
+            options |= {"calendar": True, "embed": not (settings.plain or settings.config)}
+        examples = read(data, settings.label, **options)
     if examples.stores.y is None:
         raise DataError(
             f"{_title(data)} has no labels. Sort its files into a subfolder for each class, or "
