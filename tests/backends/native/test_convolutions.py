@@ -33,6 +33,8 @@ CONVOLUTIONS = {
     "flat, 7 wide": ((2, 150, 100), 128, window((7,)), 1),
     "depthwise 7x7": ((2, 9, 23, 19), 19, window((7, 7)), 19),
     "depthwise 5x5, strided": ((2, 9, 27, 32), 32, window((5, 5), 2), 32),
+    "depthwise, dilated": ((2, 9, 23, 19), 19, window((5, 5), dilation=3), 19),
+    "depthwise, narrow": ((2, 5, 2, 16), 16, window((3, 3), dilation=4), 16),
     "depthwise, unpadded": ((1, 30, 3), 3, window((3,), padding=((0, 0),)), 3),
 }
 
