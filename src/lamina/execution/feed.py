@@ -1,5 +1,6 @@
 """A batch as the named, checked arrays that a program reads."""
 
+import weakref
 from collections.abc import Collection, Mapping
 from typing import Any, NamedTuple, TypeAlias
 
@@ -52,15 +53,21 @@ def prepared(array: Any, dtype: Any, title: str) -> Any:
     return array if array.flags.c_contiguous and array.flags.aligned else array.copy()
 
 
+_index_inputs = weakref.WeakKeyDictionary[Blueprint, list[str]]()
+
+
 def index_inputs(blueprint: Blueprint) -> list[str]:
     """The inputs that are declared as tokens, or that an embedding reads."""
+    if (known := _index_inputs.get(blueprint)) is not None:
+        return known
     read = {
         name
         for node in blueprint.nodes
         if starts_with_embedding(node.layer)
         for name in node.source_names
     }
-    return [name for name, x in blueprint.inputs.items() if isinstance(x, Tokens) or name in read]
+    found = [name for name, x in blueprint.inputs.items() if isinstance(x, Tokens) or name in read]
+    return _index_inputs.setdefault(blueprint, found)
 
 
 def _dtype_for(blueprint: Blueprint, field: Field, array: Any) -> Any:
