@@ -15,7 +15,9 @@ from lamina.engine.dims import bind_shape
 from lamina.engine.ir import KEY, Program, Write
 from lamina.engine.primitives import sources
 from lamina.engine.rewrites.layout import cancel_transposes
+from lamina.engine.rewrites.narrowing import narrow_to_steps
 from lamina.engine.rewrites.recognition import Recogniser
+from lamina.engine.rewrites.resolution import convolve_smaller_images
 from lamina.engine.simplify import simplify
 from lamina.engine.tensor import Tensor, tracing, value_of
 
@@ -23,7 +25,7 @@ RNG = np.random.default_rng(0)
 
 
 def rewritten(function, x, gradient=None, backend="native"):
-    """The result, or x's gradient; and how often the program uses each primitive."""
+    """The result, or x's gradient; and counts of each primitive, and of the products' "rows"."""
     recogniser, given = Recogniser(), sources.read("x", 0, (BATCH, *x.shape[1:]))
     with tracing(x.dtype):
         y = value_of(function(Tensor(given)))
@@ -31,12 +33,17 @@ def rewritten(function, x, gradient=None, backend="native"):
             (y,) = recogniser.for_gradient([y])
             (y,) = differentiate([(y, sources.read("g", 0, y.shape))], [given])
         program = cancel_transposes(simplify(recogniser.finished(Program([Write("y", 0, y)]))))
+        program = narrow_to_steps(convolve_smaller_images(program))
     sizes = {"batch": len(x)}
     out = np.empty(bind_shape(y.shape, sizes), x.dtype)
     engine = backends.create(backend, backends.Settings(x.dtype))
     plan = engine.plan([program], ["x", "g", "y", KEY], sizes)
     assert plan.run(x, x if gradient is None else gradient, out, np.zeros(4, np.uint32))
-    return out, Counter(node.op.name for node in program.nodes)
+    used = Counter(node.op.name for node in program.nodes)
+    for node in program.nodes:
+        if node.op.name in ("matmul", "conv"):
+            used["rows"] += math.prod(bind_shape(node.outputs[0].shape[:-1], sizes))
+    return out, used
 
 
 def check(function, shape):
@@ -108,7 +115,10 @@ def test_a_channel_shuffle_is_one_copy():
     def shuffle(x):
         return x.reshape(-1, 2, 3, 4, 5).swapaxes(1, 2).reshape(x.shape)
 
-    assert check(between(shuffle), (2, 4, 5, 6))[0]["transpose"] == 1
+    def block(x):
+        return shuffle(np.concatenate([x[:, :3], last(x[:, 3:])], axis=1))
+
+    assert check(between(lambda x: block(block(x))), (2, 4, 5, 6))[0]["transpose"] == 2
 
 
 @pytest.mark.parametrize("seed", range(30))
@@ -199,6 +209,59 @@ def test_what_only_resembles_a_norm_is_left_alone(function):
 )
 def test_gated_activations_keep_their_values(function):
     assert not check(function, (2, 9))[0]["tanh"]
+
+
+SQUARE = RNG.normal(size=(6, 6))
+
+
+def block(x):
+    mixed = np.cumsum(x @ SQUARE, axis=1)
+    y = NORMS["by var"](np.where(x[..., :1] > -1, x + mixed @ SQUARE, 0))
+    return y + np.tanh(y @ SQUARE + BIAS)
+
+
+@pytest.mark.parametrize(
+    ("read", "rows"),
+    [
+        (lambda y: y[:, 0], 10 + 2 + 2),
+        (lambda y: y[:, -1:] * y[:, 4:], 10 + 2 + 2),
+        (lambda y: (y + np.arange(5)[:, None])[:, 2], 30),
+        (lambda y: y[:, 0] + y[:, 1], 30),
+        (lambda y: y[:, :1] + y, 30),
+    ],
+)
+def test_only_the_step_that_is_read_is_computed(read, rows):
+    assert check(lambda x: read(block(x)), (2, 5, 6))[0]["rows"] == rows
+
+
+def pointwise(x, filters):
+    w = np.random.default_rng(0).normal(size=(filters, x.shape[-1]))
+    if not isinstance(x, Tensor):
+        return x @ w.T
+    return ops.conv(x, w[..., None, None], ops.Window((1, 1), (1, 1), ((0, 0),) * 2, (1, 1)))
+
+
+def pooled(x):
+    if isinstance(x, Tensor):
+        return ops.pool(x, "sum", ops.Window((2, 2), (2, 2), ((0, 0),) * 2, (1, 1)))
+    return x.reshape(len(x), 2, 2, 2, 2, -1).sum((2, 4))
+
+
+def enlarged(x):
+    return resampled(resampled(x, 2), 1)
+
+
+@pytest.mark.parametrize(
+    ("function", "pixels"),
+    [
+        (lambda x: pointwise(enlarged(x), 3), 16),
+        (lambda x: pointwise(enlarged(x), 9), 121),
+        (lambda x: pointwise(np.concatenate([np.tanh(enlarged(x)), enlarged(x)], 3), 5), 121 + 16),
+        (lambda x: pooled(pointwise(x, 3)), 4),
+    ],
+)
+def test_pointwise_convolutions_take_the_smaller_image(function, pixels):
+    assert check(function, (2, 4, 4, 6))[0]["rows"] == 2 * pixels
 
 
 STEPS = 37

@@ -12,6 +12,8 @@ from lamina.engine import dims, ir
 from lamina.engine.primitives.sources import RANDOM
 from lamina.engine.recompute import recompute
 from lamina.engine.rewrites.layout import cancel_transposes
+from lamina.engine.rewrites.narrowing import narrow_to_steps
+from lamina.engine.rewrites.resolution import convolve_smaller_images
 from lamina.engine.rows import row_shapes
 from lamina.engine.simplify import simplify
 from lamina.engine.sizes import check_sizes
@@ -191,6 +193,7 @@ class Compiler:
         with tracing(options.dtype):
             task.build(trace)
             program = cancel_transposes(simplify(trace.program()))
+            program = narrow_to_steps(convolve_smaller_images(program))
         if options.cache == "none" and isinstance(task, Gradients):
             program = recompute(program)
         outputs = {name: value.shape for name, value in trace.outputs.items()}

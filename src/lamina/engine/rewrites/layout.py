@@ -82,6 +82,8 @@ def _wanted_orders(program: Program) -> dict[Value, Order]:
             order = wanted.get(y) if len(x.shape) == len(y.shape) else None
             if node.op is TRANSPOSE:
                 wanted[x] = tuple(node.attrs["axes"][axis] for axis in order or range(len(x.shape)))
+            elif node.op is RESHAPE and (later := wanted.get(y)) and later != tuple(sorted(later)):
+                wanted.pop(x, None)
             elif not _takes_any_order(node):
                 wanted[x] = tuple(range(len(x.shape)))
             elif order:

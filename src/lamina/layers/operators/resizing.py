@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from lamina.engine import Array, ops
+from lamina.engine.composites.resample import resample
 from lamina.engine.dims import Dim, Size, SizeDependent
 from lamina.engine.primitives import moves
 from lamina.engine.tensor import Tensor, tensor
@@ -119,12 +120,9 @@ def _interpolated(
     if exclude_outside:
         last = size - 1 if isinstance(size, int) else ops.scalar(size - 1)
         weights = [w * ((tap >= 0) & (tap <= last)) for tap, w in zip(taps, weights, strict=True)]
-    total = sum(weights)
-    terms = [
-        _taken(x, axis, tap) * along(tensor(w / total), axis, x.ndim)
-        for tap, w in zip(taps, weights, strict=True)
-    ]
-    return sum(terms[1:], terms[0])
+    shares = np.stack(weights, axis=1)
+    shares = shares / shares.sum(axis=1, keepdims=True)
+    return resample.apply(x, np.stack(taps, axis=1), shares, axis=axis)[0]
 
 
 @operator("Resize")
@@ -153,7 +151,8 @@ def resize(
             one._replace(region=(ends[i], ends[i + len(listed)])) for i, one in enumerate(changes)
         ]
     outside = []
-    for axis, change in zip(listed, changes, strict=True):
+    # The last axis is the slowest to resize, so it comes before the image has grown.
+    for axis, change in zip(listed[::-1], changes[::-1], strict=True):
         if change.old == change.new and change.scale in (None, 1) and change.region == (0, 1):
             continue
         if isinstance(change.new, int) and not 0 < change.new <= _LONGEST_AXIS:
