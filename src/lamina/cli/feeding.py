@@ -11,7 +11,8 @@ from typer import Option
 
 import lamina as lm
 from lamina.cli.output import tell
-from lamina.data import Examples, TextSchema
+from lamina.data import Examples
+from lamina.data.texts.schema import StringSchema
 from lamina.execution.batching import dataset_of
 from lamina.network.inputs import Input
 from lamina.recipes.reading import examples_as
@@ -26,8 +27,8 @@ TextColumns = Annotated[
 
 def choose_text_columns(net: lm.Graph, columns: Sequence[str] | None) -> None:
     """Make a text model read these columns, if any are given, in place of its own."""
-    if columns and not isinstance(net.schema, TextSchema):
-        raise lm.ConfigError("--text is for a model that has a tokenizer.")
+    if columns and not isinstance(net.schema, StringSchema):
+        raise lm.ConfigError("--text is for a model of text.")
     if columns and net.schema:
         net.schema = net.schema.with_fields(columns=tuple(columns))
 
@@ -45,7 +46,7 @@ def examples_for(
 
 def batches_for(net: lm.Graph, examples: Examples) -> Iterator[lm.Batch]:
     """Batches in the network's order of axes, with rows as images or images as rows if need be."""
-    if isinstance(net.schema, TextSchema):
+    if isinstance(net.schema, StringSchema):
         yield from dataset_of(net._network, lm.Batch(examples)).batches(BATCH_SIZE)
         return
     shape = _only_input(net).shape
@@ -70,7 +71,7 @@ def labelled_batches(
     examples = examples_for(net, data, reading, label or (), ignore)
     if net.schema is None and examples.schema is not None and examples.schema.classes:
         net.schema = _assumed_classes(net, examples.schema.classes)
-    return examples if isinstance(net.schema, TextSchema) else batches_for(net, examples)
+    return examples if isinstance(net.schema, StringSchema) else batches_for(net, examples)
 
 
 def _assumed_classes(net: lm.Graph, classes: tuple[str, ...]) -> lm.data.Schema:
@@ -87,7 +88,7 @@ def _assumed_classes(net: lm.Graph, classes: tuple[str, ...]) -> lm.data.Schema:
 
 def _only_input(net: lm.Graph) -> Input:
     """The type of the network's one input."""
-    if len(net.inputs) > 1 and not isinstance(net.schema, TextSchema):
+    if len(net.inputs) > 1 and not isinstance(net.schema, StringSchema):
         raise lm.DataError(
             f"This model has several inputs ({', '.join(net.inputs)}), which one file cannot feed. "
             "Use it from Python, with a dict of arrays."

@@ -24,6 +24,7 @@ from lamina.data.tables.loading import expected_by
 from lamina.data.tables.reader import TableSchema
 from lamina.data.tables.spelling import is_number
 from lamina.data.texts.corpus import Corpus
+from lamina.data.texts.schema import StringSchema
 from lamina.data.texts.tables import text_grid
 from lamina.evaluation.display import printable
 
@@ -153,7 +154,7 @@ def _identifying_columns(
         return ["file"], ([str(one.relative_to(root) if root else one)] for one in source.files)
     if not (keep or all_):
         return [], ([] for _ in range(len(examples)))
-    if isinstance(examples.schema, TextSchema):
+    if isinstance(examples.schema, StringSchema):
         grid = text_grid(source, examples.schema.columns or (), ())
     else:
         assert isinstance(examples.schema, TableSchema)

@@ -25,7 +25,7 @@ from lamina.data.readers.sources import read_as_given
 from lamina.data.readers.text import read_by
 from lamina.data.schema import Schema, read_by_schema
 from lamina.data.texts.corpus import TextExamples, padded_to
-from lamina.data.texts.schema import TextSchema
+from lamina.data.texts.schema import StringSchema
 from lamina.errors import DataError
 
 
@@ -65,7 +65,7 @@ def as_dataset(
     """
     if is_ray_dataset(x):
         raise DataError("A Ray Dataset is read by workers: add cluster=lm.Ray(workers=...).")
-    if isinstance(schema, TextSchema) and not isinstance(x, Dataset) and schema.accepts(x):
+    if isinstance(schema, StringSchema) and not isinstance(x, Dataset) and schema.accepts(x):
         x, y = read_by(schema, x, y, labels, per_token=class_axes == 2)
     elif is_path(x) or is_frame(x) or isinstance(x, Dataset) or (schema and schema.accepts(x)):
         x, y = _read(x, y, schema, labels, shape, learning and labels)

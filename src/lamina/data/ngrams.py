@@ -31,7 +31,11 @@ def _vector_of(dtype: type) -> Coerce:
     return Coerce(lambda values: np.asarray(values, dtype).reshape(-1))
 
 
-class Terms(Part, family="terms"):
+class Vocabulary(Part, family="vocabulary"):
+    """What a model has learnt of how to cut up text. Files hold the members of a family."""
+
+
+class Terms(Vocabulary):
     """The n-grams that a model knows, with a weight for each.
 
     A term is a word, two neighbouring words, or two to five characters, without regard to case.

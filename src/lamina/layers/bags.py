@@ -31,6 +31,7 @@ class EmbeddingBag(Layer):
     vocabulary: Count
     width: Count
     _: KW_ONLY
+    bias: bool = False
     dropout: RateLike = 0.0
 
     def check(self) -> None:
@@ -43,8 +44,8 @@ class EmbeddingBag(Layer):
                 f"it takes pairs of an index and a weight, but its input has shape {shape.outside}."
                 " Declare the input as lm.Series(2)."
             )
-        shape_of_table = self.vocabulary, self.width
-        return {"W": Param(shape_of_table, fans=(1, self.width), lookup=True, sparse=True)}
+        table = Param((self.vocabulary, self.width), fans=(1, self.width), lookup=True, sparse=True)
+        return {"W": table} | ({"b": Param((self.width,))} if self.bias else {})
 
     def apply(self, p: Parameters, inputs: Inputs, context: LayerContext) -> Signal:
         (source,) = inputs
@@ -58,4 +59,4 @@ class EmbeddingBag(Layer):
         context.require(valid, indices, f"whole numbers from 0 to {self.vocabulary - 1}{note}")
         total = (ops.gather(p["W"], indices) * weights[..., None]).sum(axis=1)
         mask = source.mask if source.time_mask is None else None
-        return Signal(total, mask, False, source.channels_first)
+        return Signal(total + p["b"] if self.bias else total, mask, False, source.channels_first)

@@ -15,6 +15,8 @@ from lamina.training.report import Report
 # Modules of this package, each with `suits(job)` and `train(job)`. The first that suits is used.
 # Those that can tell without `job.examples` come first, so that they may read in their own way.
 RECIPES = (
+    "pretrained",
+    "text",
     "segmentation",
     "plain",  # Anything else.
 )

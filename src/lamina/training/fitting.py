@@ -14,6 +14,7 @@ from lamina.data.conversion import is_path, is_sparse
 from lamina.data.dataset import Dataset
 from lamina.data.examples import Examples
 from lamina.data.loading import batch_of
+from lamina.data.texts.pairs import Pairs
 from lamina.errors import ConfigError, DataError, ShapeError
 from lamina.execution import scoring
 from lamina.execution.batching import dataset_of
@@ -112,7 +113,7 @@ def _datasets(
     data, given = dataset_of(network, batch, labelled, learning=True), options.validation
     held_out: Dataset | None = None
     if isinstance(given, Real):
-        if not isinstance(data, Examples) or not 0 < float(given) < 1:
+        if not isinstance(data, Examples | Pairs) or not 0 < float(given) < 1:
             raise ConfigError(
                 f"validation={given} must be a share between 0 and 1, of data that is not a "
                 "stream. Otherwise give validation data, such as (x, y)."

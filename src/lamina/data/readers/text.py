@@ -18,7 +18,7 @@ from lamina.data.tables.roles import Names, Task, as_names
 from lamina.data.tables.sheet import Sheet
 from lamina.data.texts.corpus import WINDOW, Corpus
 from lamina.data.texts.items import Chat, as_texts, holds_texts
-from lamina.data.texts.schema import TextSchema
+from lamina.data.texts.schema import StringSchema, TextSchema
 from lamina.data.texts.tables import read_table
 from lamina.data.texts.tokenizers import BOUNDARY, trained
 from lamina.errors import ConfigError, DataError
@@ -84,7 +84,7 @@ def text(
         corpus = corpus if label is None else corpus.with_labels(label, per_token)
     else:
         sheet = replace(Sheet.of(data), **options)
-        corpus = _read(sheet, schema, as_names(text), as_names(label), task)
+        corpus = read_corpus(sheet, schema, as_names(text), as_names(label), task)
     corpus = replace(corpus, length=length)
     if schema is None:
         schema = _trained_schema(corpus, length, vocabulary or VOCABULARY)
@@ -106,14 +106,15 @@ def _trained_schema(corpus: Corpus, length: int | None, vocabulary: int) -> Text
     return schema
 
 
-def _read(
+def read_corpus(
     sheet: Sheet,
-    schema: TextSchema | None,
+    schema: StringSchema | None,
     columns: Sequence[str],
     labels: Sequence[str],
     task: Task | None,
     optional: bool = False,
 ) -> Corpus:
+    """The texts of a table, file or folder. With `optional`, it may lack the `labels`."""
     data = sheet.data
     if isinstance(data, list | tuple) and data and isinstance(data[0], os.PathLike):
         listing = Listing.of(data, SUFFIXES)
@@ -127,13 +128,28 @@ def _read(
         has_columns = (columns or labels) and not (optional and path.suffix.lower() in SUFFIXES)
         if path.is_file() and not has_columns and not _TABLE_NAME.fullmatch(path.name):
             return Corpus([_content(path, sheet)], running=True)
-    return read_table(sheet, columns, labels, task, optional, bool(schema and schema.segments))
+    pairs = isinstance(schema, TextSchema) and schema.segments
+    return read_table(sheet, columns, labels, task, optional, pairs)
+
+
+def holds_documents(folder: Path) -> bool:
+    """Whether most of a folder's files are plain text, in words and not in numbers."""
+    files = list(walk(folder))
+    plain = [file for file in files if file.suffix.lower() in {""} | SUFFIXES]
+    if 2 * len(plain) <= len(files):
+        return False
+    starts = []
+    for file in plain[:: 1 + len(plain) // 100]:
+        with open(file, "rb") as stream:
+            starts.append(stream.read(2000).replace(b"\0", b"").decode(errors="ignore"))
+    letters, digits = (sum(map(kind, "".join(starts))) for kind in (str.isalpha, str.isdigit))
+    return letters > 2 * digits
 
 
 def _read_folder(
     path: Path,
     sheet: Sheet,
-    schema: TextSchema | None,
+    schema: StringSchema | None,
     labels: Sequence[str],
     task: Task | None,
     optional: bool,
@@ -155,12 +171,14 @@ def _content(path: Path, sheet: Sheet) -> str:
 
 
 @load_by_schema.register
-def _load(schema: TextSchema, source: Any, labels: bool) -> Examples:
+def _load(schema: StringSchema, source: Any, labels: bool) -> Examples:
     if holds_texts(source) and not isinstance(source, str):
         return Corpus(as_texts(source)).examples(schema, labels)
     targets = (schema.targets or ()) if labels else ()
     task: Task | None = "classification" if schema.classes and len(targets) == 1 else None
-    corpus = _read(Sheet.of(source), schema, schema.columns or (), targets, task, optional=True)
+    corpus = read_corpus(
+        Sheet.of(source), schema, schema.columns or (), targets, task, optional=True
+    )
     if not labels or corpus.labels is None:
         return replace(corpus, labels=None).examples(schema, labels)
     examples = corpus.examples(schema)
@@ -168,7 +186,7 @@ def _load(schema: TextSchema, source: Any, labels: bool) -> Examples:
 
 
 def read_by(
-    schema: TextSchema, x: Any, y: Any, labels: bool, per_token: bool
+    schema: StringSchema, x: Any, y: Any, labels: bool, per_token: bool
 ) -> tuple[Examples, Any]:
     """What a text model's methods are given, and the labels that are still to be joined to it.
 
@@ -178,7 +196,7 @@ def read_by(
     if isinstance(y, str):
         if holds_texts(x) and not isinstance(x, str):
             raise DataError(f"y is {y!r:.60}, but a list of texts needs a list of labels.")
-        corpus = _read(Sheet.of(x), schema, schema.columns or (), (y,), None)
+        corpus = read_corpus(Sheet.of(x), schema, schema.columns or (), (y,), None)
         return corpus.examples(schema).encoded_by(schema), None
     needs_labels = labels and y is None
     lacks_labels = needs_labels and not schema.is_language_model
@@ -189,7 +207,7 @@ def read_by(
         if labels:
             raise DataError(f"{x!r} may be a text or a file. {remedy}")
         warnings.warn(f"{x!r} is taken as a text. {remedy}", stacklevel=2)
-    per_token = (per_token and not schema.next_token) or _has_word_labels(x, y)
+    per_token = (per_token and not getattr(schema, "next_token", False)) or _has_word_labels(x, y)
     corpus = Corpus(as_texts(x, per_token))
     if y is None or not per_token:
         return corpus.examples(schema, needs_labels), y

@@ -14,7 +14,7 @@ from lamina.data.examples import Examples
 from lamina.data.ragged import Ragged
 from lamina.data.schema import Schema, are_numerals
 from lamina.data.texts.items import Chat, Text, Words
-from lamina.data.texts.schema import TextSchema, Tokenized
+from lamina.data.texts.schema import BagSchema, StringSchema, TextSchema, Tokenized
 from lamina.data.texts.tokenizers import parsed
 from lamina.errors import DataError
 
@@ -64,8 +64,14 @@ class Corpus:
             else:
                 yield " ".join(text)
 
-    def examples(self, schema: TextSchema, labels: bool = True) -> "TextExamples":
-        """The texts as tokens, with `labels` if wanted. The classes become the corpus's own."""
+    def documents(self) -> list[str]:
+        """Each example as one string."""
+        if any(isinstance(text, Chat) for text in self.texts):
+            raise DataError("Conversations need a language model. Name one with --pretrained.")
+        return [text if isinstance(text, str) else " ".join(map(str, text)) for text in self.texts]
+
+    def examples(self, schema: StringSchema, labels: bool = True) -> "TextExamples":
+        """The texts, encoded, with `labels` if wanted. The classes become the corpus's own."""
         if self.labels is not None:
             schema = schema.with_fields(classes=self.classes, targets=self.targets)
         if self.columns not in (None, schema.columns):
@@ -73,12 +79,18 @@ class Corpus:
         continues = schema.is_language_model and self.labels is None
         texts = self.texts
         if self.running and continues:
+            assert isinstance(schema, TextSchema)
             window = min(self.length or WINDOW, schema.length)
             return TextExamples(_next_tokens(_windows(schema, texts, window)), schema, source=self)
         if self.running:
             texts = [line for text in texts for line in str(text).split("\n") if line.strip()]
         if not texts:
             raise DataError("The data holds no texts.")
+        if isinstance(schema, BagSchema):
+            bags = schema.terms.encode(replace(self, texts=texts).documents())
+            stores = Batch(Ragged(bags, "x"), self.labels if labels else None)
+            return TextExamples(stores, schema, source=self)
+        assert isinstance(schema, TextSchema)
         shifted, length = continues and labels, min(self.length or schema.length, schema.length)
         tokenized = list(schema.tokenized(texts, length + shifted))
         if cut := sum(one.is_cut for one in tokenized):
@@ -103,7 +115,7 @@ class TextExamples(Examples):
     """Examples that keep their texts, so that a model with another tokenizer can take them."""
 
     def encoded_by(self, schema: Schema, labels: bool = True) -> Examples:
-        if not isinstance(schema, TextSchema) or not isinstance(self.schema, TextSchema):
+        if not isinstance(schema, StringSchema) or not isinstance(self.schema, StringSchema):
             return super().encoded_by(schema, labels)
         examples: Examples = self
         unlabelled = dict.fromkeys(("classes", "targets", "columns"))

@@ -7,6 +7,7 @@ from typing import Annotated, Any, NamedTuple
 
 import numpy as np
 
+from lamina.data.ngrams import Terms
 from lamina.data.schema import Schema
 from lamina.data.tables.sheet import Sheet
 from lamina.data.texts import chat
@@ -35,7 +36,36 @@ class Tokenized(NamedTuple):
     is_cut: bool = False
 
 
-class TextSchema(Schema, named="text"):
+class StringSchema(Schema, abstract=True):
+    """The schema of a model that takes strings.
+
+    Attributes:
+        columns: The column of a table that holds the texts, or the two that hold pairs.
+    """
+
+    _: KW_ONLY
+    columns: tuple[str, ...] | None = None
+
+    @property
+    def is_language_model(self) -> bool:
+        """Whether it predicts the next token, and has not been given other labels since."""
+        return False
+
+    def accepts(self, x: Any) -> bool:
+        return holds_texts(x) or is_records(x) or isinstance(x, Sheet) or super().accepts(x)
+
+
+class BagSchema(StringSchema, named="bag"):
+    """How strings become bags of n-grams: a series of `[index, weight]`, for `lm.EmbeddingBag`.
+
+    Attributes:
+        terms: The n-grams that the model knows. `terms.encode(texts)` gives the series.
+    """
+
+    terms: Terms
+
+
+class TextSchema(StringSchema, named="text"):
     """How strings become tokens, and back. A model that has one takes texts in place of arrays.
 
     The network has one `lm.Tokens` input or, with `segments`, the two inputs "tokens" and
@@ -52,7 +82,6 @@ class TextSchema(Schema, named="text"):
         prefix: Text to put before each example.
         strip: Whether to remove the white space around each text.
         lowercase: Whether to put each text in lower case.
-        columns: The column of a table that holds the texts, or the two that hold pairs.
 
     Example:
         >>> schema = lm.data.text(["good film", "bad film", "good plot"], [1, 0, 1]).schema
@@ -72,7 +101,6 @@ class TextSchema(Schema, named="text"):
     prefix: str = ""
     strip: bool = False
     lowercase: bool = False
-    columns: tuple[str, ...] | None = None
 
     @property
     def json(self) -> str:
@@ -93,9 +121,6 @@ class TextSchema(Schema, named="text"):
         shown = self.given().keys() - {"tokenizer", "chat_template", "special_tokens"}
         fields = (f"{name}={value!r}" for name, value in self.given().items() if name in shown)
         return f"TextSchema({', '.join(fields)})"
-
-    def accepts(self, x: Any) -> bool:
-        return holds_texts(x) or is_records(x) or isinstance(x, Sheet) or super().accepts(x)
 
     def encode(self, texts: Any) -> list[np.ndarray]:
         """The tokens that the network gets for each text, pair or conversation."""

@@ -24,7 +24,7 @@ from lamina.data.texts.corpus import Corpus
 from lamina.data.texts.items import Text, as_text
 from lamina.errors import ConfigError, DataError
 
-_JSON_NAME = re.compile(r".*\.(json|jsonl|ndjson)(\.(gz|bz2|xz|zip))?", re.I)
+JSON_NAME = re.compile(r".*\.(json|jsonl|ndjson)(\.(gz|bz2|xz|zip))?", re.I)
 _USUAL_NAMES = ("text", "messages", "tokens", "words")
 _PROSE = re.compile(r"[^\W\d_].*\s+\S|[^\x00-\u2e7f]{4}", re.S)
 _ROW = "\0row"
@@ -69,7 +69,7 @@ def _as_cell(value: Any) -> str:
 def text_grid(sheet: Sheet, names: Sequence[str], labels: Sequence[str]) -> Grid:
     """The grid of a table, a JSON file, a record or a list of records."""
     data = sheet.data
-    if is_path(data) and _JSON_NAME.fullmatch(Path(data).name):
+    if is_path(data) and JSON_NAME.fullmatch(Path(data).name):
         return _json_grid(Path(data).expanduser(), sheet.encoding)
     if isinstance(data, Mapping) and not any(isinstance(one, str) for one in data.values()):
         if len({len(one) for one in data.values()}) > 1:

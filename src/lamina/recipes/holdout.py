@@ -1,0 +1,63 @@
+"""For recipes that judge and calibrate a model on held-out examples, and then learn those too."""
+
+import copy
+
+import numpy as np
+
+from lamina.data import Examples
+from lamina.recipes.job import Job
+
+# A tenth is held out; more of few examples, and less of very many.
+SHARE, LARGEST_SHARE, FEW, MANY = 0.1, 0.2, 200, 2000
+_FACTORS = np.geomspace(0.25, 4, 41)
+
+
+def split(job: Job) -> tuple[Examples, Examples, bool]:
+    """The examples to train on and to judge by, and whether the last fit may learn them all."""
+    count = len(job.examples)
+    share = min(max(SHARE, min(LARGEST_SHARE, FEW / count)), MANY / count)
+    examples, held_out = job.split(share)
+    if held_out is None:
+        return *job.examples.split(share, job.seed), True
+    return examples, held_out, job.chooses_validation
+
+
+def unwatched(job: Job) -> Job:
+    """The job, for a fit that its listeners do not see and its checkpoint does not resume."""
+    other = copy.copy(job)
+    other.settings = job.settings.with_fields(listeners=(), resume=None)
+    return other
+
+
+def labels_of(job: Job, examples: Examples) -> tuple[np.ndarray, np.ndarray]:
+    """The class indices or the rows of quantities, and each example's weight."""
+    y = np.asarray(examples.labels)
+    if not job.problem.classifies:
+        return y.reshape(len(y), -1).astype(np.float64), np.ones(len(y))
+    y = y.reshape(-1).astype(np.int64)
+    weights = 1 / np.bincount(y)[y] if job.settings.balance else np.ones(len(y))
+    return y, weights / weights.mean()
+
+
+def softmax(logits: np.ndarray) -> np.ndarray:
+    """Each row's probabilities."""
+    powers = np.exp(logits - logits.max(axis=1, keepdims=True))
+    return np.asarray(powers / powers.sum(axis=1, keepdims=True))
+
+
+def log_loss(logits: np.ndarray, y: np.ndarray, weights: np.ndarray) -> float:
+    """The weighted sum over the examples."""
+    shifted = logits - logits.max(axis=1, keepdims=True)
+    losses = np.log(np.exp(shifted).sum(axis=1)) - shifted[np.arange(len(y)), y]
+    return float(losses.astype(np.float64) @ weights)
+
+
+def calibration(
+    probabilities: np.ndarray, y: np.ndarray, weights: np.ndarray
+) -> tuple[float, float]:
+    """The least log loss that a multiple of the logits has, and that multiple.
+
+    It is drawn towards 1, or a few examples that are all right would make the model certain.
+    """
+    logits = np.log(probabilities.clip(1e-30))
+    return min((log_loss(f * logits, y, weights) + np.log(f) ** 2, f) for f in _FACTORS.tolist())

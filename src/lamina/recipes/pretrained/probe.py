@@ -1,0 +1,128 @@
+"""A linear head on fixed features, fitted to convergence: logistic or ridge regression."""
+
+import itertools
+import math
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+
+from lamina.recipes.holdout import log_loss, softmax
+
+FOLDS, ENOUGH_TO_COMPARE = 5, 1500
+# The precision of the weights' prior, on features of variance about 1. Strongest first.
+PENALTIES = tuple(10 ** (power / 2) for power in range(10, -5, -1))
+_MOST_ITERATIONS, _REMEMBERED, _TOLERANCE = 200, 8, 1e-5
+
+Objective = Callable[[np.ndarray], tuple[float, np.ndarray]]
+
+
+class Head(NamedTuple):
+    """The outputs, or the logits, are `x @ weights + bias`."""
+
+    weights: np.ndarray
+    bias: np.ndarray
+
+    def __call__(self, x: np.ndarray) -> np.ndarray:
+        return np.asarray(x @ self.weights + self.bias)
+
+
+def fit_head(x: np.ndarray, y: np.ndarray, weights: np.ndarray, classes: int, seed: int) -> Head:
+    """The head whose penalty does best in cross-validation.
+
+    Args:
+        y: Class indices or, if there are 0 `classes`, a row of quantities for each example.
+        weights: Each example's.
+    """
+    folds = np.empty(len(x), np.int64)
+    order = np.random.default_rng(seed).permutation(len(x))
+    order = order[np.argsort(y[order], kind="stable")] if classes else order
+    folds[order] = np.arange(len(x)) % FOLDS
+    count = min(FOLDS, len(x), math.ceil(ENOUGH_TO_COMPARE * FOLDS / len(x)))
+    held = [folds == fold for fold in range(count)]
+    fits = [_Regression(x[~rows], y[~rows], weights[~rows], classes) for rows in held]
+    losses: dict[float, float] = {}
+    for penalty in PENALTIES:
+        losses[penalty] = sum(
+            fit.loss(fit.head(penalty), x[rows], y[rows], weights[rows])
+            for fit, rows in zip(fits, held, strict=True)
+        )
+        if losses[penalty] > 1.005 * min(losses.values()):
+            break
+    return _Regression(x, y, weights, classes).head(min(losses, key=losses.__getitem__))
+
+
+class _Regression:
+    """One set of examples, on its principal axes. Each fit starts from the one before."""
+
+    def __init__(self, x: np.ndarray, y: np.ndarray, weights: np.ndarray, classes: int) -> None:
+        self._y, self._classes, self._weights = y, classes, weights.astype(np.float32)
+        self._mean = np.average(x, axis=0, weights=weights).astype(np.float32)
+        # Halfway to standardising: a feature that barely varies must not get a huge weight.
+        variances = x.var(axis=0)
+        scale = np.sqrt((variances + variances.mean()) / 2) + 1e-12
+        centred = (x - self._mean) / scale
+        gram = centred.T @ (centred * self._weights[:, None])
+        spreads, axes = np.linalg.eigh(gram.astype(np.float64))
+        # With fewer examples than features, the other axes hold nothing.
+        spreads, axes = spreads[-len(x) :].clip(0), axes[:, -len(x) :].astype(np.float32)
+        self._axes, self._spreads = axes / scale[:, None], np.append(spreads, weights.sum())
+        self._x = np.hstack([centred @ axes, np.ones((len(x), 1), np.float32)])
+        self._solution = np.zeros((len(self._spreads), classes or y.shape[1]))
+
+    def head(self, penalty: float) -> Head:
+        # The bias is all but free. A class that has no example still gets a finite one.
+        penalties = np.append(np.full(len(self._spreads) - 1, penalty), 1e-2 * bool(self._classes))
+        if self._classes:
+            curvatures = self._spreads * 0.1 / self._classes + penalties
+            self._solution = _minimum(self._objective(penalties), self._solution, curvatures)
+        else:
+            centre = np.average(self._y, axis=0, weights=self._weights)
+            moments = self._x.T @ ((self._y - centre) * self._weights[:, None])
+            self._solution = moments / (self._spreads + penalties)[:, None]
+            self._solution[-1] = centre
+        weights = self._axes @ self._solution[:-1]
+        return Head(weights, self._solution[-1] - self._mean @ weights)
+
+    def loss(self, head: Head, x: np.ndarray, y: np.ndarray, weights: np.ndarray) -> float:
+        if self._classes:
+            return log_loss(head(x), y, weights)
+        return float(weights @ ((head(x) - y) ** 2 / (self._y.var(axis=0) + 1e-30)).sum(axis=1))
+
+    def _objective(self, penalties: np.ndarray) -> Objective:
+        def objective(w: np.ndarray) -> tuple[float, np.ndarray]:
+            logits, pull = self._x @ w.astype(np.float32), penalties[:, None] * w
+            errors = softmax(logits)
+            errors[np.arange(len(errors)), self._y] -= 1
+            loss = log_loss(logits, self._y, self._weights) + float(np.vdot(w, pull)) / 2
+            return loss, self._x.T @ (errors * self._weights[:, None]) + pull
+
+        return objective
+
+
+def _minimum(objective: Objective, w: np.ndarray, curvatures: np.ndarray) -> np.ndarray:
+    """L-BFGS (Nocedal and Wright 2006, algorithm 7.4), from a guess at each row's curvature."""
+    (loss, gradient), pairs = objective(w), list[tuple[np.ndarray, np.ndarray]]()
+    inverse, size = 1 / curvatures[:, None], 1.0
+    for _ in range(_MOST_ITERATIONS):
+        direction, shares = gradient.copy(), []
+        for step, change in reversed(pairs):
+            shares.append(np.vdot(step, direction) / np.vdot(step, change))
+            direction -= shares[-1] * change
+        direction *= size * inverse
+        for (step, change), share in zip(pairs, reversed(shares), strict=True):
+            direction += (share - np.vdot(change, direction) / np.vdot(step, change)) * step
+        if (slope := np.vdot(gradient, direction)) < _TOLERANCE * loss:
+            break
+        for halvings in itertools.count():
+            step = -direction / 2**halvings
+            new_loss, new_gradient = objective(w + step)
+            if new_loss <= loss - 1e-4 * slope / 2**halvings:
+                break
+            if halvings == 20:
+                return w  # Rounding hides what is left to gain.
+        if np.vdot(step, change := new_gradient - gradient) > 0:
+            pairs = [*pairs, (step, change)][-_REMEMBERED:]
+            size = np.vdot(step, change) / np.vdot(change, inverse * change)
+        w, loss, gradient = w + step, new_loss, new_gradient
+    return w
