@@ -54,9 +54,9 @@ def export(
     if suffix == native.SUFFIX:
         native.write(network, path)
     elif suffix == ".onnx":
-        from lamina.formats import onnx
+        from lamina.formats.onnx.writing.writer import write
 
-        onnx.write(network, path, masks, integers)
+        write(network, path, masks, integers)
     elif suffix == ".zip":
         from lamina.formats.dl4j.writing import writer
 

@@ -18,6 +18,10 @@ MAX_EFFORT = 40_000
 MAX_PARTS = 10 * MAX_LAYERS
 _MAX_CONTAINERS = 200 * MAX_LAYERS
 
+IMPORTED = 5
+"""An ONNX graph has a layer for each operator, so it may have this many times the layers, parts and
+effort."""
+
 
 def check_limit(place: str, count: int, limit: int, unit: str) -> None:
     if count > limit:
@@ -46,13 +50,13 @@ def parse_json(text: str, place: str) -> Any:
 
 
 @contextmanager
-def declaring(place: str) -> Iterator[None]:
+def declaring(place: str, factor: int = 1) -> Iterator[None]:
     """Around the building of a file's blueprint, to stop one that would take too long."""
     try:
         # The margin is for what a fresh process does once, and the one that saved had done.
-        with effort.metered(1.1 * MAX_EFFORT):
+        with effort.metered(1.1 * factor * MAX_EFFORT):
             yield
     except effort.Exhausted:
         raise FormatError(
-            f"{place} declares more operations than the limit of {MAX_EFFORT:,}."
+            f"{place} declares more operations than the limit of {factor * MAX_EFFORT:,}."
         ) from None

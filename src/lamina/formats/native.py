@@ -4,7 +4,7 @@ import json
 import os
 import re
 import zlib
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager
 from typing import Any
 
@@ -24,6 +24,8 @@ from lamina.formats.encoding import (
     with_defaults_of,
     with_stored_defaults,
 )
+from lamina.layers.operators.layer import Operator
+from lamina.layers.wrappers import unwrapped
 from lamina.network.blueprint import Blueprint
 from lamina.network.network import Network
 from lamina.network.options import Options
@@ -51,10 +53,20 @@ def check_savable(blueprint: Blueprint) -> None:
 
 
 def _check_limits(blueprint: Blueprint) -> None:
+    factor = _factor(unwrapped(node.layer)[-1].saved_as for node in blueprint.nodes)
     with _naming("the network"):
-        limits.check_limit("it", len(blueprint.nodes), limits.MAX_LAYERS, "layers")
+        limits.check_limit("it", len(blueprint.nodes), factor * limits.MAX_LAYERS, "layers")
         limits.check_limit("it", blueprint.size, limits.MAX_PARAMETERS, "parameters")
-        limits.check_limit("it", blueprint.effort, limits.MAX_EFFORT, "operations")
+        limits.check_limit("it", blueprint.effort, factor * limits.MAX_EFFORT, "operations")
+
+
+def _factor(types: Iterable[Any]) -> int:
+    """What the limits are multiplied by, for a network whose parts have these types."""
+    return limits.IMPORTED if Operator.saved_as in types else 1
+
+
+def _factor_of(document: Mapping[str, Any]) -> int:
+    return _factor(one.get("type") for one in tagged(document["network"]))
 
 
 def _declaration(blueprint: Blueprint, encoder: Encoder) -> dict[str, Any]:
@@ -153,7 +165,8 @@ def _contents(path: str | os.PathLike[str]) -> tuple[dict[str, Any], dict[str, A
     try:
         with safetensors.safe_open(path, framework="numpy") as file:
             text = document_text(path, file.metadata() or {})
-            limits.check_limit(str(path), len(keys := file.keys()) - 2, limits.MAX_PARTS, "arrays")
+            keys, most = file.keys(), limits.IMPORTED * limits.MAX_PARTS
+            limits.check_limit(str(path), len(keys) - 2, most, "arrays")
             arrays = {key: file.get_tensor(key) for key in keys}
     except safetensors.SafetensorError as error:
         raise FormatError(f"{path} is damaged or cut short ({error}). Use another copy.") from None
@@ -167,9 +180,10 @@ def _document(text: str, place: str) -> Any:
     document = limits.parse_json(text, place)
     kinds = [one[TAG] for one in tagged(document["network"])]
     layers = max(kinds.count("layer"), len(document["network"]["nodes"]))
-    limits.check_limit(place, layers, limits.MAX_LAYERS, "layers")
+    factor = _factor_of(document)
+    limits.check_limit(place, layers, factor * limits.MAX_LAYERS, "layers")
     parts = [one for one in tagged(document) if one[TAG] != "float"]
-    limits.check_limit(place, len(parts), limits.MAX_PARTS, "parts")
+    limits.check_limit(place, len(parts), factor * limits.MAX_PARTS, "parts")
     return document
 
 
@@ -213,7 +227,8 @@ def read(path: str | os.PathLike[str], custom: Mapping[str, Any]) -> Network:
                 f"{path} uses code of its author's own: {', '.join(map(repr, missing))}. "
                 f"Supply it with lm.load(path, custom={{{call}}})."
             )
-        return deserialize(document, arrays, custom, path, limits.declaring(str(path)))
+        limit = limits.declaring(str(path), _factor_of(document))
+        return deserialize(document, arrays, custom, path, limit)
 
 
 def deserialize(

@@ -69,11 +69,11 @@ class ExampleShape(tuple[Any, ...]):
 
     def to_inside(self, x: Array) -> Array:
         """A batch in users' order, as channels-last."""
-        return np.moveaxis(x, self.channel_axis, -1)
+        return np.moveaxis(x, self.channel_axis, -1) if self else x
 
     def to_outside(self, x: Array) -> Array:
         """A channels-last batch, in users' order."""
-        return np.moveaxis(x, -1, self.channel_axis)
+        return np.moveaxis(x, -1, self.channel_axis) if self else x
 
 
 @dataclass(frozen=True)

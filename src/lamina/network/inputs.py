@@ -25,12 +25,15 @@ class Input(Part, family="input"):
             number are taken all the same.
         batch: The only batch size that an imported graph works for. If that is 1, it predicts a
             larger batch one example at a time.
+        size_names: What an ONNX export calls the free size of each axis of the whole array. Sizes
+            of one name are equal.
     """
 
     _: KW_ONLY
     channels_first: bool = False
     dtype: ElementType | None = None
     batch: Count | None = None
+    size_names: tuple[str | None, ...] = ()
 
     @property
     def shape(self) -> ExampleShape:

@@ -116,7 +116,7 @@ class Trace(Buffers):
         sizes = [self.sizes.get(f"{name}.{i}", size) for i, size in enumerate(shape)]
         with ir.scope(f"input {name!r}"):
             self.raw_inputs[name] = self.read(field, shape.arranged((self.batch, *sizes)))
-            mask = self.mask(Field("mask", name), (self.batch, sizes[0]))
+            mask = self.mask(Field("mask", name), (self.batch, *sizes[:1]))
             raw = shape.to_inside(self.raw_inputs[name])
             x = select(mask, raw)
             self.require_finite(shape.to_outside(x), field)

@@ -1,5 +1,1 @@
-"""ONNX files."""
-
-from lamina.formats.onnx.writing.writer import write
-
-__all__ = ["write"]
+"""ONNX files: `reading/` opens them, and `writing/` exports them."""

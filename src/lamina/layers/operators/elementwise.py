@@ -8,8 +8,12 @@ from typing import Any
 import numpy as np
 
 from lamina.engine import Array, ops
+from lamina.engine.primitives.elementwise import EXP
+from lamina.engine.primitives.moves import REDUCE
+from lamina.engine.tensor import Tensor, tensor
 from lamina.errors import ConfigError
 from lamina.layers.operators.constants import fixed, number
+from lamina.layers.operators.matching import matched
 from lamina.layers.operators.registry import operator
 from lamina.nn.activations import GELU
 
@@ -19,7 +23,7 @@ def _unary(function: Callable[[Array], Array]) -> Callable[[Array], Array]:
 
 
 def _binary(function: Callable[[Array, Array], Array]) -> Callable[[Array, Array], Array]:
-    return lambda a, b: function(a, b)
+    return lambda a, b: function(*matched(a, b))
 
 
 def _variadic(function: Callable[[Array, Array], Array]) -> Callable[..., Array]:
@@ -38,7 +42,6 @@ _UNARY: dict[str, Callable[[Array], Array]] = {
     "Erf": ops.erf,
     "Exp": np.exp,
     "Expm1": np.expm1,
-    "Log": np.log,
     "Log1p": np.log1p,
     "Sin": np.sin,
     "Cos": np.cos,
@@ -83,6 +86,18 @@ for _name, _pairwise in _BINARY.items():
     operator(_name)(_binary(_pairwise))
 for _name, _pairwise in _VARIADIC.items():
     operator(_name)(_variadic(_pairwise))
+
+
+@operator("Log")
+def log(x: Array) -> Array:
+    """A sum of exponentials whose largest is 1, as in a log-softmax, keeps the others' digits."""
+    node = tensor(x).value.node
+    if node.op is not REDUCE or node.attrs["kind"] != "sum" or node.inputs[0].node.op is not EXP:
+        return np.log(x)
+    terms: Array = Tensor(node.inputs[0])
+    ones = (terms == 1).sum(node.attrs["axes"], keepdims=True)
+    excess = (terms - (terms == 1)).sum(node.attrs["axes"], keepdims=True) + (ones - 1)
+    return np.where(ones > 0, np.log1p(np.where(ones > 0, excess, 0)), np.log(x))
 
 
 @operator("Identity")
@@ -204,7 +219,8 @@ def softmax(x: Array, *, axis: int = -1) -> Array:
 
 @operator("LogSoftmax")
 def log_softmax(x: Array, *, axis: int = -1) -> Array:
-    return np.moveaxis(ops.log_softmax(np.moveaxis(x, axis, -1)), -1, axis)
+    shifted = x - ops.stop_gradient(x.max(axis, keepdims=True))
+    return shifted - log(np.exp(shifted).sum(axis, keepdims=True))
 
 
 @operator("Hardmax")

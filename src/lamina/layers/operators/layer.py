@@ -61,7 +61,7 @@ class Operand(NamedTuple):
         if self.result > len(others):
             raise ConfigError(f"it reads {self.name!r}, which its source does not give.")
         x = others[self.result - 1] if self.result else signal.value
-        x = x if self.result or x.ndim < 3 else signal.shape.to_outside(x)
+        x = x if self.result else signal.shape.to_outside(x)
         if self.batch is not None:
             x = pinned(x[:1] if self.batch == 0 else x, {0: self.batch or 1})
             # Shapes may be inferred with a stand-in for the batch size.
@@ -136,7 +136,7 @@ class Operator(Layer, named="onnx_operator"):
             last.operator not in REARRANGING
             and any(x.channels_first and x.value.ndim == y.ndim for x in inputs)
         )
-        inside = ExampleShape(y.shape[1:], False, first).to_inside(y) if y.ndim > 2 else y
+        inside = ExampleShape(y.shape[1:], False, first).to_inside(y)
         return _Results(inside, channels_first=first, others=tuple(others))
 
     def __repr__(self) -> str:

@@ -18,6 +18,16 @@ def pinned(x: Array, sizes: Mapping[int, Size]) -> Array:
     return Tensor(moves.slice_(tensor(x).value, start, [1] * x.ndim, tuple(shape)))
 
 
+def matched(a: Array, b: Array) -> tuple[Array, Array]:
+    """Two operands that broadcast, with each free size pinned where the other's is fixed."""
+    if a.shape == b.shape:
+        return a, b
+    axes = [i for i in range(-min(a.ndim, b.ndim), 0) if 1 not in (a.shape[i], b.shape[i])]
+    if all(a.shape[i] == b.shape[i] for i in axes):
+        return a, b
+    return pinned(a, {i: b.shape[i] for i in axes}), pinned(b, {i: a.shape[i] for i in axes})
+
+
 def along(values: Array, axis: int, ndim: int) -> Array:
     """A vector, shaped to broadcast along one axis of a tensor that has `ndim`."""
     return values.reshape(values.size, *[1] * (ndim - 1 - axis % ndim))

@@ -262,6 +262,8 @@ class _Flattener:
             y and self._define(y, dtype, scope) for y, dtype in zip(names, types, strict=True)
         ]
         operator, opset = node.op_type, scope.opsets[""]
+        if operator != "DequantizeLinear" and self._widened.intersection(inputs):
+            self._refuse("types", "int4")
         if operator == "CastLike":
             operator, inputs = "Cast", inputs[:1]
         attributes.pop("dtype", None)
@@ -270,8 +272,6 @@ class _Flattener:
             self._refuse("attributes", f"{operator}.{key}")
         if operator == "MaxPool" and len(outputs) > 1:
             self._refuse("operators", "MaxPool with indices")
-        if operator == "QuantizeLinear" and self._widened.intersection(inputs[2:]):
-            self._refuse("types", "int4")
         scope.steps.append(Step(operator, opset, inputs, outputs, attributes, types[0]))
         self.graph.titles |= dict.fromkeys(outputs, node.name and scope.prefix + node.name)
 

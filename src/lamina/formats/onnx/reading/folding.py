@@ -6,11 +6,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from lamina.engine import Array, dims, ir
-from lamina.engine.dims import Dim, Shape, SizeDependent
+from lamina.engine import Array, dims
+from lamina.engine.dims import Dim, Shape, Size, SizeDependent
 from lamina.engine.primitives import sources
-from lamina.engine.rows import row_shapes
-from lamina.engine.simplify import simplify
+from lamina.engine.rows import BATCH, BatchTracker
 from lamina.engine.tensor import Tensor, tensor
 from lamina.errors import ShapeError
 from lamina.formats.onnx.reading.flattening import FlatGraph
@@ -18,8 +17,6 @@ from lamina.layers.base import LayerContext
 from lamina.layers.operators.constants import SMALL, fixed, traced
 from lamina.layers.operators.steps import Step, converted, run_step
 from lamina.layers.topology import error_context
-
-BATCH = dims.symbol("batch")
 
 
 class Folded(NamedTuple):
@@ -48,10 +45,11 @@ def fold(
     }
     for name, shape in shapes.items():
         values[name] = converted(Tensor(sources.read(name, 0, shape)), graph.types[name])
+    tracker = BatchTracker()
     for step in steps:
         if all(name in values for name in step.reads()):
             if exported_batch:
-                step = _following_batch(step, graph, values, exported_batch)
+                step = _following_batch(step, graph, values, tracker, exported_batch)
             title = next(filter(None, map(graph.titles.get, step.outputs)), step.outputs[0])
             try:
                 with error_context(f"node {title!r} ({step.operator})"):
@@ -95,44 +93,51 @@ def with_free_batch(
     results = [tensor(folded.values[name]).value for name in graph.outputs.values()]
     if any(y.shape[:1] != (BATCH,) for y in results):
         return None
-    program = ir.Program(ir.Write(str(i), 0, y) for i, y in enumerate(results))
-    return folded if row_shapes(simplify(program)) else None
+    tracker = BatchTracker()
+    in_rows = all(tracker.place(y) == (0, 1) for y in results)
+    return folded if in_rows and not tracker.has_mixed else None
 
 
-def _following_batch(step: Step, graph: FlatGraph, values: dict[str, Array], batch: int) -> Step:
+def _following_batch(
+    step: Step, graph: FlatGraph, values: dict[str, Array], tracker: BatchTracker, batch: int
+) -> Step:
     """A `Reshape` or `Resize` to constant sizes, with the one that holds the batch left open."""
-    place = {"Reshape": 1, "Resize": 3}.get(step.operator, len(step.inputs))
-    if place >= len(step.inputs) or step.inputs[place] not in graph.constants:
+    at = {"Reshape": 1, "Resize": 3}.get(step.operator, len(step.inputs))
+    if at >= len(step.inputs) or step.inputs[at] not in graph.constants:
         return step
-    shape, sizes = values[step.inputs[0]].shape, graph.constants[step.inputs[place]].tolist()
-    axis = next((i for i, size in enumerate(shape) if _holds_batch(size)), None)
-    if axis is None or not sizes:
+    x, sizes = tensor(values[step.inputs[0]]).value, graph.constants[step.inputs[at]].tolist()
+    if not (place := tracker.place(x)) or not sizes:
         return step
     attributes = dict(step.attributes)
     if step.operator == "Reshape":
-        sizes = _open_shape(shape, sizes, axis, batch)
-    elif axis == 0 and sizes[0] == batch and "axes" not in attributes and not step.inputs[1]:
+        sizes = _open_shape(x.shape, sizes, *place, batch)
+    elif place[0] == 0 and sizes[0] == batch and "axes" not in attributes and not step.inputs[1]:
         sizes, attributes["axes"] = sizes[1:], list(range(1, len(sizes)))
     name = graph.add_constant(f"{step.outputs[0]}_sizes", np.array(sizes, np.int64))
     values[name] = traced(graph.constants[name])
-    return step._replace(inputs=[*step.inputs[:place], name], attributes=attributes)
+    return step._replace(inputs=[*step.inputs[:at], name], attributes=attributes)
 
 
-def _holds_batch(size: dims.Size) -> bool:
-    return isinstance(size, Dim) and dims.divide(size, BATCH) is not None
-
-
-def _open_shape(shape: Shape, sizes: list[int], axis: int, batch: int) -> list[int]:
-    """The batch goes to the first axis that has as many elements before it as it had."""
-    if sizes[axis : axis + 1] == [0] or (sizes[:1] == [-1] and axis == 0):
+def _open_shape(shape: Shape, sizes: list[int], axis: int, rounds: Size, batch: int) -> list[int]:
+    """The batch goes where it keeps its place in the order of the elements."""
+    each = dims.divide(dims.product(shape), BATCH)
+    if each is None or sizes[axis : axis + 1] == [0]:
         return sizes
     if -1 in sizes:
         others = dims.product(size or shape[i] for i, size in enumerate(sizes) if size != -1)
-        rest = dims.divide(dims.divide(dims.product(shape), BATCH) * batch, others)  # type: ignore[operator]
+        rest = dims.divide(each * batch, others)
         if not isinstance(rest, int):
             follows = sizes[axis : axis + 1] == [batch] and shape[axis] == BATCH
             return [0 if i == axis and follows else size for i, size in enumerate(sizes)]
         sizes = [rest if size == -1 else size for size in sizes]
-    before = dims.product(shape[:axis])
-    target = next((i for i in range(len(sizes)) if dims.product(sizes[:i]) == before), None)
-    return [-1 if i == target else size for i, size in enumerate(sizes)]
+    before = dims.product(shape[:axis]) * rounds
+    starts = [dims.product(sizes[:i]) for i in range(len(sizes) + 1)]
+    fitting = [
+        i
+        for i in range(len(sizes))
+        if dims.divide(before, starts[i]) and dims.divide(starts[i + 1], before * batch)
+    ]
+    # An axis of its own if there is one. Otherwise, the later of two, unless that is the features.
+    own = [i for i in fitting if sizes[i] == batch]
+    target = (own[:1] or [i for i in fitting if i < len(sizes) - 1][-1:] or fitting)[:1]
+    return [-1 if i in target else size for i, size in enumerate(sizes)]

@@ -12,10 +12,12 @@ def input_types(graph: FlatGraph, batch: int | None) -> dict[str, Input]:
     first, types = _channels_first(graph), dict[str, Input]()
     for name, (dtype, declared) in graph.inputs.items():
         sizes = [size if isinstance(size, int) else None for size in declared]
+        names = tuple(size if isinstance(size, str) else None for size in declared)
+        options: dict[str, Any] = {"dtype": dtype, "size_names": names if any(names) else ()}
         if batch == 0:
-            types[name] = NDArray(tuple(sizes), dtype=dtype, batched=False)
+            types[name] = NDArray(tuple(sizes), batched=False, **options)
             continue
-        options: dict[str, Any] = {"dtype": dtype, "batch": batch}
+        options["batch"] = batch
         example = sizes[1:]
         if name in first and 2 <= len(example) <= 4:
             example, options["channels_first"] = [*example[1:], example[0]], True

@@ -7,6 +7,7 @@ from typing import Any
 from lamina.backends.base import zeros
 from lamina.data.schema import Schema
 from lamina.engine import dims
+from lamina.engine.rows import BATCH
 from lamina.engine.tensor import tracing
 from lamina.errors import FormatError, LaminaError
 from lamina.formats import limits, native
@@ -41,7 +42,7 @@ def network_of(model: Any, path: Path | None = None) -> Network:
 
 
 def _network(model: Any, tensors: Tensors, place: str) -> Network:
-    with limits.declaring(place):
+    with limits.declaring(place, limits.IMPORTED):
         graph = flatten(model, tensors)
     _check_ends(graph)
     weights.separate_copies(graph)
@@ -51,10 +52,10 @@ def _network(model: Any, tensors: Tensors, place: str) -> Network:
     dtype = "float64" if any(x.dtype == "float64" for x in graph.inputs.values()) else "float32"
     with tracing(dtype):
         folded, batch = _folded(graph, learned, data, place)
-    with limits.declaring(place):
+    with limits.declaring(place, limits.IMPORTED):
         entries = nodes.entries_of(folded, learned, data, batch)
-    limits.check_limit(place, len(entries), limits.MAX_LAYERS, "layers")
-    with limits.declaring(place):
+    limits.check_limit(place, len(entries), limits.IMPORTED * limits.MAX_LAYERS, "layers")
+    with limits.declaring(place, limits.IMPORTED):
         inputs = input_types(graph, batch)
         blueprint = Blueprint(inputs, entries, graph.outputs, Options(dtype=dtype))
     network = Network(blueprint, zeros(blueprint.size, dtype), shared=False)
@@ -90,13 +91,13 @@ def _folded(
     batch = firsts[0] if isinstance(firsts[0], int) and len(set(firsts)) == 1 else 0
     if is_free := all(isinstance(size, dims.Dim) for size in firsts):
         shapes = {
-            name: tuple(folding.BATCH if size in firsts else size for size in shape)
+            name: tuple(BATCH if size in firsts else size for size in shape)
             for name, shape in shapes.items()
         }
-    with limits.declaring(place):
+    with limits.declaring(place, limits.IMPORTED):
         if batch and (freed := folding.with_free_batch(graph, shapes, learned, data, batch)):
             return freed, None
-    with limits.declaring(place):
+    with limits.declaring(place, limits.IMPORTED):
         folded = folding.fold(graph, shapes, learned, data)
     results = [folded.values[name] for name in graph.outputs.values() if name in folded.values]
     has_rows = all(y.shape[:1] == (batch,) for y in results)

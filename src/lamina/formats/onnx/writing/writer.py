@@ -29,6 +29,7 @@ from lamina.network.offsets import Offsets, find_offsets
 OPSET, IR_VERSION = 19, 9
 # Up to this offset, in spreads, float32 resolves 0.2% of the spread, and callers expect float32.
 _LARGEST_FLOAT32_RATIO = 2.0**14
+_AXES = {-4: "depth", -3: "height", -2: "width", -1: "channels"}
 
 
 def write(
@@ -39,9 +40,11 @@ def write(
     With `masks`, each series input `x` gets an input `x_mask`. With `integers`, tokens are int64.
     """
     blueprint = network.blueprint
-    tokens = index_inputs(blueprint) if integers else []
-    if integers and not tokens:
+    types = {name: given.dtype for name, given in blueprint.inputs.items() if given.dtype}
+    if integers and not index_inputs(blueprint):
         raise ConfigError("integers=True is for tokens, and no input is one or feeds an Embedding.")
+    types |= dict.fromkeys(index_inputs(blueprint) if integers else [], "int64")
+    tokens = [name for name, dtype in types.items() if "int" in dtype]
     inputs = {Field("x", name): name for name in blueprint.inputs}
     if masks:
         series = [name for name in blueprint.inputs if blueprint.shapes[name].series]
@@ -64,18 +67,23 @@ def write(
     with network.lock:
         program = fold_constants(program, {"params": network.params}, network.dtype)
     graph = GraphBuilder()
+    given = {name: trace.shapes[field][blueprint.unbatched :] for field, name in inputs.items()}
+    buffers = {}
     for field, name in inputs.items():
-        for axis, size in enumerate(trace.shapes[field]):
+        for axis, size in enumerate(given[name]):
             if isinstance(size, dims.Dim):
                 graph.symbols.setdefault(repr(size), (name, axis))
-    buffers, doubles = {field.buffer: Held(name) for field, name in inputs.items()}, []
-    for name, offset in offsets.inputs.items():
-        graph.layer = f"input {name!r}"
-        centered = graph.add("Sub", name, graph.constant(offset, np.float64))
-        buffers[Field("x", name).buffer] = Held(graph.add("Cast", centered, to=FLOAT))
-        doubles.append(name)
+        graph.layer, source = f"input {name!r}", name
+        if name in offsets.inputs:
+            source = graph.add("Sub", name, graph.constant(offsets.inputs[name], np.float64))
+            types[name] = "float64"
+        if types.get(name, "float32") not in ("float32", "int64"):
+            source = graph.add("Cast", source, to=INT64 if name in tokens else FLOAT)
+        if blueprint.unbatched:
+            source = graph.add("Unsqueeze", source, graph.sizes([0]))
+        buffers[field.buffer] = Held(source)
     results = dict(zip(trace.outputs, Translator(graph, buffers).results(program), strict=True))
-    shapes = {}
+    shapes, was_double = {}, any(one.dtype == "float64" for one in blueprint.inputs.values())
     for node, name in zip(blueprint.outputs, outputs, strict=True):
         result, shapes[name] = results[f"y:{node}"], _declared(trace.outputs[f"y:{node}"].shape)
         if node in offsets.outputs:
@@ -83,13 +91,15 @@ def write(
             if unmasked := results.get(f"unmasked:{node}"):
                 shift = graph.add("Mul", shift, graph.add("Cast", unmasked, to=DOUBLE))
             result = graph.add("Add", graph.add("Cast", result, to=DOUBLE), shift)
-            doubles.append(name)
+            types[name] = "float64"
+        elif dtype := blueprint.output_types.get(node, "float64" * was_double):
+            result, types[name] = graph.add("Cast", result, to=_code(dtype)), dtype
         graph.output(result, name)
     model = onnx.helper.make_model(
         graph.proto(
-            {name: _declared(trace.shapes[field]) for field, name in inputs.items()},
+            {name: _declared(shape) for name, shape in given.items()},
             shapes,
-            dict.fromkeys(doubles, DOUBLE) | dict.fromkeys(tokens, INT64),
+            {name: _code(dtype) for name, dtype in types.items()},
         ),
         producer_name="lamina",
         ir_version=IR_VERSION,
@@ -126,14 +136,22 @@ def _traced(
 
 def _symbols(blueprint: Blueprint, tied: bool) -> dict[str, dims.Size]:
     """What stands for each free size, under the name that the file shows."""
-    symbols: dict[str, dims.Size] = {"batch": dims.symbol("batch")}
+    batch = next((x.size_names[0] for x in blueprint.inputs.values() if x.size_names), None)
+    only = 1 if blueprint.unbatched else blueprint.batch
+    symbols: dict[str, dims.Size] = {"batch": only or dims.symbol(batch or "batch")}
     for name, given in blueprint.inputs.items():
         shape, prefix = given.shape, "" if tied or len(blueprint.inputs) == 1 else f"{name}_"
+        axes = shape.arranged(tuple(range(-1, len(shape))))[blueprint.unbatched :]
+        named = {} if tied else dict(zip(axes, given.size_names, strict=False))
         for axis in (axis for axis, size in enumerate(shape) if size is None):
-            timed = shape.series and axis == 0
-            title = "time" if timed else ("depth", "height", "width")[axis + 1 - len(shape)]
-            symbols[f"{name}.{axis}"] = dims.symbol(prefix + title)
+            title = _AXES.get(axis - len(shape), f"axis{axis}")
+            title = "time" if shape.series and axis == 0 else title
+            symbols[f"{name}.{axis}"] = dims.symbol(named.get(axis) or prefix + title)
     return symbols
+
+
+def _code(dtype: str) -> int:
+    return int(onnx.helper.np_dtype_to_tensor_dtype(np.dtype(dtype)))
 
 
 def _declared(shape: dims.Shape) -> list[int | str]:
