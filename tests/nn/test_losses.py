@@ -39,6 +39,11 @@ def mixture(y, a):
     return -np.log(weights @ stats.norm.pdf(y, means, sigmas[:, None]).prod(axis=1))
 
 
+def pinball(y, a):
+    pairs = zip(a.reshape(2, -1), (0.1, 0.8), strict=True)
+    return np.mean([metrics.mean_pinball_loss(y, one, alpha=q) for one, q in pairs])
+
+
 # Each loss with an activation, labels, and its formula for one row.
 CASES = [
     (nn.CrossEntropy(), "softmax", SHARES, cross_entropy),
@@ -83,6 +88,7 @@ CASES = [
     (nn.CosineProximity(), "identity", AMOUNTS, lambda y, a: spatial.distance.cosine(y, a) - 1),
     (nn.MultiLabel(), "tanh", TAGS, ranking),
     (nn.MixtureDensity(2), "identity", SHARES, mixture),
+    (nn.Quantile((0.1, 0.8)), "identity", SHARES, pinball),
 ]
 WHOLE_BATCH = [
     (nn.Dice(cross_entropy=0.5), "softmax", CLASSES, None),
@@ -103,7 +109,7 @@ def rows(loss, activation=None):
 
 
 def logits(loss, y):
-    outputs = 10 if isinstance(loss, nn.MixtureDensity) else y.shape[-1]
+    outputs = {nn.MixtureDensity: 10, nn.Quantile: 6}.get(type(loss), y.shape[-1])
     assert loss.label_width(outputs) == y.shape[-1]
     return np.random.default_rng(3).normal(size=(len(y), outputs))
 

@@ -15,6 +15,7 @@ from lamina.data.schema import Schema
 from lamina.data.tables.loading import table
 from lamina.data.tables.sheet import Sheet
 from lamina.data.texts.schema import TextSchema
+from lamina.data.timeseries.windows import windows
 
 __all__ = [
     "Dataset",
@@ -31,5 +32,6 @@ __all__ = [
     "read_idx",
     "series",
     "table",
+    "windows",
     "text",
 ]

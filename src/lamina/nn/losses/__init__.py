@@ -14,7 +14,7 @@ from lamina.nn.losses.entropy import (
     NegativeLogLikelihood,
     SparseCrossEntropy,
 )
-from lamina.nn.losses.joint import CosineProximity, FMeasure, MixtureDensity, MultiLabel
+from lamina.nn.losses.joint import CosineProximity, FMeasure, MixtureDensity, MultiLabel, Quantile
 from lamina.nn.losses.overlap import Dice
 from lamina.nn.losses.separable import (
     L1,
@@ -50,6 +50,7 @@ __all__ = [
     "MultiLabel",
     "NegativeLogLikelihood",
     "Poisson",
+    "Quantile",
     "SparseCrossEntropy",
     "SquaredHinge",
     "Wasserstein",

@@ -1,13 +1,14 @@
 """Losses that couple the outputs of a row, or the rows of a batch."""
 
 import math
+from typing import Any
 
 import numpy as np
 
 from lamina.engine import Array, ops
 from lamina.errors import ConfigError
 from lamina.nn.losses.base import Loss
-from lamina.validation import Count, Positive
+from lamina.validation import Count, Positive, Share
 
 
 def log_sum_exp(x: Array, chosen: Array | None = None) -> Array:
@@ -102,6 +103,32 @@ class MixtureDensity(MaskAwareLoss):
         log_density = -0.5 * z * z - log_sigma - 0.5 * math.log(2 * math.pi)
         known = np.sum(np.where(present[..., None, :], log_density, 0), axis=-1)
         return -log_sum_exp(log_weight + known)
+
+
+class Quantile(MaskAwareLoss, aliases=("pinball",)):
+    """The mean of max(q (y - a), (q - 1) (y - a)), which is least where a is the q-quantile of y.
+
+    Koenker and Bassett 1978, "Regression quantiles". For labels of width L there are L outputs for
+    each of the `quantiles` in turn.
+    """
+
+    quantiles: tuple[Share, ...] = (0.5,)
+
+    def label_width(self, outputs: int) -> int:
+        if not self.quantiles or outputs % len(self.quantiles):
+            raise ConfigError(
+                f"Quantile needs as many outputs for each of its {len(self.quantiles)} quantiles, "
+                f"so not {outputs} in all."
+            )
+        return outputs // len(self.quantiles)
+
+    def masked(self, y: Array, output: Array, present: Array) -> Array:
+        width, y = y.shape[-1], np.where(present, y, 0)
+        total: Any = 0
+        for at, q in enumerate(self.quantiles):
+            error = np.where(present, y - output[..., at * width : (at + 1) * width], 0)
+            total = total + np.where(error > 0, q * error, (q - 1) * error)
+        return np.sum(total, axis=-1) / output.shape[-1]
 
 
 def _count(chosen: Array, like: Array, axis: int | None = None) -> Array:

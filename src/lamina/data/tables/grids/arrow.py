@@ -269,8 +269,6 @@ def _values(array: Any) -> Sequence[str] | np.ndarray:
         return np.asarray(array.to_numpy(zero_copy_only=False) / np.timedelta64(1, "D"))
     if types.is_decimal(kind):
         return np.array([np.nan if one is None else float(one) for one in array.to_pylist()])
-    if types.is_timestamp(kind):
-        array = array.cast(arrow.timestamp(kind.unit))
     if types.is_temporal(kind) and not types.is_interval(kind):
         array = array.cast("string")
     return [_cell_text(cell) for cell in array.to_pylist()]
