@@ -2,27 +2,25 @@
 
 import logging
 import warnings
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import KW_ONLY, dataclass, replace
 from typing import Any, Literal
 
 import numpy as np
 
-from lamina.data.conversion import is_frame, is_path, to_array, to_numbers
-from lamina.data.schema import Schema, sorted_names
+from lamina.data.schema import Schema
 from lamina.data.tables.cells import Cells
 from lamina.data.tables.grids.grid import Expected, Grid
-from lamina.data.tables.grids.opening import open_grid
 from lamina.data.tables.loading import expected_by
-from lamina.data.tables.notation import Notation
 from lamina.data.tables.reader import TableSchema
 from lamina.data.tables.roles import Names, Roles, as_names
 from lamina.data.tables.sheet import Sheet
 from lamina.data.timeseries import calendars
 from lamina.data.timeseries.calendars import HOUR, Calendar, Clock, Counting, StepName
 from lamina.data.timeseries.panel import Panel
-from lamina.data.timeseries.times import Times, as_array, read_times, time_columns, writer_of
-from lamina.errors import ConfigError, DataError, ShapeError
+from lamina.data.timeseries.rows import ArrayGrid, first_block, gather, grid_of, read_rows
+from lamina.data.timeseries.times import as_array, time_columns, writer_of
+from lamina.errors import ConfigError, DataError
 from lamina.validation import validate
 
 Gaps = Literal["unknown", "zero"]
@@ -99,15 +97,12 @@ def learn(
     step = validate(StepName | None, step, "step")
     named = [as_names(label), as_names(by), as_names(time)]
     grid = grid_of(sheet, Expected([name for names in named for name in names]))
-    if isinstance(grid, _ArrayGrid) and not named[0]:
+    if isinstance(grid, ArrayGrid) and not named[0]:
         named[0] = tuple(name for name in grid.names if name not in (*named[1], *named[2]))
     labels, by, time = (tuple(grid.names[at] for at in grid.locate(names)) for names in named)
     if twice := [name for name in (*labels, *by, *time) if (*labels, *by, *time).count(name) > 1]:
         raise ConfigError(f"Column {twice[0]!r} is named twice among --label, --by and --time.")
-    if (first := next(grid.blocks(), None)) is None:
-        raise DataError(f"{grid.title} has no rows of data.")
-    first = [replace(cells, name=name) for cells, name in zip(first, grid.names, strict=True)]
-    spare = [cells for cells in first if cells.name not in (*labels, *by)]
+    spare = [cells for cells in first_block(grid) if cells.name not in (*labels, *by)]
     time = time or time_columns(spare if labels or len(spare) > 1 else [])
     spare = [cells for cells in spare if cells.name not in time]
     labels = labels or _only_quantity(grid, spare)
@@ -122,34 +117,14 @@ def learn(
         gaps=gaps,
         duplicates=duplicates,
     )
-    return _Rows(schema, grid).as_series(learning=True)
+    return _Arranger(schema, grid).as_series(learning=True)
 
 
 def read(schema: TimeSeriesSchema, source: Any) -> SeriesTable:
     """Read a table as the one that `schema` was learnt from."""
     names = [*(schema.targets or ()), *schema.by, *schema.time]
     expected = replace(expected_by(schema.table), names=names, labels=())
-    return _Rows(schema, grid_of(Sheet.of(source), expected)).as_series(learning=False)
-
-
-def grid_of(sheet: Sheet, expected: Expected) -> Grid:
-    """A table's grid, or that of an array with a row for each step."""
-    is_table = is_path(sheet.data) or is_frame(sheet.data) or isinstance(sheet.data, Mapping)
-    return open_grid(sheet, expected) if is_table else _ArrayGrid(sheet.data)
-
-
-class _ArrayGrid(Grid):
-    def __init__(self, data: Any) -> None:
-        values = np.asarray(to_numbers(to_array(data, "data"), "data"), np.float64)
-        if values.ndim not in (1, 2):
-            raise ShapeError(f"Expected a table, (steps,) or (steps, columns), got {values.shape}.")
-        self._columns = np.atleast_2d(values.T)
-        self.title, self.names = "The array", [f"column {n + 1}" for n in range(len(self._columns))]
-
-    def blocks(self) -> Iterator[list[Cells]]:
-        if self._columns.size:
-            named = zip(self.names, self._columns, strict=True)
-            yield [Cells(*pair, Notation(), lambda row: f"Row {row}") for pair in named]
+    return _Arranger(schema, grid_of(Sheet.of(source), expected)).as_series(learning=False)
 
 
 def _only_quantity(grid: Grid, columns: Sequence[Cells]) -> tuple[str]:
@@ -159,61 +134,15 @@ def _only_quantity(grid: Grid, columns: Sequence[Cells]) -> tuple[str]:
     return (numeric[0],)
 
 
-class _Distinct:
-    """Gathers a column from its blocks, keeping each different cell once."""
-
-    def __init__(self) -> None:
-        self._indices: dict[str, int] = {}
-        self._places: list[tuple[Callable[[int], str], int]] = []
-        self._rows: list[np.ndarray] = []
-
-    def add(self, cells: Cells) -> None:
-        texts, codes = cells.distinct
-        for text, row in zip(texts, np.unique(codes, return_index=True)[1].tolist(), strict=True):
-            if self._indices.setdefault(text, len(self._indices)) == len(self._places):
-                self._places.append((cells.place, row))
-        self._rows.append(np.array([self._indices[text] for text in texts])[codes])
-        self.latest = cells
-
-    def finish(self) -> tuple[Cells, np.ndarray]:
-        """The different cells, and each row's index among them."""
-
-        def place(index: int) -> str:
-            name, row = self._places[index]
-            return name(row)
-
-        texts: Any = list(self._indices)
-        if isinstance(self.latest.values, np.ndarray):
-            texts = np.array([float(text or "nan") for text in texts])
-        return replace(self.latest, values=texts, place=place), np.concatenate(self._rows)
-
-
-class _Rows:
-    """A table's values, with each row's group and time."""
+class _Arranger:
+    """Puts a table's rows on the steps of their series, and says what that took."""
 
     def __init__(self, schema: TimeSeriesSchema, grid: Grid) -> None:
         self.schema, self.grid = schema, grid
-        self.values, columns = self._gather((*schema.by, *schema.time))
-        self.keys, self.groups = _groups(schema.by, columns[: len(schema.by)], len(self.values))
-        if schema.time:
-            self.times = read_times(columns[len(schema.by) :])
-        else:
-            order, numbers = np.argsort(self.groups, kind="stable"), np.empty(len(self.groups))
-            firsts = np.searchsorted(self.groups[order], self.groups[order])
-            numbers[order] = np.arange(len(order)) - firsts + 1
-            self.times = Times(numbers)
-
-    def _gather(self, names: Sequence[str]) -> tuple[np.ndarray, list[tuple[Cells, np.ndarray]]]:
-        labels, gathered, blocks = self.schema.table.label_columns, [_Distinct() for _ in names], []
-        positions = self.grid.locate([*(column.name for column in labels), *names])
-        for block in self.grid.blocks():
-            cells = [block[at] for at in positions]
-            blocks.append(np.stack([one.encode(c) for one, c in zip(labels, cells, strict=False)], 1))
-            for column, one in zip(gathered, cells[len(labels) :], strict=True):
-                column.add(one)
-        if not blocks:
-            raise DataError(f"{self.grid.title} has no rows of data.")
-        return np.concatenate(blocks), [column.finish() for column in gathered]
+        labels = schema.table.label_columns
+        self.values, self.keys, self.groups, self.times = read_rows(
+            grid, [(one.name, one.encode) for one in labels], schema.by, schema.time
+        )
 
     def as_series(self, learning: bool) -> SeriesTable:
         rows, times = self._usable(), self.times.values
@@ -358,25 +287,10 @@ class _Rows:
         names = [name for name in self.grid.names if name not in used]
         steps = np.unique(np.c_[self.groups, self.times.values][rows], axis=0, return_inverse=True)[1]
         best, most = None, 1.3 * (steps.max() + 1)
-        for name, (cells, codes) in zip(names, self._gather(names)[1], strict=True):
+        for name, (cells, codes) in zip(names, gather(self.grid, [], names)[1], strict=True):
             pairs = len(np.unique(steps * len(cells) + codes[rows]))
             if pairs > most and 5 * len(cells) <= len(rows):
                 best, most = name, pairs
         return best
 
 
-def _groups(
-    names: Sequence[str], columns: Sequence[tuple[Cells, np.ndarray]], count: int
-) -> tuple[dict[str, np.ndarray], np.ndarray]:
-    """Each group's value in each column, and each row's group."""
-    groups, cells_by_row = np.zeros(count, np.int64), []
-    for cells, rows in columns:
-        ranks = {text: rank for rank, text in enumerate(sorted_names(cells.texts))}
-        ranked = np.array([ranks[text] for text in cells.texts])[rows]
-        groups = np.unique(groups * len(ranks) + ranked, return_inverse=True)[1]
-        typed = isinstance(cells.values, np.ndarray)
-        values = np.asarray(cells.values, None if typed else object)
-        cells_by_row.append((as_array(values, False) if typed else values, rows))
-    firsts = np.unique(groups, return_index=True)[1]
-    keys = (values[rows[firsts]] for values, rows in cells_by_row)
-    return dict(zip(names, keys, strict=True)), groups

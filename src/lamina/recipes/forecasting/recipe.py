@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 
 from lamina.data.tables.roles import Names, as_names
-from lamina.data.tables.spelling import name_key
 from lamina.data.tables.sheet import Sheet
+from lamina.data.tables.spelling import name_key
 from lamina.data.timeseries import calendars, reading
 from lamina.data.timeseries.calendars import StepName
 from lamina.errors import ConfigError

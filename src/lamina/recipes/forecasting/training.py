@@ -89,7 +89,8 @@ def _trial(
     changes = earlier.typical_changes(schema.season)
     changes = np.where(changes > 0, changes, panel.typical_changes(schema.season))
     actual = panel.future(series, origins, schema.horizon)
-    return Trial(forecasts, actual, series, origins, changes, floors)
+    held = float(np.median(1 - earlier.lengths / panel.lengths))
+    return Trial(forecasts, actual, series, origins, changes, floors, held)
 
 
 def _assemble(

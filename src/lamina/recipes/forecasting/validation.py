@@ -13,8 +13,8 @@ from lamina.recipes.forecasting.inputs import SEASONAL_NAIVE, SIMPLE
 
 COVERAGE = 0.8
 MOST_WINDOWS, MOST_VALUES, FEW_WINDOWS = 3000, 600_000, 30
-# How many separate stretches of validation count as much as the first guess of a setting.
-DOUBT = 4
+# How many separate stretches of validation count as much as the first guess of the width.
+DOUBT = 2
 # The least share by which an error must lie below the baseline's to be called better.
 MARGIN = 0.02
 
@@ -108,6 +108,7 @@ class Trial:
         actual: `(places, horizon)`, NaN where it is unknown.
         changes: By series, what its errors are scaled by.
         floors: By place, the least value that may be forecast.
+        held_share: The share of the typical series that is held out.
     """
 
     forecasts: Mapping[str, np.ndarray]
@@ -116,6 +117,7 @@ class Trial:
     origins: np.ndarray
     changes: np.ndarray
     floors: np.ndarray
+    held_share: float
 
     def choose(self, guess: Mapping[str, float], rows: np.ndarray | slice = slice(None)) -> Blend:
         """The blend that does best at these places, held to `guess` the more, the fewer they are.
@@ -146,7 +148,9 @@ class Trial:
         if not len(needed):
             return Blend(weights)
         factor = np.clip(np.quantile(needed, COVERAGE), 0.3, 4)
-        return Blend(weights, float(factor ** (stretches / (stretches + DOUBT / 2))))
+        # The less of the series came before the stretch, the less it says about the final model.
+        trust = stretches / (stretches + DOUBT) * (1 - 2 * self.held_share)
+        return Blend(weights, float(factor**trust))
 
     def score(self, guess: Mapping[str, float], season: int, steps: int) -> Validation:
         """Each half of the places is forecast by the blend that the other half chooses."""
