@@ -65,7 +65,7 @@ class Encoder:
     """A table's windows. Each category has a flag for each of its values, and one for any other."""
 
     def __init__(self, schema: AnomalySchema, grid: Grid) -> None:
-        self.schema = schema
+        self.schema, self.grid = schema, grid
         encoders = [(one.name, partial(_encode, one)) for one in schema.table.columns]
         self.rows: Rows = read_rows(grid, encoders, schema.by, schema.time)
         self.widths = [len(column.values) + 1 for column in schema.categories]

@@ -103,7 +103,7 @@ def anomalies(
             raise ConfigError(f"A saved model keeps its own {given[0]}. Leave --{given[0]} out.")
         encoder = Encoder(schema, grid_of(sheet, schema.expected))
         parts = _contributions(model, encoder)
-    return Anomalies(model, [column.name for column in encoder.schema.table.columns], parts, share)
+    return Anomalies(model, encoder, parts, share)
 
 
 def _learn(

@@ -1,10 +1,9 @@
 """What `lm.anomalies` returns."""
 
-from collections.abc import Sequence
-
 import numpy as np
 
 from lamina.model import Graph
+from lamina.recipes.anomalies.inputs import Encoder
 
 # A column is named if its score is this far above its usual one, and this share of the highest.
 NOTABLE, SHARE_OF_HIGHEST, MOST_NAMED = 4.5, 1 / 3, 3
@@ -22,7 +21,8 @@ class Anomalies(dict[str, np.ndarray]):
         threshold: The score that `share` of the training rows exceeded.
     """
 
-    def __init__(self, model: Graph, names: Sequence[str], parts: np.ndarray, share: float) -> None:
+    def __init__(self, model: Graph, encoder: Encoder, parts: np.ndarray, share: float) -> None:
+        names, self.grid = [one.name for one in encoder.schema.table.columns], encoder.grid
         saved, scores = model.metadata["anomalies"], parts.sum(axis=1)
         self.model, self.contributions = model, dict(zip(names, parts.T, strict=True))
         self.threshold = float(np.interp(share, saved["shares"], saved["scores"]))

@@ -6,12 +6,16 @@ from typing import Any
 
 import numpy as np
 
+from lamina.atomic import replacing
+from lamina.data.timeseries.panel import Panel
 from lamina.data.timeseries.reading import SeriesTable
 from lamina.model import Graph
-from lamina.recipes.forecasting.inputs import ForecastSchema
+from lamina.recipes.forecasting.inputs import SEASONAL_NAIVE, ForecastSchema
 from lamina.recipes.forecasting.validation import Validation
+from lamina.training.report import forecasts
 
 PARTS = ("prediction", "low", "high")
+MOST_PLOTS = 12
 _TITLES = {"smoothing": "exponential smoothing", "linear": "a linear network", "deep": "deep networks"}
 
 
@@ -44,7 +48,7 @@ class Forecast(dict[str, np.ndarray]):
             for at, label in enumerate(labels)
             for index, part in enumerate(PARTS)
         }
-        time = model.schema.time
+        self._results, time = set(results), model.schema.time
         self._time = time[0] if len(time) == 1 else "time" if time else "step"
         while self._time in table.keys or self._time in results:
             self._time = f"forecast_{self._time}"
@@ -59,7 +63,7 @@ class Forecast(dict[str, np.ndarray]):
             self._table.write_times(values)
             if values.dtype.kind == "M"
             else _rounded(values)
-            if name.partition("_")[0] in PARTS
+            if name in self._results
             else values.tolist()
             for name, values in self.items()
         ]
@@ -88,9 +92,38 @@ class Forecast(dict[str, np.ndarray]):
 
     def report(self, path: str | os.PathLike[str], title: str = "Forecast") -> None:
         """Write an HTML page that plots each series with its forecast, interval and baseline."""
-        from lamina.recipes.forecasting.report import write
+        count, found = len(self.values_by_series), self.validation
+        # With many series, a sample that runs from the largest to the smallest.
+        by_size = np.argsort(-np.abs(self.values_by_series[..., 0]).mean(axis=1), kind="stable")
+        shown = by_size[np.linspace(0, count - 1, min(count, MOST_PLOTS)).round().astype(int)]
+        tiles = {"series": f"{count:,}", "steps ahead": f"{self.values_by_series.shape[1]:,}"}
+        if found:
+            tiles["scaled error (MASE)"] = f"{found.mase:.3g}"
+            tiles[f"that of {found.baseline_name}"] = f"{found.baseline['mase']:.3g}"
+            tiles["in the 80% interval"] = f"{found.coverage:.0%}"
+        page = forecasts.render(
+            title,
+            self.method + (f" · {len(shown)} series are shown" if len(shown) < count else ""),
+            tiles,
+            [self._plot(series) for series in (shown if len(shown) < count else range(count))],
+            SEASONAL_NAIVE if self._schema.seasons else "naive",
+            found and (found.table(), found.verdict),
+            self.model.summary().html,
+        )
+        with replacing(path) as file:
+            file.write(page.encode())
 
-        write(path, title, self._schema, self._table, self.values_by_series, self.validation, self.method)
+    def _plot(self, series: int) -> forecasts.Plot:
+        table, labels, forecast = self._table, self._schema.targets or (), self.values_by_series[series]
+        group, label = divmod(series, len(labels))
+        values = table.panel.series(series)
+        past = values[-max(4 * len(forecast), 3 * self._schema.season, 48) :]
+        filled = Panel(values, np.array([len(values)])).filled(self._schema.season)
+        cycle = filled.past(np.zeros(1, int), filled.lengths, self._schema.season)[0]
+        baseline = np.resize(np.where(np.isnan(cycle), cycle[-1], cycle), len(forecast))
+        title = ", ".join([labels[label], *(f"{k} {v[group]}" for k, v in table.keys.items())])
+        times = table.times(group, -len(past), len(forecast))
+        return forecasts.Plot(title, times, past, forecast, baseline)
 
     def __repr__(self) -> str:
         return f"<Forecast of {', '.join(self)}>\n{self.summary()}"

@@ -61,7 +61,7 @@ class Validation:
     def table(self) -> Table:
         own = ["forecast", self.mase, self.mae, self.rmse, f"{self.coverage:.0%}"]
         rows: list[list[Any]] = [own, [self.baseline_name, *self.baseline.values(), ""]]
-        title = f"On the last {self.steps:,} steps, held out ({self.forecasts:,} forecasts):"
+        title = f"Held out of training, the last {self.steps:,} steps ({self.forecasts:,} forecasts):"
         return Table(["", "MASE", "MAE", "RMSE", "in 80% interval"], rows, title)
 
     def to_dict(self) -> dict[str, Any]:
