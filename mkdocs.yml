@@ -60,6 +60,8 @@ nav:
       - guides/evaluation.md
       - guides/command-line.md
       - guides/report.md
+      - guides/forecasts.md
+      - guides/anomalies.md
       - guides/sequences.md
       - guides/transformers.md
       - guides/autoencoders.md

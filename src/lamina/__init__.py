@@ -19,6 +19,7 @@ from lamina.errors import (
 )
 from lamina.execution.generation import Generated, Generation
 from lamina.layers.adapters import Adapted
+from lamina.layers.anomalies import AnomalyScores
 from lamina.layers.attention import (
     AttentionVertex,
     LearnedSelfAttention,
@@ -55,6 +56,7 @@ from lamina.layers.dropout import (
     SpatialDropout,
 )
 from lamina.layers.embedding import Embedding, PositionEmbedding, SegmentEmbedding
+from lamina.layers.forecasting import ForecastBlend
 from lamina.layers.global_pooling import (
     GlobalAvgPool,
     GlobalMaxPool,
@@ -165,7 +167,9 @@ from lamina.nn.weight_noise import (
     MultiplicativeWeightNoise,
     WeightNoise,
 )
+from lamina.recipes.anomalies import Anomalies, anomalies
 from lamina.recipes.choosing import train
+from lamina.recipes.forecasting import Forecast, forecast
 from lamina.training.listeners.base import STOP, Listener
 from lamina.training.listeners.checkpoint import Checkpoint
 from lamina.training.listeners.early_stopping import EarlyStopping
@@ -192,6 +196,8 @@ __all__ = [
     "Add",
     "AdditiveWeightNoise",
     "AlphaDropout",
+    "Anomalies",
+    "AnomalyScores",
     "AttentionVertex",
     "AutoEncoder",
     "Average",
@@ -240,6 +246,8 @@ __all__ = [
     "FirstStep",
     "Flatten",
     "FoldTime",
+    "Forecast",
+    "ForecastBlend",
     "FormatError",
     "Frozen",
     "Gaussian",
@@ -366,10 +374,12 @@ __all__ = [
     "ZeroPadding2D",
     "ZeroPadding3D",
     "activations",
+    "anomalies",
     "data",
     "detach",
     "dl4j",
     "evaluation",
+    "forecast",
     "initializers",
     "load",
     "losses",

@@ -11,9 +11,11 @@ from contextlib import contextmanager
 import typer
 
 from lamina.cli import (
+    anomalies,
     convert,
     demo,
     evaluate,
+    forecast,
     generate,
     info,
     predict,
@@ -31,6 +33,8 @@ COMMANDS = (
     predict.predict,
     evaluate.evaluate,
     generate.generate,
+    forecast.forecast,
+    anomalies.anomalies,
     report.report,
     info.info,
     profile.profile,

@@ -20,3 +20,24 @@ def write_rows(output: Path | None, header: Row, rows: Iterable[Row], as_json: b
         (_write_json if as_json else _write_csv)(file, header, rows)
 
 
+def _write_csv(file: TextIO, header: Row, rows: Iterable[Row]) -> None:
+    writer = csv.writer(file, lineterminator="\n")
+    writer.writerows(map(_as_plain_text, row) for row in itertools.chain([header], rows))
+
+
+def _as_plain_text(cell: Any) -> Any:
+    """Text that a spreadsheet will not run as a formula, nor a terminal obey."""
+    if not isinstance(cell, str):
+        return cell
+    text = printable(cell.replace("\r\n", "\n"), keep="\t\n")
+    start = text.lstrip()
+    is_formula = start.startswith(("=", "+", "-", "@")) and len(start) > 1 and not is_number(text)
+    return f"'{text}" if is_formula else text
+
+
+def _write_json(file: TextIO, header: Row, rows: Iterable[Row]) -> None:
+    before = "["
+    for row in rows:
+        file.write(f"{before}\n  {json.dumps(dict(zip(header, row, strict=True)))}")
+        before = ","
+    file.write("\n]\n")

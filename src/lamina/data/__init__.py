@@ -32,6 +32,6 @@ __all__ = [
     "read_idx",
     "series",
     "table",
-    "windows",
     "text",
+    "windows",
 ]

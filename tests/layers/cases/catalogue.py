@@ -41,6 +41,8 @@ CASES = [
         },
         VECTORS,
     ),
+    Case("forecast blend", lm.ForecastBlend((0.3, 0.7), 1.5), {"units": 3, "a": 6, "b": 6}),
+    Case("anomaly scores", lm.AnomalyScores(2, (3,), flags=1), 6),
     Case("stack series", lm.Stack(), TWO_SERIES),
     Case("subset, permute", [lm.PoolHelper(), lm.Permute((2, 3, 1)), lm.Subset(1, 3)], FIRST),
     Case("reshape batch", lm.ReshapeBatch((-1, 2, 3), "F"), lm.Series(4, 3)),

@@ -159,7 +159,9 @@ class Clock(Calendar):
         span = sum(one[-1] - one[0] for one in steps) * self.size
         weekdays, slots = np.unique(days % 7).tolist(), np.unique(slots).tolist()
         # Without enough rows, some slot would stay empty by chance.
-        dense = len(days) * self.size > 0.5 * span * len(weekdays) / 7 * len(slots) * self.size / DAY
+        dense = (
+            len(days) * self.size > 0.5 * span * len(weekdays) / 7 * len(slots) * self.size / DAY
+        )
         weekends = weekdays == [0, 1, 2, 3, 4] and span >= WEEK
         closes = dense and len(weekdays) < 7 and (weekends or span >= CLOSED_AFTER * WEEK)
         pauses = dense and len(slots) * self.size < DAY and span >= CLOSED_AFTER * DAY
@@ -234,8 +236,8 @@ def _are_monthly(series: list[np.ndarray], days: np.ndarray) -> bool:
     )
     if sum(same_day) >= min(len(series), 100):
         return True
-    months = days / DAYS_PER_MONTH
-    return bool(np.ptp(days) > 0 and np.mean(abs(months - months.round()) < TOLERANCE) >= MOST)
+    near = abs(days / DAYS_PER_MONTH - np.round(days / DAYS_PER_MONTH)) < TOLERANCE
+    return bool((days % days.min()).any() and near.mean() >= MOST)
 
 
 def _median(values: np.ndarray) -> float:

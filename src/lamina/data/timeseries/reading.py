@@ -181,7 +181,9 @@ class _Arranger:
         rows = rows[np.lexsort((self.times.values[rows], self.groups[rows]))]
         kept, firsts = np.unique(self.groups[rows], return_index=True)
         if empty := int(self.groups.max()) + 1 - len(kept):
-            warnings.warn(f"{title}: series without any value are left out: {empty:,}.", stacklevel=2)
+            warnings.warn(
+                f"{title}: series without any value are left out: {empty:,}.", stacklevel=2
+            )
         self.keys = {name: values[kept] for name, values in self.keys.items()}
         return np.split(rows, firsts[1:])
 
@@ -191,9 +193,13 @@ class _Arranger:
         where = f"{self.grid.title}: the times in {' and '.join(map(repr, schema.time))}"
         if (schema.resamples or not learning) and self.times.dated == isinstance(known, Counting):
             if not schema.time:
-                raise DataError(f"{self.grid.title} has no dates for --step. Name them with --time.")
+                raise DataError(
+                    f"{self.grid.title} has no dates for --step. Name them with --time."
+                )
             kinds = ("dates", "numbers") if self.times.dated else ("numbers", "dates")
-            raise DataError(f"{where} are {kinds[0]}, but a step of {known.title} needs {kinds[1]}.")
+            raise DataError(
+                f"{where} are {kinds[0]}, but a step of {known.title} needs {kinds[1]}."
+            )
         if schema.resamples:
             opens = learning and isinstance(known, Clock) and schema.gaps != "zero"
             return known.opened_as(series) if opens and isinstance(known, Clock) else known
@@ -232,9 +238,9 @@ class _Arranger:
             dated = not isinstance(schema.calendar, Counting)
             ends = self.write(as_array(times[np.diff(times).argmax() :][:2], dated))
             raise DataError(
-                f"{self.grid.title}: {len(at):,} rows{self._of(group)} spread over {length:,} steps "
-                f"of {schema.calendar.title}, with none between {ends[0]} and {ends[1]}. Correct "
-                "that time, or choose a longer --step."
+                f"{self.grid.title}: {len(at):,} rows{self._of(group)} spread over {length:,} "
+                f"steps of {schema.calendar.title}, with none between {ends[0]} and {ends[1]}. "
+                "Correct that time, or choose a longer --step."
             )
         rows = np.bincount(at, minlength=length)
         self.repeated += len(at) - int(np.count_nonzero(rows))
@@ -245,7 +251,9 @@ class _Arranger:
             if rows.max() > 1 and schema.duplicates != "last":
                 counts = np.bincount(at[known], minlength=length)
                 totals = np.bincount(at[known], column[known], length)
-                np.divide(totals, 1 if schema.duplicates == "sum" else counts, out, where=counts > 0)
+                np.divide(
+                    totals, 1 if schema.duplicates == "sum" else counts, out, where=counts > 0
+                )
         if schema.gaps == "zero":
             table[rows == 0] = 0
         self.absent += int(np.isnan(table).any(axis=1).sum())
@@ -285,12 +293,12 @@ class _Arranger:
         """An unused column that seems to name series, as it tells rows of the same time apart."""
         used = (*(self.schema.targets or ()), *self.schema.by, *self.schema.time)
         names = [name for name in self.grid.names if name not in used]
-        steps = np.unique(np.c_[self.groups, self.times.values][rows], axis=0, return_inverse=True)[1]
+        steps = np.unique(np.c_[self.groups, self.times.values][rows], axis=0, return_inverse=True)[
+            1
+        ]
         best, most = None, 1.3 * (steps.max() + 1)
         for name, (cells, codes) in zip(names, gather(self.grid, [], names)[1], strict=True):
             pairs = len(np.unique(steps * len(cells) + codes[rows]))
             if pairs > most and 5 * len(cells) <= len(rows):
                 best, most = name, pairs
         return best
-
-

@@ -216,7 +216,9 @@ def writer_of(spelling: str | None, zone: float | None) -> Callable[[np.ndarray]
             return list(times.astype("datetime64[D]").astype(str).tolist())
         suffix = ""
         if zone is not None:
-            suffix = f"{'-' if zone < 0 else '+'}{abs(zone) // HOUR:02.0f}:{abs(zone) // 60 % 60:02.0f}"
+            suffix = (
+                f"{'-' if zone < 0 else '+'}{abs(zone) // HOUR:02.0f}:{abs(zone) // 60 % 60:02.0f}"
+            )
         return [text.replace("T", " ") + suffix for text in times.astype(str).tolist()]
 
     return write

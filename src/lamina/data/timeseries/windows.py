@@ -91,7 +91,7 @@ def windows(
     `split` and `fit(validation=0.2)` hold out the latest windows of each series.
 
     Args:
-        data: A table as for `lm.forecast`, or one series as a `(steps,)` or `(steps, labels)` array.
+        data: A table as for `lm.forecast`, or a `(steps,)` or `(steps, labels)` array.
         lookback: The steps that an example sees.
         horizon: The steps after those, which are its label.
         **options: These and the other arguments are those of `lm.forecast`.

@@ -105,7 +105,9 @@ class Encoder:
         offsets = np.concatenate([[], *(np.arange(width) for width in self.widths)])
         codes = codes.repeat(self.widths, axis=-1) if self.widths else codes
         flags = np.where(np.isnan(codes), np.nan, codes == offsets)
-        x = np.hstack([one.reshape(len(values), -1) for one in (KNEE * np.arcsinh(z / KNEE), flags)])
+        x = np.hstack(
+            [one.reshape(len(values), -1) for one in (KNEE * np.arcsinh(z / KNEE), flags)]
+        )
         return np.hstack([np.nan_to_num(x), ~np.isnan(x)], dtype=np.float32)
 
     def chunks(self) -> Iterator[np.ndarray]:
@@ -133,7 +135,9 @@ def _encode(column: Column, cells: Cells) -> np.ndarray:
 def medians(values: np.ndarray, axis: int) -> np.ndarray:
     """Of the values that there are, and NaN without any."""
     with warnings.catch_warnings(action="ignore", category=RuntimeWarning):
-        return np.asarray((np.nanmedian if np.isnan(values).any() else np.median)(values, axis=axis))
+        return np.asarray(
+            (np.nanmedian if np.isnan(values).any() else np.median)(values, axis=axis)
+        )
 
 
 def scaled_for(encoder: Encoder, windows: np.ndarray) -> AnomalySchema:

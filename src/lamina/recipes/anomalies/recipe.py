@@ -23,17 +23,15 @@ from lamina.nn.schedules import CosineSchedule
 from lamina.nn.updaters import AdamW
 from lamina.recipes.anomalies.inputs import AnomalySchema, Encoder, scaled_for
 from lamina.recipes.anomalies.result import Anomalies
-from lamina.training.listeners.base import STOP, Listener, Logs, Model, Stop
 from lamina.validation import Count, Limit, Natural, Positive, validate
 
 MEMBERS, BATCH, RATE, DECAY = 3, 128, 1e-2, 0.1
 PASSES, FEWEST_UPDATES, MOST_UPDATES = 60, 300, 1200
 # The share of the examples, those that score highest so far, that the later networks do not see.
-TRIMMED = 0.05
+TRIMMED = 0.1
 MOST_EXAMPLES, MOST_VALUES, MOST_FEATURES, FEWEST_EXAMPLES = 100_000, 10_000_000, 50_000, 10
 # A category with more values than these keeps the commonest.
 MOST_FLAGS = 100
-OPTIONS: dict[str, Any] = {}
 _SHARES = np.r_[0, np.geomspace(1e-5, 1, 501)]
 
 logger = logging.getLogger("lamina")
@@ -93,7 +91,9 @@ def anomalies(
     else:
         model = model if isinstance(model, Graph) else load(model)
         if not isinstance(schema := model.schema, AnomalySchema):
-            raise ConfigError("This model finds no anomalies. Make one with lamina anomalies --save.")
+            raise ConfigError(
+                "This model finds no anomalies. Make one with lamina anomalies --save."
+            )
         fixed = roles | {
             "window": None if window == schema.window else window,
             "by": None if as_names(by) == schema.by else by,
@@ -139,7 +139,7 @@ def _learn(
         )
     if encoder.features > MOST_FEATURES:
         raise ConfigError(
-            f"An example would have {encoder.features:,} values, and {MOST_FEATURES:,} is the most. "
+            f"An example would have {encoder.features:,} values, of {MOST_FEATURES:,} at most. "
             "Choose fewer --columns, or a shorter --window."
         )
     return encoder
@@ -154,27 +154,30 @@ def _commonest(column: Any, codes: np.ndarray) -> Any:
 
 
 def _trained(encoder: Encoder, seed: int, deadline: float) -> Graph:
-    """The mean of several autoencoders. Each but the first learns without the likeliest outliers."""
+    """The mean of several autoencoders. All but the first learn without the likeliest outliers."""
     random, features = np.random.default_rng(seed), encoder.features
     most = min(MOST_EXAMPLES, MOST_VALUES // features)
     windows = np.sort(random.permutation(len(encoder))[:most])
     encoder.schema = scaled_for(encoder, windows)
     x = np.concatenate([encoder.encode(some) for some in np.array_split(windows, 8)])
     numbers = encoder.schema.window * encoder.numbers
-    rarity = -np.log((x[:, numbers:features].sum(0) + 0.1) / (x[:, features + numbers :].sum(0) + 1))
+    rarity = -np.log(
+        (x[:, numbers:features].sum(0) + 0.1) / (x[:, features + numbers :].sum(0) + 1)
+    )
     latent = int(np.clip(np.sqrt(2 * encoder.schema.window * encoder.rows.values.shape[1]), 2, 16))
-    layer = AnomalyScores(latent, flags=features - numbers, **OPTIONS)
+    layer = AnomalyScores(latent, flags=features - numbers)
 
     members: list[Sequential] = []
     scores, usual = np.zeros(len(x)), x
     while len(members) < MEMBERS and not (members and monotonic() > deadline):
-        batches = -(-len(usual) // BATCH)
-        epochs = math.ceil(np.clip(PASSES * batches, FEWEST_UPDATES, MOST_UPDATES) / batches)
-        updater = AdamW(CosineSchedule(RATE, steps=epochs * batches), weight_decay=DECAY)
+        updates = int(np.clip(PASSES * len(usual) / BATCH, FEWEST_UPDATES, MOST_UPDATES))
+        updater = AdamW(CosineSchedule(RATE, steps=updates), weight_decay=DECAY)
         net = Sequential([layer], 2 * features, updater=updater, seed=int(random.integers(1 << 31)))
         net[0].param_table["rarity"][numbers:] = rarity
-        size = -(-len(usual) // batches)
-        net.pretrain(usual, epochs, size, listeners=[_Deadline(deadline)], progress=False)
+        for rows in random.integers(len(usual), size=(updates, BATCH)):
+            net[0].step(usual[rows])
+            if monotonic() > deadline:
+                break
         if members and monotonic() > deadline:
             break
         members.append(net)
@@ -182,19 +185,13 @@ def _trained(encoder: Encoder, seed: int, deadline: float) -> Graph:
         usual = x[scores <= np.quantile(scores, 1 - TRIMMED)]
 
     names = [f"autoencoder{number}" for number, _ in enumerate(members, 1)]
-    nodes: dict[str, tuple[Any, ...]] = {name: (layer, "input") for name in names}
-    model = Graph({"input": 2 * features}, nodes | {"scores": (Average(), *names)}, "scores", seed=0)
+    nodes: dict[str, tuple[Any, ...]] = dict.fromkeys(names, (layer, "input"))
+    model = Graph(
+        {"input": 2 * features}, nodes | {"scores": (Average(), *names)}, "scores", seed=0
+    )
     model.params = np.concatenate([net.params for net in members])
     model.schema = encoder.schema
     return model
-
-
-class _Deadline(Listener):
-    def __init__(self, deadline: float) -> None:
-        self._deadline = deadline
-
-    def on_step(self, net: Model, logs: Logs) -> Stop | None:
-        return STOP if monotonic() > self._deadline else None
 
 
 def _contributions(model: Graph, encoder: Encoder) -> np.ndarray:
@@ -202,7 +199,10 @@ def _contributions(model: Graph, encoder: Encoder) -> np.ndarray:
     totals = np.zeros((len(encoder.rows.values) + 1, encoder.rows.values.shape[1]))
     counts = np.zeros(len(totals))
     for windows in encoder.chunks():
-        scores, rows = encoder.by_column(model.predict(encoder.encode(windows))), encoder.members(windows)
+        scores, rows = (
+            encoder.by_column(model.predict(encoder.encode(windows))),
+            encoder.members(windows),
+        )
         for step in range(rows.shape[1]):  # Steps before a series begins add to the spare last row.
             totals[rows[:, step]] += scores[:, step]
             counts[rows[:, step]] += 1

@@ -42,8 +42,8 @@ class Anomalies(dict[str, np.ndarray]):
         highest = np.argsort(-scores, kind="stable")[: min(5, count)]
         return "\n".join(
             [
-                f"{count:,} of {len(scores):,} rows score above {self.threshold:.4g}. The median is "
-                f"{np.median(scores):.4g}.",
+                f"{count:,} of {len(scores):,} rows score above {self.threshold:.4g}. The median "
+                f"is {np.median(scores):.4g}.",
                 *(f"row {at + 1:,}: {scores[at]:.4g}, by {self['columns'][at]}" for at in highest),
             ]
         )

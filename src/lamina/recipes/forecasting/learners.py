@@ -66,7 +66,9 @@ class Pool:
 def linear(pool: Pool, random: np.random.Generator) -> Sequential:
     """Ridge regression, reweighted towards the absolute error. Its residuals give the interval."""
     whole = pool.known.mean(axis=1) >= 0.9 * pool.known.mean(axis=1).max()
-    rows = np.flatnonzero(whole & (pool.shares > 0)) if whole @ pool.shares else pool.draw(1, random)
+    rows = (
+        np.flatnonzero(whole & (pool.shares > 0)) if whole @ pool.shares else pool.draw(1, random)
+    )
     rows = np.sort(random.permutation(rows)[: RIDGE_VALUES // pool.x.shape[1]])
     x, y, known = np.c_[pool.x[rows], np.ones(len(rows))], pool.y[rows], pool.known[rows]
     errors, target = y * known, y

@@ -70,7 +70,10 @@ def forecast(
         1 2022-02-01        25.0  25.0  25.0
     """
     deadline = monotonic() + (validate(Positive | None, time_limit, "time_limit") or math.inf)
-    horizon, season = validate(Count | None, horizon, "horizon"), validate(Count | None, season, "season")
+    horizon, season = (
+        validate(Count | None, horizon, "horizon"),
+        validate(Count | None, season, "season"),
+    )
     sheet = replace(Sheet.of(data), **options)
     if model is not None:
         chosen = {"label": label, "by": by, "time": time, "step": step, "season": season}

@@ -16,7 +16,11 @@ from lamina.training.report import forecasts
 
 PARTS = ("prediction", "low", "high")
 MOST_PLOTS = 12
-_TITLES = {"smoothing": "exponential smoothing", "linear": "a linear network", "deep": "deep networks"}
+_TITLES = {
+    "smoothing": "exponential smoothing",
+    "linear": "a linear network",
+    "deep": "deep networks",
+}
 
 
 class Forecast(dict[str, np.ndarray]):
@@ -54,7 +58,9 @@ class Forecast(dict[str, np.ndarray]):
             self._time = f"forecast_{self._time}"
         for name, keys in table.keys.items():
             self[f"input_{name}" if name in results else name] = keys.repeat(horizon)
-        self[self._time] = np.concatenate([table.times(g, 0, horizon) for g in range(len(by_label))])
+        self[self._time] = np.concatenate(
+            [table.times(g, 0, horizon) for g in range(len(by_label))]
+        )
         self.update(results)
 
     def rows(self) -> Iterator[list[Any]]:
@@ -114,7 +120,11 @@ class Forecast(dict[str, np.ndarray]):
             file.write(page.encode())
 
     def _plot(self, series: int) -> forecasts.Plot:
-        table, labels, forecast = self._table, self._schema.targets or (), self.values_by_series[series]
+        table, labels, forecast = (
+            self._table,
+            self._schema.targets or (),
+            self.values_by_series[series],
+        )
         group, label = divmod(series, len(labels))
         values = table.panel.series(series)
         past = values[-max(4 * len(forecast), 3 * self._schema.season, 48) :]

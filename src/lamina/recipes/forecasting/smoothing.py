@@ -107,7 +107,9 @@ def _fit(known: np.ndarray, x: np.ndarray, season: int, horizon: int) -> _Fits:
         weights = np.where(age >= 0, (1 - 0.9 * one) ** np.maximum(age, 0), 0)
         weights /= weights.sum(axis=1, keepdims=True)
         value = np.nansum(weights * adjusted, axis=1, keepdims=True)
-        start = np.where(alpha == np.float32(one), value - drift * (weights @ times)[:, None], start)
+        start = np.where(
+            alpha == np.float32(one), value - drift * (weights @ times)[:, None], start
+        )
 
     level, trend, total = start.astype(np.float32), np.zeros_like(drift), np.zeros_like(drift)
     values, present = (np.nan_to_num(a.T[..., None]).astype(np.float32) for a in (z, known))

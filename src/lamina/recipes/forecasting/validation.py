@@ -56,12 +56,16 @@ class Validation:
         repeating = f"repeating the last {f'{self.season} values' if self.season > 1 else 'value'}"
         if not self.is_better:
             return f"The forecast is no better than {repeating}."
-        return f"The error is {1 - self.mase / self.baseline['mase']:.0%} below that of {repeating}."
+        return (
+            f"The error is {1 - self.mase / self.baseline['mase']:.0%} below that of {repeating}."
+        )
 
     def table(self) -> Table:
         own = ["forecast", self.mase, self.mae, self.rmse, f"{self.coverage:.0%}"]
         rows: list[list[Any]] = [own, [self.baseline_name, *self.baseline.values(), ""]]
-        title = f"Held out of training, the last {self.steps:,} steps ({self.forecasts:,} forecasts):"
+        title = (
+            f"Held out of training, the last {self.steps:,} steps ({self.forecasts:,} forecasts):"
+        )
         return Table(["", "MASE", "MAE", "RMSE", "in 80% interval"], rows, title)
 
     def to_dict(self) -> dict[str, Any]:
@@ -131,7 +135,9 @@ class Trial:
         candidates = [{name: 1.0} for name in SIMPLE]
         if len(guess) > 1:
             tenths = itertools.product(range(11), repeat=len(guess))
-            mixes = (dict(zip(guess, np.array(t) / 10, strict=True)) for t in tenths if sum(t) == 10)
+            mixes = (
+                dict(zip(guess, np.array(t) / 10, strict=True)) for t in tenths if sum(t) == 10
+            )
             candidates = [*mixes, *candidates[1:]]
 
         def cost(weights: Mapping[str, float]) -> float:
@@ -143,7 +149,9 @@ class Trial:
         weights = {name: float(w) for name, w in min(candidates, key=cost).items() if w}
         centre, low, high = self._blended(Blend(weights), rows, floored=False)
         with np.errstate(divide="ignore", invalid="ignore"):
-            needed = np.abs(actual - centre) / np.where(actual < centre, centre - low, high - centre)
+            needed = np.abs(actual - centre) / np.where(
+                actual < centre, centre - low, high - centre
+            )
         needed = needed[np.isfinite(needed)]
         if not len(needed):
             return Blend(weights)
@@ -166,7 +174,9 @@ class Trial:
         known = ~np.isnan(self.actual)
         slack = 1e-9 * np.abs(self.actual)
         inside = (found[1] <= self.actual + slack) & (self.actual - slack <= found[2])
-        own, baseline = (self._errors(one) for one in (found[0], self.forecasts[SEASONAL_NAIVE][:, 0]))
+        own, baseline = (
+            self._errors(one) for one in (found[0], self.forecasts[SEASONAL_NAIVE][:, 0])
+        )
         coverage = float(inside[known].mean())
         return Validation(*own.values(), baseline, coverage, season, steps, len(self.actual))  # type: ignore[call-arg, arg-type]
 
@@ -194,8 +204,8 @@ class Trial:
     def _blended(self, blend: Blend, rows: np.ndarray | slice, floored: bool = True) -> np.ndarray:
         mean = np.sum([w * self.forecasts[name][rows] for name, w in blend.weights.items()], axis=0)
         centre, low, high = mean.transpose(1, 0, 2)
-        below, above = (blend.widening * np.maximum(one, 0) for one in (centre - low, high - centre))
+        below, above = (
+            blend.widening * np.maximum(one, 0) for one in (centre - low, high - centre)
+        )
         found = np.stack([centre, centre - below, centre + above])
         return np.maximum(found, self.floors[rows, None]) if floored else found
-
-

@@ -35,7 +35,9 @@ def render(
     """The whole page. `validation` comes with its verdict, and `network` is HTML already."""
     cards = [_card(plot.title, "", _figure(_plotted(plot, baseline))) for plot in plots]
     if len(plots) <= 2:
-        cards = [card.replace("<section>", "<section style='flex-basis:100%'>", 1) for card in cards]
+        cards = [
+            card.replace("<section>", "<section style='flex-basis:100%'>", 1) for card in cards
+        ]
     if validation:
         table, verdict = validation
         content = f"<div class='tables' style='height:auto'>{table.html()}</div>"
