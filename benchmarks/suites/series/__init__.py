@@ -1,0 +1,1 @@
+"""Forecasts beside AutoETS, and anomalies beside IsolationForest."""
