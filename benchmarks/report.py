@@ -16,13 +16,14 @@ _UNITS = {
     "s": (("s", 1), ("ms", 1e-3), ("µs", 1e-6)),
     "B": (("GB", 1e9), ("MB", 1e6)),
     "%": (("%", 0.01),),
+    "": (("", 1),),
 }
 
 
 def quantity(value: float, unit: str) -> str:
     scales = _UNITS[unit]
     name, scale = next((each for each in scales if value >= 0.9995 * each[1]), scales[-1])
-    return f"{value / scale:.3g} {name}"
+    return f"{value / scale:.3g} {name}" if name else f"{value:.3f}"
 
 
 def cells(row: Row, peak_flops: float) -> list[str]:

@@ -18,7 +18,7 @@ class Row:
     name: str
     value: float | None
     figures: dict[str, float] = field(default_factory=dict)  # The first is the one under test.
-    unit: Literal["s", "B", "%"] = "s"
+    unit: Literal["s", "B", "%", ""] = "s"
     at_least: float | None = None
     at_most: float | None = None
     spread: tuple[float, float] | None = None  # The lowest and highest value in a round.

@@ -29,7 +29,9 @@ TABLES = [
 
 def against_isolation_forest(session: Session) -> Iterator[Row]:
     if not session.only:
-        yield from session.worker("lamina").call(measure, TABLES[: 3 if session.rounds < 7 else None])
+        yield from session.worker("lamina").call(
+            measure, TABLES[: 3 if session.rounds < 7 else None]
+        )
 
 
 def measure(engine, tables: list[tuple]) -> list[Row]:
@@ -54,7 +56,10 @@ def measure(engine, tables: list[tuple]) -> list[Row]:
             "IsolationForest": -IsolationForest(random_state=0).fit(numbers).score_samples(numbers),
         }
         figures.append(
-            [[f(odd, one) for one in scores.values()] for f in (roc_auc_score, average_precision_score)]
+            [
+                [f(odd, one) for one in scores.values()]
+                for f in (roc_auc_score, average_precision_score)
+            ]
         )
         rows.append(_row(f"{item}, {len(frame):,} rows: ROC AUC", *figures[-1][0]))
     areas, precisions = np.mean(figures, axis=0)
