@@ -21,9 +21,9 @@ class AnomalyScores(Reconstructing):
     The input holds standardised numbers, then `flags` features that are 0 or 1, then for each of
     all those a 1 if it is known. A number scores 2.5 ln(1 + z^2 / 4), z being its distance from the
     reconstruction in the decoder's deviations. That is Student's t, under which the outliers among
-    the training rows teach little. A flag that is set scores -ln p. `pretrain` minimises the
-    negative evidence lower bound, with some features hidden from the encoder, so that it learns
-    each one from the others.
+    the training rows teach little. A flag that is set scores -ln p, and an unknown feature the
+    statistic `absence`. `pretrain` minimises the negative evidence lower bound, with some features
+    hidden from the encoder, so that it learns each one from the others.
 
     Attributes:
         latent: The width of the code.
@@ -64,14 +64,15 @@ class AnomalyScores(Reconstructing):
         found = {key: replace(one, pretrain_only=False) for key, one in found.items()}
         found["pZXLogStd2W"] = replace(found["pZXLogStd2W"], init="zero")
         found["log_deviation"] = Param((features,), role="bias")
-        return found | {"rarity": Param((features,), role="statistic")}
+        return found | {key: Param((features,), role="statistic") for key in ("rarity", "absence")}
 
     def encode(self, p: Parameters, x: Array, context: LayerContext) -> Array:
         values, known = _halves(x)
         code = self._posterior(p, values, known, context)[0]
         numbers, flags = self._surprises(p, values, code, context)
         alone = self._by_kind(0.5 * values * values, values * p["rarity"])
-        return known * (self._by_kind(numbers, values * flags) + self.alone * alone)
+        scores = self._by_kind(numbers, values * flags) + self.alone * alone
+        return known * scores + (1 - known) * p["absence"]
 
     def generate(self, p: Parameters, code: Array, sample: bool, context: LayerContext) -> Array:
         raise ConfigError("its output is scores, and no code to decode. Use lm.VAE for that.")

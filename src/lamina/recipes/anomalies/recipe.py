@@ -164,6 +164,11 @@ def _trained(encoder: Encoder, seed: int, deadline: float) -> Graph:
     rarity = -np.log(
         (x[:, numbers:features].sum(0) + 0.1) / (x[:, features + numbers :].sum(0) + 1)
     )
+    absence = -np.log((len(x) - x[:, features:].sum(0) + 1) / (len(x) + 1))
+    # The flags of a category share the score of a blank.
+    absence[numbers:] /= np.tile(
+        [w for w in encoder.widths for _ in range(w)], encoder.schema.window
+    )
     latent = int(np.clip(np.sqrt(2 * encoder.schema.window * encoder.rows.values.shape[1]), 2, 16))
     layer = AnomalyScores(latent, flags=features - numbers)
 
@@ -174,6 +179,7 @@ def _trained(encoder: Encoder, seed: int, deadline: float) -> Graph:
         updater = AdamW(CosineSchedule(RATE, steps=updates), weight_decay=DECAY)
         net = Sequential([layer], 2 * features, updater=updater, seed=int(random.integers(1 << 31)))
         net[0].param_table["rarity"][numbers:] = rarity
+        net[0].param_table["absence"][:] = absence
         for rows in random.integers(len(usual), size=(updates, BATCH)):
             net[0].step(usual[rows])
             if monotonic() > deadline:

@@ -64,7 +64,7 @@ def forecast(
         >>> import pandas as pd
         >>> months = pd.date_range("2020-01", periods=24, freq="MS")
         >>> result = lm.forecast(pd.DataFrame({"month": months, "sold": range(24)}), horizon=2)
-        >>> pd.DataFrame(result).round(1)
+        >>> pd.DataFrame(result).round({"prediction": 1, "low": 1, "high": 1})
                month  prediction   low  high
         0 2022-01-01        24.0  24.0  24.0
         1 2022-02-01        25.0  25.0  25.0
