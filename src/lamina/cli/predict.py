@@ -1,11 +1,9 @@
 """`lamina predict`."""
 
-import csv
 import itertools
-import json
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
-from typing import Annotated, Any, Literal, TextIO
+from typing import Annotated, Any, Literal
 
 import numpy as np
 from typer import Option
@@ -13,8 +11,9 @@ from typer import Option
 import lamina as lm
 from lamina.cli import options
 from lamina.cli.feeding import TextColumns, batches_for, choose_text_columns, examples_for
-from lamina.cli.output import check_output, open_output
+from lamina.cli.output import check_output
 from lamina.cli.predict_masks import write_masks
+from lamina.cli.rows import Row, write_rows
 from lamina.data import Examples, Sheet, TextSchema
 from lamina.data.pictures import MaskSchema
 from lamina.data.readers.listing import Listing
@@ -22,13 +21,9 @@ from lamina.data.readers.series import SeriesFiles
 from lamina.data.tables.grids.opening import open_grid
 from lamina.data.tables.loading import expected_by
 from lamina.data.tables.reader import TableSchema
-from lamina.data.tables.spelling import is_number
 from lamina.data.texts.corpus import Corpus
 from lamina.data.texts.schema import StringSchema
 from lamina.data.texts.tables import text_grid
-from lamina.evaluation.display import printable
-
-Row = list[Any]
 
 
 def predict(
@@ -78,9 +73,7 @@ def predict(
     results = (rows for batch in batches_for(net, examples) for rows in outputs.rows(batch))
     rows = (own + row for own, found in zip(kept, results, strict=True) for row in found)
     # Data that does not fit the model fails here, before anything is written.
-    rows_from_first = itertools.chain([next(rows)], rows)
-    with open_output(output) as file:
-        (_write_json if as_json else _write_csv)(file, header, rows_from_first)
+    write_rows(output, header, itertools.chain([next(rows)], rows), as_json)
 
 
 class _Outputs:
@@ -163,26 +156,3 @@ def _identifying_columns(
     columns = ([block[at].texts for at in positions] for block in grid.blocks())
     rows = (list(row) for block in columns for row in zip(*block, strict=True))
     return [grid.names[at] for at in positions], rows
-
-
-def _write_csv(file: TextIO, header: Row, rows: Iterable[Row]) -> None:
-    writer = csv.writer(file, lineterminator="\n")
-    writer.writerows(map(_as_plain_text, row) for row in itertools.chain([header], rows))
-
-
-def _as_plain_text(cell: Any) -> Any:
-    """Text that a spreadsheet will not run as a formula, nor a terminal obey."""
-    if not isinstance(cell, str):
-        return cell
-    text = printable(cell.replace("\r\n", "\n"), keep="\t\n")
-    start = text.lstrip()
-    is_formula = start.startswith(("=", "+", "-", "@")) and len(start) > 1 and not is_number(text)
-    return f"'{text}" if is_formula else text
-
-
-def _write_json(file: TextIO, header: Row, rows: Iterable[Row]) -> None:
-    before = "["
-    for row in rows:
-        file.write(f"{before}\n  {json.dumps(dict(zip(header, row, strict=True)))}")
-        before = ","
-    file.write("\n]\n")
