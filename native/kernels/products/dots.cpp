@@ -18,21 +18,22 @@ struct Dots {
   Epilogue<T> epilogue;
   int64_t depth;
 
+  // A tile's `width` columns are `spacing` apart.
   template <int Rows>
-  void tiles(int64_t row, int64_t end, int64_t column, int width) const {
-    for (; row + Rows <= end; row += Rows) tile<Rows>(row, column, width);
+  void tiles(int64_t row, int64_t end, int64_t column, int width, int64_t spacing) const {
+    for (; row + Rows <= end; row += Rows) tile<Rows>(row, column, width, spacing);
     if constexpr (Rows > 1) {
-      if (row < end) tiles<Rows - 1>(row, end, column, width);
+      if (row < end) tiles<Rows - 1>(row, end, column, width, spacing);
     }
   }
 
   template <int Rows>
-  LAMINA_INLINE void tile(int64_t row, int64_t column, int width) const {
+  LAMINA_INLINE void tile(int64_t row, int64_t column, int width, int64_t spacing) const {
     const T* rows[Rows];
     const T* columns[kColumns<T>];
     LAMINA_UNROLL for (int r = 0; r < Rows; ++r) rows[r] = a.from(row + r, 0).data;
     LAMINA_UNROLL for (int c = 0; c < kColumns<T>; ++c) {
-      columns[c] = b.from(0, column + std::min(c, width - 1)).data;
+      columns[c] = b.from(0, column + std::min(c, width - 1) * spacing).data;
     }
     Vec<T> sums[Rows][kColumns<T>] = {};
     for_each_vector<T>(depth, [&](int64_t k, auto lanes) LAMINA_INLINE_LAMBDA {
@@ -44,7 +45,15 @@ struct Dots {
       }
     });
     LAMINA_UNROLL for (int r = 0; r < Rows; ++r) {
-      epilogue.write(out, (row + r) * out_stride, column, sum_each<kColumns<T>>(sums[r]), width);
+      const Vec<T> results = sum_each<kColumns<T>>(sums[r]);
+      const int64_t start = (row + r) * out_stride;
+      if (spacing == 1) {
+        epilogue.write(out, start, column, results, width);
+        continue;
+      }
+      for (int c = 0; c < width; ++c) {
+        epilogue.write(out, start, column + c * spacing, broadcast<T>(results[c]), 1);
+      }
     }
   }
 };
@@ -60,10 +69,17 @@ void multiply_by_dots(Matrix<T> a, Matrix<T> b, T* out, int64_t out_stride,
   const int64_t block = extent.rows * extent.depth <= room
                             ? extent.rows
                             : even_block(extent.rows, room / extent.depth, kRows);
+  // Weights that come from memory arrive faster as several long streams (see few_rows.h).
+  const bool streamed =
+      extent.rows <= kRows && extent.depth >= 256 && extent.columns * extent.depth > l2_holds<T>();
+  const int64_t spacing = streamed ? extent.columns / kColumns<T> : 0;
+  for (int64_t column = 0; column < spacing; ++column) {
+    dots.template tiles<kRows>(0, extent.rows, column, kColumns<T>, spacing);
+  }
   for (int64_t row = 0; row < extent.rows; row += block) {
-    for (int64_t column = 0; column < extent.columns; column += kColumns<T>) {
+    for (int64_t column = spacing * kColumns<T>; column < extent.columns; column += kColumns<T>) {
       const int width = static_cast<int>(std::min<int64_t>(kColumns<T>, extent.columns - column));
-      dots.template tiles<kRows>(row, std::min(row + block, extent.rows), column, width);
+      dots.template tiles<kRows>(row, std::min(row + block, extent.rows), column, width, 1);
     }
   }
 }

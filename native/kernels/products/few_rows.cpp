@@ -74,12 +74,53 @@ void multiply_block(const PanelBlock<T>& p, int64_t rows, bool last) {
   }
 }
 
+// The first columns, as runs of whole panels that are read side by side. Returns their number.
+// The processor's own prefetcher follows such runs, and fetching ahead as well costs a sixth.
+template <class T, int Rows>
+int64_t multiply_streams(const Left<T>& a, const Right<T>& b, const Target<T>& out, Extent extent) {
+  constexpr int kStreams = std::min(4, kMostRows / Rows);
+  // The last panel may be wider or narrower than the others.
+  const int64_t whole = extent.columns / kPanel<T> - (extent.columns % kPanel<T> != 0);
+  const int64_t run = std::max<int64_t>(whole, 0) / kStreams * kPanel<T>;
+  const T* rows[Rows];
+  LAMINA_UNROLL for (int r = 0; r < Rows; ++r) rows[r] = a.data + a.rows[r];
+  for (int64_t column = 0; column < run; column += kPanel<T>) {
+    Vec<T> sums[kStreams][Rows][kPanelVectors] = {};
+    const T* panels = b.from(0, column).data + b.first_row * kPanel<T>;
+    for (int64_t k = 0; k < extent.depth; ++k, panels += kPanel<T>) {
+      LAMINA_UNROLL for (int s = 0; s < kStreams; ++s) {
+        const T* const step = panels + s * run * b.column_step;
+        LAMINA_UNROLL for (int v = 0; v < kPanelVectors; ++v) {
+          const Vec<T> right = load(step + v * kLanes<T>);
+          LAMINA_UNROLL for (int r = 0; r < Rows; ++r) {
+            sums[s][r][v] = fma(broadcast(rows[r][k]), right, sums[s][r][v]);
+          }
+        }
+      }
+    }
+    LAMINA_UNROLL for (int s = 0; s < kStreams; ++s) {
+      LAMINA_UNROLL for (int r = 0; r < Rows; ++r) {
+        LAMINA_UNROLL for (int v = 0; v < kPanelVectors; ++v) {
+          out.epilogue.write(out.data, out.rows[r], column + s * run + v * kLanes<T>, sums[s][r][v],
+                             kLanes<T>);
+        }
+      }
+    }
+  }
+  return run * kStreams;
+}
+
 }  // namespace
 
 template <class T>
 void multiply_few_rows(const Left<T>& a, const Right<T>& b, const Target<T>& out, Extent extent,
                        int64_t block_depth) {
-  for_each_panel<T>(extent.columns, [&](int64_t column, int64_t width) {
+  constexpr std::array kStreamed{multiply_streams<T, 1>, multiply_streams<T, 2>,
+                                 multiply_streams<T, 3>};
+  const int64_t done =
+      extent.rows <= std::ssize(kStreamed) ? kStreamed[extent.rows - 1](a, b, out, extent) : 0;
+  for_each_panel<T>(extent.columns - done, [&](int64_t past, int64_t width) {
+    const int64_t column = done + past;
     for (int64_t k = 0; k == 0 || k < extent.depth; k += block_depth) {
       const int64_t depth = std::min(block_depth, extent.depth - k);
       const bool last = k + depth == extent.depth;

@@ -1,6 +1,7 @@
 // A product of few rows by packed weights that come from memory, and not from a core's caches.
 // The weights are read once, from first to last, and every step of a tile fetches a little of what
-// comes next. So memory and the multipliers are busy at the same time.
+// comes next. So memory and the multipliers are busy at the same time. Up to three rows wait only
+// for memory, which gives a core several distant runs half as fast again as it gives one.
 #pragma once
 
 #include "kernels/products/tile.h"

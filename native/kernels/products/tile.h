@@ -12,8 +12,9 @@ namespace lamina::LAMINA_ISA {
 inline constexpr int64_t kRowGrain = 24;
 
 // Deep enough that storing a tile costs a few percent of computing it, and shallow enough that a
-// panel stays near the first-level cache while all the rows pass over it.
-inline constexpr int64_t kDepthBlock = 320;
+// panel stays near the first-level cache while all the rows pass over it. Transformers' widths are
+// often multiples of 384, and AVX2's panels are narrow enough to take that whole.
+inline constexpr int64_t kDepthBlock = kVectorRegisters == 32 ? 320 : 384;
 
 // A tile looks ahead once in this many steps of depth: some 400 cycles, which is about how long a
 // burst of fetches takes to arrive.

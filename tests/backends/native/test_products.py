@@ -156,6 +156,17 @@ def test_transposed_convolution_with_a_bias(trial):
     trial.check(function, trial.normal(3, 7, 7, 20), trial.normal(20, 3, 4, 4), trial.normal(3))
 
 
+@pytest.mark.parametrize(("rows", "columns"), [(1, 1027), (2, 1100), (3, 1024)])
+def test_few_rows_read_large_weights_as_several_streams(trial, rows, columns):
+    packed = trial.normal(600, columns).astype(trial.dtype)
+
+    def layers(x, w, bias, other):
+        return [np.maximum(x @ one + bias + other, 0) for one in (w.T, packed)]
+
+    shapes = (rows, 600), (columns, 600), (columns,), (rows, columns)
+    trial.check(layers, *(trial.normal(*shape) for shape in shapes), threads=1)
+
+
 def test_constant_weights_are_packed_ahead(trial):
     for m, k, n in MATRICES[:4]:
         w = trial.normal(n, k).astype(trial.dtype)
