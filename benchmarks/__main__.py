@@ -37,6 +37,7 @@ def parse(arguments: list[str] | None) -> argparse.Namespace:
     add("--threads", type=int, choices=range(1, cores + 1), default=cores, metavar="N")
     add("--quick", action="store_true", help="fewer, shorter rounds, and no torch-compile")
     add("--text", type=Path, help="what the suite language learns (default: Python's manual)")
+    add("--queries", type=Path, help="a CSV of text and category, for the suite pretrained")
     add("--json", type=Path, default=ROOT / "build" / "benchmarks.json", help="the results' file")
     add("--docs", action="store_true", help="put the table and chart in the manual")
     add("--reuse", action="store_true", help="measure nothing, and report the results in --json")
@@ -56,7 +57,8 @@ def measure(options: argparse.Namespace, folder: Path) -> Results:
         sys.exit("None of these engines can run here.")
     suites = options.suites or (RACES if options.only else list(SUITES))
     rounds, seconds = (3, 0.1) if options.quick else (7, 0.12)
-    session = Session(engines, options.only, options.threads, rounds, seconds, folder, options.text)
+    texts = options.text, options.queries
+    session = Session(engines, options.only, options.threads, rounds, seconds, folder, *texts)
     with closing(session) as run:
         results = Results(machine.describe(run), machine.peak_flops(run), failures=run.failures)
         print(*report.setting(results), sep="\n", flush=True)

@@ -42,6 +42,7 @@ class Session:
     round_seconds: float
     folder: Path  # For saved and exported models.
     text: Path | None = None  # What the character GPT learns.
+    queries: Path | None = None  # The labelled texts for pretrained models.
     failures: list[str] = field(default_factory=list)
     _workers: dict[tuple[str, int], Worker] = field(default_factory=dict)
 

@@ -14,6 +14,7 @@ from benchmarks.suites import (
     language,
     memory,
     overheads,
+    pretrained,
     scaling,
     sequences,
     startup,
@@ -44,6 +45,10 @@ SUITES = {
     "sequences": Suite("Transformers: the first figure over the others", sequences.costs),
     "language": Suite(
         "A character GPT to one validation loss: speed over PyTorch's", language.character_gpt
+    ),
+    "pretrained": Suite(
+        "Pretrained text models: speed over the peer's, or memory over the second figure",
+        pretrained.text_models,
     ),
     "bfloat16": Suite("bfloat16: speed or accuracy over float32's", bfloat16.against_float32),
     "frozen": Suite("Only the output layer trainable: speed over unfrozen", training.frozen),

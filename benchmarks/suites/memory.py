@@ -65,12 +65,12 @@ def _growth_after_building(engine, workload: Workload, cache: str) -> dict[str, 
 def _growth(make_step: Callable[[], Callable[..., float]], workload: Workload) -> int:
     data = workload.data()
     Path("/proc/self/clear_refs").write_text("5")  # Resets the peak to what is resident now.
-    before = _peak_bytes()
+    before = peak_bytes()
     step = make_step()
     for _ in range(STEPS):
         step(*data)
-    return _peak_bytes() - before
+    return peak_bytes() - before
 
 
-def _peak_bytes() -> int:
+def peak_bytes() -> int:
     return 1024 * int(re.search(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[1])

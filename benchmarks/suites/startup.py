@@ -32,12 +32,14 @@ def first_prediction(session: Session) -> Iterator[Row]:
             for engine in session.among("lamina", "torch")
         }
         # This first run also fills the file cache and compiles the bytecode.
-        outputs = {engine: _run(session, engine, text)[1] for engine, text in programs.items()}
+        outputs = {
+            engine: run_program(session, engine, text)[1] for engine, text in programs.items()
+        }
         check_outputs(outputs)
         timings = {engine: Timing([], Trace(None, each, each)) for engine, each in outputs.items()}
         for _ in range(session.rounds):
             for engine, text in programs.items():
-                timings[engine].rounds.append(_run(session, engine, text)[0])
+                timings[engine].rounds.append(run_program(session, engine, text)[0])
         yield speed_against_peers(workload.name, timings, at_least=4)
 
 
@@ -45,7 +47,7 @@ def _program(engine: Engine, workload: Workload, folder: Path) -> str:
     return PROGRAM.format(shape=(1, *workload.input), predict=engine.save(workload, folder))
 
 
-def _run(session: Session, engine: str, program: str) -> tuple[float, np.ndarray]:
+def run_program(session: Session, engine: str, program: str) -> tuple[float, np.ndarray]:
     """The time until the prediction is printed, which leaves out the exit, and the prediction."""
     command = [sys.executable, "-c", program]
     with confined(session.threads, ENGINES[engine].environment):
