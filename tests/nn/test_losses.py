@@ -91,6 +91,7 @@ CASES = [
     (nn.Quantile((0.1, 0.8)), "identity", SHARES, pinball),
 ]
 WHOLE_BATCH = [
+    (nn.Contrastive(3), "identity", np.array([[0.0, 1], [2, 3], [1, 0], [3, 2]]), None),
     (nn.Dice(cross_entropy=0.5), "softmax", CLASSES, None),
     (nn.Dice(), "sigmoid", TAGS, None),
     (nn.FMeasure(2), "sigmoid", TAGS[:, :1], None),

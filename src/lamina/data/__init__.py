@@ -14,6 +14,7 @@ from lamina.data.readers.text import text
 from lamina.data.schema import Schema
 from lamina.data.tables.loading import table
 from lamina.data.tables.sheet import Sheet
+from lamina.data.texts.pairs import pairs
 from lamina.data.texts.schema import TextSchema
 from lamina.data.timeseries.windows import windows
 
@@ -28,6 +29,7 @@ __all__ = [
     "images",
     "masks",
     "pad_series",
+    "pairs",
     "read",
     "read_idx",
     "series",

@@ -3,12 +3,13 @@
 from collections.abc import Sequence
 from typing import Any
 
-from lamina.data import Dataset, Examples, Schema, Sheet, TextSchema, read, table
+from lamina.data import Dataset, Examples, Schema, Sheet, read, table
 from lamina.data.conversion import is_path
 from lamina.data.readers.sources import read_as_given, reader_for
 from lamina.data.tables.grids.grid import Expected
 from lamina.data.tables.grids.opening import open_grid
 from lamina.data.tables.reader import TableSchema
+from lamina.data.texts.schema import StringSchema
 from lamina.errors import ConfigError, DataError
 from lamina.recipes.settings import Settings
 
@@ -66,7 +67,7 @@ def examples_as(
     elif schema is not None and schema.accepts(data):
         if labels:
             schema = schema.with_fields(targets=tuple(labels))
-        as_sheet = isinstance(schema, TableSchema | TextSchema) and not isinstance(data, Sheet)
+        as_sheet = isinstance(schema, TableSchema | StringSchema) and not isinstance(data, Sheet)
         examples = schema.load(Sheet(data, **options) if as_sheet else data, labels is not None)
     else:
         options = options if ignore is None else options | {"ignore": ignore}

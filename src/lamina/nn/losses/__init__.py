@@ -7,6 +7,7 @@ the label, a the activated output, and K the number of outputs.
 from lamina.nn.losses.base import Loss
 from lamina.nn.losses.base import LossLike as LossLike
 from lamina.nn.losses.base import row_losses as row_losses
+from lamina.nn.losses.contrastive import Contrastive
 from lamina.nn.losses.entropy import (
     BinaryCrossEntropy,
     CrossEntropy,
@@ -38,6 +39,7 @@ __all__ = [
     "MSE",
     "MSLE",
     "BinaryCrossEntropy",
+    "Contrastive",
     "CosineProximity",
     "CrossEntropy",
     "Dice",

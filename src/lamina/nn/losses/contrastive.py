@@ -4,12 +4,11 @@ import numpy as np
 
 from lamina.engine import Array, ops
 from lamina.errors import ShapeError
-from lamina.nn.losses.base import Loss
-from lamina.nn.losses.joint import log_sum_exp
+from lamina.nn.losses.joint import MaskAwareLoss, log_sum_exp
 from lamina.validation import Positive
 
 
-class Contrastive(Loss):
+class Contrastive(MaskAwareLoss):
     """-ln(sum over the positives of e^s / that over the positives and negatives), s = scale * cos.
 
     NT-Xent (Chen et al. 2020, arXiv:2002.05709). Each row is an embedding, and its label is
@@ -26,13 +25,15 @@ class Contrastive(Loss):
     def label_width(self, outputs: int) -> int:
         return 2
 
-    def forward(self, y: Array, output: Array) -> Array:
+    def masked(self, y: Array, output: Array, present: Array) -> Array:
         if output.ndim != 2:
             raise ShapeError("it needs one vector for each example. Put a global pool before it.")
         unit = output / np.sqrt(np.maximum(np.sum(output * output, axis=-1, keepdims=True), 1e-12))
         scores, rows = self.scale * (unit @ unit.T), ops.arange(y.shape[0])
-        own, partner = y[:, :1], y[:, 1:]
-        positive = ((partner == own.T) | (own == partner.T)) & (rows[:, None] != rows)
-        counted = positive | ((own != own.T) & (partner != partner.T))
+        present = present[:, :1]
+        own, partner = (np.where(present, ids, 0) for ids in (y[:, :1], y[:, 1:]))
+        others = present & present.T & (rows[:, None] != rows)
+        positive = ((partner == own.T) | (own == partner.T)) & others
+        counted = positive | ((own != own.T) & (partner != partner.T) & others)
         losses = log_sum_exp(scores, counted) - log_sum_exp(scores, positive)
         return np.where(positive.any(axis=-1), losses, 0)

@@ -16,7 +16,14 @@ TRAINING_COST = 4
 
 def frozen_in_part(net: Graph) -> Graph:
     """With its large table of tokens frozen, and its batch norms, as batches are small."""
-    return net.freeze([view.name for view in net if isinstance(view.layer, Embedding | BatchNorm)])
+    fixed = [view.name for view in net if isinstance(view.layer, Embedding | BatchNorm)]
+    return without_notes(net.freeze(fixed))
+
+
+def without_notes(net: Graph) -> Graph:
+    """The same network, which will not name each of the layers that a recipe has frozen."""
+    net._network.notified |= {("run", view.name) for view in net}
+    return net
 
 
 def own_rate(net: Graph) -> float:

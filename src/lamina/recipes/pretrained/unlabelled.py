@@ -16,7 +16,7 @@ from lamina.layers.output import LossLayer
 from lamina.model import Graph
 from lamina.nn.losses.contrastive import Contrastive
 from lamina.recipes.job import Job, Trained
-from lamina.recipes.pretrained.runs import Run, frozen_in_part, longest, own_rate
+from lamina.recipes.pretrained.runs import Run, frozen_in_part, longest, own_rate, without_notes
 from lamina.recipes.text import corpus_of
 from lamina.training.history import History
 from lamina.training.listeners.base import Logs, Model
@@ -36,7 +36,7 @@ def language_model(job: Job, net: Graph, corpus: Corpus) -> Trained:
     assert isinstance(net.schema, TextSchema)
     examples, held_out = _split(job, corpus.examples(net.schema), net, MOST_TEXTS_HELD_OUT)
     job.say("Language model: learning each next token, with low-rank adapters.")
-    net = net.with_adapters(rank=RANK)
+    net = without_notes(net.with_adapters(rank=RANK))
     run = Run.of(net, len(examples), 1, job.config.batch_size or TEXTS_PER_STEP, longest(examples))
     held_out = _affordable(job, net, held_out)
     history, before, after = _fit(job, net, examples, held_out, run, ADAPTERS_RATE)
@@ -49,7 +49,7 @@ def language_model(job: Job, net: Graph, corpus: Corpus) -> Trained:
 
 def embeddings(job: Job, trunk: Graph, corpus: Corpus) -> Trained:
     """Train all the layers so that the two texts of each pair lie close."""
-    net = frozen_in_part(trunk).append(LossLayer(Contrastive(), name="contrastive"))
+    net = frozen_in_part(trunk.append(LossLayer(Contrastive(), name="contrastive")))
     examples, held_out = _split(job, _pairs(net, corpus), net, MOST_PAIRS_HELD_OUT)
     job.say("Embeddings: learning to put the two texts of each pair close together.")
     held_out = _affordable(job, net, held_out)
@@ -106,7 +106,8 @@ def _fit(
     job: Job, net: Graph, data: Data, held_out: Data, run: Run, peak: float
 ) -> tuple[History, float, float]:
     """Leave `net` with its best weights. Gives the held-out loss before and after, too."""
-    job.announce_size(net, len(data))
+    trained = sum(slot.size for slot in net._blueprint.slots if not slot.param.frozen)
+    job.say(f"Training {trained:,} of {len(net.params):,} parameters on {len(data):,} examples.")
     start = time.monotonic()
     best = _BestSoFar(net.evaluate(held_out).loss)
     seconds = (time.monotonic() - start) / len(held_out)
