@@ -112,6 +112,7 @@ from lamina.layers.resizing import (
 from lamina.layers.scaling import ElementwiseMultiplication, PReLU, ScaleBy, ShiftBy
 from lamina.layers.series import DuplicateToSeries, FirstStep, LastStep, RepeatVector, ReverseTime
 from lamina.layers.special_outputs import CenterLossOutput, OneClassOutput
+from lamina.layers.tabular import Blend, TableEnsemble, TableFeatures
 from lamina.layers.topology import Shared
 from lamina.layers.transformer import TransformerBlock
 from lamina.layers.wrappers import Bidirectional, Frozen, LastTimeStep, TimeDistributed
@@ -208,6 +209,7 @@ __all__ = [
     "BatchNorm",
     "Bernoulli",
     "Bidirectional",
+    "Blend",
     "CapsuleLayer",
     "CapsuleStrength",
     "CenterLossOutput",
@@ -353,6 +355,8 @@ __all__ = [
     "SumPool1D",
     "SumPool2D",
     "SumPool3D",
+    "TableEnsemble",
+    "TableFeatures",
     "TensorBoard",
     "TimeDistributed",
     "Tokens",

@@ -88,8 +88,11 @@ def test_conversion_to_dl4j_and_back_keeps_the_outputs(lamina, rng):
     np.testing.assert_allclose(lm.load("c.lamina").predict(x), net.predict(x), rtol=1e-6)
 
 
-def test_a_trained_model_goes_to_dl4j_with_an_updater_that_it_has(lamina, model):
-    assert lamina("convert m.lamina m.zip --updater adam").status == 0
+def test_a_plain_model_goes_to_dl4j_and_the_default_one_says_so(lamina, model):
+    assert "--plain" in lamina("convert m.lamina m.zip").err
+    assert lamina("train fruit.csv --label size --epochs 2 --plain -o m.lamina").status == 0
+    assert lamina("convert m.lamina m.zip").status == 0
+    model = lm.load("m.lamina")
     x = model.schema.read("fruit.csv").arrays().x
     np.testing.assert_allclose(lm.load("m.zip").predict(x), model.predict(x), atol=1e-5)
 

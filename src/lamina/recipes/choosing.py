@@ -18,6 +18,7 @@ RECIPES = (
     "pretrained",
     "text",
     "segmentation",
+    "tables",
     "plain",  # Anything else.
 )
 

@@ -21,6 +21,7 @@ FLOATS = (np.float64, np.float32)
 _USUAL_EPOCHS, _FEWEST_EPOCHS, _UPDATES = 100, 20, (300, 2000)
 # Without `weight_decay`, it is this much per column per row, up to a limit.
 _DECAY, _MOST_DECAY = 40, 1.5
+_BATCH_SIZE, _RATE = 32, 0.01
 _DENSE_AT_ONCE = 1 << 20
 
 
@@ -40,8 +41,8 @@ class NetworkEstimator(BaseEstimator):  # type: ignore[misc]
 
     activation: Any = "relu"
     epochs: int | None = None
-    batch_size: int = 32
-    learning_rate: float = 0.01
+    batch_size: int | None = _BATCH_SIZE
+    learning_rate: float | None = _RATE
     weight_decay: float | None = None
     random_state: Any = None
     verbose: bool = False
@@ -49,23 +50,28 @@ class NetworkEstimator(BaseEstimator):  # type: ignore[misc]
     def _plan(self, x: Any, least_updates: int = 0) -> tuple[dict[str, Any], dict[str, Any]]:
         """The options of the network, and those of its training on the rows `x`."""
         rows, columns = x.shape
-        batches = -(-rows // validate(Count, self.batch_size, "batch_size"))
+        size = validate(Count | None, self.batch_size, "batch_size") or _BATCH_SIZE
+        batches = -(-rows // size)
         epochs = validate(Count | None, self.epochs, "epochs")
         if epochs is None:
             updates = int(np.clip(max(_USUAL_EPOCHS * batches, least_updates), *_UPDATES))
             epochs = max(updates // batches, _FEWEST_EPOCHS)
-        peak, steps = validate(Positive, self.learning_rate, "learning_rate"), epochs * batches
+        peak = validate(Positive | None, self.learning_rate, "learning_rate") or _RATE
+        steps = epochs * batches
         decay = validate(NonNegative | None, self.weight_decay, "weight_decay")
         if decay is None:
             decay = min(_DECAY * columns / rows, _MOST_DECAY)
         options = {
             "updater": AdamW(CosineSchedule(peak, steps, steps // 20), weight_decay=decay),
             "gradient_normalization": ClipL2(5.0),
-            "seed": int(check_random_state(self.random_state).randint(2**31 - 1)),
+            "seed": self._seed(),
             "dtype": x.dtype.name,
         }
-        run = {"epochs": epochs, "batch_size": self.batch_size, "progress": bool(self.verbose)}
+        run = {"epochs": epochs, "batch_size": size, "progress": bool(self.verbose)}
         return options, run
+
+    def _seed(self) -> int:
+        return int(check_random_state(self.random_state).randint(2**31 - 1))
 
     def _checked(self, X: Any, **checks: Any) -> Any:
         """Rows to predict."""

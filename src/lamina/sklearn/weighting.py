@@ -8,6 +8,8 @@ from sklearn.utils import check_array
 
 from lamina.errors import DataError, ShapeError
 
+_FEW_KINDS = 64
+
 
 def checked_weights(given: Any, rows: int) -> Any:
     """One weight per row."""
@@ -21,17 +23,26 @@ def checked_weights(given: Any, rows: int) -> Any:
     return weights
 
 
-def canonical(x: Any, y: Any, weights: Any) -> tuple[Any, Any, Any]:
+def canonical(x: Any, y: Any, weights: Any, for_folds: bool = False) -> tuple[Any, Any, Any]:
     """Rows and weights that depend only on how much each distinct row weighs in all.
 
     Small batches would otherwise tell repeated rows from weighted ones, and one order from another.
     A heavy row is split into copies, so that no batch is ruled by it; the rows at most double.
+    `for_folds`, a row stays whole unless it is one of few kinds, or its features come with other
+    labels too: a model that validated on copies of its own rows would learn them by heart.
     """
     kept = np.flatnonzero(weights)
     keys = (_sparse_keys if sparse.issparse(x) else _dense_keys)(x[kept], y[kept])
     _, firsts, groups = np.unique(keys, return_index=True, return_inverse=True)
     totals = np.bincount(groups, weights[kept])
     copies = np.maximum(1, np.round(totals / totals.mean())).astype(int)
+    if for_folds and len(firsts) > _FEW_KINDS:
+        distinct = x[kept[firsts]]
+        keys = _dense_keys(distinct, np.zeros(len(distinct)))
+        _, kinds, labels = np.unique(keys, return_inverse=True, return_counts=True)
+        copies[labels[kinds] == 1] = 1
+    elif for_folds:
+        copies = np.maximum(copies, np.minimum(totals, _FEW_KINDS).astype(int))
     rows, shares = np.repeat(kept[firsts], copies), np.repeat(totals / copies, copies)
     return x[rows], y[rows], shares / shares.mean()
 

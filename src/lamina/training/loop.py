@@ -242,6 +242,8 @@ class Loop:
         if self.held_out is not None:
             with interrupts.allowed():
                 measured |= self.validate(self.held_out)
+        for listener in self.listeners:
+            measured |= listener.measure(self.net)
         history = History(at.history).followed_by({name: [v] for name, v in measured.items()})
         self.at = at = Position(at.epoch + 1, history=history, earlier=at.earlier)
         progress.epoch += 1

@@ -85,6 +85,24 @@ CASES = [
         10,
         x=lambda rng, batch, free: weighted_indices(rng, batch, 5).reshape(batch, 10),
     ),
+    Case("table features", lm.TableFeatures((-9, -1), (9, 1), soft=2, ramps=((1, -1, 2, 0.5),)), 3),
+    Case(
+        "ensemble, blended",
+        [
+            lm.TableEnsemble(3, 2, (3,), "tanh", periodic=(1, 1, 0), dropout=0.2),
+            lm.Blend((2, 1), (0.7, 0.3), classes=True, scale=1.2, shift=(0.1, 0.0)),
+        ],
+        2,
+    ),
+    Case(
+        "ensemble with embeddings",
+        [
+            lm.TableEnsemble(2, 1, (3,), "tanh", categories=(3, 3), texts=((3, 2),), embedding=2),
+            lm.Blend((2,), (1,)),
+        ],
+        7,
+        x=lambda rng, batch, free: rng.integers(3, size=(batch, 7)) * 1.0,
+    ),
     Case("adapters", lm.Adapted([lm.TransformerBlock(2), lm.LSTM(3)], rank=2), SERIES),
     Case("adapted kernel", lm.Adapted(lm.Conv2D(3, 2), rank=1), IMAGE),
     Case("tokens and positions", [lm.Embedding(3, 2), lm.PositionEmbedding(6)], lm.Tokens()),

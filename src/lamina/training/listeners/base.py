@@ -90,6 +90,10 @@ class Listener:
         """
         return None
 
+    def measure(self, net: Any) -> dict[str, float]:
+        """At the end of each epoch: figures of your own, by name, for the logs and the history."""
+        return {}
+
     def on_epoch(self, net: Any, logs: Logs) -> Stop | None:
         """After each epoch. `logs` has "iteration", "epoch" and what the history gets."""
         return None

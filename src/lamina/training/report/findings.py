@@ -30,6 +30,7 @@ class Findings:
         evaluations: By output name, which is "" for the only one.
         evaluated_on: The kind of data that they are of.
         importance: By column of a table, the rise in the loss when it is shuffled.
+        shuffled_in: The kind of data that this is of, where it is another.
         memory: The plan, and in words the batch that it is for.
     """
 
@@ -41,6 +42,7 @@ class Findings:
     evaluations: dict[str, Evaluation] = field(default_factory=dict)
     evaluated_on: str = ""
     importance: dict[str, float] = field(default_factory=dict)
+    shuffled_in: str = ""
     memory: tuple[footprint.MemoryPlan, str] | None = None
 
     def evaluate(self, batch: Batch, kind: str, final: bool = True) -> None:

@@ -12,10 +12,12 @@ from lamina.atomic import replacing
 from lamina.data.batch import Batch
 from lamina.data.examples import Examples
 from lamina.errors import LaminaError
+from lamina.evaluation import Evaluation
 from lamina.extras import require
 from lamina.training.history import History
 from lamina.training.listeners.base import Listener, Logs, Model, check_destination
 from lamina.training.report.findings import Findings
+from lamina.training.report.importance import importance
 from lamina.training.report.page import render
 from lamina.training.report.recorder import Recorder
 from lamina.validation import NonNegative, validate
@@ -91,6 +93,14 @@ class Report(Listener):
             status = "interrupted" if isinstance(error, KeyboardInterrupt) else f"failed: {error}"
             self._update(status, evaluate=False)
         self._evaluated = None
+
+    def conclude(self, net: Model, evaluation: Evaluation, kind: str, data: Examples) -> None:
+        """After a run that trained a part of `net`: show how `net` does on this `kind` of data."""
+        found = self._found
+        found.evaluations, found.evaluated_on = {"": evaluation}, kind
+        found.importance = importance(net, Batch(data))
+        found.shuffled_in = "training" if kind != "validation" else kind
+        self._update("finished", evaluate=False)
 
     def get_state(self) -> Any:
         return self._found.get_state()

@@ -152,7 +152,7 @@ def _importance(found: Findings) -> list[str]:
     if not found.importance:
         return []
     shown = dict(list(found.importance.items())[:_MOST_BARS])
-    note = f"when each is shuffled in the {found.evaluated_on} data"
+    note = f"when each is shuffled in the {found.shuffled_in or found.evaluated_on} data"
     return [_card("Importance of the columns", note, _figure(charts.importance(shown)))]
 
 

@@ -1,0 +1,130 @@
+"""Ridge and logistic regression for all folds at once, with the penalty that validates best."""
+
+import math
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+
+from lamina.recipes.tables.labels import Labels
+
+# The penalty on the summed loss, from the strongest down. The search ends once it has got worse.
+PENALTIES = tuple(10 ** np.arange(3, -3.1, -0.5))
+_ITERATIONS, _REMEMBERED, _TOLERANCE = 25, 6, 1e-4
+
+Objective = Callable[[np.ndarray], tuple[float, np.ndarray]]
+
+
+class Design:
+    """The rows of a linear model: `dense` features, then `size` sparse ones.
+
+    Args:
+        indices: `(rows, entries)`, the sparse features that each row has.
+        values: Their values, 0 for padding.
+    """
+
+    def __init__(
+        self, dense: np.ndarray, indices: np.ndarray, values: np.ndarray, size: int
+    ) -> None:
+        self.mean = dense.mean(axis=0)
+        # On the principal axes, a ridge penalty is the same, and the curvature is nearly diagonal.
+        _, singular, self.axes = np.linalg.svd(dense - self.mean, full_matrices=False)
+        rotated = (dense - self.mean) @ self.axes.T
+        self._dense = np.column_stack([np.ones(len(dense), dense.dtype), rotated])
+        rows, entries = np.nonzero(values)
+        self._rows, self._columns = rows, indices[rows, entries]
+        self._values, self._size = values[rows, entries], size
+        sparse = np.bincount(self._columns, self._values**2, size)
+        self.curvature = np.concatenate([[len(dense)], singular**2, sparse])
+
+    def times(self, w: np.ndarray) -> np.ndarray:
+        """`(models, features)` weights give `(models, rows)` outputs."""
+        width = self._dense.shape[1]
+        z: np.ndarray = w[:, :width] @ self._dense.T
+        for out, one in zip(z, w[:, width:], strict=True) if self._size else ():
+            out += np.bincount(self._rows, one[self._columns] * self._values, len(out))
+        return z
+
+    def gradient(self, errors: np.ndarray) -> np.ndarray:
+        """The transpose of `times`."""
+        dense: np.ndarray = errors @ self._dense
+        if not self._size:
+            return dense
+        sparse = [
+            np.bincount(self._columns, e[self._rows] * self._values, self._size) for e in errors
+        ]
+        return np.hstack([dense, sparse])
+
+
+class LinearFit(NamedTuple):
+    """The model of all rows, and each row's outputs under the model that did not see it."""
+
+    dense: np.ndarray
+    sparse: np.ndarray
+    bias: np.ndarray
+    out_of_fold: np.ndarray
+
+
+def fit_linear(
+    design: Design, labels: Labels, folds: np.ndarray, has_time: Callable[[], bool]
+) -> LinearFit:
+    """`folds` gives each row's. One more model leaves no row out."""
+    count, rows, outputs = int(folds.max()) + 2, len(folds), labels.outputs
+    shares = (folds != np.arange(count)[:, None]) * labels.weights
+    targets, penalised = labels.dense().T, np.arange(len(design.curvature)) > 0
+
+    def outputs_of(w: np.ndarray) -> np.ndarray:
+        return design.times(w).reshape(count, outputs, rows)
+
+    def objective(w: np.ndarray, penalty: float) -> tuple[float, np.ndarray]:
+        z = outputs_of(w)
+        if labels.classifies:
+            z -= z.max(axis=1, keepdims=True)
+            sums = (exponentials := np.exp(z)).sum(axis=1)
+            losses = np.log(sums) - (z * targets).sum(axis=1)
+            errors = exponentials / sums[:, None] - targets
+        else:
+            errors = z - targets
+            losses = (errors * errors).sum(axis=1) / 2
+        pull = penalty * penalised * w
+        gradient = design.gradient((errors * shares[:, None]).reshape(-1, rows)) + pull
+        return float(np.vdot(losses, shares) + np.vdot(pull, w) / 2), gradient
+
+    w = np.zeros((count * outputs, len(design.curvature)))
+    best, flatness = (math.inf, w, np.zeros((rows, outputs))), 0.2 if labels.classifies else 1.0
+    for penalty in PENALTIES:
+        scale = 1 / (flatness * design.curvature + penalty * penalised)
+        w = _minimized(lambda w, penalty=penalty: objective(w, penalty), w, scale)  # type: ignore[misc]
+        unseen = outputs_of(w)[folds, :, np.arange(rows)]
+        loss, before = labels.loss(unseen), best[0]
+        if loss < before:
+            best = loss, w, unseen
+        if (penalty < 100 and loss > before * (1 - _TOLERANCE)) or not has_time():
+            break
+    w, width = best[1][-outputs:].T, 1 + len(design.axes)
+    dense = design.axes.T @ w[1:width]
+    return LinearFit(dense, w[width:], w[0] - design.mean @ dense, best[2])
+
+
+def _minimized(objective: Objective, w: np.ndarray, scale: np.ndarray) -> np.ndarray:
+    """L-BFGS from `w`. `scale` estimates the inverse of the curvature."""
+    value, gradient = objective(w)
+    pairs: list[tuple[np.ndarray, np.ndarray, float]] = []
+    for _ in range(_ITERATIONS):
+        step, factors = -gradient, []
+        for s, y, sy in reversed(pairs):
+            factors.append(np.vdot(s, step) / sy)
+            step = step - factors[-1] * y
+        step = step * scale
+        if pairs:
+            step *= pairs[-1][2] / np.vdot(pairs[-1][1] * scale, pairs[-1][1])
+        for s, y, sy in pairs:
+            step += (factors.pop() - np.vdot(y, step) / sy) * s
+        if (gain := -np.vdot(gradient, step)) <= _TOLERANCE * value:
+            break
+        while (found := objective(w + step))[0] > value and gain > _TOLERANCE * value:
+            step, gain = step / 2, gain / 2
+        if (sy := float(np.vdot(step, found[1] - gradient))) > 0:
+            pairs = [*pairs[1 - _REMEMBERED :], (step, found[1] - gradient, sy)]
+        w, (value, gradient) = w + step, found
+    return w
