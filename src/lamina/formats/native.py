@@ -13,7 +13,7 @@ import safetensors
 import safetensors.numpy
 
 from lamina.atomic import replacing
-from lamina.backends.base import zeros
+from lamina.backends.base import copy_of, zeros
 from lamina.errors import FormatError, LaminaError
 from lamina.formats import limits
 from lamina.formats.encoding import (
@@ -36,6 +36,7 @@ VERSION = 2
 
 # How a network is run is the choice of whoever loads it.
 NOT_SAVED = ("backend", "precision")
+_FLOATS = {"F32": np.dtype("<f4"), "F64": np.dtype("<f8")}
 _MISDESCRIBED = (
     ArithmeticError,
     AttributeError,
@@ -167,13 +168,37 @@ def _contents(path: str | os.PathLike[str]) -> tuple[dict[str, Any], dict[str, A
             text = document_text(path, file.metadata() or {})
             keys, most = file.keys(), limits.IMPORTED * limits.MAX_PARTS
             limits.check_limit(str(path), len(keys) - 2, most, "arrays")
-            arrays = {key: file.get_tensor(key) for key in keys}
+            arrays = _float_arrays(path, length)
+            arrays |= {key: file.get_tensor(key) for key in keys if key not in arrays}
     except safetensors.SafetensorError as error:
         raise FormatError(f"{path} is damaged or cut short ({error}). Use another copy.") from None
     stored, expected = arrays.pop("crc32", np.empty(0)), _checksum(text, arrays)
     if stored.dtype != expected.dtype or not np.array_equal(stored, expected):
         raise FormatError(f"{path} is damaged: its checksum does not match. Use another copy.")
     return _document(text, str(path)), arrays
+
+
+def _float_arrays(path: str | os.PathLike[str], header_length: int) -> dict[str, Any]:
+    """Those of a checked file, each read straight into memory that a network can keep.
+
+    The library would map the file and copy from it, which takes twice the memory.
+    """
+    arrays = {}
+    with open(path, "rb") as file:
+        file.seek(8)
+        for key, entry in json.loads(file.read(header_length)).items():
+            if key != "__metadata__" and (dtype := _FLOATS.get(entry["dtype"])):
+                start, stop = entry["data_offsets"]
+                array = zeros((stop - start) // dtype.itemsize, dtype)
+                file.seek(8 + header_length + start)
+                file.readinto(array.data)
+                arrays[key] = array.reshape(entry["shape"])
+    return arrays
+
+
+def _can_keep(array: np.ndarray, dtype: Any) -> bool:
+    """Whether it is as good as one from `zeros`."""
+    return bool(array.dtype == dtype and array.flags.carray and array.ctypes.data % 64 == 0)
 
 
 def _document(text: str, place: str) -> Any:
@@ -252,11 +277,13 @@ def deserialize(
             bool(declared["chain"]),
         )
     _check_fit(path, "parameters", arrays["params"].shape, (blueprint.size,))
-    network = Network(blueprint, zeros(blueprint.size, blueprint.options.dtype), shared=False)
+    params, dtype = arrays["params"], blueprint.options.dtype
+    params = params if _can_keep(params, dtype) else copy_of(params.astype(dtype, copy=False))
+    network = Network(blueprint, params, shared=False)
     network.schema, network.metadata = document["schema"], dict(document["metadata"])
     files = document.get("attachments", {}).items()
     network.attachments = {str(name): array.tobytes() for name, array in files}
-    _restore(network, path, document, arrays)
+    _restore(network, path, document)
     return network
 
 
@@ -275,8 +302,8 @@ def resume(network: Network, path: str | os.PathLike[str]) -> dict[str, Any] | N
         blueprint = _continuing(network.blueprint, document["network"], version, learnt)
         # On a stand-in first, so that a file that does not fit changes nothing.
         loaded = Network(blueprint, zeros(blueprint.size, network.dtype))
-        _restore(loaded, path, sections, arrays)
-        network.params[:] = loaded.params
+        _restore(loaded, path, sections)
+        network.params[:] = arrays["params"]
         network.progress, network.pretraining = loaded.progress, loaded.pretraining
         network.schema = sections["schema"]
         network.adopt(blueprint)
@@ -306,10 +333,7 @@ def holds_unfinished_run(path: str | os.PathLike[str]) -> bool:
         return False
 
 
-def _restore(
-    network: Network, path: Any, document: Mapping[str, Any], arrays: Mapping[str, Any]
-) -> None:
-    network.params[:] = arrays["params"]
+def _restore(network: Network, path: Any, document: Mapping[str, Any]) -> None:
     blueprint, run = network.blueprint, document["run"]
     pretrained = document["pretraining"].items()
     pairs = [(network.pretraining_of(blueprint.find(name)), saved) for name, saved in pretrained]
@@ -324,7 +348,10 @@ def _restore(
                 part[...] = stored
         elif "state" in saved:
             _check_fit(path, "updater state", saved["state"].shape, progress.state.shape)
-            progress.state[...] = saved["state"]
+            if progress.state is progress.kept_state and _can_keep(saved["state"], network.dtype):
+                progress.kept_state = saved["state"]
+            else:
+                progress.state[...] = saved["state"]
     network.run = run and (lambda: run)
 
 
