@@ -12,6 +12,7 @@ from lamina.engine.primitives.elementwise import EXP
 from lamina.engine.primitives.moves import REDUCE
 from lamina.engine.tensor import Tensor, tensor
 from lamina.errors import ConfigError
+from lamina.layers.base import LayerContext
 from lamina.layers.operators.constants import fixed, number
 from lamina.layers.operators.matching import matched
 from lamina.layers.operators.registry import operator
@@ -112,11 +113,24 @@ def cast(x: Array, *, to: int = 0, saturate: int = 1, round_mode: str = "up") ->
 
 
 @operator("Dropout")
-def dropout(x: Array, ratio: Any = 0.5, training_mode: Any = None, *, seed: int = 0) -> list[Array]:
-    training = training_mode is not None and number(training_mode, "training mode")
-    if training and (ratio is None or number(ratio, "ratio")):
+def dropout(
+    x: Array,
+    ratio: Any = 0.5,
+    training_mode: Any = None,
+    *,
+    seed: int = 0,
+    follows_mode: int = 0,
+    context: LayerContext,
+) -> list[Array]:
+    """With `follows_mode`, which is not ONNX's, it drops values while the network trains."""
+    enabled = follows_mode if training_mode is None else number(training_mode, "training mode")
+    keep = 1 - (0.5 if ratio is None else number(ratio, "ratio")) if enabled else 1
+    if keep != 1 and not follows_mode:
         raise ConfigError("it drops values at random. Export the model in evaluation mode.")
-    return [x, np.ones_like(x, bool)]
+    if keep == 1 or not context.training:
+        return [x, np.ones_like(x, bool)]
+    kept = context.random.uniform(x.shape) < keep
+    return [np.where(kept, x * (1 / keep if keep else 0), 0), kept]
 
 
 @operator("Mean")

@@ -65,13 +65,23 @@ def _checked(indices: Array, size: Size, context: LayerContext) -> Array:
 
 
 @operator("Gather")
-def gather(x: Array, indices: Array, *, axis: int = 0, context: LayerContext) -> Array:
+def gather(
+    x: Array,
+    indices: Array,
+    *,
+    axis: int = 0,
+    padding_row: int | None = None,
+    context: LayerContext,
+) -> Array:
+    """`padding_row`, which is not ONNX's, gets no gradient, as in PyTorch's embedding."""
     axis = normalize_axis_index(axis, x.ndim)
     if indices.size == 1 and (given := fixed(indices)) is not None:
         picked = x[(slice(None),) * axis + (given.item(),)]
         return picked.reshape(*x.shape[:axis], *indices.shape, *x.shape[axis + 1 :])
     table, places = tensor(np.moveaxis(x, axis, 0)), _checked(indices, x.shape[axis], context)
     rows: Array = Tensor(moves.gather(table.value, tensor(places).value))
+    if padding_row is not None and context.training:
+        rows = np.where((places == padding_row)[..., None], ops.stop_gradient(rows), rows)
     return np.moveaxis(rows, range(indices.ndim), range(axis, axis + indices.ndim))
 
 

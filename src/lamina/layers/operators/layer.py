@@ -157,6 +157,7 @@ class Result(Layer, named="onnx_result"):
 
     Attributes:
         result: Which of the node's results it is.
+        unused_weights: Those of the PyTorch module that it came from which no output needs.
     """
 
     reads_signals_as_given = True
@@ -164,6 +165,7 @@ class Result(Layer, named="onnx_result"):
 
     dtype: str
     result: Natural = 0
+    unused_weights: tuple[str, ...] = ()
 
     def apply(self, p: Parameters, inputs: Inputs, context: LayerContext) -> Signal:
         (signal,) = inputs

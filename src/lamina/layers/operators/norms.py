@@ -6,6 +6,7 @@ from numpy.lib.array_utils import normalize_axis_index
 from lamina.engine import Array, dims, ops
 from lamina.engine.composites.layer_norm import layer_norm
 from lamina.errors import ConfigError
+from lamina.layers.base import LayerContext
 from lamina.layers.operators.matching import along, pinned
 from lamina.layers.operators.registry import operator
 
@@ -22,12 +23,27 @@ def batch_norm(
     momentum: float = 0.9,
     spatial: int = 1,
     training_mode: int = 0,
+    follows_mode: int = 0,
+    context: LayerContext,
 ) -> Array:
-    """By the stored statistics, in training too: the file describes the model as it predicts."""
-    if training_mode or not spatial:
+    """By the stored statistics, in training too: the file describes the model as it predicts.
+
+    With `follows_mode`, which is not ONNX's, it trains as PyTorch's does.
+    """
+    if (training_mode and not follows_mode) or not spatial:
         raise ConfigError("it uses the batch's statistics. Export the model in evaluation mode.")
-    scale, axis = gamma / np.sqrt(var + epsilon), min(1, x.ndim - 1)
+    axis = min(1, x.ndim - 1)
     x = np.moveaxis(pinned(x, {axis: gamma.shape[0]}), axis, -1)
+    count, trains = dims.product(x.shape[:-1]), follows_mode and context.training
+    if trains and not (isinstance(count, int) and count == 1):
+        y, batch_mean, batch_var = ops.batch_norm(x, gamma, beta, epsilon)
+        unbiased = batch_var * (ops.scalar(count) / np.maximum(ops.scalar(count) - 1, 1))
+        for stored, seen in ((mean, batch_mean), (var, unbiased)):
+            context.update(stored, momentum * stored + (1 - momentum) * seen)
+        return np.moveaxis(y, -1, axis)
+    if trains:
+        context.needs_larger_batch()
+    scale = gamma / np.sqrt(var + epsilon)
     return np.moveaxis(x * scale + (beta - mean * scale), -1, axis)
 
 

@@ -38,6 +38,7 @@ class FlatGraph:
         constants: The initializers, and the results of `Constant` nodes.
         initializers: Which of those are initializers.
         kinds: What PyTorch's exporter says that an initializer is, such as "PARAMETER".
+        module_weights: The names of all the weights of the PyTorch module that it came from.
         titles: For a step's results, the name of its node.
     """
 
@@ -48,6 +49,7 @@ class FlatGraph:
     initializers: set[str] = field(default_factory=set)
     kinds: dict[str, str] = field(default_factory=dict)
     types: dict[str, str] = field(default_factory=dict)
+    module_weights: list[str] = field(default_factory=list)
     titles: dict[str, str] = field(default_factory=dict)
 
     def unused(self, name: str) -> str:

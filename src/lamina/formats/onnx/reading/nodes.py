@@ -85,7 +85,8 @@ class _Grouping:
             self.add(Step("Identity", 1, [value], [copy], {}, dtype), as_layer=True)
             value = copy
         source, operand = self._sources[value]
-        self.entries[name] = Result(dtype, operand.result), source
+        unused = [one for one in self._graph.module_weights if one not in self._holders]
+        self.entries[name] = Result(dtype, operand.result, tuple(unused)), source
 
     def _entry(self, name: str, last: Step) -> tuple[Any, ...]:
         steps: dict[int, Step] = {}

@@ -1,6 +1,6 @@
 """An ONNX model as a network."""
 
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from pathlib import Path
 from typing import Any
 
@@ -27,11 +27,16 @@ def read(path: Path) -> Network:
     return network_of(parse(path), path)
 
 
-def network_of(model: Any, path: Path | None = None) -> Network:
-    """The network of a `ModelProto`. External data is read from beside `path`."""
+def network_of(
+    model: Any, path: Path | None = None, adapt: Callable[[FlatGraph], None] | None = None
+) -> Network:
+    """The network of a `ModelProto`. External data is read from beside `path`.
+
+    `adapt` may change the graph, for a caller that knows more than the file says.
+    """
     place = str(path or "The ONNX model")
     try:
-        return _network(model, Tensors(path), place)
+        return _network(model, Tensors(path), place, adapt)
     except LaminaError as error:
         message = str(error)
         raise FormatError(
@@ -41,11 +46,16 @@ def network_of(model: Any, path: Path | None = None) -> Network:
         raise FormatError(f"{place} is not a valid ONNX model: {error!r:.200}") from error
 
 
-def _network(model: Any, tensors: Tensors, place: str) -> Network:
+def _network(
+    model: Any, tensors: Tensors, place: str, adapt: Callable[[FlatGraph], None] | None
+) -> Network:
     with limits.declaring(place, limits.IMPORTED):
         graph = flatten(model, tensors)
     _check_ends(graph)
-    weights.separate_copies(graph)
+    if adapt:
+        adapt(graph)
+    else:
+        weights.separate_copies(graph)
     graph.steps = nodes.without_unused_steps(graph)
     data = nodes.data_values(graph)
     learned = weights.learned(graph, data, model.producer_name == "pytorch")

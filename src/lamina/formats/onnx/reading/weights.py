@@ -33,6 +33,9 @@ _PASSING = {
 _STATISTIC = re.compile(r"(^|[._/])(mean|std|var|variance|mask|inv_freq|pe)$")
 _GENERATED = re.compile(r"onnx::|val_\d|/|\d+$")
 
+PARAMETER, STATISTIC = "PARAMETER", "STATISTIC"
+"""Among a graph's `kinds`: what is trained, and what lies among the parameters but is not."""
+
 Use = tuple[str, bool]
 """A role, and whether only learned weights are used so."""
 
@@ -57,14 +60,20 @@ def learned(graph: FlatGraph, data: set[str], from_pytorch: bool) -> dict[str, W
     uses = _uses(graph, data)
     tables = {step.inputs[0] for step in graph.steps if step.operator == "Gather"}
     named, found = from_pytorch and not graph.kinds, {}
+    for name in stored.intersection(x for step in graph.steps for x in step.reads()):
+        if graph.kinds.get(name) == STATISTIC:
+            uses[name] = "statistic", True
+        elif graph.kinds.get(name) == PARAMETER:
+            uses.setdefault(name, ("gain", True))
     for name in stored & uses.keys():
         (role, certain), array = uses[name], graph.constants[name]
         if name in graph.kinds:
-            certain = graph.kinds[name] == "PARAMETER"
+            certain = graph.kinds[name] in (PARAMETER, STATISTIC)
         elif not certain and name in graph.initializers:
             certain = _looks_learned(name, array, named and not _GENERATED.match(name))
         if certain and np.isfinite(array).all():
-            found[name] = Weight(array.shape, role, name in tables and array.ndim == 2)
+            is_table = name in tables and array.ndim == 2 and role != "statistic"
+            found[name] = Weight(array.shape, role, is_table)
     return found
 
 
