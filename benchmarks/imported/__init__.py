@@ -20,14 +20,13 @@ def model_path(name: str, exporter: str) -> Path:
     return FOLDER / f"{name}-{exporter}.onnx"
 
 
-def record_path(name: str) -> Path:
-    """The inputs, and PyTorch's outputs and gradients for them."""
-    return FOLDER / f"{name}.npz"
+def inputs_path(name: str) -> Path:
+    return FOLDER / f"{name}-inputs.npz"
 
 
 def inputs_of(name: str) -> dict[str, np.ndarray]:
-    with np.load(record_path(name)) as record:
-        return {key[6:]: record[key] for key in record if key.startswith("input:")}
+    with np.load(inputs_path(name)) as inputs:
+        return dict(inputs)
 
 
 def minilm_path() -> Path:

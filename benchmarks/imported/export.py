@@ -6,19 +6,18 @@ import warnings
 import numpy as np
 import torch
 
-from benchmarks.imported import ARCHITECTURES, EXPORTERS, FOLDER, model_path, record_path
+from benchmarks.imported import ARCHITECTURES, EXPORTERS, FOLDER, inputs_path, model_path
 from benchmarks.imported.architectures import TEXTS, build
 
 
 def export(name: str, exporter: str) -> None:
     """The batch is free, and so is the length of a text."""
     path = model_path(name, exporter)
-    if path.exists() and record_path(name).exists():
+    if path.exists():
         return
     FOLDER.mkdir(parents=True, exist_ok=True)
     model, inputs = build(name)
-    if not record_path(name).exists():
-        np.savez(record_path(name), **_record(model, inputs))
+    np.savez(inputs_path(name), **{key: x.numpy() for key, x in inputs.items()})
     axes = {0: "batch", 1: "tokens"} if name in TEXTS else {0: "batch"}
     if exporter == "dynamo":
         options = {"dynamic_shapes": [axes] * len(inputs), "external_data": False}
@@ -37,23 +36,6 @@ def export(name: str, exporter: str) -> None:
             **options,
         )
     unfinished.replace(path)
-
-
-def _record(model: torch.nn.Module, inputs: dict[str, torch.Tensor]) -> dict[str, np.ndarray]:
-    """Gradients are those of `sum(y * epsilon)`, in float64. A weight's range identifies it."""
-    record = {f"input:{key}": x.numpy() for key, x in inputs.items()}
-    weights = dict(model.double().named_parameters())
-    x, *others = inputs.values()
-    x = x.double().requires_grad_() if x.is_floating_point() else x
-    y = model(x, *others)
-    epsilon = torch.randn(y.shape)
-    y.backward(epsilon.double())
-    found = {"y": y, "epsilon": epsilon, "input_gradient": x.grad}
-    for key, w in weights.items():
-        found |= {f"gradient:{key}": w.grad, f"range:{key}": torch.stack([w.min(), w.max()])}
-    record |= {key: a.detach().float().numpy() for key, a in found.items() if a is not None}
-    model.float().zero_grad()
-    return record
 
 
 if __name__ == "__main__":

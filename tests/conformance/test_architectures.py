@@ -1,5 +1,6 @@
 """Exported architectures, against ONNX Runtime's outputs and PyTorch's gradients."""
 
+import itertools
 import os
 
 import numpy as np
@@ -50,31 +51,52 @@ def test_minilm():
 
 @every_file
 def test_gradients(name, exporter):
-    """Of the input, and of each weight that the exporter has at most transposed.
+    """Both sides are in float64, or a few ReLUs near 0 would be on in one and off in the other.
 
-    Both sides are in float64, or a few ReLUs near 0 would be on in one and off in the other.
+    Exporters transpose, reorder, join and copy weights. So the gradients that are compared are
+    those of each distinct number among the weights, summed over the places where it stands.
     """
+    import torch
+
+    from benchmarks.imported.architectures import build
+
     net = lm.load(exported(name, exporter), dtype="float64")
-    record = dict(np.load(imported.record_path(name)))
-    found = net.backprop(imported.inputs_of(name), record["epsilon"])
-    pairs = {"input": (found, record["input_gradient"])} if "input_gradient" in record else {}
-    ranges = {key[6:]: tuple(x) for key, x in record.items() if key.startswith("range:")}
-    names = {ends: key for key, ends in ranges.items() if f"gradient:{key}" in record}
-    for key, w in net.param_table.items():
-        if own := names.get((w.min(), w.max())):
-            pairs[own] = net.gradient_table[key], record[f"gradient:{own}"]
-    if name not in FOLDED:
-        assert set(names.values()) - set(pairs) <= {key for key in ranges if key.startswith("rnn.")}
-    largest = max(np.abs(expected).max() for _, expected in pairs.values())
-    assert largest > 0
-    for key, (own, expected) in pairs.items():
-        ways = [way.reshape(expected.shape) for way in (own, own.T)]
-        error = min(np.abs(way - expected).max() for way in ways)
-        assert error <= 1e-4 * np.abs(expected).max() + 1e-9 * largest, key
+    model, inputs = build(name)
+    fold_like(model.double(), list(net.param_table.values()))
+    x, *others = inputs.values()
+    x = x.double().requires_grad_() if x.is_floating_point() else x
+    y = model(x, *others)
+    y.backward(epsilon := torch.randn_like(y))
+    found = net.backprop({key: each.numpy() for key, each in inputs.items()}, epsilon.numpy())
+    if x.requires_grad:
+        np.testing.assert_allclose(found, x.grad, rtol=0, atol=1e-4 * x.grad.abs().max().item())
+
+    weights = {key: w for key, w in model.named_parameters() if w.grad is not None}
+    values = np.concatenate([*(w.detach().ravel() for w in weights.values()), net.params])
+    gradients = np.concatenate([*(w.grad.ravel() for w in weights.values()), -net.gradients])
+    numbers = np.unique(values.astype(np.float32), return_inverse=True)[1]
+    errors, start = np.abs(np.bincount(numbers, gradients))[numbers], 0
+    floor = 1e-7 * np.abs(gradients).max()
+    for key, w in weights.items():
+        error = errors[start : (start := start + w.numel())].max()
+        assert error <= 1e-4 * w.grad.abs().max().item() + floor, key
 
 
-# The exporters fold these ones' batch norms into their weights. test_pytorch.py trains them whole.
-FOLDED = {
-    *("resnet18", "densenet", "regnet", "mobilenet_v2", "mobilenet_v3", "shufflenet"),
-    *("efficientnet", "lraspp", "segformer", "mobilevit"),
-}
+def fold_like(model, stored):
+    """Where the file has folded a batch norm into the convolution before it, do just the same."""
+    import torch
+
+    def as_stored(tensor):
+        alike = (w for w in stored if w.shape == tensor.shape)
+        found = next((w for w in alike if np.allclose(w, tensor.detach(), 1e-4, 1e-6)), None)
+        return None if found is None else torch.nn.Parameter(torch.tensor(found))
+
+    layers = [each for each in model.modules() if list(each.parameters(recurse=False))]
+    for conv, norm in itertools.pairwise(layers):
+        if not isinstance(conv, torch.nn.Conv2d) or not isinstance(norm, torch.nn.BatchNorm2d):
+            continue
+        if conv.out_channels == norm.num_features:
+            folded = torch.nn.utils.fuse_conv_bn_eval(conv, norm)
+            if (weight := as_stored(folded.weight)) is not None:
+                conv.weight, conv.bias = weight, as_stored(folded.bias)
+                norm.register_forward_hook(lambda _, given, __: given[0])
