@@ -1,4 +1,4 @@
-"""Fine-tunes ResNet-18 with a frozen trunk, exports it, and checks the export in ONNX Runtime.
+"""Fine-tunes ResNet-18, exports it, and checks the export in ONNX Runtime.
 
     python examples/fine_tune_resnet.py [FOLDER]
 
@@ -37,15 +37,11 @@ def write_garments(folder):
 
 
 def fine_tune(folder, size, epochs):
-    trunk = lm.pretrained("timm/resnet18.a1_in1k", size, updater=lm.Adam(3e-3), seed=0).freeze()
-    images = lm.data.images(folder, size=size, mode="rgb", crop=trunk.schema.crop)
-    train, test = images.split(0.2, seed=0)
-    net = trunk.replace("fc", lm.Output(len(images.schema.classes)))
-    net.fit(train, epochs=epochs)
-    print(net.evaluate(test))
+    net = lm.train(folder, pretrained="timm/resnet18.a1_in1k", size=size, epochs=epochs)
+    print(f"Held-out accuracy: {net.metadata['validation']['accuracy']:.3f}")
 
     net.export("fine_tuned.onnx")
-    x = next(test.batches(64)).x
+    x = next(net.schema.load(folder).batches(64, shuffle=True)).x
     (theirs,) = onnxruntime.InferenceSession("fine_tuned.onnx").run(None, {"image": x})
     ours = net.predict(x)
     np.testing.assert_allclose(theirs, ours, atol=1e-4)
