@@ -50,12 +50,21 @@ def _read_onnx(path: Path, options: ReadOptions) -> Network:
     return reader.read(path)
 
 
-_KERAS = "a Keras model. Convert it with DL4J's KerasModelImport and save it with ModelSerializer"
+def _read_keras(path: Path, options: ReadOptions) -> Network:
+    from lamina.formats.keras import reader
+
+    return reader.read(path, options)
+
 
 # The first row that matches wins.
 FORMATS = (
     Format("a Lamina model", start=rb".{4}\0{4}\{", read=_read_native),
-    Format(_KERAS, json=r'"class_name"\s*:', entry=r"model\.weights\.h5"),
+    Format("a Keras model", start=rb"\x89HDF", entry=r"model\.weights\.h5", read=_read_keras),
+    Format(
+        "a Keras model's architecture, without weights. In Keras, call model_from_json and "
+        'load_weights, and save the whole with model.save("model.keras")',
+        json=r'"class_name"\s*:',
+    ),
     Format(
         "a DL4J model",
         json=r"\{",
@@ -64,7 +73,6 @@ FORMATS = (
         options=("dl4j_version", "normalizer_file"),
     ),
     Format("empty. Save or copy it again", start=rb"\Z"),
-    Format(f"an HDF5 file, probably {_KERAS}", start=rb"\x89HDF"),
     Format("an ONNX model", start=rb"\x08[\x03-\x20][\x12\x1a\x22\x28\x32\x3a]", read=_read_onnx),
     Format("a PyTorch checkpoint, which Lamina does not read", entry=r"data\.pkl"),
     Format(

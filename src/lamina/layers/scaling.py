@@ -31,6 +31,16 @@ class ShiftBy(Layer):
         return x + self.offset
 
 
+class LayerScale(Layer):
+    """`x * gamma`, with a learned gain for each channel (Touvron et al. 2021, arXiv:2103.17239)."""
+
+    def parameters(self, shape: ExampleShape) -> dict[str, Param]:
+        return {"gamma": Param(shape[-1:], role="gain")}
+
+    def forward(self, p: Parameters, x: Array, context: LayerContext) -> Array:
+        return x * p["gamma"]
+
+
 class ElementwiseMultiplication(Layer):
     """`activation(x * W + b)`, with one weight and one bias per feature. It flattens an image."""
 

@@ -21,11 +21,13 @@ __all__ = [
     "SELU",
     "Activation",
     "Cube",
+    "Exponential",
     "HardSigmoid",
     "HardSwish",
     "HardTanh",
     "Identity",
     "LeakyReLU",
+    "LogSoftmax",
     "Mish",
     "PositionSoftmax",
     "RReLU",
@@ -149,6 +151,13 @@ class Softmax(Activation):
 
     def forward(self, x: Array) -> Array:
         return ops.softmax(x)
+
+
+class LogSoftmax(Activation):
+    """ln(softmax(x)), without overflow."""
+
+    def forward(self, x: Array) -> Array:
+        return ops.log_softmax(x)
 
 
 class PositionSoftmax(Activation):
@@ -353,6 +362,13 @@ class RectifiedTanh(Activation, aliases=("rectifiedtanh",)):
 
     def forward(self, x: Array) -> Array:
         return np.maximum(np.tanh(x), 0)
+
+
+class Exponential(Activation):
+    """exp(x), for rates and scales. It overflows above 88 in float32."""
+
+    def forward(self, x: Array) -> Array:
+        return np.exp(x)
 
 
 class Cube(Activation):

@@ -162,7 +162,7 @@ class StepSchedule(CountedSchedule, named="step"):
 
 
 class PolySchedule(CountedSchedule, named="poly"):
-    """initial * (1 - i / steps)^power, and 0 from `steps` on.
+    """final + (initial - final) * (1 - i / steps)^power, and `final` from `steps` on.
 
     DL4J has a plus for the minus, so that its rate grows until it drops to 0.
     """
@@ -170,13 +170,15 @@ class PolySchedule(CountedSchedule, named="poly"):
     initial: NonNegative
     power: float
     steps: Count
+    final: NonNegative = 0.0
 
     @property
     def _end(self) -> float:
-        return self.steps
+        return math.inf if self.final else self.steps
 
     def at(self, i: int) -> float:
-        return self.initial * math.pow(1 - i / self.steps, self.power) if i < self.steps else 0.0
+        share = math.pow(1 - i / self.steps, self.power) if i < self.steps else 0.0
+        return self.final + (self.initial - self.final) * share
 
 
 class SigmoidSchedule(CountedSchedule, named="sigmoid"):

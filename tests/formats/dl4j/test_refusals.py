@@ -69,9 +69,7 @@ def test_a_changed_weight_fails_the_zips_checksum(entries, tmp_path):
 @pytest.mark.parametrize(
     ("content", "message"),
     [
-        (b"\x89HDF\r\n\x1a\n" + bytes(99), "HDF5 file, probably a Keras model"),
         (json.dumps(KERAS_JSON).encode(), "is a Keras model"),
-        ({"config.json": KERAS_JSON, "model.weights.h5": b""}, "is a Keras model"),
         (b"2 3\nthe \0\0\x80\x3f", "word vectors, not a network"),
         (b"the 0.418 -0.24968 0.1\n", "word vectors, not a network"),
         (b"B64:dGhl 0.418 -0.24968 0.1\n", "word vectors, not a network"),

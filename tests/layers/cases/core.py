@@ -6,6 +6,7 @@ from lamina.layers.array_function import ArrayFunction
 from lamina.layers.bridges import AsSeries, AsState, PerParameter, StateMember
 from lamina.layers.masking import FillMasked, IgnoreMask
 from lamina.layers.prepared import FixedSize, Prepared
+from lamina.layers.scaling import LayerScale
 from lamina.layers.subgraph import Rescale
 
 SERIES = lm.Series(3)
@@ -31,6 +32,7 @@ CASES = [
     Case("batch norm, series, fixed", lm.BatchNorm(learned=False, gamma=2, beta=1), SERIES),
     Case("reshape", [lm.Reshape((2, -1, 1)), lm.Flatten(), lm.Dense(2)], FIRST),
     Case("prepared", Prepared(lm.Dense(2), [FixedSize((2, 3, 2)), lm.Flatten()]), FIRST),
+    Case("layer scale", LayerScale(), IMAGE),
     Case("rescale", Rescale((1, 2, 3), (2,), (0.5,)), 3),
     Case("dropout", [lm.Dense(4, input_dropout=0.3), lm.Dropout(0.4), lm.Dense(2)], 3),
     Case("noise", [lm.GaussianNoise(0.2), lm.GaussianDropout(0.2), lm.AlphaDropout(0.2)], SERIES),

@@ -1,0 +1,42 @@
+"""Keras's own outputs and training steps, from the files of Keras 2 and Keras 3."""
+
+import numpy as np
+import onnxruntime
+import pytest
+
+import lamina as lm
+
+MODELS = [
+    *("dense", "images", "pixels", "channels_first", "recurrent", "masked_classifier"),
+    *("masked_tagger", "masks_that_end", "states", "nested_and_shared", "video", "attention"),
+    *("preprocessing", "operations"),
+]
+
+
+def numbered(record, prefix, names):
+    return {name: record[f"{prefix}{i}"] for i, name in enumerate(names)}
+
+
+def assert_outputs(net, record, prefix="y"):
+    found = net.predict(numbered(record, "x", net.inputs))
+    found = found if isinstance(found, dict) else {net.outputs[0]: found}
+    for name, expected in numbered(record, prefix, net.outputs).items():
+        np.testing.assert_allclose(found[name], expected, rtol=1e-4, atol=1e-5)
+
+
+@pytest.mark.parametrize("version", [2, 3])
+@pytest.mark.parametrize("model", MODELS)
+def test_it_predicts_and_trains_as_keras_does(recorded_keras, model, version, tmp_path):
+    record = np.load(recorded_keras / f"{model}-{version}.npz")
+    net, other = (lm.load(recorded_keras / f"{model}-{version}.{end}") for end in ("keras", "h5"))
+    np.testing.assert_array_equal(other.params, net.params)
+    np.testing.assert_array_equal(other._network.progress.state, net._network.progress.state)
+    assert [view.layer for view in other] == [view.layer for view in net]
+    net.save(tmp_path / "net.lamina")
+    net = lm.load(tmp_path / "net.lamina")
+    assert_outputs(net, record)
+    if "losses" in record:
+        x, y = numbered(record, "x", net.inputs), numbered(record, "labels", net.outputs)
+        losses = [net.penalty() + net.step(x, y) for _ in range(3)]
+        np.testing.assert_allclose(losses, record["losses"], rtol=1e-4)
+        assert_outputs(net, record, "trained")
