@@ -56,7 +56,7 @@ ELEMENTWISE: dict[str, Callable[..., Array]] = {
         *("square", "sqrt", "exp", "log", "log1p", "sin", "cos", "clip"),
     )
 } | {"minimum": lambda *xs: functools.reduce(np.minimum, xs)}
-_FUNCTIONS: dict[str, Callable[..., Array]] = (
+_FUNCTIONS: dict[str, Any] = (
     ELEMENTWISE
     | {name: getattr(np, name) for name in ("sum", "mean", "max", "min", "expand_dims", "squeeze")}
     | {"matmul": np.matmul, "stack": lambda *xs, axis: np.stack(xs, axis)}

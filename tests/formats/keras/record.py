@@ -2,10 +2,11 @@
 
 Run it once with each Keras, and it replaces that one's files in `recorded.tar.xz`:
 
-    KERAS_BACKEND=jax python tests/formats/keras/record.py keras
+    KERAS_BACKEND=torch python tests/formats/keras/record.py keras
     python tests/formats/keras/record.py tf_keras
 
-Names after that choose the models.
+Names after that choose the models. Keras 3.16 changed masks, so the models that have them are
+recorded with 3.15 too.
 """
 
 import importlib
@@ -19,9 +20,10 @@ import numpy as np
 
 ARCHIVE = Path(__file__).with_name("recorded.tar.xz")
 keras = importlib.import_module(sys.argv[1])
-L, O, R, C = keras.layers, keras.optimizers, keras.regularizers, keras.constraints
+L, U, R, C = keras.layers, keras.optimizers, keras.regularizers, keras.constraints
 KERAS_3 = sys.argv[1] == "keras"
-OLD = O if KERAS_3 else O.legacy
+RELEASE = ".".join(keras.__version__.split(".")[:2]) if KERAS_3 else "2"
+OLD = U if KERAS_3 else U.legacy
 MODELS = {}
 rng = np.random.default_rng(0)
 
@@ -57,7 +59,7 @@ def dense():
         L.LeakyReLU(),
         L.Dense(3, "softmax"),
     )
-    return net, normal(5), "sparse_categorical_crossentropy", O.Adam(0.01)
+    return net, normal(5), "sparse_categorical_crossentropy", U.Adam(0.01)
 
 
 @model
@@ -81,7 +83,7 @@ def images():
         L.Dense(3),
     )
     loss = keras.losses.CategoricalCrossentropy(from_logits=True)
-    return net, normal(9, 8, 2), loss, O.SGD(0.05, momentum=0.9)
+    return net, normal(9, 8, 2), loss, U.SGD(0.05, momentum=0.9)
 
 
 @model
@@ -91,7 +93,7 @@ def pixels():
     both = L.Concatenate()([L.UpSampling2D()(down), x])
     gate = L.Dense(4, "sigmoid")(L.GlobalAveragePooling2D()(both))
     y = L.Conv2D(2, 1, activation="sigmoid")(L.Multiply()([both, gate]))
-    return keras.Model(x, y), normal(4, 6, 2), "binary_crossentropy", O.RMSprop(0.01)
+    return keras.Model(x, y), normal(4, 6, 2), "binary_crossentropy", U.RMSprop(0.01)
 
 
 @model
@@ -124,7 +126,7 @@ def recurrent():
         L.Bidirectional(L.LSTM(2, return_sequences=True), "ave"),
         L.TimeDistributed(L.Dense(2)),
     )
-    return net, normal(5, 3), "mse", O.Nadam(0.01)
+    return net, normal(5, 3), "mse", U.Nadam(0.01)
 
 
 @model
@@ -137,7 +139,7 @@ def masked_classifier():
         L.Bidirectional(L.GRU(2)),
         L.Dense(1),
     )
-    return net, tokens(), keras.losses.BinaryCrossentropy(from_logits=True), O.Adagrad(0.1)
+    return net, tokens(), keras.losses.BinaryCrossentropy(from_logits=True), U.Adagrad(0.1)
 
 
 @model
@@ -149,7 +151,7 @@ def masked_tagger():
         L.Dense(3, "tanh"),
         L.Dense(3, "softmax"),
     )
-    return net, tokens(), "sparse_categorical_crossentropy", O.SGD(0.3, momentum=0.5, nesterov=True)
+    return net, tokens(), "sparse_categorical_crossentropy", U.SGD(0.3, momentum=0.5, nesterov=True)
 
 
 @model
@@ -178,7 +180,7 @@ def states():
     x = normal(4, 2)
     x[0, 2:] = -1
     net = keras.Model([source, target], L.Activation("softmax")(y))
-    return net, [x, normal(3, 2)], "categorical_crossentropy", O.Adamax(0.02)
+    return net, [x, normal(3, 2)], "categorical_crossentropy", U.Adamax(0.02)
 
 
 @model
@@ -193,8 +195,8 @@ def nested_and_shared():
         L.Dense(1, "sigmoid", name="same")(L.Dot(1, normalize=True)([left, right])),
     ]
     losses = {"size": keras.losses.Huber(0.5), "same": "binary_crossentropy"}
-    schedule = O.schedules.ExponentialDecay(0.05, 2, 0.5)
-    optimizer = O.Adam(schedule, amsgrad=True, global_clipnorm=0.1)
+    schedule = U.schedules.ExponentialDecay(0.05, 2, 0.5)
+    optimizer = U.Adam(schedule, amsgrad=True, global_clipnorm=0.1)
     return keras.Model([a, b], outputs), [normal(3), normal(3)], losses, optimizer
 
 
@@ -208,10 +210,10 @@ def video():
 @model
 def attention():
     x = keras.Input((5,))
-    words = L.Embedding(7, 4, mask_zero=True)(x)
+    words = L.Embedding(7, 4, mask_zero=RELEASE != "3.16")(x)
     seen = L.MultiHeadAttention(2, 3)(words, words, use_causal_mask=True)
     y = L.GlobalAveragePooling1D()(L.LayerNormalization()(L.Add()([words, seen])))
-    optimizer = O.AdamW(0.01, weight_decay=0.5, epsilon=1e-3)
+    optimizer = U.AdamW(0.01, weight_decay=0.5, epsilon=1e-3)
     return keras.Model(x, L.Dense(2)(y)), tokens(), "mae", optimizer
 
 
@@ -231,7 +233,7 @@ def preprocessing():
         L.Flatten(),
         L.Dense(2),
     )
-    return net, normal(6, 7, 2), "squared_hinge", O.Adadelta(0.5)
+    return net, normal(6, 7, 2), "squared_hinge", U.Adadelta(0.5)
 
 
 @model
@@ -240,7 +242,7 @@ def operations():
     mean = ops.mean if KERAS_3 else ops.reduce_mean
     x = keras.Input((4, 3))
     h = L.Dense(3)(x / 2 - np.array([1, 2, 3], "float32"))
-    h = ops.transpose(1 - ops.tanh(h) * h[..., :1], (0, 2, 1))
+    h = ops.transpose(1 - ops.tanh(h) * h[:, :, :1], (0, 2, 1))
     y = mean(ops.abs(h), axis=1) / (ops.exp(h[:, -1]) + 1)
     optimizer = OLD.Adam(0.01, clipvalue=0.05, **({} if KERAS_3 else {"decay": 0.5}))
     return keras.Model(x, L.Dense(2)(y)), normal(4, 3), "mse", optimizer
@@ -297,7 +299,7 @@ def record(name, folder):
         net.compile(optimizer, loss, loss_weights=weights, run_eagerly=True)
         for _ in range(2):  # So that the file has a state.
             net.train_on_batch(x, labels)
-    stem = folder / f"{name}-{3 if KERAS_3 else 2}"
+    stem = folder / f"{name}-{RELEASE}"
     net.save(f"{stem}.keras")
     net.save(f"{stem}.h5")
     found |= outputs("y")

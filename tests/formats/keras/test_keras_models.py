@@ -1,7 +1,6 @@
 """Keras's own outputs and training steps, from the files of Keras 2 and Keras 3."""
 
 import numpy as np
-import onnxruntime
 import pytest
 
 import lamina as lm
@@ -11,6 +10,10 @@ MODELS = [
     *("masked_tagger", "masks_that_end", "states", "nested_and_shared", "video", "attention"),
     *("preprocessing", "operations"),
 ]
+STEMS = [f"{model}-{release}" for model in MODELS for release in ("2", "3.16")]
+STEMS += [f"{model}-3.15" for model in MODELS if "mask" in model or model == "attention"]
+# Keras leaves their state out of a .keras file.
+WITH_LEGACY_OPTIMIZERS = ("video-2", "operations-2")
 
 
 def numbered(record, prefix, names):
@@ -24,13 +27,13 @@ def assert_outputs(net, record, prefix="y"):
         np.testing.assert_allclose(found[name], expected, rtol=1e-4, atol=1e-5)
 
 
-@pytest.mark.parametrize("version", [2, 3])
-@pytest.mark.parametrize("model", MODELS)
-def test_it_predicts_and_trains_as_keras_does(recorded_keras, model, version, tmp_path):
-    record = np.load(recorded_keras / f"{model}-{version}.npz")
-    net, other = (lm.load(recorded_keras / f"{model}-{version}.{end}") for end in ("keras", "h5"))
+@pytest.mark.parametrize("stem", STEMS)
+def test_it_predicts_and_trains_as_keras_does(recorded_keras, stem, tmp_path):
+    record = np.load(recorded_keras / f"{stem}.npz")
+    net, other = (lm.load(recorded_keras / f"{stem}.{suffix}") for suffix in ("h5", "keras"))
     np.testing.assert_array_equal(other.params, net.params)
-    np.testing.assert_array_equal(other._network.progress.state, net._network.progress.state)
+    if stem not in WITH_LEGACY_OPTIMIZERS:
+        np.testing.assert_array_equal(other._network.progress.state, net._network.progress.state)
     assert [view.layer for view in other] == [view.layer for view in net]
     net.save(tmp_path / "net.lamina")
     net = lm.load(tmp_path / "net.lamina")

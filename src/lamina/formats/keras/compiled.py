@@ -32,10 +32,14 @@ LOSSES: dict[str, type[losses.Loss]] = {
     "SquaredHinge": losses.SquaredHinge,
 }
 _BY_PLAIN_NAME = {name.lower(): kind for name, kind in LOSSES.items()} | {
-    **{"mse": losses.MSE, "mae": losses.MAE, "mape": losses.MAPE, "msle": losses.MSLE},
+    "mse": losses.MSE,
+    "mae": losses.MAE,
+    "mape": losses.MAPE,
+    "msle": losses.MSLE,
     **dict.fromkeys(("kld", "kullbackleiblerdivergence"), losses.KLDivergence),
-    **{"bce": losses.BinaryCrossEntropy, "huberloss": losses.Huber},
-    **{"cosineproximity": losses.CosineProximity},
+    "bce": losses.BinaryCrossEntropy,
+    "huberloss": losses.Huber,
+    "cosineproximity": losses.CosineProximity,
 }
 _MEANS = ("auto", "sum_over_batch_size", "mean", "mean_with_sample_weight")
 
@@ -87,7 +91,8 @@ def _looks_like_a_head(y: Value) -> bool:
 def _loss(described: Any, width: int | None, findings: Findings) -> losses.Loss:
     config = Config(described)
     if (supplied := findings.supplied(config.kind)) is not None:
-        return losses.Loss.of(supplied)
+        loss: losses.Loss = losses.Loss.of(supplied)
+        return loss
     config.ignore("fn")
     kind = _BY_PLAIN_NAME.get(config.kind.replace("_", "").lower())
     options: dict[str, Any] = {}
@@ -126,9 +131,8 @@ def _with_loss(
         findings.untrainable.append(f"the cross-entropy of {step.name!r}, which has no softmax")
     options: dict[str, Any] = {"loss": loss, "loss_weight": weight, "average": len(y.shape) > 1}
     if type(layer) is Dense and not (step.shares or others):
-        step.layer = Output(
-            **(layer.given() | options | {"activation": activation}), zero_masked=not y.masks
-        )
+        options |= {"activation": activation, "zero_masked": not y.masks}
+        step.layer = Output(**layer.given() | options)
         return step
     if type(layer) is ActivationLayer:
         step.layer = LossLayer(activation=activation, **options)

@@ -66,6 +66,11 @@ class Findings:
     untrainable: list[str] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
 
+    @property
+    def recurrence_ends_masks(self) -> bool:
+        """Since Keras 3.16 no mask gets past a recurrent layer or `TimeDistributed`."""
+        return self.version >= (3, 16)
+
     def supplied(self, *names: str) -> Any:
         """What `custom` has under the first of these names, with or without its package."""
         spellings = (one for name in names for one in (name, name.split(">")[-1]))
@@ -101,7 +106,7 @@ class Config:
             described = {"class_name": described, "config": {}}
         if "class_name" not in described:  # Keras 1 names the class among its options.
             described = {"class_name": described["name"], "config": described}
-        options = described.get("config") or {}
+        options: Any = described.get("config") or {}
         self.kind: str = described["class_name"].split(">")[-1]
         if self.kind == "function":
             self.kind, options = options.split(">")[-1], {}

@@ -1,13 +1,12 @@
 """The walk through a Keras model's calls, which lists every problem that it meets."""
 
-from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
 from lamina.errors import ConfigError, ShapeError
 from lamina.formats import limits
 from lamina.formats.keras.config import Findings, UnsupportedError, plain, request
-from lamina.formats.keras.draft import Draft, Value, Variable
+from lamina.formats.keras.draft import Draft, MaskUse, Value, Variable
 from lamina.formats.keras.layers import LAYERS, LayerCall
 from lamina.formats.keras.layers.operations import operation
 from lamina.formats.keras.structure import (
@@ -21,7 +20,6 @@ from lamina.formats.keras.structure import (
 )
 from lamina.layers.base import Layer, declare
 from lamina.layers.dense import Dense
-from lamina.layers.masking import IgnoreMask
 from lamina.layers.signal import ExampleShape
 from lamina.layers.subgraph import Subgraph
 from lamina.layers.wrappers import TimeDistributed, unwrapped
@@ -140,7 +138,7 @@ def _unread(call: LayerCall) -> list[str]:
     ] + source.config.unread()
     quantized = source.variables and dtype_of(source) not in _FLOATS
     return (
-        [f"dtype={dtype_of(source)!r:.60}"] if quantized and "int32" != dtype_of(source) else found
+        [f"dtype={dtype_of(source)!r:.60}"] if quantized and dtype_of(source) != "int32" else found
     )
 
 
@@ -203,8 +201,7 @@ def _time_distributed(call: LayerCall) -> Value:
         entries[y.step.name][0] if len(entries) == 1 else Subgraph(("step",), entries, y.step.name)
     )
     stepwise = len(x.shape) == 2 and isinstance(unwrapped(layer)[-1], Dense)
-    # Keras 3 lets the mask end here.
-    use: Any = "passes" if call.findings.version < (3,) else "drops"
+    use: MaskUse = "drops" if call.findings.recurrence_ends_masks else "passes"
     result = call.draft.add(
         call.source.name, layer if stepwise else TimeDistributed(layer), [x], use
     )

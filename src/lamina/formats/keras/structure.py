@@ -122,7 +122,7 @@ class Parser:
         )
 
     def _renumber(self, model: KerasLayer) -> None:
-        """A nested model's own graph may count as its first call, though the file has none for it."""
+        """A nested model's own graph may count as its first call, which the file leaves out."""
         kinds = {member.name: member.kind for member in model.members}
         if self._major >= 3:
             skips = {name for name, kind in kinds.items() if kind == "Functional"}

@@ -42,7 +42,7 @@ def _no_adapters(call: LayerCall) -> None:
         call.trains_otherwise("the LoRA")
 
 
-@converts("Dense TimeDistributedDense", "`Dense`; on an image, a 1 × 1 convolution")
+@converts("Dense TimeDistributedDense", "`Dense`; on an image, a pointwise convolution")
 def _dense(call: LayerCall) -> Value:
     config, biases, activation = call.config, bias(call), call.activation()
     units = config.get("units", None) or config["output_dim"]

@@ -23,14 +23,14 @@ def _alike(call: LayerCall, inputs: Sequence[Value]) -> list[Value]:
 
 
 def joined(call: LayerCall, layer: Layer, inputs: Sequence[Value]) -> Value:
-    """Keras 2 keeps the steps that all masks have, and Keras 3 those that any has or lacks."""
-    masks, keras_3 = {x.masks for x in inputs}, call.findings.version >= (3,)
-    if keras_3 and len(masks) > 1 and isinstance(layer, merging.Multiply):
+    """A step stays if all masks have it or, since Keras 3.4, if any input has it."""
+    masks, by_any = {x.masks for x in inputs}, call.findings.version >= (3, 4)
+    if by_any and len(masks) > 1 and isinstance(layer, merging.Multiply):
         raise UnsupportedError("its inputs have different masks, which is not supported")
-    y = call.add(layer, *inputs, mask="drops" if keras_3 and frozenset() in masks else "passes")
+    y = call.add(layer, *inputs, mask="drops" if by_any and frozenset() in masks else "passes")
     if len(masks - {frozenset()}) > 1:
-        y.step.joins = "any" if keras_3 else "all"
-    if keras_3 and isinstance(layer, merging.Multiply) and y.masks:
+        y.step.joins = "any" if by_any else "all"
+    if by_any and isinstance(layer, merging.Multiply) and y.masks:
         y.step.mask_use = "skips"
     return y
 
@@ -135,6 +135,9 @@ def _attention(call: LayerCall) -> Value:
     over_time = plain(config.get("attention_axes", [1])) in (1, [1])
     if units[1:] or not over_time or any(len(x.shape) != 2 for x in roles):
         raise UnsupportedError("only attention over the steps of a series of vectors is supported")
+    if call.findings.version >= (3, 16) and any(x.masks for x in roles):
+        # It then erases the masks of its inputs, so that later layers read the masked steps.
+        raise UnsupportedError("with a mask, its results in Keras 3.16 depend on Keras's backend")
     if config.get("kernel_constraint", None) or config.get("bias_constraint", None):
         call.trains_otherwise("the constraint")
     groups = {"q": "query_dense", "k": "key_dense", "v": "value_dense", "o": "output_dense"}

@@ -20,9 +20,19 @@ from lamina.layers.scaling import ScaleBy, ShiftBy
 from lamina.nn import activations
 
 _ALIASES = {
-    **{"addv2": "add", "biasadd": "add", "sub": "subtract", "mul": "multiply", "pow": "power"},
-    **{"truedivide": "divide", "truediv": "divide", "realdiv": "divide", "absolute": "abs"},
-    **{"neg": "negative", "concat": "concatenate", "clipbyvalue": "clip", "amax": "max"},
+    "addv2": "add",
+    "biasadd": "add",
+    "sub": "subtract",
+    "mul": "multiply",
+    "pow": "power",
+    "truedivide": "divide",
+    "truediv": "divide",
+    "realdiv": "divide",
+    "absolute": "abs",
+    "neg": "negative",
+    "concat": "concatenate",
+    "clipbyvalue": "clip",
+    "amax": "max",
     **{f"reduce{name}": name for name in ("mean", "sum", "max", "min")},
 }
 

@@ -12,6 +12,7 @@ from lamina.formats.keras.draft import Value, Variable
 from lamina.formats.keras.layers.table import LayerCall, converts
 from lamina.layers.base import Layer
 from lamina.layers.bridges import AsState, StateMember
+from lamina.layers.dense import ActivationLayer
 from lamina.layers.merging import Merge
 from lamina.layers.rearranging import Subset
 from lamina.layers.recurrent import GRU, LSTM, Recurrent, SimpleRNN
@@ -85,17 +86,22 @@ def _start(call: LayerCall, states: int, ways: int) -> list[Value]:
     return [call.before("start", AsState(), *given)._replace(state=True)]
 
 
-def _results(call: LayerCall, y: Value, layer: Recurrent, ways: int) -> list[Value]:
-    """The output, and then each array of the final state."""
+def _results(call: LayerCall, y: Value, layer: Recurrent, ways: int, states: bool) -> list[Value]:
+    """The output and, if asked, each array of the final state."""
+    output = y
+    if y.masks and call.findings.recurrence_ends_masks:
+        output = call.before("unmasked", ActivationLayer("identity"), y)
+    if not states:
+        return [output]
     n, state, name = layer.units, y._replace(state=True), call.source.name
     members = [
         call.draft.add(f"{name}_{'hc'[i]}", StateMember(i), [state], shape=ExampleShape([n * ways]))
         for i in range(layer.states)
     ]
     if ways == 1:
-        return [y, *members]
+        return [output, *members]
     halves = Subset(0, n), Subset(n, 2 * n)
-    return [y, *(call.before("half", half, member) for half in halves for member in members)]
+    return [output, *(call.before("half", half, member) for half in halves for member in members)]
 
 
 def _over_time(config: Config) -> Callable[[Layer], Layer]:
@@ -113,7 +119,7 @@ def _recurrent(call: LayerCall) -> list[Value]:
     start, wrap = _start(call, layer.states, 1), _over_time(config)
     y = call.add(layer, x, *start, mask="skips", variables=variables, fixed=fixed, wrap=wrap)
     y.step.repeats = not config.get("zero_output_for_mask", False)
-    return _results(call, y, layer, 1) if returns_state else [y]
+    return _results(call, y, layer, 1, returns_state)
 
 
 def _one_way(variable: Variable, way: str, group: str) -> Variable:
@@ -167,4 +173,4 @@ def _bidirectional(call: LayerCall) -> list[Value]:
     source.variables, source.step = inner.source.variables, inner.source.step
     if unread := config.unread():
         raise UnsupportedError(f"its layer's {', '.join(unread)} is not supported")
-    return _results(call, y, layer, 2) if returns_state else [y]
+    return _results(call, y, layer, 2, returns_state)

@@ -82,7 +82,7 @@ class LayerCall:
     ) -> Value:
         """Add the layer, with the penalties and constraints of its `variables`.
 
-        `fixed` are the keys of the parameters that Keras's layer lacks, which keep their first value.
+        `fixed` are the keys of the parameters that Keras's layer lacks, which never change.
         """
         source, sources = self.source, sources or (self.x,)
         if variables and source.trainable:
@@ -122,7 +122,7 @@ class LayerCall:
             for role, prefix in (("weight", ""), ("bias", "bias_")):
                 keys = [key for key in penalties if declared[key].role == role]
                 if len({penalties[key] for key in keys}) == 1:
-                    l1, l2 = [penalties.pop(key) for key in keys][0]
+                    ((l1, l2),) = {penalties.pop(key) for key in keys}
                     options |= {f"{prefix}l1": l1 or None, f"{prefix}l2": l2 or None}
         layer = layer.with_fields(**options) if options else layer
         uneven = {key: pair for key, pair in penalties.items() if any(pair)}
