@@ -170,3 +170,12 @@ def test_windows_hold_out_the_latest_and_train_a_network_of_ones_own():
     net = lm.Sequential(layers, lm.Series(1, 4), updater=lm.Adam(0.05), seed=0)
     net.fit(lm.data.windows(frame, lookback=4, horizon=2), epochs=20, validation=0.2)
     np.testing.assert_allclose(net.predict(frame).ravel(), np.sin([200, 201]), atol=0.1)
+
+
+def test_spellings_of_a_name_are_one_series_unless_they_share_a_time():
+    frame = pd.DataFrame({"shop": ["North", "NORTH", "North", "North."], "t": range(4), "y": 1})
+    assert lm.forecast(frame, by="shop", horizon=1)["shop"].tolist() == ["North"]
+    frame = pd.DataFrame({"shop": ["abc", "ABC"] * 2, "t": [0, 0, 1, 1], "y": [1, 8, 1, 8]})
+    result = lm.forecast(frame, by="shop", horizon=1)
+    assert result["shop"].tolist() == ["ABC", "abc"]
+    assert (result["low"] < [8, 1]).all()  # Two values do not show that a series is constant.

@@ -1,5 +1,6 @@
 """A table's rows in their own order, each with its values, its series and its time."""
 
+from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
@@ -13,6 +14,7 @@ from lamina.data.tables.grids.grid import Expected, Grid
 from lamina.data.tables.grids.opening import open_grid
 from lamina.data.tables.notation import Notation
 from lamina.data.tables.sheet import Sheet
+from lamina.data.tables.spelling import case_matters, category_key
 from lamina.data.timeseries.times import Times, as_array, read_times
 from lamina.errors import DataError, ShapeError
 
@@ -33,7 +35,13 @@ def read_rows(grid: Grid, encoders: Encoders, by: Sequence[str], time: Sequence[
     values, columns = gather(grid, encoders, (*by, *time))
     keys, groups = _groups(by, columns[: len(by)], len(values))
     if time:
-        return Rows(values, keys, groups, read_times(columns[len(by) :]))
+        times = read_times(columns[len(by) :])
+        respelt = [_in_usual_spelling(*column) for column in columns[: len(by)]]
+        fewer_keys, fewer = _groups(by, respelt, len(values))
+        # "North" and "NORTH" are one series, unless both have a row at the same time.
+        if fewer.max() < groups.max() and _places(fewer, times) == _places(groups, times):
+            keys, groups = fewer_keys, fewer
+        return Rows(values, keys, groups, times)
     order, numbers = np.argsort(groups, kind="stable"), np.empty(len(groups))
     numbers[order] = np.arange(len(order)) - np.searchsorted(groups[order], groups[order]) + 1
     return Rows(values, keys, groups, Times(numbers))
@@ -129,3 +137,18 @@ def _groups(
     firsts = np.unique(groups, return_index=True)[1]
     keys = (values[rows[firsts]] for values, rows in cells_by_row)
     return dict(zip(names, keys, strict=True)), groups
+
+
+def _in_usual_spelling(cells: Cells, rows: np.ndarray) -> tuple[Cells, np.ndarray]:
+    texts, spellings = cells.texts, defaultdict(list)
+    for at in np.argsort(-np.bincount(rows), kind="stable").tolist():
+        spellings[category_key(texts[at])].append(at)
+    usual = np.arange(len(texts))
+    for same in spellings.values():
+        if len(same) > 1 and not case_matters(texts[at] for at in same):
+            usual[same] = same[0]
+    return cells, usual[rows]
+
+
+def _places(groups: np.ndarray, times: Times) -> int:
+    return len(np.unique(np.c_[groups, np.nan_to_num(times.values)], axis=0))

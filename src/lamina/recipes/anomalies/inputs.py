@@ -24,6 +24,7 @@ from lamina.validation import Count
 # Beyond this many deviations a number grows as its logarithm does.
 KNEE = 3.0
 CHUNK_VALUES = 1 << 21
+SHARES = np.r_[0, np.geomspace(1e-5, 1, 501)]
 
 
 class AnomalySchema(Schema, named="anomalies"):
@@ -36,6 +37,8 @@ class AnomalySchema(Schema, named="anomalies"):
         window: The rows in an example.
         centres: Each number's usual value. `scales` has its usual distance from that.
         drifting: Whether a number is measured from its window's median instead.
+        thresholds: The score that each of `SHARES` of the training rows exceeded.
+        usual: Each column's median score in those rows.
     """
 
     _: KW_ONLY
@@ -46,6 +49,8 @@ class AnomalySchema(Schema, named="anomalies"):
     centres: tuple[float, ...] = ()
     scales: tuple[float, ...] = ()
     drifting: tuple[bool, ...] = ()
+    thresholds: tuple[float, ...] = ()
+    usual: tuple[float, ...] = ()
 
     @property
     def categories(self) -> list[Category]:

@@ -21,7 +21,7 @@ from lamina.layers.merging import Average
 from lamina.model import Graph, Sequential, load
 from lamina.nn.schedules import CosineSchedule
 from lamina.nn.updaters import AdamW
-from lamina.recipes.anomalies.inputs import AnomalySchema, Encoder, scaled_for
+from lamina.recipes.anomalies.inputs import SHARES, AnomalySchema, Encoder, scaled_for
 from lamina.recipes.anomalies.result import Anomalies
 from lamina.validation import Count, Limit, Natural, Positive, validate
 
@@ -32,7 +32,6 @@ TRIMMED = 0.1
 MOST_EXAMPLES, MOST_VALUES, MOST_FEATURES, FEWEST_EXAMPLES = 100_000, 10_000_000, 50_000, 10
 # A category with more values than these keeps the commonest.
 MOST_FLAGS = 100
-_SHARES = np.r_[0, np.geomspace(1e-5, 1, 501)]
 
 logger = logging.getLogger("lamina")
 
@@ -83,11 +82,10 @@ def anomalies(
         encoder = _learn(sheet, window or 1, as_names(by), as_names(time), roles)
         model = _trained(encoder, validate(Natural, seed, "seed"), deadline)
         parts = _contributions(model, encoder)
-        model.metadata["anomalies"] = {
-            "shares": _SHARES.tolist(),
-            "scores": np.quantile(parts.sum(axis=1), 1 - _SHARES).tolist(),
-            "usual": np.median(parts, axis=0).tolist(),
-        }
+        model.schema = encoder.schema = encoder.schema.with_fields(
+            thresholds=np.quantile(parts.sum(axis=1), 1 - SHARES).tolist(),
+            usual=np.median(parts, axis=0).tolist(),
+        )
     else:
         model = model if isinstance(model, Graph) else load(model)
         if not isinstance(schema := model.schema, AnomalySchema):
@@ -196,7 +194,6 @@ def _trained(encoder: Encoder, seed: int, deadline: float) -> Graph:
         {"input": 2 * features}, nodes | {"scores": (Average(), *names)}, "scores", seed=0
     )
     model.params = np.concatenate([net.params for net in members])
-    model.schema = encoder.schema
     return model
 
 

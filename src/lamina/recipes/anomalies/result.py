@@ -3,7 +3,7 @@
 import numpy as np
 
 from lamina.model import Graph
-from lamina.recipes.anomalies.inputs import Encoder
+from lamina.recipes.anomalies.inputs import SHARES, Encoder
 
 # A column is named if its score is this far above its usual one, and this share of the highest.
 NOTABLE, SHARE_OF_HIGHEST, MOST_NAMED = 4.5, 1 / 3, 3
@@ -23,11 +23,11 @@ class Anomalies(dict[str, np.ndarray]):
 
     def __init__(self, model: Graph, encoder: Encoder, parts: np.ndarray, share: float) -> None:
         names, self.grid = [one.name for one in encoder.schema.table.columns], encoder.grid
-        saved, scores = model.metadata["anomalies"], parts.sum(axis=1)
+        schema, scores = encoder.schema, parts.sum(axis=1)
         self.model, self.contributions = model, dict(zip(names, parts.T, strict=True))
-        self.threshold = float(np.interp(share, saved["shares"], saved["scores"]))
+        self.threshold = float(np.interp(share, SHARES, schema.thresholds))
         unusual = scores > self.threshold * (1 + 1e-6)
-        excess = parts - np.array(saved["usual"])
+        excess = parts - np.array(schema.usual)
         reasons = np.full(len(parts), "", object)
         for row in np.flatnonzero(unusual | (excess.max(axis=1) > NOTABLE)).tolist():
             first, *others = np.argsort(-excess[row], kind="stable")[:MOST_NAMED].tolist()

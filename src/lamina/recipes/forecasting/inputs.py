@@ -19,6 +19,8 @@ SIMPLE = (SMOOTHING, SEASONAL_NAIVE, "naive", "drift", "mean")
 # The network is told how much of each of this many parts of its window has values.
 PARTS = 12
 NO_FLOOR = -1e30
+# The interval after a single value reaches this share of it to either side.
+DOUBT = 0.5
 # Windows are cut this many at a time, and `fit` takes the latest of this many from a table.
 CHUNK, MOST_WINDOWS = 4096, 20_000
 
@@ -75,6 +77,9 @@ class Encoder:
         last = recent[:, -1:]
         level = last + np.nanmean(recent[:, -schema.season :] - last, axis=1, keepdims=True)
         scale = np.nanmean(np.abs(recent - level), axis=1, keepdims=True)
+        # A series with one or two values cannot show how much it varies.
+        doubt = np.where(origins < 3, DOUBT / origins, 0)[:, None] * np.abs(level)
+        scale = np.maximum(scale, doubt)
         unit = np.where(scale > 0, scale, 1)
         allowed = np.resize(schema.nonnegative or False, len(self.panel))[series]
         floor = np.where(allowed & ~(past[:, -schema.lookback :] < 0).any(axis=1), 0, NO_FLOOR)
@@ -95,6 +100,7 @@ class Encoder:
         if simple:
             seasons = [one for one in schema.seasons if 2 * one <= steps]
             smoothed = smooth(past, filled, seasons, schema.horizon)
+            smoothed[:, 1:] += (doubt * [-1, 1])[..., None]
             for name in simple:
                 # They all borrow the interval of smoothing.
                 forecast = smoothed

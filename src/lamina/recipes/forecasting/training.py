@@ -12,7 +12,13 @@ from lamina.layers.output import LossLayer
 from lamina.model import Graph, Sequential
 from lamina.nn.losses import Quantile
 from lamina.recipes.forecasting import learners
-from lamina.recipes.forecasting.inputs import SIMPLE, SMOOTHING, Encoder, ForecastSchema
+from lamina.recipes.forecasting.inputs import (
+    SEASONAL_NAIVE,
+    SIMPLE,
+    SMOOTHING,
+    Encoder,
+    ForecastSchema,
+)
 from lamina.recipes.forecasting.learners import QUANTILES, Learner, Pool
 from lamina.recipes.forecasting.validation import Blend, Trial, Validation, places
 
@@ -33,6 +39,7 @@ def train(
     if len(pool) >= max(FEWEST_WINDOWS, FEWEST_HORIZONS * schema.horizon):
         shares = (0.3, 0.1, 0.6) if len(pool) > MANY_WINDOWS else (0.6, 0.2, 0.2)
         guess = dict(zip((SMOOTHING, LINEAR, DEEP), shares, strict=True))
+        guess[SEASONAL_NAIVE] = 0
         networks[LINEAR] = [learners.linear(pool, random)]
         # Short of time, one network that has finished is worth more than three that have not.
         until = _share_of(deadline, 0.5)
@@ -44,7 +51,7 @@ def train(
             took = time.monotonic() - start
         networks[DEEP] = [member.net for member in members]
 
-    blend, validation = Blend(guess), None
+    blend, validation = Blend({SMOOTHING: 1.0}), None
     if trial := _trial(schema, panel, earlier, networks):
         blend = trial.choose(guess)
         held = panel.lengths - firsts

@@ -130,7 +130,7 @@ class Trial:
         """
         actual = self.actual[rows]
         if not len(actual):
-            return Blend(dict(guess))
+            return Blend({name: weight for name, weight in guess.items() if weight})
         stretches = self._stretches(rows)
         candidates = [{name: 1.0} for name in SIMPLE]
         if len(guess) > 1:
@@ -140,9 +140,12 @@ class Trial:
             )
             candidates = [*mixes, *candidates[1:]]
 
+        misses = {name: one[rows, 0] - actual for name, one in self.forecasts.items()}
+        least = self.floors[rows, None] - actual
+
         def cost(weights: Mapping[str, float]) -> float:
-            centre = sum(w * self.forecasts[name][rows, 0] for name, w in weights.items())
-            error = self._scaled(np.maximum(centre, self.floors[rows, None]) - actual, rows)
+            miss = sum(w * misses[name] for name, w in weights.items() if w)
+            error = self._scaled(np.maximum(miss, least), rows)
             moved = sum((weights.get(n, 0) - guess.get(n, 0)) ** 2 for n in {*guess, *weights})
             return float(np.log(error + 1e-9) + moved * (0.03 + 0.25 / stretches))
 
