@@ -25,7 +25,7 @@ def orders(count=400, seed=0):
 @pytest.fixture(scope="module")
 def trained():
     frame = orders()
-    frame.loc[10, "minutes"] = 1e6
+    frame.loc[10, "minutes"] = np.inf
     frame.loc[20, "minutes"] = 62
     frame.loc[30, ["weight", "price", "vehicle"]] = 15, 1e9 + 255, "bike"
     frame.loc[40:60, "price"] = np.nan

@@ -83,7 +83,12 @@ def test_a_time_in_several_columns():
 
 
 def test_without_times_the_rows_are_in_order():
-    for data in (pd.DataFrame({"y": [5, 7, 9, 11]}), [5, 7, 9, 11]):
+    for data in (
+        pd.DataFrame({"y": [5, 7, 9, 11]}),
+        pd.DataFrame({"hour": [0, 12, 0, 12], "y": [5, 7, 9, 11]}),
+        pd.DataFrame({"day": ["Sat", "Sun"] * 2, "y": [5, 7, 9, 11]}),
+        [5, 7, 9, 11],
+    ):
         result = lm.forecast(data, horizon=2)
         assert result["step"].tolist() == [5, 6]
         np.testing.assert_allclose(result["prediction"], [13, 15], atol=0.01)
@@ -126,3 +131,10 @@ def test_events_need_a_step_and_add_up_to_it(tmp_path, rng):
 def test_a_time_that_cannot_be_placed_is_named(times, message, tmp_path):
     with pytest.raises(lm.DataError, match=message):
         written(tmp_path, times)
+
+
+def test_a_pandas_index_and_records_give_times():
+    series = pd.Series([1, 2, 3], pd.date_range("2024-01-01", periods=3))
+    records = [{"time": str(day.date()), "y": y} for day, y in series.items()]
+    for data in (series, series.to_frame("y"), records):
+        assert lm.forecast(data, horizon=1)["time"] == np.datetime64("2024-01-04")

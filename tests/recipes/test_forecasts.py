@@ -179,3 +179,13 @@ def test_spellings_of_a_name_are_one_series_unless_they_share_a_time():
     result = lm.forecast(frame, by="shop", horizon=1)
     assert result["shop"].tolist() == ["ABC", "abc"]
     assert (result["low"] < [8, 1]).all()  # Two values do not show that a series is constant.
+
+
+def test_a_typing_error_is_ignored_but_a_yearly_peak_is_not(rng):
+    values = rng.normal(100, 1, 30)
+    values[22] = 1e6
+    np.testing.assert_allclose(lm.forecast(values)["prediction"], 100, atol=2)
+    values[10] = 1e6
+    peak = lm.forecast(values, season=12)["prediction"]
+    assert peak.argmax() == 4
+    assert peak.max() > 5e5

@@ -15,11 +15,12 @@ from lamina.data.tables.loading import expected_by
 from lamina.data.tables.reader import TableSchema
 from lamina.data.tables.roles import Names, Roles, as_names
 from lamina.data.tables.sheet import Sheet
+from lamina.data.tables.spelling import name_key
 from lamina.data.timeseries import calendars
 from lamina.data.timeseries.calendars import HOUR, Calendar, Clock, Counting, StepName
 from lamina.data.timeseries.panel import Panel
 from lamina.data.timeseries.rows import ArrayGrid, first_block, gather, grid_of, read_rows
-from lamina.data.timeseries.times import as_array, time_columns, writer_of
+from lamina.data.timeseries.times import CYCLE_NAME, as_array, time_columns, writer_of
 from lamina.errors import ConfigError, DataError
 from lamina.validation import validate
 
@@ -103,6 +104,7 @@ def learn(
     if twice := [name for name in (*labels, *by, *time) if (*labels, *by, *time).count(name) > 1]:
         raise ConfigError(f"Column {twice[0]!r} is named twice among --label, --by and --time.")
     spare = [cells for cells in first_block(grid) if cells.name not in (*labels, *by)]
+    found = not time
     time = time or time_columns(spare if labels or len(spare) > 1 else [])
     spare = [cells for cells in spare if cells.name not in time]
     labels = labels or _only_quantity(grid, spare)
@@ -117,7 +119,10 @@ def learn(
         gaps=gaps,
         duplicates=duplicates,
     )
-    return _Arranger(schema, grid).as_series(learning=True)
+    arranger = _Arranger(schema, grid)
+    if found and duplicates is None and arranger.goes_round():
+        arranger = _Arranger(schema.with_fields(time=()), grid)
+    return arranger.as_series(learning=True)
 
 
 def read(schema: TimeSeriesSchema, source: Any) -> SeriesTable:
@@ -143,6 +148,14 @@ class _Arranger:
         self.values, self.keys, self.groups, self.times = read_rows(
             grid, [(one.name, one.encode) for one in labels], schema.by, schema.time
         )
+
+    def goes_round(self) -> bool:
+        """Whether the time is only a place in a cycle, such as the hour of the day."""
+        names, rows = self.schema.time, np.flatnonzero(~np.isnan(self.times.values))
+        if self.times.dated or len(names) != 1 or not CYCLE_NAME.fullmatch(name_key(names[0])):
+            return False
+        places = len(np.unique(np.c_[self.groups, self.times.values][rows], axis=0))
+        return 3 * places < 2 * len(rows) and not self._separating(rows)
 
     def as_series(self, learning: bool) -> SeriesTable:
         rows, times = self._usable(), self.times.values

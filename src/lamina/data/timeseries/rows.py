@@ -12,6 +12,7 @@ from lamina.data.schema import sorted_names
 from lamina.data.tables.cells import Cells
 from lamina.data.tables.grids.grid import Expected, Grid
 from lamina.data.tables.grids.opening import open_grid
+from lamina.data.tables.grids.records import is_records
 from lamina.data.tables.notation import Notation
 from lamina.data.tables.sheet import Sheet
 from lamina.data.tables.spelling import case_matters, category_key
@@ -73,8 +74,12 @@ def first_block(grid: Grid) -> list[Cells]:
 
 def grid_of(sheet: Sheet, expected: Expected) -> Grid:
     """A table's grid, or that of an array with a row for each step."""
-    is_table = is_path(sheet.data) or is_frame(sheet.data) or isinstance(sheet.data, Mapping)
-    return open_grid(sheet, expected) if is_table else ArrayGrid(sheet.data)
+    data: Any = sheet.data
+    if type(getattr(data, "index", None)).__name__ in ("DatetimeIndex", "PeriodIndex"):
+        data = data.rename_axis(data.index.name or "time").reset_index()
+    if is_path(data) or is_frame(data) or is_records(data) or isinstance(data, Mapping):
+        return open_grid(replace(sheet, data=data), expected)
+    return ArrayGrid(data)
 
 
 class ArrayGrid(Grid):

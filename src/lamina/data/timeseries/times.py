@@ -18,6 +18,7 @@ _TIME_NAME = re.compile(
     r"t|ds|dt|(.* )?(time|date|datetime|timestamp|step|period|year|quarter|month|week|day|hour)"
     r"( ?[(\[].*| m?s| n[or]| num(ber)?| index| id)?|index|idx|tick"
 )
+CYCLE_NAME = re.compile(r"hour|day|week|month|quarter")
 _PARTS = ("year", "quarter", "month", "day", "hour", "minute")
 _ZONE = re.compile(r"\d:\d\d(?:\.\d+)? ?(?:(z|utc|gmt)|([-+])(\d\d)(?::?(\d\d))?)$", re.I)
 # Ways to write a month or a quarter, which a forecast's times keep. Other dates are written as ISO.
@@ -59,7 +60,14 @@ def time_columns(block: Sequence[Cells]) -> tuple[str, ...]:
     if "year" in parts and ("month" in parts or "quarter" in parts):
         unused = "quarter" if "month" in parts else "day"
         return tuple(parts[part] for part in _PARTS if part in parts and part != unused)
-    if named := clocks or list(filter(_is_named_as_time, block)):
+    # Names of weekdays or months alone give no time.
+    usable = [
+        cells
+        for cells in block
+        if not (CYCLE_NAME.fullmatch(name_key(cells.name)) and len(cells.distinct[0]) <= 12)
+        or not cells.numbers.unreadable.all()
+    ]
+    if named := clocks or list(filter(_is_named_as_time, usable)):
         if "year" in parts and "week" in (weeks := {name_key(c.name): c.name for c in named}):
             return parts["year"], weeks["week"]
         return (max(named, key=lambda cells: len(cells.distinct[0])).name,)

@@ -131,7 +131,8 @@ class Encoder:
 def _encode(column: Column, cells: Cells) -> np.ndarray:
     values = column.encode(cells)
     if not isinstance(column, Category):
-        return values
+        numbers = cells.numbers.values
+        return np.where(np.isinf(numbers), numbers.clip(-1e300, 1e300), values)
     texts, codes = cells.distinct
     written = np.array(list(map(bool, texts)))[codes]
     return np.where(np.isnan(values) & written, len(column.values), values)
@@ -153,7 +154,7 @@ def scaled_for(encoder: Encoder, windows: np.ndarray) -> AnomalySchema:
         if encoder.schema.window > 2:
             levels = medians(values, 1)
             within = values - levels[:, None]
-            drifts = _spread(levels)[1] > 1.5 * _spread(within)[1] and bool(np.nanstd(within))
+            drifts = _spread(levels)[1] > 1.5 * _spread(within)[1] and bool((abs(within) > 0).any())
             values = within if drifts else values
         centre, scale = _spread(values)
         centres.append(centre)

@@ -21,6 +21,8 @@ PARTS = 12
 NO_FLOOR = -1e30
 # The interval after a single value reaches this share of it to either side.
 DOUBT = 0.5
+# A spike stands this many times further out from its neighbours than any other value does.
+SPIKE = 8
 # Windows are cut this many at a time, and `fit` takes the latest of this many from a table.
 CHUNK, MOST_WINDOWS = 4096, 20_000
 
@@ -71,7 +73,8 @@ class Encoder:
     ) -> dict[str, np.ndarray]:
         schema, simple = self.schema, [name for name in names if name in SIMPLE]
         steps = schema.context if simple else schema.lookback
-        past, filled = (one.past(series, origins, steps) for one in (self.panel, self._filled))
+        past, raw = (one.past(series, origins, steps) for one in (self.panel, self._filled))
+        filled = _without_spikes(raw, schema.season)
         recent = filled[:, -schema.lookback :]
         # Less the last value, so that a constant series has a scale of exactly 0.
         last = recent[:, -1:]
@@ -105,7 +108,8 @@ class Encoder:
                 # They all borrow the interval of smoothing.
                 forecast = smoothed
                 if name != SMOOTHING:
-                    forecast = smoothed - smoothed[:, :1] + self._plain(name, filled)[:, None]
+                    plain = self._plain(name, raw if name == SEASONAL_NAIVE else filled)
+                    forecast = smoothed - smoothed[:, :1] + plain[:, None]
                 found[name] = (forecast.reshape(len(series), -1) - level) / unit
         return found
 
@@ -120,6 +124,25 @@ class Encoder:
             return last + (last - first) / np.maximum(filled.shape[1] - absent - 1, 1) * (ahead + 1)
         value = np.nanmean(filled, axis=1, keepdims=True) if name == "mean" else last
         return np.repeat(value, len(ahead), axis=1)
+
+
+def _without_spikes(windows: np.ndarray, season: int) -> np.ndarray:
+    """With up to two values that stand far out on their own, as typing errors do, levelled off."""
+    if windows.shape[1] < 8:
+        return windows
+    before, values, after = windows[:, :-2], windows[:, 1:-1], windows[:, 2:]
+    levelled = np.clip(values, np.minimum(before, after), np.maximum(before, after))
+    heights = np.nan_to_num(np.abs(values - levelled))
+    spikes = heights > SPIKE * np.partition(heights, -3, axis=1)[:, -3:-2]
+    rows = np.flatnonzero(spikes.any(axis=1))
+    usual = np.nanmedian(np.abs(np.diff(windows[rows])), axis=1, keepdims=True)
+    spikes = spikes[rows] & (heights[rows] > SPIKE * usual) & (usual > 0)
+    # Two that are whole seasons apart are part of the season.
+    apart = spikes.shape[1] - 1 - spikes[:, ::-1].argmax(axis=1) - spikes.argmax(axis=1)
+    spikes &= ((season == 1) | (apart == 0) | (apart % season > 0))[:, None]
+    cleaned = windows.copy()
+    cleaned[rows, 1:-1] = np.where(spikes, levelled[rows], values[rows])
+    return cleaned
 
 
 def latest(schema: ForecastSchema, panel: Panel) -> dict[str, np.ndarray]:

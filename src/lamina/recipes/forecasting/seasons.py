@@ -12,16 +12,16 @@ def find_seasons(panel: Panel) -> tuple[int, ...]:
     lags = int(min(LONGEST_SEASON, np.median(panel.lengths) // 2)) + 2
     if lags < 4:
         return ()
-    filled, levels, changes, count = panel.filled(), np.zeros(lags), np.zeros(lags), 0
+    levels, changes, count = np.zeros(lags), np.zeros(lags), 0
     for index in range(0, len(panel), -(-len(panel) // MOST_SERIES)):
-        values = filled.series(index)[-20 * LONGEST_SEASON :]
-        if len(values) > 4:
-            times, values = np.arange(len(values)), values - values[0]
-            line = np.polyval(np.polyfit(times, values, 1), times)
-            noise = 1e-9 * np.abs(values).max()
-            levels += len(values) * _autocorrelation(values - line, lags, noise)
-            changes += len(values) * _autocorrelation(np.diff(values), lags, noise)
-            count += len(values)
+        values = panel.series(index)[-20 * LONGEST_SEASON :]
+        known = np.flatnonzero(~np.isnan(values))
+        if len(known) > 4 and (spread := np.ptp(values[known])):
+            values = (values - values[known[0]]) / spread
+            line = np.polyval(np.polyfit(known, values[known], 1), np.arange(len(values)))
+            levels += len(known) * _autocorrelation(values - line, lags)
+            changes += len(known) * _autocorrelation(np.diff(values), lags)
+            count += len(known)
     if not count:
         return ()
     levels, changes, chance = levels / count, changes / count, 1 / np.sqrt(count)
@@ -42,10 +42,12 @@ def find_seasons(panel: Panel) -> tuple[int, ...]:
     return (first,) if first == best else (first, best)
 
 
-def _autocorrelation(values: np.ndarray, lags: int, noise: float) -> np.ndarray:
-    if values.std() <= noise:
+def _autocorrelation(values: np.ndarray, lags: int) -> np.ndarray:
+    known = ~np.isnan(values)
+    values = np.where(known, values - values[known].sum() / max(1, known.sum()), 0)
+    if values.std() < 1e-9:
         return np.zeros(lags)
-    spectrum = np.fft.rfft(values - values.mean(), len(values) + lags)
+    spectrum = np.fft.rfft(values, len(values) + lags)
     products = np.fft.irfft(np.abs(spectrum) ** 2, len(values) + lags)[:lags]
     return np.asarray(products / products[0])
 

@@ -186,10 +186,11 @@ class Trial:
     def _errors(self, centre: np.ndarray) -> dict[str, float]:
         errors = centre - self.actual
         errors[np.abs(errors) < 1e-9 * np.abs(self.actual)] = 0
+        known = np.abs(errors[~np.isnan(errors)])
         return {
             "mase": self._scaled(errors, slice(None)),
-            "mae": float(np.nanmean(np.abs(errors))),
-            "rmse": float(np.sqrt(np.nanmean(errors**2))),
+            "mae": float(known.mean()),
+            "rmse": float(np.hypot.reduce(known) / np.sqrt(len(known))),
         }
 
     def _scaled(self, errors: np.ndarray, rows: np.ndarray | slice) -> float:
