@@ -20,6 +20,7 @@ from benchmarks.suites import (
     startup,
     training,
 )
+from benchmarks.suites.series import anomalies, forecasts
 
 
 class Suite(NamedTuple):
@@ -51,6 +52,10 @@ SUITES = {
         pretrained.text_models,
     ),
     "bfloat16": Suite("bfloat16: speed or accuracy over float32's", bfloat16.against_float32),
+    "forecasts": Suite("Forecasts: error over AutoETS's", forecasts.against_autoets),
+    "anomalies": Suite(
+        "Anomalies: score over IsolationForest's", anomalies.against_isolation_forest
+    ),
     "frozen": Suite("Only the output layer trainable: speed over unfrozen", training.frozen),
     "fit": Suite("fit, per step: time over a bare step's", overheads.fit),
     "plan": Suite("Planning a new batch size: time over 50 ms", overheads.plan),
