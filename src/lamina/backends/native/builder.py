@@ -129,6 +129,9 @@ class Builder:
             if (w := operands[packing[0]]) and w.storage.array is not None:
                 operands[packing[0]] = w.storage.array.packed(w, kernel, instruction_set)
                 kernel.expect_packed()
+        for x in operands:
+            # Pinned now, a tied table is not given up for its packed form and then unpacked again.
+            constant_address(x)
         pairs = [(y, x) for y, x in in_place if y and x and _read_only_as(x, operands)]
         self.instructions.append(
             Instruction(name, kernel, operands, written, self.scope, flops, pairs)
