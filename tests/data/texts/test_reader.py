@@ -98,6 +98,8 @@ def test_two_columns_are_pairs_and_must_be_named():
     records = [{"question": "is it good", "answer": "it is good", "y": "a"}] * 2
     with pytest.raises(lm.DataError, match=r"question, answer, y\. Name the one"):
         lm.data.text(records, "y")
+    with pytest.raises(lm.DataError, match="Name the one"):
+        lm.data.text([{"id": 7, "y": "a"}], "y")
     read = lm.data.text(records, "y", ["question", "answer"])
     assert rows(read)[0][0] == tuple(read.schema.encode([("is it good", "it is good")])[0])
 

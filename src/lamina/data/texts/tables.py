@@ -27,6 +27,7 @@ from lamina.errors import ConfigError, DataError
 JSON_NAME = re.compile(r".*\.(json|jsonl|ndjson)(\.(gz|bz2|xz|zip))?", re.I)
 _USUAL_NAMES = ("text", "messages", "tokens", "words")
 _PROSE = re.compile(r"[^\W\d_].*\s+\S|[^\x00-\u2e7f]{4}", re.S)
+_LETTER = re.compile(r"[^\W\d_]")
 _ROW = "\0row"
 
 
@@ -157,16 +158,20 @@ def _texts(grid: Grid, blocks: list[list[Cells]], positions: Sequence[int]) -> l
 
 def _text_columns(grid: Grid, block: list[Cells], labels: Sequence[int], pairs: bool) -> list[int]:
     others = [at for at in range(len(block)) if at not in labels and at not in grid.index]
-    prose = [
-        at
-        for at in others
-        if 2 * sum(bool(_PROSE.search(one)) for one in block[at].texts[:200])
-        > len(block[at].texts[:200])
-    ]
+
+    def mostly(pattern: re.Pattern[str]) -> list[int]:
+        samples = {at: block[at].texts[:200] for at in others}
+        return [
+            at
+            for at, texts in samples.items()
+            if 2 * sum(bool(pattern.search(one)) for one in texts) > len(texts)
+        ]
+
+    prose = mostly(_PROSE)
     if pairs and len(prose) == 2:
         return prose
     named = [at for at in map(grid.find, _USUAL_NAMES) if at is not None and at in others]
-    for found in named[:1], others, prose:
+    for found in named[:1], prose, mostly(_LETTER):
         if len(found) == 1:
             return found
     raise DataError(
