@@ -45,8 +45,10 @@ def operators(path):
 def test_every_layer_at_two_sizes(case, path):
     net = case.build(backend="numpy")
     runtime = session(net, path)
+    loaded = lm.load(path)
     for batch, free in (4, 5), (1, 6):
-        assert_same(net, runtime, case.inputs(batch, free))
+        assert_same(net, runtime, x := case.inputs(batch, free))
+        assert_same(loaded, runtime, x)
 
     if series := {name: given.shape for name, given in net.inputs.items() if given.shape.series}:
         x, mask = case.inputs(), {}

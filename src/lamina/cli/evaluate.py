@@ -26,5 +26,6 @@ def evaluate(
     net = options.load(model, dl4j_version, normalizer_file)
     choose_text_columns(net, text)
     reading = options.reading(separator, decimal, dates, no_header, missing, encoding, sheet)
-    result = net.evaluate(labelled_batches(net, data, reading, label, ignore))
+    net, batches = labelled_batches(net, data, reading, label, ignore)
+    result = net.evaluate(batches)
     show(result, result.to_dict(), as_json)

@@ -71,12 +71,34 @@ def labelled_batches(
     reading: dict[str, Any],
     label: list[str] | None,
     ignore: list[str] | None,
-) -> Examples | Iterator[lm.Batch]:
-    """`data` as `net` is evaluated on it. A model without class names takes the data's."""
+) -> tuple[lm.Graph, Examples | Iterator[lm.Batch]]:
+    """The model to evaluate, and `data` for it. A model without class names takes the data's."""
     examples = examples_for(net, data, reading, label or (), ignore)
     if net.schema is None and examples.schema is not None and examples.schema.classes:
         net.schema = _assumed_classes(net, examples.schema.classes)
-    return examples if isinstance(net.schema, StringSchema) else batches_for(net, examples)
+    if isinstance(net.schema, StringSchema):
+        return net, examples
+    if not net._network.blueprint.heads and len(net.outputs) == 1:
+        net = _with_loss(net, next(batches_for(net, examples)))
+    return net, batches_for(net, examples)
+
+
+def _with_loss(net: lm.Graph, batch: lm.Batch) -> lm.Graph:
+    """For a model that brings no loss, the one that suits its outputs and these labels."""
+    y = net._network.blueprint.shapes[net.outputs[0]].to_inside(net.predict(batch.x, batch.mask))
+    in_range = bool(((y >= 0) & (y <= 1)).all())
+    if y.shape[-1] > 1 and np.size(batch.y) * y.shape[-1] == y.size:
+        sum_to_one = in_range and np.allclose(y.sum(axis=-1), 1, atol=1e-3)
+        loss, activation = "cross_entropy", "identity" if sum_to_one else "softmax"
+    elif net.schema and net.schema.classes:
+        loss, activation = "binary_cross_entropy", "identity" if in_range else "sigmoid"
+    else:
+        loss, activation = "mse", "identity"
+    after = "" if activation == "identity" else f", after a {activation}"
+    tell(f"note: The model has no loss, and is measured by {loss}{after}.")
+    measured = net.append(lm.LossLayer(loss, activation))
+    measured.schema = net.schema
+    return measured
 
 
 def _assumed_classes(net: lm.Graph, classes: tuple[str, ...]) -> lm.data.Schema:

@@ -85,6 +85,9 @@ class _Outputs:
         blueprint, (name,) = net._network.blueprint, net.outputs
         self._net, self._shape = net, blueprint.shapes[name]
         self._kind = blueprint.heads[name].kind if name in blueprint.heads else "values"
+        if name not in blueprint.heads and net.schema and net.schema.classes:
+            # An ONNX export has lost its loss, but still names its classes.
+            self._kind = "classes" if self._shape[-1] != 1 else "flags"
         if len(self._shape) > 1 + self._shape.series:
             self._kind = "values"
         width = self._shape.features

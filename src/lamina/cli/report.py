@@ -40,5 +40,5 @@ def report(
     if data and isinstance(net.schema, TableSchema):  # Its columns' importance needs it again.
         page.write(net, examples_for(net, data, reading, label or (), ignore))
     else:
-        page.write(net, data and labelled_batches(net, data, reading, label, ignore))
+        page.write(*labelled_batches(net, data, reading, label, ignore) if data else (net, None))
     tell(f"Wrote {output}.")

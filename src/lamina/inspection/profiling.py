@@ -119,6 +119,7 @@ def profile_made_up(
 ) -> Profile:
     """On a made-up batch, with `length` for every free size."""
     network, task, random = _native_copy(network), None, np.random.default_rng(0)
+    batch_size = network.blueprint.batch or (1 if network.blueprint.unbatched else batch_size)
     # Zeros and ones will do as measurements, probabilities and tokens alike.
     feed = {
         field: random.integers(2, size=blank.shape, dtype=np.uint8).astype(network.dtype)

@@ -50,9 +50,7 @@ class _Axis(NamedTuple):
         if mode not in ("align_corners", "tf_crop_and_resize"):
             raise ConfigError(f"its coordinate transformation {mode!r} is not supported.")
         start, end = self.region
-        spread = start * (old - 1) + places * (end - start) * (old - 1) / np.maximum(
-            exact - 1, 1e-9
-        )
+        spread = start * (old - 1) + places * (end - start) * (old - 1) / np.maximum(new - 1, 1)
         middle = 0 if mode == "align_corners" else (start + end) * (old - 1) / 2
         return np.where(new > 1, spread, middle)
 

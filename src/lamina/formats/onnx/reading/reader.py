@@ -68,6 +68,7 @@ def _network(
     with limits.declaring(place, limits.IMPORTED):
         inputs = input_types(graph, batch)
         blueprint = Blueprint(inputs, entries, graph.outputs, Options(dtype=dtype))
+    limits.check_limit(place, blueprint.size, limits.MAX_PARAMETERS, "parameters")
     network = Network(blueprint, zeros(blueprint.size, dtype), shared=False)
     for slot in blueprint.slots:
         slot.view(network.params)[...] = graph.constants[slot.key]
