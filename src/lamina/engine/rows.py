@@ -30,7 +30,7 @@ _ONE, _TWO = (defaultdict(lambda: 1 << 16, batch=rows) for rows in (1, 2))
 def row_shapes(program: Program) -> set[Shape]:
     """The shapes of the tensors that have a row per example; none if examples may interact."""
     results, tracker = [write.value for write in program.writes], BatchTracker()
-    if any(tracker.place(y) != (0, 1) for y in results) or tracker.has_mixed:
+    if any(y.shape[:1] != (BATCH,) or not tracker.place(y) for y in results) or tracker.has_mixed:
         return set()
     return {y.shape for node in ancestors(results) for y in node.outputs if _batch_axes(y)}
 

@@ -67,10 +67,16 @@ class _Trunk(Task):
             {source.removesuffix(STATE) for source in read - set(edge)} <= varying
             and set(blueprint.outputs) | (shared & signals.keys()) <= varying
             and any(slot.node.name in trunk for slot in blueprint.slots)
-            and all(signals[n].mask is None and None not in blueprint.shapes[n] for n in edge)
+            and all(_is_plain(signals[n], trace) and None not in blueprint.shapes[n] for n in edge)
         ):
             for name in edge:
                 trace.output(name, signals[name].value)
+
+
+def _is_plain(signal: Signal, trace: Trace) -> bool:
+    """Whether floats with a row per example are all of it. An ONNX node may give more."""
+    value, is_alone = signal.value, signal.mask is None and not getattr(signal, "others", ())
+    return is_alone and value.shape[:1] == (trace.batch,) and value.dtype.kind != "i"
 
 
 def _varying(blueprint: Blueprint, signals: Mapping[str, Signal]) -> set[str]:

@@ -26,6 +26,7 @@ SMALL = 4096
 """Constants of up to this many elements are cheap to copy and to store."""
 
 _LARGEST_EVALUATED = 1 << 22
+_LONGEST_FORMULA = 2000
 _MOVES = (moves.RESHAPE, moves.TRANSPOSE, moves.BROADCAST, moves.SLICE, moves.CONCAT, moves.GATHER)
 
 
@@ -59,12 +60,12 @@ def known(x: Array) -> np.ndarray | None:
         return None
     evaluator, arrays = Evaluator({}, {}, tensor(0.0).dtype), dict[Value, np.ndarray]()
     for node in ancestors([value]):
-        spend()
         shape = node.outputs[0].shape
         if any(isinstance(size, Dim) for size in (*shape, *node.attrs.get("start", ()))):
             raise SizeDependent
         if math.prod(shape) > _LARGEST_EVALUATED or not _has_rule(node.op):
             return None
+        spend(1 + math.prod(shape) // SMALL)
         inputs = [arrays[one] for one in node.inputs]
         if isinstance(node.attrs.get("value"), Dim) or any(one.dtype == object for one in inputs):
             arrays[node.outputs[0]] = _symbolic(node, inputs, evaluator)
@@ -114,6 +115,13 @@ def bounds(size: Size) -> tuple[float, float]:
     return sum(low for low, _ in ends), sum(high for _, high in ends)
 
 
+def manageable(size: Any) -> Any:
+    """`size`, unless its formula has grown so long that real sizes must take over."""
+    if len(repr(size)) > _LONGEST_FORMULA:
+        raise SizeDependent
+    return size
+
+
 def is_less(a: Size, b: Size) -> bool:
     """`a < b`, where that is the same for all free sizes."""
     low, high = bounds(a - b)
@@ -135,6 +143,7 @@ def _is_constant(value: Value) -> bool:
     while pending:
         node = pending.pop()
         if node.op in (sources.READ, sources.RANDOM):
+            spend(len(seen) // 64)
             return False
         pending.extend(x.node for x in node.inputs if x.node not in seen)
         seen.update(x.node for x in node.inputs)
@@ -157,16 +166,19 @@ class _Ratio(NamedTuple):
 
 def _symbolic(node: OpNode, inputs: list[np.ndarray], evaluator: Evaluator) -> np.ndarray:
     result = np.empty(dims.bind_shape(node.outputs[0].shape, {}), object)
+    if result.size > SMALL:
+        raise SizeDependent
     if node.op is sources.CONSTANT:
         result[()] = node.attrs["value"]
     elif node.op in _MOVES and (node.op is not moves.GATHER or inputs[1].dtype != object):
         evaluator.attrs, evaluator.shape = node.attrs, result.shape
         result[...] = node.op.rule_in(evaluator)(*inputs)
-    elif node.op in _RULES and result.size <= SMALL:
+    elif node.op in _RULES:
         rule = _RULES[node.op] if node.op is not CAST or node.attrs["dtype"] is INT else _unchanged
         operands = np.broadcast_arrays(*(x.astype(object) for x in inputs))
         for place in np.ndindex(result.shape):
-            result[place] = rule(*(_whole_if_possible(x[place]) for x in operands))
+            spend()
+            result[place] = manageable(rule(*(_whole_if_possible(x[place]) for x in operands)))
     else:
         raise SizeDependent
     if any(isinstance(one, Dim | _Ratio) for one in result.flat):

@@ -5,8 +5,9 @@ from typing import Any
 
 import numpy as np
 
+from lamina.effort import spend
 from lamina.engine import Array
-from lamina.layers.operators.constants import fixed, traced
+from lamina.layers.operators.constants import SMALL, fixed, traced
 from lamina.layers.operators.matching import along
 from lamina.layers.operators.products import matmul
 from lamina.layers.operators.registry import operator
@@ -30,7 +31,9 @@ def _real(x: Array, scale: Any, zero: Any) -> Array:
     given = [one if isinstance(one, int) else fixed(one) for one in (x, zero, scale)]
     if any(one is None for one in given):
         return (x.astype(float) - zero * 1.0) * scale
+    spend(x.size // SMALL)
     values, zeros, scales = (np.asarray(one, np.float32) for one in given)
+    zeros, scales = (np.broadcast_to(one, values.shape) for one in (zeros, scales))
     return traced(np.asarray((values - zeros) * scales))
 
 

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from lamina.effort import spend
 from lamina.engine import Array, ops
 from lamina.engine.composites.resample import resample
 from lamina.engine.dims import Dim, Size, SizeDependent
@@ -113,6 +114,7 @@ def _interpolated(
 ) -> Array:
     """`width` stretches the filter, to smooth an image that shrinks."""
     reach, size = math.ceil(width * (1 if cubic is None else 2)), x.shape[axis]
+    spend(reach * (1 + (places.size // 256 if isinstance(places, np.ndarray) else 0)))
     taps = [np.floor(places) + offset for offset in range(1 - reach, reach + 1)]
     weights = [_weight((tap - places) / width, cubic) for tap in taps]
     if exclude_outside:

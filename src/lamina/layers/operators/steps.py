@@ -1,5 +1,6 @@
 """A list of operators with named results, and how it is traced."""
 
+import math
 from collections import ChainMap
 from collections.abc import Callable, Iterator, Mapping, MutableMapping, Sequence
 from typing import Any, NamedTuple
@@ -8,6 +9,7 @@ import numpy as np
 
 from lamina.effort import spend
 from lamina.engine import Array
+from lamina.engine.dims import Shape
 from lamina.engine.sizes import LARGEST
 from lamina.engine.tensor import tensor
 from lamina.errors import ConfigError, LaminaError, ShapeError
@@ -17,6 +19,7 @@ from lamina.layers.operators import (  # noqa: F401  (each enters its operators 
     elementwise,
     indexing,
     norms,
+    positions,
     products,
     quantization,
     recurrent,
@@ -25,8 +28,10 @@ from lamina.layers.operators import (  # noqa: F401  (each enters its operators 
     shapes,
     windows,
 )
+from lamina.layers.operators.constants import manageable
 from lamina.layers.operators.registry import PROVIDED, find
 
+_MOST_AXES = 16
 _MISUSED = (ArithmeticError, AttributeError, LookupError, TypeError, ValueError)
 # Integers are held in 64 bits, so these must wrap the narrow ones themselves.
 _OVERFLOWING = {"Add", "Sub", "Mul", "Neg", "Abs", "Pow", "Cast", "Sum", "ReduceSum", "CumSum"}
@@ -81,12 +86,21 @@ def run_step(step: Step, values: MutableMapping[str, Array], context: LayerConte
         raise ConfigError(
             f"only the first {len(results)} of {step.operator}'s results can be used."
         )
-    if isinstance(size := results[0].size, int) and size > LARGEST:
-        raise ShapeError(f"its result, of shape {results[0].shape}, fits in no memory.")
+    _check_shape(results[0].shape, operands)
     if step.operator in _OVERFLOWING and step.dtype in ("int8", "uint8", "int16", "uint16"):
         limits = np.iinfo(step.dtype)
         results[0] = (results[0] - limits.min) % (1 << limits.bits) + limits.min
     values.update((name, y) for name, y in zip(step.outputs, results, strict=False) if name)
+
+
+def _check_shape(shape: Shape, operands: Sequence[Array | None]) -> None:
+    if len(shape) > _MOST_AXES:
+        raise ShapeError(f"its result has {len(shape)} axes, and the limit is {_MOST_AXES}.")
+    if math.prod(size for size in shape if isinstance(size, int)) > LARGEST:
+        raise ShapeError(f"its result, of shape {shape}, fits in no memory.")
+    given = {size for x in operands if x is not None for size in x.shape}
+    for size in set(shape) - given:
+        manageable(size)
 
 
 def converted(x: Array, dtype: str) -> Array:
