@@ -23,7 +23,7 @@ markdown_extensions:
   - pymdownx.superfences
   - toc: { permalink: true }
 
-hooks: [docs/plugins/commands.py]
+hooks: [docs/plugins/commands.py, docs/plugins/onnx_operators.py]
 
 plugins:
   - search
@@ -75,6 +75,8 @@ nav:
       - deployment/predicting.md
       - deployment/onnx.md
       - deployment/file-format.md
+  - Other frameworks:
+      - importing/onnx.md
   - Coming from DL4J:
       - dl4j/index.md
       - dl4j/differences.md
