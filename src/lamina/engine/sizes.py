@@ -38,6 +38,11 @@ def check_sizes(program: Program, sizes: Mapping[str, int]) -> None:
                     f"{bind_shape(node.outputs[0].shape, sizes)}, but {shape} reaches it. Give the "
                     "network inputs of the size that it was trained on."
                 )
+            if node.op is SLICE and shape == node.inputs[0].shape != node.outputs[0].shape:
+                raise ShapeError(
+                    f"{node.scope.layer}: it needs {bind_shape(node.outputs[0].shape, sizes)} of a "
+                    f"table of shape {shape}. Give it shorter series or smaller images."
+                )
             raise ShapeError(
                 f"{node.scope.layer}: an input of shape {shape} is too small for this layer. "
                 "Give it longer series or larger images."

@@ -111,6 +111,11 @@ def feed_of(
         normalize: Whether the program scales the data, and so needs its offsets removed.
         measured: Whether to add what rounding takes from labels that are quantities, for metrics.
     """
+    if labelled and blueprint.unbatched:
+        raise ConfigError(
+            "The imported graph's inputs and outputs share no batch axis, so it only predicts. "
+            "Export the model with the batch as the first axis of each."
+        )
     feed: Feed = {}
     offsets = offsets_of(blueprint) if normalize else NO_OFFSETS
 

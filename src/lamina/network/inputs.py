@@ -2,17 +2,13 @@
 
 from dataclasses import KW_ONLY
 from numbers import Integral
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any
 
 from lamina.errors import ConfigError
+from lamina.layers.operators.steps import ElementType
 from lamina.layers.signal import ExampleShape
 from lamina.parts import Part
 from lamina.validation import Coerce, Count
-
-ElementType = Literal[
-    "bool", "int8", "int16", "int32", "int64", "uint8", "uint16", "uint32", "uint64",
-    "float16", "float32", "float64",
-]  # fmt: skip
 
 
 class Input(Part, family="input"):

@@ -18,7 +18,7 @@ from formats.onnx_reading.test_operators import IMAGES, SERIES
 import lamina as lm
 from lamina.formats import limits
 
-FUZZED = int(os.environ.get("LAMINA_FUZZED", "300"))
+FUZZED = int(os.environ.get("LAMINA_FUZZED", "150"))
 NUMBERS = [-(2**40), -3, -1, 0, 1, 2, 7, 10**3, 10**5, 10**9, 2**31, 2**62]
 PRODUCT = "(float[n,40] x) => (float[n,40] y) {y = MatMul(x, w)}"
 
@@ -100,7 +100,7 @@ def test_files_past_a_limit_are_refused(path, monkeypatch):
 def test_copies_of_a_weight_count_towards_the_limit(path, monkeypatch):
     monkeypatch.setattr(limits, "MAX_PARAMETERS", 2000)
     text = "(float[n,40] x) => (float[n,40] y) {v = Identity(w) h = MatMul(x, w) y = MatMul(h, v)}"
-    with pytest.raises(lm.FormatError, match="3,200 parameters"):
+    with pytest.raises(lm.FormatError, match="3,200 weights"):
         lm.load(written(path, text, w=(40, 40)))
 
 

@@ -4,12 +4,15 @@ import json
 import pickle
 import subprocess
 import sys
+from functools import partial
+from types import SimpleNamespace
 
 import numpy as np
 import onnx
 import pytest
 from formats.onnx_reading.onnx_text import assert_predicts, floats, model_of, reference, written
 from numpy.testing import assert_allclose, assert_array_equal
+from onnxruntime.quantization import QuantFormat, quantize_static
 
 import lamina as lm
 from lamina.cli import main
@@ -71,13 +74,13 @@ def test_only_learned_weights_are_parameters(path):
 
 def test_it_trains_and_tied_weights_get_both_gradients(path):
     net = lm.load(language_model(path), dtype="float64").cut("head")
-    net = net.append(lm.LossLayer("cross_entropy", "softmax")).with_options(updater=lm.SGD(1.0))
+    net = net.append(lm.LossLayer("cross_entropy", "softmax")).with_options(updater=lm.Sgd(1.0))
     labels, before, slopes = np.array([[2, 0, 1], [5, 5, 8]]), net.params.copy(), []
     for step in np.eye(len(before)) * 1e-5:
         net.params = before + step
-        up = net.score(TOKENS, labels)
+        up = net.loss(TOKENS, labels)
         net.params = before - step
-        slopes.append((up - net.score(TOKENS, labels)) / 2e-5)
+        slopes.append((up - net.loss(TOKENS, labels)) / 2e-5)
     net.params = before
     net.step(TOKENS, labels)
     assert_allclose(before - net.params, slopes, atol=1e-7)
@@ -207,6 +210,24 @@ def test_functions_are_replaced_by_their_bodies(path):
     net = lm.load(written(path, text, functions=function, u=(3, 3), v=(3, 3)))
     assert_predicts(net, x := {"x": floats(4, 3)}, reference(path, x))
     assert len(net.cut("first").params) == 9
+
+
+@pytest.mark.parametrize("form", ["QDQ", "QOperator"])
+def test_what_onnx_runtimes_quantiser_writes(form, path, tmp_path):
+    text = """(float[n,2,6,6] x) => (float[n,3] y) {
+        c = Conv<pads=[1,1,1,1]>(x, k, b) s = Sigmoid(c) m = Mul(c, s) l = LeakyRelu(m)
+        a = Add(l, c)
+        j = Concat<axis=1>(a, s) v = AveragePool<kernel_shape=[2,2]>(j) p = GlobalAveragePool(v)
+        f = Flatten(p) g = Gemm<transB=1>(f, w, o) y = Softmax(g)
+    }"""
+    written(path, text, k=(4, 2, 3, 3), b=(4,), w=(3, 8), o=(3,))
+    x, quantized = {"x": floats(9, 2, 6, 6)}, tmp_path / "quantized.onnx"
+    batches = SimpleNamespace(get_next=partial(next, iter([x]), None))
+    quantize_static(path, quantized, batches, QuantFormat[form], per_channel=True)
+    # The probabilities have 256 levels, and a value on a border may round either way.
+    differences = abs(lm.load(quantized).predict(x) - reference(quantized, x)["y"])
+    assert differences.max() < 1.1 / 255
+    assert np.median(differences) < 1e-6
 
 
 def test_all_that_is_missing_is_listed_at_once(path):

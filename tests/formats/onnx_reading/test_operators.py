@@ -111,6 +111,15 @@ SERIES = {
         " {z = Neg(x)}, else_branch = b () => (float z) {z = MatMul(x, w)}>",
         {"k": ints(8), "w": (4, 4)},
     ),
+    "large constants": (
+        "i = ArgMax<axis=2, keepdims=0>(x) a = Gather(bytes, i) b = Gather(halves, i)"
+        " c = Gather(flags, i) d = Cast<to=1>(a) e = Cast<to=1>(b) y = Where(c, d, e)",
+        {
+            "bytes": np.arange(5000).astype("u1").reshape(4, -1),
+            "halves": floats(4, 1250).astype("f2"),
+            "flags": floats(4, 1250) > 0,
+        },
+    ),
     "top": ("y, i = TopK<axis=1>(x, k)", {"k": ints(3)}),
     "dynamically quantised": (
         "q, s, z = DynamicQuantizeLinear(x) p = MatMulInteger(q, w, z) f = Cast<to=1>(p)"
@@ -132,6 +141,18 @@ def test_free_sizes_stay_free(name, tmp_path):
     net = lm.load(path)
     for shape in shapes:
         assert_predicts(net, x := {"x": floats(*shape)}, reference(path, x))
+
+
+def test_attention_by_its_definition_at_free_sizes(tmp_path):
+    text = """(float[n,t,8] x, int64[n,t] p) => (float[n,t,8] y) {
+        q = RotaryEmbedding<num_heads=2>(x, cos, sin, p) k = MatMul(x, w)
+        y = Attention<is_causal=1, q_num_heads=2, kv_num_heads=1>(q, k, k)
+    }"""
+    path = written(tmp_path / "m.onnx", text, 23, cos=(9, 2), sin=(9, 2), w=(8, 4))
+    net = lm.load(path)
+    for batch, steps in (1, 3), (2, 7):
+        x = {"x": floats(batch, steps, 8), "p": np.arange(batch * steps).reshape(batch, -1) % 9}
+        assert_predicts(net, x, reference(path, x))
 
 
 @pytest.mark.parametrize(

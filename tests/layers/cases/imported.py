@@ -25,7 +25,7 @@ _TIED = Operator(
 CASES = [
     Case(
         "onnx_operators",
-        {"product": (_PRODUCT, "x"), "tied": (_TIED, "product"), "y": (Result("float64"), "tied")},
+        {"product": (_PRODUCT, "x"), "tied": (_TIED, "product"), "y": (Result(), "tied")},
         {"x": 4},
     )
 ]

@@ -63,9 +63,10 @@ def known(x: Array) -> np.ndarray | None:
         shape = node.outputs[0].shape
         if any(isinstance(size, Dim) for size in (*shape, *node.attrs.get("start", ()))):
             raise SizeDependent
-        if math.prod(shape) > _LARGEST_EVALUATED or not _has_rule(node.op):
+        count = math.prod(dims.bind_shape(shape, {}))
+        if count > _LARGEST_EVALUATED or not _has_rule(node.op):
             return None
-        spend(1 + math.prod(shape) // SMALL)
+        spend(1 + count // SMALL)
         inputs = [arrays[one] for one in node.inputs]
         if isinstance(node.attrs.get("value"), Dim) or any(one.dtype == object for one in inputs):
             arrays[node.outputs[0]] = _symbolic(node, inputs, evaluator)

@@ -63,7 +63,7 @@ _UNARY: dict[str, Callable[[Array], Array]] = {
     "Softplus": lambda x: np.logaddexp(x, 0),
     "Softsign": lambda x: x / (1 + abs(x)),
     "Mish": lambda x: x * np.tanh(np.logaddexp(x, 0)),
-    "HardSwish": lambda x: x * hard_sigmoid(x, alpha=1 / 6),
+    "HardSwish": lambda x: x * np.clip(x * (1 / 6) + 0.5, 0, 1),
 }
 _BINARY: dict[str, Callable[[Array, Array], Array]] = {
     "Add": np.add,

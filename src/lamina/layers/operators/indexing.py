@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
+from lamina.effort import spend
 from lamina.engine import Array, dims, ops
 from lamina.engine.dims import Dim, Size
 from lamina.engine.primitives import moves
@@ -13,6 +14,7 @@ from lamina.engine.tensor import Tensor, tensor
 from lamina.errors import ConfigError, ShapeError
 from lamina.layers.base import LayerContext
 from lamina.layers.operators.constants import (
+    SMALL,
     bounds,
     fixed,
     is_less,
@@ -152,6 +154,7 @@ def _scattered(table: Array, places: Array, updates: Array, reduction: str) -> A
     places, updates = places.reshape(count), updates.reshape(count, *table.shape[1:])
     given = fixed(places) if isinstance(table.shape[0], int) and reduction == "none" else None
     if given is not None and table.shape[0] <= 1 << 22:
+        spend(table.shape[0] // SMALL)
         sources = np.arange(table.shape[0])
         sources[given] = table.shape[0] + np.arange(count)
         return _rows(np.concatenate([table, updates]), tensor(sources, integer=True))

@@ -11,7 +11,7 @@ from lamina.errors import ConfigError, DataError, ShapeError
 from lamina.layers.base import Inputs, Layer, LayerContext, Parameters
 from lamina.layers.operators.constants import traced
 from lamina.layers.operators.matching import pinned
-from lamina.layers.operators.steps import Step, converted, run_step
+from lamina.layers.operators.steps import ElementType, Step, converted, run_step
 from lamina.layers.parameters import Param
 from lamina.layers.signal import ExampleShape, Signal
 from lamina.layers.topology import applied
@@ -156,6 +156,7 @@ class Result(Layer, named="onnx_result"):
     """Gives a node's result the name of one of the file's outputs. A loss passes through it.
 
     Attributes:
+        dtype: The file's type for it, or None for the network's float.
         result: Which of the node's results it is.
         unused_weights: Those of the PyTorch module that it came from which no output needs.
     """
@@ -163,16 +164,16 @@ class Result(Layer, named="onnx_result"):
     reads_signals_as_given = True
     needs_given_steps = True
 
-    dtype: str
+    dtype: ElementType | None = None
     result: Natural = 0
     unused_weights: tuple[str, ...] = ()
 
     def apply(self, p: Parameters, inputs: Inputs, context: LayerContext) -> Signal:
         (signal,) = inputs
-        return Signal(Operand("", self.dtype, self.result).of(signal)) if self.result else signal
+        operand = Operand("a further result", self.dtype or "float32", self.result)
+        return Signal(operand.of(signal)) if self.result else signal
 
     def type_of(self, signal: Signal) -> str | None:
         """The file's type for this output, unless an edit has made it another kind of number."""
-        return (
-            self.dtype if converted(signal.value, self.dtype).dtype == signal.value.dtype else None
-        )
+        kind = converted(signal.value, self.dtype or "float32").dtype
+        return self.dtype if kind == signal.value.dtype else None

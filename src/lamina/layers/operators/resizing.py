@@ -34,7 +34,7 @@ class _Axis(NamedTuple):
 
     def sources(self, mode: str) -> Any:
         """Where each new element lies among the old. For fixed sizes, as exact NumPy numbers."""
-        old, new = (ops.scalar(n) if self.is_free else np.float64(n) for n in self[:2])  # type: ignore[arg-type]
+        old, new = (ops.scalar(n) if self.is_free else np.float64(n) for n in self[:2])
         places = ops.arange(self.new) if self.is_free else np.arange(float(self.new))
         exact = new if self.scale is None else old * self.scale
         centered = (places + 0.5) * old / exact - 0.5

@@ -33,7 +33,7 @@ def constant_of_shape(shape: Array, *, value: np.ndarray | None = None) -> Array
     return np.broadcast_to(traced(filling), _sizes(shape))
 
 
-def _sizes(shape: Array) -> list[Size]:
+def _sizes(shape: Array) -> list[Any]:
     sizes = numbers(shape, "shape")
     if any(bounds(size)[1] < 0 for size in sizes):
         raise ShapeError(f"the shape {tuple(sizes)} has a negative size.")
@@ -106,12 +106,13 @@ def transpose(x: Array, *, perm: list[int] | None = None) -> Array:
 
 @operator("Expand")
 def expand(x: Array, shape: Array) -> Array:
-    return np.broadcast_to(x, moves.broadcast_shapes(x.shape, tuple(_sizes(shape))))
+    sizes = moves.broadcast_shapes(x.shape, tuple(_sizes(shape)))
+    return Tensor(moves.broadcast(tensor(x).value, sizes))
 
 
 @operator("Tile")
 def tile(x: Array, repeats: Array) -> Array:
-    return np.tile(x, _sizes(repeats))  # type: ignore[arg-type]
+    return np.tile(x, _sizes(repeats))
 
 
 @operator("Concat")

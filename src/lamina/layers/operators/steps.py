@@ -3,7 +3,7 @@
 import math
 from collections import ChainMap
 from collections.abc import Callable, Iterator, Mapping, MutableMapping, Sequence
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
@@ -30,6 +30,11 @@ from lamina.layers.operators import (  # noqa: F401  (each enters its operators 
 )
 from lamina.layers.operators.constants import manageable
 from lamina.layers.operators.registry import PROVIDED, find
+
+ElementType = Literal[
+    "bool", "int8", "int16", "int32", "int64", "uint8", "uint16", "uint32", "uint64",
+    "float16", "float32", "float64",
+]  # fmt: skip
 
 _MOST_AXES = 16
 _MISUSED = (ArithmeticError, AttributeError, LookupError, TypeError, ValueError)

@@ -10,6 +10,7 @@ import numpy as np
 from lamina.effort import spend
 from lamina.errors import FormatError
 from lamina.formats import limits
+from lamina.formats.onnx.reading import contrib
 from lamina.formats.onnx.reading.storage import Tensors, is_supported, onnx, type_code, type_name
 from lamina.layers.operators.registry import PROVIDED, find
 from lamina.layers.operators.steps import Step
@@ -94,6 +95,7 @@ class _Flattener:
         self._functions = {(f.domain, f.name, f.overload): f for f in model.functions}
         self._missing: dict[str, set[str]] = {}
         self._widened: set[str] = set()
+        self._indices: set[str] = set()
         scope = _Scope({}, _opsets(model.opset_import), self.graph.steps, {})
         newest, opset = onnx.defs.onnx_opset_version(), scope.opsets.get("", OLDEST_OPSET)
         if not OLDEST_OPSET <= opset <= newest:
@@ -129,6 +131,8 @@ class _Flattener:
     def _value(self, name: str, scope: _Scope) -> str:
         if name and name not in scope.names:
             raise FormatError(f"it uses {name!r:.80} before anything gives it. Use another copy.")
+        if scope.names.get(name) in self._indices:
+            self._refuse("operators", "MaxPool with indices")
         return name and scope.names[name]
 
     def _constant(self, name: str, tensor: Any, scope: _Scope) -> str:
@@ -179,6 +183,8 @@ class _Flattener:
         if function := self._functions.get((node.domain, name, node.overload)):
             defaults = {one.name: one for one in function.attribute_proto}
             self._call(function, node, inputs, defaults | attributes, scope)
+        elif domain == contrib.DOMAIN and (function := contrib.body(name, inputs, attributes)):
+            self._call(function, node, inputs, {}, scope)
         elif schema and not domain and name == "Constant":
             (given,) = attributes.values()
             self._constant(node.output[0], _as_tensor(given), scope)
@@ -272,8 +278,9 @@ class _Flattener:
         definition = find(operator, opset)
         for key in attributes.keys() - (definition.arguments - PROVIDED if definition else set()):
             self._refuse("attributes", f"{operator}.{key}")
-        if operator == "MaxPool" and len(outputs) > 1:
-            self._refuse("operators", "MaxPool with indices")
+        if operator == "MaxPool":  # Exporters name the indices even if nothing reads them.
+            self._indices.update(outputs[1:])
+            outputs = outputs[:1]
         scope.steps.append(Step(operator, opset, inputs, outputs, attributes, types[0]))
         self.graph.titles |= dict.fromkeys(outputs, node.name and scope.prefix + node.name)
 

@@ -35,9 +35,9 @@ def without_unused_steps(graph: FlatGraph) -> list[Step]:
 
 
 def entries_of(
-    folded: Folded, weights: Mapping[str, Weight], data: set[str], batch: int | None
+    folded: Folded, weights: Mapping[str, Weight], data: set[str], batch: int | None, dtype: str
 ) -> dict[str, tuple[Any, ...]]:
-    """The entries of a `Graph`, with one for each output last."""
+    """The entries of a `Graph`, with one for each output last. `dtype` is the network's."""
     graph, grouping = folded.graph, _Grouping(folded.graph, weights, batch)
     steps = without_unused_steps(graph)
     readers = Counter(name for step in steps for name in set(step.reads()))
@@ -50,7 +50,7 @@ def entries_of(
     for step in steps:
         grouping.add(step, any(map(stands_alone, step.outputs)))
     for name, value in graph.outputs.items():
-        grouping.add_output(name, value)
+        grouping.add_output(name, value, dtype)
     return grouping.entries
 
 
@@ -77,8 +77,8 @@ class _Grouping:
         for i, value in enumerate(results):
             self._sources[value] = name, Operand(value, self._graph.types[value], i)
 
-    def add_output(self, name: str, value: str) -> None:
-        dtype = self._graph.types[value]
+    def add_output(self, name: str, value: str, own_float: str) -> None:
+        dtype: Any = self._graph.types[value]
         if value not in self._sources or value in self._graph.inputs:
             copy = self._graph.unused(f"{value}_output")
             self._graph.types[copy] = dtype
@@ -86,7 +86,10 @@ class _Grouping:
             value = copy
         source, operand = self._sources[value]
         unused = [one for one in self._graph.module_weights if one not in self._holders]
-        self.entries[name] = Result(dtype, operand.result, tuple(unused)), source
+        self.entries[name] = (
+            Result(None if dtype == own_float else dtype, operand.result, tuple(unused)),
+            source,
+        )
 
     def _entry(self, name: str, last: Step) -> tuple[Any, ...]:
         steps: dict[int, Step] = {}
@@ -112,5 +115,5 @@ class _Grouping:
         given = [self._sources[x] for x in read if x in self._sources]
         sources, operands = zip(*given or [next(iter(self._sources.values()))], strict=True)
         ordered = [steps[place] for place in sorted(steps)]
-        held = {"weights": weights, "constants": constants, "shared": shared}
+        held: dict[str, Any] = {"weights": weights, "constants": constants, "shared": shared}
         return Operator([*ordered, last], operands, **held), *sources

@@ -56,6 +56,8 @@ def _network(
         adapt(graph)
     else:
         weights.separate_copies(graph)
+    stored = sum(array.size for array in graph.constants.values())
+    limits.check_limit(place, stored, limits.MAX_PARAMETERS, "weights and constants")
     graph.steps = nodes.without_unused_steps(graph)
     data = nodes.data_values(graph)
     learned = weights.learned(graph, data, model.producer_name == "pytorch")
@@ -63,12 +65,11 @@ def _network(
     with tracing(dtype):
         folded, batch = _folded(graph, learned, data, place)
     with limits.declaring(place, limits.IMPORTED):
-        entries = nodes.entries_of(folded, learned, data, batch)
+        entries = nodes.entries_of(folded, learned, data, batch, dtype)
     limits.check_limit(place, len(entries), limits.IMPORTED * limits.MAX_LAYERS, "layers")
     with limits.declaring(place, limits.IMPORTED):
         inputs = input_types(graph, batch)
         blueprint = Blueprint(inputs, entries, graph.outputs, Options(dtype=dtype))
-    limits.check_limit(place, blueprint.size, limits.MAX_PARAMETERS, "parameters")
     network = Network(blueprint, zeros(blueprint.size, dtype), shared=False)
     for slot in blueprint.slots:
         slot.view(network.params)[...] = graph.constants[slot.key]

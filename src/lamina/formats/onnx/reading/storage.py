@@ -30,7 +30,7 @@ _STORED_TYPES = {"INT4": "int8", "UINT4": "uint8"}
 
 def parse(path: Path) -> Any:
     """The file's model, without its external data."""
-    from google.protobuf.message import DecodeError
+    from google.protobuf.message import DecodeError  # type: ignore[import-untyped, unused-ignore]
 
     limits.check_limit(str(path), path.stat().st_size, _LARGEST_FILE, "bytes")
     try:

@@ -1,6 +1,7 @@
 """Telling the learned weights from the constants, which ONNX stores alike."""
 
 import re
+from collections.abc import Sequence
 
 import numpy as np
 
@@ -28,7 +29,7 @@ _AMBIGUOUS = {"Add": "bias", "Sum": "bias", "Concat": "bias", "Mul": "gain"}
 _PASSING = {
     *("Identity", "Cast", "Reshape", "Transpose", "Squeeze", "Unsqueeze", "Flatten", "Expand"),
     *("Tile", "Slice", "Split", "Resize", "Pad", "Div", "Sub", "Neg", "Exp", "Clip", "Min"),
-    *("Sigmoid", "Tanh", "Softplus", "Relu", "Softmax"),
+    *("Sigmoid", "Tanh", "Softplus", "Relu", "Softmax", "Gather"),
 }
 _STATISTIC = re.compile(r"(^|[._/])(mean|std|var|variance|mask|inv_freq|pe)$")
 _GENERATED = re.compile(r"onnx::|val_\d|/|\d+$")
@@ -57,9 +58,10 @@ def learned(graph: FlatGraph, data: set[str], from_pytorch: bool) -> dict[str, W
     floats = {name for name, x in graph.constants.items() if x.dtype.kind == "f" and x.size}
     # Some converters write no initializers, but a `Constant` node for each weight.
     stored = floats & graph.initializers or {n for n in floats if graph.constants[n].size > 1}
-    uses = _uses(graph, data)
+    named = stored if from_pytorch and not graph.kinds else set()
+    attributes = {name for name in named if not _GENERATED.match(name)}
+    uses, found = _uses(graph, data, attributes), {}
     tables = {step.inputs[0] for step in graph.steps if step.operator == "Gather"}
-    named, found = from_pytorch and not graph.kinds, {}
     for name in stored.intersection(x for step in graph.steps for x in step.reads()):
         if graph.kinds.get(name) == STATISTIC:
             uses[name] = "statistic", True
@@ -69,8 +71,10 @@ def learned(graph: FlatGraph, data: set[str], from_pytorch: bool) -> dict[str, W
         (role, certain), array = uses[name], graph.constants[name]
         if name in graph.kinds:
             certain = graph.kinds[name] in (PARAMETER, STATISTIC)
+        elif graph.kinds and certain and role == "gain":
+            certain = array.min() < array.max()  # The exporter makes these up for a plain norm.
         elif not certain and name in graph.initializers:
-            certain = _looks_learned(name, array, named and not _GENERATED.match(name))
+            certain = _looks_learned(name, array, name in attributes)
         if certain and np.isfinite(array).all():
             is_table = name in tables and array.ndim == 2 and role != "statistic"
             found[name] = Weight(array.shape, role, is_table)
@@ -87,41 +91,40 @@ def _looks_learned(name: str, array: np.ndarray, is_attribute: bool) -> bool:
     )
 
 
-def _uses(graph: FlatGraph, data: set[str]) -> dict[str, Use]:
+def _uses(graph: FlatGraph, data: set[str], attributes: set[str]) -> dict[str, Use]:
     """How each value that does not depend on the data is used, where a weight could be."""
-    producers = {name: step for step in graph.steps for name in step.outputs}
+    products = {name for step in graph.steps if step.operator in _ROLES for name in step.outputs}
     unscaled = set(graph.inputs)  # What is done to these before any weight is preprocessing.
     for step in graph.steps:
-        if step.operator not in _ROLES and unscaled.issuperset(data.intersection(step.inputs)):
+        if step.operator not in _ROLES and unscaled.issuperset(data.intersection(step.reads())):
             unscaled.update(data.intersection(step.outputs))
     uses: dict[str, Use] = {}
 
-    def visit(step: Step, onward: Use | None) -> None:
-        for graph_ in (one for one in step.attributes.values() if isinstance(one, dict)):
-            for inner in reversed(graph_["steps"]):
-                visit(inner, next(filter(None, map(uses.get, inner.outputs)), None))
-        on_data = any(name in data for name in step.outputs)
-        after_product = any(
-            producers[x].operator in _ROLES for x in step.inputs if x in data and x in producers
-        )
-        for i, name in enumerate(step.inputs):
-            use: Use | None = None
-            if not on_data and onward and (i == 0 or step.operator in _AMBIGUOUS):
-                passes = step.operator in _PASSING or step.operator == "Gather"
-                use = onward if passes or step.operator in ("Concat", "Mul", "Add") else None
-                is_number = name in graph.constants and graph.constants[name].size == 1
-                use = use and (use[0], use[1] and not (is_number and step.operator in _AMBIGUOUS))
-            if not use and (role := _ROLES.get(step.operator, {}).get(i)):
-                use = role, True
-            if not use and step.operator in _AMBIGUOUS and unscaled.isdisjoint(step.outputs):
-                is_vector = name in graph.constants and graph.constants[name].ndim == 1
-                use = (
-                    _AMBIGUOUS[step.operator],
-                    step.operator == "Add" and after_product and is_vector,
-                )
-            if use and name not in data and use[1] >= uses.get(name, use)[1]:
-                uses[name] = use
+    def use_of(step: Step, place: int, on_data: bool) -> Use | None:
+        name, operator = step.inputs[place], step.operator
+        array = graph.constants.get(name, np.zeros((2, 2)))
+        onward = None if on_data else next(filter(None, map(uses.get, step.outputs)), None)
+        if onward and operator in _AMBIGUOUS:
+            return onward[0], onward[1] and array.size > 1
+        if onward and place == 0 and operator in _PASSING:
+            return onward
+        if role := _ROLES.get(operator, {}).get(place):
+            return (role, True) if on_data or onward else None
+        is_preprocessing = not unscaled.isdisjoint(step.outputs) and name not in attributes
+        if not on_data or operator not in _AMBIGUOUS or is_preprocessing:
+            return None
+        is_bias = operator == "Add" and array.ndim == 1 and not products.isdisjoint(step.inputs)
+        return _AMBIGUOUS[operator], is_bias
 
-    for step in reversed(graph.steps):
-        visit(step, next(filter(None, map(uses.get, step.outputs)), None))
+    def visit(steps: Sequence[Step], is_inner: bool) -> None:
+        for step in reversed(steps):
+            on_data = is_inner or not data.isdisjoint(step.outputs)
+            for inner in (one for one in step.attributes.values() if isinstance(one, dict)):
+                visit(inner["steps"], on_data)
+            for place, name in enumerate(step.inputs):
+                use = None if name in data else use_of(step, place, on_data)
+                if use and use[1] >= uses.get(name, use)[1]:
+                    uses[name] = use
+
+    visit(graph.steps, is_inner=False)
     return uses

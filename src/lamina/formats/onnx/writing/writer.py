@@ -40,7 +40,9 @@ def write(
     With `masks`, each series input `x` gets an input `x_mask`. With `integers`, tokens are int64.
     """
     blueprint = network.blueprint
-    types = {name: given.dtype for name, given in blueprint.inputs.items() if given.dtype}
+    types: dict[str, str] = {
+        name: given.dtype for name, given in blueprint.inputs.items() if given.dtype
+    }
     if integers and not index_inputs(blueprint):
         raise ConfigError("integers=True is for tokens, and no input is one or feeds an Embedding.")
     types |= dict.fromkeys(index_inputs(blueprint) if integers else [], "int64")
