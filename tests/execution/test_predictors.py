@@ -222,3 +222,14 @@ def test_repeated_masked_calls_follow_each_mask(rng):
     x[0, 1, 1] = np.nan
     with pytest.raises(lm.DataError, match=r"NaN at \[0, 1, 1\]"):
         net.predict(x, mask=mask)
+
+
+def test_repeated_calls_with_named_inputs_read_and_check_the_new_arrays():
+    layers = {"sum": (lm.Add(), "a", "b"), "y": (lm.Dense(1, init=1, bias=False), "sum")}
+    predictor = lm.Graph({"a": 2, "b": 2}, layers, ["y"]).predictor()
+    for seed in range(3):
+        a, b = np.random.default_rng(seed).normal(size=(2, 2, 4)).astype(np.float32)
+        found = predictor({"b": b.T, "a": a.T})
+        np.testing.assert_allclose(found[:, 0], (a + b).sum(axis=0), atol=1e-6)
+    with pytest.raises(lm.DataError, match="finite"):
+        predictor({"a": a.T, "b": b.T * np.nan})

@@ -13,7 +13,7 @@ from lamina.errors import DataError
 from lamina.execution.checks import located_at
 from lamina.execution.chunking import feeds
 from lamina.execution.compiler import Compiler, compiler_of
-from lamina.execution.feed import converts_by_type, prepared
+from lamina.execution.feed import Feed, converts_by_type, prepared
 from lamina.execution.generation import Sampling, generate
 from lamina.execution.outputs import concatenated, named, unwrap_single
 from lamina.execution.rounding import rounding_of
@@ -40,13 +40,20 @@ def computed(network: Network, task: Task, batch: Batch, alias: Any = None) -> d
         places.append(rows)
     if not parts:
         raise DataError("The data holds no examples.")
-    given = 1 if batch.mask is None else 2
     alias = None if network.blueprint.output_types else alias
-    if alias and is_exact and len(parts) == len(outputs) == 1 and len(feed) == given:
+    if alias and is_exact and len(parts) == len(outputs) == 1 and _is_plain(feed, batch):
         compiler = compiler_of(network)
-        if converts_by_type(feed, batch.x) and not compiler.call(task, feed).traced.draws:
+        if not compiler.call(task, feed).traced.draws:
             compiler.call(task, feed, alias=alias)
     return concatenated(parts, places)
+
+
+def _is_plain(feed: Feed, batch: Batch) -> bool:
+    """Whether the feed holds just the batch's arrays, and would hold any others like them."""
+    if type(batch.x) is dict:
+        fed = [(field.name, x.shape, x.dtype) for field, x in feed.items()]
+        return fed == [(name, x.shape, x.dtype) for name, x in batch.x.items()]
+    return len(feed) == (1 if batch.mask is None else 2) and converts_by_type(feed, batch.x)
 
 
 def predict(network: Network, x: Any, mask: Any = None, task: Predict = PREDICT) -> Any:
@@ -70,8 +77,25 @@ def predict(network: Network, x: Any, mask: Any = None, task: Predict = PREDICT)
             arrays = prepared(x, call.dtypes[0], "x"), prepared(mask, call.dtypes[1], "mask")
             if call.run(*compiler.buffers, *arrays, y):
                 return y
-    outputs = computed(network, task, Batch(x, mask=mask), alias if is_numeric(x) else None)
-    return unwrap_single(named(outputs))
+    elif mask is None and task is PREDICT and _is_named_inputs(network, x):
+        compiler, x = compiler_of(network), {name: x[name] for name in network.blueprint.inputs}
+        alias = tuple((name, each.shape, each.dtype) for name, each in x.items())
+        if (call := compiler.calls.get(alias)) and not compiler.offsets:
+            y = np.empty(call.first_shape, call.dtype)
+            if call.run(*compiler.buffers, *map(np.ascontiguousarray, x.values()), y):
+                return y
+    alias = alias if is_numeric(x) or type(x) is dict else None
+    return unwrap_single(named(computed(network, task, Batch(x, mask=mask), alias)))
+
+
+def _is_named_inputs(network: Network, x: Any) -> bool:
+    """Whether it is an array for each input. With a schema, a dict may be a table's columns."""
+    return (
+        type(x) is dict
+        and network.schema is None
+        and x.keys() == network.blueprint.inputs.keys()
+        and all(type(each) is np.ndarray and each.flags.aligned for each in x.values())
+    )
 
 
 def _as_array(x: list[Any]) -> Any:
