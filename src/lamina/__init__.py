@@ -118,7 +118,7 @@ from lamina.layers.transformer import TransformerBlock
 from lamina.layers.wrappers import Bidirectional, Frozen, LastTimeStep, TimeDistributed
 from lamina.layers.yolo import Yolo2Output
 from lamina.memory import detach, no_workspace, workspace, workspace_of
-from lamina.model import Graph, Sequential, load, pretrained
+from lamina.model import Graph, Sequential, from_torch, load, pretrained
 from lamina.network.inputs import Image, Series, Tokens, Vector, Volume
 from lamina.nn.activations import Activation
 from lamina.nn.constraints import Constraint, MaxNorm, MinMaxNorm, NonNegative, UnitNorm
@@ -384,6 +384,7 @@ __all__ = [
     "dl4j",
     "evaluation",
     "forecast",
+    "from_torch",
     "initializers",
     "load",
     "losses",

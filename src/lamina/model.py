@@ -676,6 +676,20 @@ class Graph:
         """
         formats.export(self._network, path, masks, integers)
 
+    def to_torch(self, module: Any, *, strict: bool = True) -> None:
+        """Copy the weights and statistics into a PyTorch module like the one `from_torch` took.
+
+        Args:
+            strict: Whether to refuse a module unless it has just the network's weights.
+
+        Example:
+            >>> net = lm.from_torch(module, example)  # doctest: +SKIP
+            >>> net.to_torch(module)  # doctest: +SKIP
+        """
+        from lamina.formats import pytorch
+
+        pytorch.write(self._network, module, strict)
+
     # The rest of the listeners' `Model`
 
     @property
@@ -774,6 +788,26 @@ def pretrained(
         validate(str | None, revision, "revision"),
     )
     return _public(hub.read(source, size, revision, options), {})
+
+
+def from_torch(
+    module: Any, example: Any, *, free_axes: Sequence[int] = (), **options: Any
+) -> Graph:
+    """A PyTorch module as a network that trains as it does. The module is left as it was.
+
+    Args:
+        example: A batch of inputs: a tensor or array, a tuple of them, or a dict by argument.
+        free_axes: The inputs' axes, besides the batch, that may have other sizes than its own.
+        **options: As for `with_options`.
+
+    Example:
+        >>> net = lm.from_torch(torch.nn.Linear(4, 3), torch.ones(2, 4))  # doctest: +SKIP
+        >>> net.predict(np.ones((5, 4))).shape  # doctest: +SKIP
+        (5, 3)
+    """
+    from lamina.formats import pytorch
+
+    return _public(pytorch.read(module, example, free_axes), options)
 
 
 def _public(network: Network, options: Mapping[str, Any]) -> Graph:

@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 from tracing import BATCH, finite_differences
 
+import lamina as lm
 from lamina import backends
 from lamina.engine import ops
 from lamina.engine.composites.resample import resample
@@ -319,3 +320,26 @@ def test_a_query_that_sees_nothing_gives_zeros(backend):
         expected = function(x)
     assert not expected[:, 0].any()
     np.testing.assert_allclose(rewritten(function, x, backend=backend)[0], expected, atol=1e-5)
+
+
+class Spelled(lm.Layer):
+    """A user's layer that spells out a norm, GELU and attention, with its channels first."""
+
+    def parameters(self, shape):
+        return {"gain": lm.Param(shape[-1:]), "W": lm.Param((shape[-1], 2, 6))}
+
+    def forward(self, p, x, context):
+        x = x.swapaxes(1, 2)
+        x = centered(x, 1) / np.sqrt(x.var(1, keepdims=True) + 0.1) * p["gain"][:, None]
+        x = (0.5 * x * (1 + ops.erf(x / math.sqrt(2)))).swapaxes(1, 2)
+        heads = (x @ p["W"].reshape(-1, 12)).reshape(*x.shape[:2], 2, 6)
+        return attend(lambda s, _: s)(heads[:, None]).reshape(*x.shape[:2], 4)
+
+
+def test_a_users_layer_trains_through_the_kernels():
+    layers = [Spelled(), lm.FirstStep(), lm.Output(3)]
+    net = lm.Sequential(layers, input=lm.Series(6), dtype="float64")
+    x, y = RNG.normal(size=(3, 5, 6)), [0, 1, 2]
+    net.compute_gradients(x, y)
+    expected = finite_differences(lambda: net.loss(x, y), net.params)
+    np.testing.assert_allclose(net.gradients, expected, atol=1e-7)
