@@ -77,6 +77,7 @@ nav:
       - deployment/file-format.md
   - Other frameworks:
       - importing/onnx.md
+      - importing/pytorch.md
   - Coming from DL4J:
       - dl4j/index.md
       - dl4j/differences.md

@@ -12,6 +12,7 @@ from pathlib import Path
 
 from benchmarks import machine, report
 from benchmarks.engines import ENGINES
+from benchmarks.imported import ARCHITECTURES
 from benchmarks.results import Results
 from benchmarks.session import Session
 from benchmarks.suites import SUITES
@@ -30,7 +31,11 @@ def parse(arguments: list[str] | None) -> argparse.Namespace:
         parser.add_argument(flag, nargs="+", choices=choices, metavar="NAME", help=text)
 
     choose("--suites", list(SUITES), "all; with --only, the races against peers")
-    choose("--only", [*(each.name for each in ALL), "chain"], "all")
+    choose(
+        "--only",
+        list(dict.fromkeys([*(each.name for each in ALL), "chain", *ARCHITECTURES])),
+        "all",
+    )
     choose("--engines", list(ENGINES), "all")
     cores = machine.usable_cores()
     add = parser.add_argument

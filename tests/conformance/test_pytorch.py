@@ -231,5 +231,5 @@ def test_dropout_between_recurrent_layers_acts():
 
 
 def test_the_manuals_example():
-    page = Path(__file__).parents[2] / "docs" / "guides" / "pytorch.md"
+    page = Path(__file__).parents[2] / "docs" / "importing" / "pytorch.md"
     exec(page.read_text().split("```")[1].removeprefix("py"), {})
