@@ -18,6 +18,7 @@ from benchmarks.suites import (
     scaling,
     sequences,
     startup,
+    texts,
     training,
 )
 from benchmarks.suites.series import anomalies, forecasts
@@ -51,6 +52,7 @@ SUITES = {
         "Pretrained text models: speed over the peer's, or memory over the second figure",
         pretrained.text_models,
     ),
+    "texts": Suite("The default for text: each figure over its target", texts.against_scikit_learn),
     "bfloat16": Suite("bfloat16: speed or accuracy over float32's", bfloat16.against_float32),
     "forecasts": Suite("Forecasts: error over AutoETS's", forecasts.against_autoets),
     "anomalies": Suite(

@@ -12,7 +12,8 @@ from lamina.parts import Part
 from lamina.validation import Coerce
 
 # Texts this long on average have words enough, and their characters would cost ten times as much.
-_LONG_TEXT = 600
+# So have as many characters as this in all.
+_LONG_TEXT, _LARGE_CORPUS = 600, 1 << 24
 _CHARACTER_GRAMS = range(2, 6)
 # Bounds on memory: the characters hashed at once, those read of a text, and those learnt from.
 _CHUNK, _LONGEST_TEXT, _SAMPLE = 1 << 19, 1 << 18, 1 << 24
@@ -61,7 +62,7 @@ class Terms(Vocabulary):
     def of_texts(cls, texts: Sequence[str], size: int = 100_000) -> "Terms":
         """The `size` terms that most of the texts hold, among those that are in two or more."""
         total = sum(min(len(text), _LONGEST_TEXT) for text in texts)
-        characters = total <= _LONG_TEXT * len(texts)
+        characters = total <= min(_LONG_TEXT * len(texts), _LARGE_CORPUS)
         if (budget := _SAMPLE // 2 if characters else 2 * _SAMPLE) < total:
             order = np.random.default_rng(0).permutation(len(texts))
             texts = [texts[i] for i in order[: len(texts) * budget // total]]

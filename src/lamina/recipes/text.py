@@ -1,5 +1,6 @@
 """Text without a pretrained model: a linear model on the tf-idf of word and character n-grams."""
 
+import copy
 import time
 import warnings
 from collections.abc import Sequence
@@ -36,11 +37,13 @@ from lamina.training.history import History
 
 # With more outputs than this, the terms reach them through a layer of this width.
 WIDEST = 128
-DROPOUT = 0.4
+DROPOUT = 0.5
+# Adam's usual epsilon would give the faintest gradient of a rare term a step of full size.
+EPSILON = 1e-4
 # A run gets about this many updates, within the bounds on its epochs.
 STEPS, FEWEST_EPOCHS, MOST_EPOCHS = 400, 3, 30
 # The lower the rate, the smaller the weights stay. They are tried until one is no better.
-RATES = (0.025, 0.008, 0.0025, 0.0008)
+RATES = (0.15, 0.04, 0.01, 0.0025)
 
 
 def suits(job: Job) -> bool:
@@ -151,12 +154,15 @@ def _fitted(
     batch_size = job.config.batch_size or (128 if len(job.examples) > 2000 else 32)
     batches = data.batch_count(batch_size)
     epochs = job.config.epochs or min(MOST_EPOCHS, max(FEWEST_EPOCHS, round(STEPS / batches)))
-    updater = Adam(CosineSchedule(rate, epochs * batches, warmup=epochs * batches // 20))
+    updater = Adam(CosineSchedule(rate, epochs * batches, epochs * batches // 20), epsilon=EPSILON)
     net = Sequential(_layers(job, data), Series(2), updater=updater, seed=job.seed)
     net.schema = data.schema
     if announce and held_out is not None:
         job.announce_size(net, len(data))
-    return net, job.fit(net, data, epochs, batch_size, held_out)
+    learner = copy.copy(net)  # Its updater's state would triple the size of the model's file.
+    history = job.fit(learner, data, epochs, batch_size, held_out)
+    net.params = learner.params
+    return net, history
 
 
 def _layers(job: Job, data: Examples) -> list[Layer]:
@@ -166,7 +172,7 @@ def _layers(job: Job, data: Examples) -> list[Layer]:
     if not job.problem.classifies:
         y = np.reshape(np.asarray(data.labels, np.float64), (len(data), -1))
         units = Rescale(multiply=tuple(y.std(axis=0) + 1e-30), add=tuple(y.mean(axis=0)))
-        return [bag, units, LossLayer("mse")]
+        return [bag, units, LossLayer("mse", loss_weight=1 / (y.var(axis=0).mean() or 1))]
     if outputs <= WIDEST:
         return [bag, LossLayer("cross_entropy")]
     slow = Adam(1e-3)

@@ -2,6 +2,7 @@
 
 import itertools
 import math
+import time
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -27,13 +28,22 @@ class Head(NamedTuple):
         return np.asarray(x @ self.weights + self.bias)
 
 
-def fit_head(x: np.ndarray, y: np.ndarray, weights: np.ndarray, classes: int, seed: int) -> Head:
+def fit_head(
+    x: np.ndarray,
+    y: np.ndarray,
+    weights: np.ndarray,
+    classes: int,
+    seed: int,
+    seconds: float = math.inf,
+) -> Head:
     """The head whose penalty does best in cross-validation.
 
     Args:
         y: Class indices or, if there are 0 `classes`, a row of quantities for each example.
         weights: Each example's.
+        seconds: After this time it settles for what it has. The search gets half.
     """
+    halfway, deadline = (time.monotonic() + seconds * share for share in (0.5, 1))
     folds = np.empty(len(x), np.int64)
     order = np.random.default_rng(seed).permutation(len(x))
     order = order[np.argsort(y[order], kind="stable")] if classes else order
@@ -44,12 +54,12 @@ def fit_head(x: np.ndarray, y: np.ndarray, weights: np.ndarray, classes: int, se
     losses: dict[float, float] = {}
     for penalty in PENALTIES:
         losses[penalty] = sum(
-            fit.loss(fit.head(penalty), x[rows], y[rows], weights[rows])
+            fit.loss(fit.head(penalty, halfway), x[rows], y[rows], weights[rows])
             for fit, rows in zip(fits, held, strict=True)
         )
-        if losses[penalty] > 1.005 * min(losses.values()):
+        if losses[penalty] > 1.005 * min(losses.values()) or time.monotonic() > halfway:
             break
-    return _Regression(x, y, weights, classes).head(min(losses, key=losses.__getitem__))
+    return _Regression(x, y, weights, classes).head(min(losses, key=losses.__getitem__), deadline)
 
 
 class _Regression:
@@ -70,12 +80,14 @@ class _Regression:
         self._x = np.hstack([centred @ axes, np.ones((len(x), 1), np.float32)])
         self._solution = np.zeros((len(self._spreads), classes or y.shape[1]))
 
-    def head(self, penalty: float) -> Head:
+    def head(self, penalty: float, deadline: float) -> Head:
         # The bias is all but free. A class that has no example still gets a finite one.
         penalties = np.append(np.full(len(self._spreads) - 1, penalty), 1e-2 * bool(self._classes))
         if self._classes:
             curvatures = self._spreads * 0.1 / self._classes + penalties
-            self._solution = _minimum(self._objective(penalties), self._solution, curvatures)
+            self._solution = _minimum(
+                self._objective(penalties), self._solution, curvatures, deadline
+            )
         else:
             centre = np.average(self._y, axis=0, weights=self._weights)
             moments = self._x.T @ ((self._y - centre) * self._weights[:, None])
@@ -100,7 +112,9 @@ class _Regression:
         return objective
 
 
-def _minimum(objective: Objective, w: np.ndarray, curvatures: np.ndarray) -> np.ndarray:
+def _minimum(
+    objective: Objective, w: np.ndarray, curvatures: np.ndarray, deadline: float
+) -> np.ndarray:
     """L-BFGS (Nocedal and Wright 2006, algorithm 7.4), from a guess at each row's curvature."""
     (loss, gradient), pairs = objective(w), list[tuple[np.ndarray, np.ndarray]]()
     inverse, size = 1 / curvatures[:, None], 1.0
@@ -125,4 +139,6 @@ def _minimum(objective: Objective, w: np.ndarray, curvatures: np.ndarray) -> np.
             pairs = [*pairs, (step, change)][-_REMEMBERED:]
             size = np.vdot(step, change) / np.vdot(change, inverse * change)
         w, loss, gradient = w + step, new_loss, new_gradient
+        if time.monotonic() > deadline:
+            break
     return w

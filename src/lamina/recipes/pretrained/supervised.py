@@ -44,7 +44,8 @@ def train(job: Job, trunk: Graph) -> Trained:
     features = _Features(job, trunk)
     held_out, held_x = features.of(held_out, 0.2)
     examples, x = features.of(examples, 0.7)
-    head = _fitted(job, x, examples)
+    start, head = time.monotonic(), _fitted(job, x, examples)
+    head_seconds = time.monotonic() - start
     _install(net, head)
     choice = _Choice(job, net, held_out, head(held_x))
     job.say(
@@ -54,7 +55,7 @@ def train(job: Job, trunk: Graph) -> Trained:
     tuning = _Tuning(job, net, features.seconds)
     last = len(held_out) * (1 + REVISED) * LAST_EPOCHS if uses_all else 0
     history = tuning.fit(examples, held_out, choice, last)
-    if not uses_all:
+    if not uses_all or (choice.factor is None and job.seconds_left < 1.5 * head_seconds):
         return Trained(net, history, examples, held_out)
     evaluation = net.evaluate(held_out)
     assert examples.rows is not None and held_out.rows is not None
@@ -95,7 +96,7 @@ class _Features:
 
 def _fitted(job: Job, x: np.ndarray, examples: Examples) -> Head:
     classes = job.problem.outputs if job.problem.classifies else 0
-    return fit_head(x, *labels_of(job, examples), classes, job.seed)
+    return fit_head(x, *labels_of(job, examples), classes, job.seed, job.seconds_left * 0.8)
 
 
 def _install(net: Graph, head: Head) -> None:
