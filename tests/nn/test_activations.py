@@ -51,9 +51,10 @@ CASES = [
     (nn.HardTanh(), lambda x: min(max(x, -1), 1), 1),
     (nn.RationalTanh(), rational_tanh, 1.7159 * 2 / 3),
     (nn.RectifiedTanh(), lambda x: max(math.tanh(x), 0), 0),
+    (nn.Exponential(), lambda x: math.exp(min(x, 80)), 1),
     (nn.Cube(), lambda x: x**3, 0),
 ]
-ALL = [case[0] for case in CASES] + [nn.Softmax(), nn.PositionSoftmax()]
+ALL = [case[0] for case in CASES] + [nn.Softmax(), nn.PositionSoftmax(), nn.LogSoftmax()]
 POINTS = np.array(
     [[-1e6, -1000, -30, -3, -1, -0.2, -1e-3, 0], [1e-3, 0.5, 1, 2.2, 7, 30, 1000, 1e6]]
 )

@@ -365,10 +365,10 @@ class RectifiedTanh(Activation, aliases=("rectifiedtanh",)):
 
 
 class Exponential(Activation):
-    """exp(x), for rates and scales. It overflows above 88 in float32."""
+    """exp(x), for rates and scales. It stops growing at x = 80, so as to fit float32."""
 
     def forward(self, x: Array) -> Array:
-        return np.exp(x)
+        return np.exp(np.minimum(x, 80))
 
 
 class Cube(Activation):

@@ -249,6 +249,21 @@ def operations():
 
 
 @model
+def usual_images():
+    scaling = L.Normalization(mean=[100, 120, 140], variance=[900, 1600, 2500])
+    block = L.Conv2D(3, 3, use_bias=False), L.BatchNormalization(scale=False), L.ReLU()
+    net = chain((6, 6, 3), scaling, *block, L.MaxPooling2D(), L.Flatten(), L.Dense(2))
+    loss = keras.losses.SparseCategoricalCrossentropy(from_logits=True)
+    return net, rng.integers(256, size=(4, 6, 6, 3)).astype("float32"), loss, U.RMSprop(0.01)
+
+
+@model
+def usual_text():
+    layers = L.Embedding(7, 3), L.Conv1D(3, 2), L.Bidirectional(L.LSTM(2)), L.Dense(1, "sigmoid")
+    return chain((5,), *layers), tokens(), "binary_crossentropy", U.Adam(0.01)
+
+
+@model
 def own_code():
     class Gain(L.Layer):
         def __init__(self, offset, **options):
@@ -273,7 +288,7 @@ def labels_for(loss, y):
     if "ategorical" not in name:
         return (rng.random(y.shape) < 0.5).astype("float32")
     classes = rng.integers(y.shape[-1], size=y.shape[:-1])
-    return classes if "sparse" in name else np.eye(y.shape[-1], dtype="float32")[classes]
+    return classes if "sparse" in name.lower() else np.eye(y.shape[-1], dtype="float32")[classes]
 
 
 def record(name, folder):

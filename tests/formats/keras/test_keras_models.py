@@ -1,6 +1,7 @@
 """Keras's own outputs and training steps, from the files of Keras 2 and Keras 3."""
 
 import numpy as np
+import onnxruntime
 import pytest
 
 import lamina as lm
@@ -12,6 +13,7 @@ MODELS = [
 ]
 STEMS = [f"{model}-{release}" for model in MODELS for release in ("2", "3.16")]
 STEMS += [f"{model}-3.15" for model in MODELS if "mask" in model or model == "attention"]
+STEMS += ["usual_images-3.16", "usual_text-3.16"]
 # Keras leaves their state out of a .keras file.
 WITH_LEGACY_OPTIMIZERS = ("video-2", "operations-2")
 
@@ -43,3 +45,19 @@ def test_it_predicts_and_trains_as_keras_does(recorded_keras, stem, tmp_path):
         losses = [net.penalty() + net.step(x, y) for _ in range(3)]
         np.testing.assert_allclose(losses, record["losses"], rtol=1e-4)
         assert_outputs(net, record, "trained")
+
+
+@pytest.mark.parametrize("model", ["usual_images", "usual_text", "masks_that_end"])
+def test_it_converts_to_onnx(recorded_keras, model, tmp_path):
+    record, path = np.load(recorded_keras / f"{model}-3.16.npz"), tmp_path / "net.onnx"
+    net = lm.load(recorded_keras / f"{model}-3.16.keras")
+    net.export(path)
+    x = {name: one.astype("float32") for name, one in numbered(record, "x", net.inputs).items()}
+    (y,) = onnxruntime.InferenceSession(path).run(None, x)
+    np.testing.assert_allclose(y, record["y0"], rtol=1e-4, atol=1e-5)
+
+
+@pytest.mark.parametrize("model", ["usual_images", "usual_text", "channels_first"])
+def test_it_converts_to_dl4j(recorded_keras, model, tmp_path):
+    lm.load(recorded_keras / f"{model}-3.16.keras").export(tmp_path / "net.zip")
+    assert_outputs(lm.load(tmp_path / "net.zip"), np.load(recorded_keras / f"{model}-3.16.npz"))

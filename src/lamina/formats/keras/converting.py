@@ -27,6 +27,7 @@ from lamina.parts import fields
 
 # Keras 3 writes out how it computes each mask, and ends with one of these.
 _MASK_OPERATIONS = ("NotEqual", "Any", "LogicalOr", "LogicalAnd", "Equal", "LogicalNot")
+_TAKING_SCALARS = (*MODELS, "Embedding", "Flatten", "Reshape")
 _FLOATS = ("float32", "float64", "float16", "bfloat16", "mixed_float16", "mixed_bfloat16")
 
 
@@ -38,11 +39,12 @@ def convert(model: KerasLayer, findings: Findings) -> tuple[Draft, list[Value]]:
             "that the file lacks. In Keras, call it on a keras.Input, and save that keras.Model"
         )
     draft, members = Draft(), {member.name: member for member in model.members}
-    inputs = [_input(members[one.layer], draft) for one in model.inputs]
+    keyed = zip(model.input_keys, model.inputs, strict=True)
+    inputs = [_input(key, members[one.layer], draft) for key, one in keyed]
     return draft, _model(LayerCall(model, draft, findings, [inputs]))
 
 
-def _input(layer: KerasLayer, draft: Draft) -> Value:
+def _input(key: str, layer: KerasLayer, draft: Draft) -> Value:
     shape = plain(layer.config.get("batch_shape", None))
     if not shape:
         raise UnsupportedError("its input has no shape. In Keras, start the model with keras.Input")
@@ -50,7 +52,9 @@ def _input(layer: KerasLayer, draft: Draft) -> Value:
         raise UnsupportedError(
             f"its input {layer.name!r:.100} is no array of numbers of 1 to 5 axes"
         )
-    return draft.add_input(layer.name, ExampleShape(shape[1:] or [1]))
+    x = draft.add_input(key, ExampleShape(shape[1:] or [1]))
+    x.step.is_scalar = len(shape) == 1
+    return x
 
 
 def dtype_of(layer: KerasLayer) -> Any:
@@ -65,7 +69,7 @@ def _model(call: LayerCall) -> list[Value]:
     """A nested model's layers join those around it."""
     model, given = call.source, call.arguments[0]
     members = {member.name: member for member in model.members}
-    inputs = list(given.values()) if isinstance(given, dict) else call.inputs
+    inputs = [given[key] for key in model.input_keys] if isinstance(given, dict) else call.inputs
     results = {one[:2]: [x] for one, x in zip(model.inputs, inputs, strict=True)}
 
     def value(one: Reference) -> Value:
@@ -146,6 +150,8 @@ def _converter(call: LayerCall) -> Any:
     source = call.source
     if call.findings.supplied(source.name, source.kind) is not None:
         return _custom
+    if any(x.step.is_scalar for x in call.inputs) and source.kind not in _TAKING_SCALARS:
+        raise UnsupportedError("its input has the shape (). In Keras, make that (1,)")
     if source.is_operation:
         return operation(source.kind)
     if source.kind in MODELS:

@@ -53,6 +53,7 @@ class Step:
     """A layer at its place, or an input.
 
     Attributes:
+        is_scalar: Whether Keras has one number for each example, where Lamina has a vector of one.
         masks: The steps that made the masks that reach its output.
         joins: How it joins the masks of its inputs, if Lamina's layer would do it in another way.
         repeats: Whether Keras repeats the latest result at a masked step.
@@ -71,6 +72,7 @@ class Step:
     masks: frozenset["Step"] = frozenset()
     joins: Literal["any", "all"] | None = None
     repeats: bool = False
+    is_scalar: bool = False
     unknown_if_masked: bool = False
     frozen: bool = False
     shares: "Step | None" = None

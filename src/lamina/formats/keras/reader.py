@@ -1,5 +1,6 @@
 """From a Keras file to a network."""
 
+import json
 import re
 import warnings
 from collections.abc import Iterator, Sequence
@@ -13,6 +14,7 @@ from lamina.backends.base import zeros
 from lamina.errors import FormatError, LaminaError
 from lamina.extras import MissingExtraError
 from lamina.formats import limits
+from lamina.formats.dl4j.links import Inexpressible
 from lamina.formats.dl4j.missing import MissingUpdater
 from lamina.formats.keras import compiled, converting, storage, weights
 from lamina.formats.keras.config import Config, Findings
@@ -26,7 +28,7 @@ from lamina.network.blueprint import Blueprint
 from lamina.network.network import Network
 from lamina.network.options import Options
 from lamina.network.slots import Slot
-from lamina.nn.updaters import AdaGrad, RmsProp
+from lamina.nn.updaters import AdaGrad, Adam, RmsProp, Updater
 
 _MOST_LISTED = 30
 
@@ -121,7 +123,18 @@ def _optimizer(model: KerasLayer, stored: storage.Stored, findings: Findings) ->
         "that, choose an updater, as in lm.load(path, updater=lm.Adam())."
     )
     findings.warnings.append(f"It predicts as in Keras, but would not train so. {reason}")
-    return compiled.Optimizer(found.options | {"updater": MissingUpdater(reason)})
+    refusing = MissingUpdater(reason, _for_dl4j(found.options.get("updater") or Adam()))
+    return compiled.Optimizer(found.options | {"updater": refusing})
+
+
+def _for_dl4j(updater: Updater) -> str:
+    """What a DL4J file gets in the place of the updater that refuses."""
+    from lamina.formats.dl4j.tables.updaters import UPDATERS
+
+    try:
+        return json.dumps(UPDATERS.write(updater))
+    except Inexpressible:
+        return ""
 
 
 def _input(shape: ExampleShape) -> inputs.Input:

@@ -34,6 +34,7 @@ class KerasLayer:
 
     Attributes:
         members: A model's layers, or the one that `TimeDistributed` wraps.
+        input_keys: What a dict of inputs calls them. So too `output_keys`, if it gives a dict.
         calls: By member's name, the arguments of each of its calls.
         variables: Its own weights in Keras's order, once it is converted.
         step: The step that has them.
@@ -47,6 +48,7 @@ class KerasLayer:
     calls: dict[str, list[Arguments]] = field(default_factory=dict)
     inputs: list[Reference] = field(default_factory=list)
     outputs: list[Reference] = field(default_factory=list)
+    input_keys: list[str] = field(default_factory=list)
     output_keys: list[str] | None = None
     variables: list[Variable] = field(default_factory=list)
     step: Step | None = None
@@ -81,6 +83,8 @@ class Parser:
         if "input_layers" in config.json and "layers" in config.json:
             config.kind = "Functional"
         name = described.get("name") or config.get("name", config.kind.lower())
+        # In Keras 2 a frozen model overrules its layers' own flags.
+        trainable |= self._major >= 3
         layer = KerasLayer(str(name), config, trainable and bool(config.get("trainable", True)))
         if config.kind == "TimeDistributed":
             layer.members = [self.parse(config["layer"], layer.trainable)]
@@ -105,7 +109,10 @@ class Parser:
             model.calls[member.name] = calls
         outputs = plain(model.config["output_layers"])
         model.output_keys = list(outputs) if isinstance(outputs, dict) else None
-        model.inputs = list(references(_marked(plain(model.config["input_layers"]))))
+        inputs = _marked(plain(model.config["input_layers"]))
+        model.inputs = list(references(inputs))
+        keyed = isinstance(inputs, dict) and len(inputs) == len(model.inputs)
+        model.input_keys = list(inputs) if keyed else [one.layer for one in model.inputs]
         model.outputs = list(references(_marked(outputs)))
         self._renumber(model)
 
@@ -154,6 +161,7 @@ def _chain(model: KerasLayer) -> None:
         entry = KerasLayer(f"{entry.name}_input", Config(described), True)
         model.members.insert(0, entry)
     model.inputs = model.outputs = [Reference(entry.name, 0, 0)]
+    model.input_keys = [entry.name]
     for member in model.members[1:]:
         calls = model.calls.setdefault(member.name, [])
         calls.append(Arguments(list(model.outputs), {}))
@@ -165,7 +173,7 @@ def _arguments(node: Any) -> Arguments:
         return Arguments(_marked(plain(node["args"])), _marked(plain(node.get("kwargs", {}))))
     node = plain(node)
     if isinstance(node, dict):  # Keras 2, with a dict of inputs.
-        node = list(node.values())
+        return Arguments([{key: Reference(*one[:3]) for key, one in node.items()}], {})
     entries = _entries(node)
     named = _marked(entries[0][3]) if len(entries[0]) > 3 else {}
     given = [e[2] if e[0] == "_CONSTANT_VALUE" else Reference(*e[:3]) for e in entries]

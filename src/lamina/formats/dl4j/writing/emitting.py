@@ -17,6 +17,7 @@ from lamina.formats.dl4j.reading.steps import applies_dropout
 from lamina.formats.dl4j.tables import preprocessors
 from lamina.formats.dl4j.tables.vertices import NAMED_INPUT
 from lamina.formats.dl4j.writing.describing import LayerJson, entry_for, layer_json, wants_first
+from lamina.formats.dl4j.writing.substitutes import substitute
 from lamina.layers.base import Layer
 from lamina.layers.batch_norm import BatchNorm
 from lamina.layers.capsules import PrimaryCapsules
@@ -158,6 +159,7 @@ class Emitter:
                 self._leaf(f"{name}_noise{i}", noise, [x], within) for i, x in enumerate(given)
             ]
             layer = layer.with_fields(input_dropout=None)
+        layer = substitute(layer, given[0].shape)
         if isinstance(layer, Frozen):
             return self._add(name, layer.inner, given, within.frozen(layer.backprop))
         if isinstance(layer, Prepared):

@@ -17,6 +17,8 @@ from lamina.formats.dl4j.normalizers import normalizer_bytes
 from lamina.formats.dl4j.tables.layer_table import LAYERS
 from lamina.formats.dl4j.tables.options import updater_for
 from lamina.formats.dl4j.writing.emitting import Emitter, Vertex
+from lamina.layers.base import within
+from lamina.layers.bridges import PerParameter
 from lamina.network.network import Network
 from lamina.network.progress import Progress
 from lamina.network.slots import Slot
@@ -59,6 +61,9 @@ def _vectors(network: Network, emitter: Emitter) -> dict[str, bytes]:
 
     vectors = {archive.COEFFICIENTS: [stored(slot, network.params[slot.span]) for slot in slots]}
     unknown_layout = any(isinstance(slot.updater, MissingUpdater) for slot in slots)
+    # DL4J trains all of a layer's parameters or none, and so expects a state for each.
+    layers = (one for node in network.blueprint.nodes for one in within(node.layer))
+    unknown_layout |= any(isinstance(one, PerParameter) and one.fixed for one in layers)
     if not (unknown_layout or _lacks_state(network)):
         iteration = _iteration(network)
         vectors[archive.UPDATER_STATE] = [

@@ -248,8 +248,8 @@ def _embedding(call: LayerCall) -> Value:
         call.trains_otherwise("the dropout")
     if len(call.x.shape) != 1:
         raise UnsupportedError(f"tokens of shape {call.x.shape.outside} are not supported")
-    x = call.arranged(series=True)
-    if masks:
+    x = call.arranged(series=not call.x.step.is_scalar)
+    if masks and x.shape.series:
         x = call.before("mask", Masking(), x, mask="makes")
     name = "embeddings" if call.findings.version >= (2,) else "kernel"
     return call.add(layer, x, mask="passes", variables=[Variable(name, "W")])

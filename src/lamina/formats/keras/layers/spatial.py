@@ -11,6 +11,7 @@ from lamina.formats.keras.layers.table import LayerCall, bias, converts
 from lamina.layers import convolution, depthwise, pooling, resizing
 from lamina.layers.array_function import ArrayFunction
 from lamina.layers.global_pooling import GlobalAvgPool, GlobalMaxPool
+from lamina.nn.activations import LogSoftmax, PositionSoftmax, Softmax
 
 _PADDINGS = {name: name for name in ("valid", "same", "causal")}
 
@@ -33,6 +34,16 @@ def _input(call: LayerCall) -> Value:
     return call.arranged(call.channels_first, series=False)
 
 
+def _padding(call: LayerCall, kernel: Any, stride: Any) -> str:
+    padding = call.config.choice("padding", _PADDINGS, "valid")
+    centred = np.all(np.mod(kernel, 2)) and np.all(np.equal(stride, 1))
+    if padding == "same" and call.findings.theano and not centred:
+        raise UnsupportedError(
+            "Theano's padding='same' is supported for odd kernels with no stride"
+        )
+    return padding
+
+
 def _window(call: LayerCall) -> dict[str, Any]:
     config = call.config
     if "nb_row" in config.json:
@@ -44,12 +55,17 @@ def _window(call: LayerCall) -> dict[str, Any]:
     config.ignore("lora_alpha")
     if config.get("lora_rank", None):
         call.trains_otherwise("the LoRA")
+    stride, activation = _per_axis(config.get("strides", 1)), call.activation()
+    if call.channels_first and isinstance(activation, Softmax | LogSoftmax):
+        if isinstance(activation, LogSoftmax):
+            raise UnsupportedError("log_softmax with channels_first is not supported")
+        activation = PositionSoftmax()  # Keras takes the last axis, whichever that is.
     return {
         "kernel": kernel,
-        "stride": _per_axis(config.get("strides", 1)),
-        "padding": config.choice("padding", _PADDINGS, "valid"),
+        "stride": stride,
+        "padding": _padding(call, kernel, stride),
         "dilation": _per_axis(config.get("dilation_rate", 1)),
-        "activation": call.activation(),
+        "activation": activation,
         "bias": bool(bias(call)),
     }
 
@@ -118,11 +134,10 @@ def _separable(call: LayerCall) -> Value:
 @converts(_ranks("MaxPooling#D AveragePooling#D"), "`MaxPool1D`, `AvgPool1D` and their like")
 def _pool(call: LayerCall) -> Value:
     config, prefix = call.config, "Max" if call.source.kind.startswith("Max") else "Avg"
-    layer = getattr(pooling, f"{prefix}Pool{_rank(call)}D")(
-        _per_axis(config["pool_size"]),
-        _per_axis(config.get("strides", None)),
-        config.choice("padding", _PADDINGS, "valid"),
-    )
+    kernel = _per_axis(config["pool_size"])
+    stride = _per_axis(config.get("strides", kernel))
+    kind = getattr(pooling, f"{prefix}Pool{_rank(call)}D")
+    layer = kind(kernel, stride, _padding(call, kernel, stride))
     return call.add(layer, _input(call))
 
 
@@ -130,7 +145,8 @@ def _pool(call: LayerCall) -> Value:
 def _global_pool(call: LayerCall) -> Value:
     kind = GlobalMaxPool if "Max" in call.source.kind else GlobalAvgPool
     layer = kind(keep_axes=bool(call.config.get("keepdims", False)))
-    y = call.add(layer, _input(call), mask="skips" if kind is GlobalAvgPool else "drops")
+    skips = kind is GlobalAvgPool and _rank(call) == 1
+    y = call.add(layer, _input(call), mask="skips" if skips else "drops")
     y.step.masks = frozenset()
     return y
 

@@ -40,7 +40,8 @@ class LayerCall:
     @property
     def inputs(self) -> list[Value]:
         """The tensors among the positional arguments."""
-        found = (one if isinstance(one, list) else [one] for one in self.arguments)
+        given = (list(one.values()) if isinstance(one, dict) else one for one in self.arguments)
+        found = (one if isinstance(one, list) else [one] for one in given)
         return [one for listed in found for one in listed if isinstance(one, Value)]
 
     @property
