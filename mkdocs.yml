@@ -23,7 +23,7 @@ markdown_extensions:
   - pymdownx.superfences
   - toc: { permalink: true }
 
-hooks: [docs/plugins/commands.py, docs/plugins/onnx_operators.py]
+hooks: [docs/plugins/commands.py, docs/plugins/keras_layers.py, docs/plugins/onnx_operators.py]
 
 plugins:
   - search
@@ -77,6 +77,7 @@ nav:
       - deployment/file-format.md
   - Other frameworks:
       - importing/onnx.md
+      - importing/keras.md
       - importing/pytorch.md
   - Coming from DL4J:
       - dl4j/index.md

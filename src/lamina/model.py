@@ -739,7 +739,7 @@ def load(
     normalizer_file: Path | None = None,
     **options: Any,
 ) -> Graph:
-    """Open a native file or a DL4J model, whatever its suffix.
+    """Open a native file, or an ONNX, Keras or DL4J model, whatever its suffix.
 
     Args:
         custom: The classes and functions of your own that the file names, by name.
