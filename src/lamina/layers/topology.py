@@ -176,6 +176,8 @@ class Inferred:
 # For layers that cannot be traced with symbolic sizes. Real layers seldom have a prime width, and
 # these two leave the same remainder under every usual stride.
 _SOME_BATCH, _SOME_SIZES = 12, (61, 181)
+# For a network whose table of positions is shorter than those.
+_SHORT_SIZES = (13, 37)
 
 
 def infer(nodes: Sequence[Node], shapes: Mapping[str, ExampleShape]) -> Inferred:
@@ -194,7 +196,13 @@ def infer(nodes: Sequence[Node], shapes: Mapping[str, ExampleShape]) -> Inferred
         pass
     if not any(None in shape for shape in shapes.values()):
         return _inferred(nodes, shapes, _SOME_BATCH, lambda name, axis: _SOME_SIZES[0])
-    first, second = (_at_size(nodes, shapes, size) for size in _SOME_SIZES)
+    try:
+        first, second = (_at_size(nodes, shapes, size) for size in _SOME_SIZES)
+    except ShapeError as error:
+        try:
+            first, second = (_at_size(nodes, shapes, size) for size in _SHORT_SIZES)
+        except ShapeError:
+            raise error from None
     return _common(nodes, first, second)
 
 

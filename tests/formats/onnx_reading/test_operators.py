@@ -101,6 +101,11 @@ SERIES = {
         "n = Shape<start=1, end=2>(x) p = Slice(table, zero, n) y = Add(x, p)",
         {"table": (20, 4), "zero": ints(0)},
     ),
+    "positions of the last steps": (
+        "l = Slice(x, start, end, one) n = Shape<start=1, end=2>(x) p = Slice(table, zero, n)"
+        " a = Add(x, p) y = Concat<axis=1>(a, l)",
+        {"table": (40, 4), "zero": ints(0), "one": ints(1), "start": ints(-8), "end": ints(2**62)},
+    ),
     "expanded token": (
         "n = Shape<end=1>(x) s = Concat<axis=0>(n, rest) e = Equal(s, minus) w = Where(e, one, s)"
         " t = Expand(token, w) y = Concat<axis=1>(t, x)",

@@ -20,6 +20,7 @@ OLDEST_OPSET = 7
 # Each level of graphs within graphs takes five levels of a native file's JSON.
 _DEEPEST_GRAPH = 5
 _TYPE_ATTRIBUTES = ("to", "dtype", "output_dtype", "output_datatype")
+_NO_NAMES = ("", "?", "*", "-1", "None", "none", "unknown")
 _KIND = "pkg.torch.export.graph_signature.InputSpec.kind"
 
 
@@ -157,7 +158,7 @@ class _Flattener:
         sizes = tuple(
             size.dim_value
             if size.HasField("dim_value") and size.dim_value >= 0
-            else size.dim_param or None
+            else (None if size.dim_param in _NO_NAMES else size.dim_param)
             for size in tensor.shape.dim
         )
         self.graph.inputs[self._define(value.name, dtype, scope)] = DeclaredInput(dtype, sizes)

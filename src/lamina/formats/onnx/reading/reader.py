@@ -80,7 +80,9 @@ def _network(
 
 def _check_ends(graph: FlatGraph) -> None:
     if not graph.inputs or not graph.outputs:
-        raise FormatError("it has no inputs or no outputs. If it was cut short, use another copy.")
+        raise FormatError(
+            "the ONNX model lacks inputs or outputs. If it was cut short, copy it again."
+        )
     if both := graph.inputs.keys() & graph.outputs.keys():
         raise FormatError(f"{min(both)!r} is both an input and an output. Rename one.")
     for name, declared in graph.inputs.items():
