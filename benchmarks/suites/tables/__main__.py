@@ -24,7 +24,7 @@ def test_loss(table: Table, model: str, train: Any, test: Any) -> float:
         with warnings.catch_warnings(action="ignore"):
             net = lm.train(train, table.label, task=table.task, progress=False)
             predicted = net.predict(test[x.columns])
-        actual = net.schema.load(test).labels
+            actual = net.schema.load(test).labels
     else:
         predicted = PEERS[model](x, y, test[x.columns], classifies)
         actual = test[table.label].to_numpy()

@@ -73,7 +73,7 @@ def catboost(x: Any, y: Any, test: Any, classifies: bool) -> np.ndarray:
     text = _text_columns(x)
     x, test = (part.fillna(dict.fromkeys(text, "")) for part in (x, test))
     kind = CatBoostClassifier if classifies else CatBoostRegressor
-    model = kind(cat_features=text, verbose=False, allow_writing_files=False)
+    model = kind(cat_features=text, verbose=False, allow_writing_files=False, thread_count=1)
     return _predicted(model, x, y, test, classifies)
 
 
