@@ -54,6 +54,7 @@ nav:
       - start/install.md
       - start/tutorial.md
   - Guides:
+      - guides/default-models.md
       - guides/networks.md
       - guides/data.md
       - guides/training.md

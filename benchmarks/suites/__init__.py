@@ -22,6 +22,7 @@ from benchmarks.suites import (
     training,
 )
 from benchmarks.suites.series import anomalies, forecasts
+from benchmarks.suites.tables import timing
 
 
 class Suite(NamedTuple):
@@ -52,6 +53,7 @@ SUITES = {
         "Pretrained text models: speed over the peer's, or memory over the second figure",
         pretrained.text_models,
     ),
+    "tables": Suite("The default for tables: time over its target", timing.against_targets),
     "texts": Suite("The default for text: each figure over its target", texts.against_scikit_learn),
     "bfloat16": Suite("bfloat16: speed or accuracy over float32's", bfloat16.against_float32),
     "forecasts": Suite("Forecasts: error over AutoETS's", forecasts.against_autoets),

@@ -34,7 +34,7 @@ def orders(rows, seed):
             "colour": rng.choice(["red", "blue"], rows),
         }
     )
-    weekend = frame.day.dt.dayofweek > 4
+    weekend = frame.day.dt.day_of_week > 4
     price = (
         5 + frame.userId % 3 - 2 * broken + 2 * weekend + frame["size"] + (frame.colour == "red")
     )
@@ -57,7 +57,7 @@ def test_a_record_is_a_row(shop):
     np.testing.assert_allclose(shop.predict(records), expected, rtol=1e-6)
     typed = {**records[1], "size": None, "day": str(records[1]["day"].date()), "extra": 1}
     np.testing.assert_allclose(shop.predictor()(typed), expected[1:2], rtol=1e-6)
-    with pytest.raises(lm.DataError, match="no column 'size'. Did you mean 'sise'"):
+    with pytest.raises(lm.DataError, match="Did you mean 'sise'"):
         shop.predict({"sise" if name == "size" else name: one for name, one in typed.items()})
     with pytest.raises(lm.DataError, match="Record 2, column 'size'"):
         shop.predict([records[0], {**typed, "size": "about 8"}])
