@@ -15,7 +15,10 @@ from lamina.training.report import Report
 
 def suits(job: Job) -> bool:
     """A table does, and so do other examples that are vectors."""
-    return job.settings.pretrained is None and len(job.problem.shape) == 1
+    settings = job.settings
+    if settings.pretrained or settings.flip or settings.crop:
+        return False
+    return len(job.problem.shape) == 1 and job.examples.stores.label_mask is None
 
 
 def train(job: Job) -> Trained:

@@ -30,12 +30,15 @@ MANY_ROWS = 20_000
 # so many for each of the first rows, and fewer for each of the rest.
 FIRST_ROWS, WORK_PER_FIRST_ROW, WORK_PER_ROW = 2000, 1e8, 1.5e7
 FEWEST_EPOCHS, MOST_EPOCHS = 4, 200
-WAVES, MOST_WAVES, LARGEST_DENSE_TABLE = 2, 256, 1 << 19
+WAVES, MOST_WAVES, LARGEST_DENSE_TABLE, LARGEST_TABLE = 2, 256, 1 << 19, 1 << 25
 # An input starts at half its scale if its squared t statistic is this, and never below the floor.
 HALF_GATE, GATE_FLOOR, GATE_ROWS = 10, 0.2, 10_000
 # Ramps and waves start weaker than the numbers themselves, which favours smooth functions.
 ENCODING_GATE = 0.5
+# A pass of the linear models may cost this many multiplications, and their fit this share of the
+# time limit. An output's loss and a lookup count as many multiplications each.
 LINEAR_WORK, FEWEST_LINEAR_ROWS, LINEAR_TIME = 4e8, 2000, 0.25
+OUTPUT_WORK, LOOKUP_WORK = 300, 50
 RATE_AFTERWARDS = 3e-4
 
 
@@ -109,7 +112,8 @@ def fit_ensemble(
         dtype=choices.dtype,
     )
     net["networks"].params, net["linear"].params = best.best, linear.params
-    net.schema, net._network.run = examples.schema, members._network.run
+    run = members._last_run() | {"finished": True, "listeners": []}  # For `lamina report`.
+    net.schema, net._network.run = examples.schema, lambda: run
     net._network.progress.epoch = members.epoch
     blended = mixture.apply(outputs, labels.classifies)
     if not labels.classifies:
@@ -140,13 +144,16 @@ def _linear(
     seconds_left: Callable[[], float],
 ) -> tuple[Sequential, np.ndarray]:
     """The linear model, and its outputs on the `checked` rows, of which it may learn only some."""
-    lookups = rows.values.shape[1] - len(rows.low)
-    work = (FOLDS + 1) * labels.outputs * (300 + len(rows.low) + 50 * lookups)
+    lookups, models = rows.values.shape[1] - len(rows.low), (FOLDS + 1) * labels.outputs
+    # With many classes, the terms of a text cost too much, and are left to the networks.
+    lookups *= models * LOOKUP_WORK * lookups * FEWEST_LINEAR_ROWS < 4 * LINEAR_WORK
+    work = models * (OUTPUT_WORK + len(rows.low) + LOOKUP_WORK * lookups)
     used = slice(max(FEWEST_LINEAR_ROWS, int(LINEAR_WORK / work)))
     numbers, until = rows.numbers(checked[used]), seconds_left() * (1 - LINEAR_TIME)
     scale = np.ones(len(rows.low))
     scale[rows.continuous] = numbers[:, rows.continuous].std(axis=0).clip(1e-3)
-    design = Design(numbers / scale, *rows.lookups(checked[used]))
+    indices, weights, size = rows.lookups(checked[used])
+    design = Design(numbers / scale, indices, weights * bool(lookups), size)
     found = fit_linear(design, labels.subset(used), folds[used], lambda: seconds_left() >= until)
 
     layer = TableEnsemble(1, labels.outputs, categories=rows.categories, texts=rows.texts)
@@ -168,6 +175,8 @@ def _members(
     members, many = groups * (int(folds.max()) + 1), count > MANY_ROWS
     width = max(128 if many else 64, min(256, 2 * labels.outputs))
     vocabulary = sum(rows.categories) + sum(size for size, _ in rows.texts)
+    embedding = int(np.clip(labels.outputs, 16 if many else 8, 32))
+    embedding = max(2, min(embedding, LARGEST_TABLE // max(1, members * vocabulary)))
     layer = TableEnsemble(
         members,
         labels.outputs,
@@ -177,10 +186,9 @@ def _members(
         periodic=rows.continuous.tolist() * min(WAVES, MOST_WAVES // max(1, len(rows.continuous))),
         categories=rows.categories,
         texts=rows.texts,
-        embedding=16 if many else 8,
+        embedding=embedding,
+        sparse=members * vocabulary * embedding > LARGEST_DENSE_TABLE,
     )
-    table = members * vocabulary * layer.embedding
-    layer = layer.with_fields(sparse=table > LARGEST_DENSE_TABLE)
 
     batches = MemberBatches(rows.values, labels, folds, members)
     size = choices.batch_size or (

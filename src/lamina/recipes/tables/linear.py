@@ -21,6 +21,9 @@ class Design:
     Args:
         indices: `(rows, entries)`, the sparse features that each row has.
         values: Their values, 0 for padding.
+
+    Attributes:
+        present: The sparse features that some row has. Only they get weights.
     """
 
     def __init__(
@@ -32,9 +35,9 @@ class Design:
         rotated = (dense - self.mean) @ self.axes.T
         self._dense = np.column_stack([np.ones(len(dense), dense.dtype), rotated])
         rows, entries = np.nonzero(values)
-        self._rows, self._columns = rows, indices[rows, entries]
-        self._values, self._size = values[rows, entries], size
-        sparse = np.bincount(self._columns, self._values**2, size)
+        self.present, self._columns = np.unique(indices[rows, entries], return_inverse=True)
+        self._rows, self._values, self._size = rows, values[rows, entries], len(self.present)
+        self.size, sparse = size, np.bincount(self._columns, self._values**2, self._size)
         self.curvature = np.concatenate([[len(dense)], singular**2, sparse])
 
     def times(self, w: np.ndarray) -> np.ndarray:
@@ -86,9 +89,9 @@ def fit_linear(
         else:
             errors = z - targets
             losses = (errors * errors).sum(axis=1) / 2
-        pull = penalty * penalised * w
-        gradient = design.gradient((errors * shares[:, None]).reshape(-1, rows)) + pull
-        return float(np.vdot(losses, shares) + np.vdot(pull, w) / 2), gradient
+        shrinking = penalty * penalised * w
+        gradient = design.gradient((errors * shares[:, None]).reshape(-1, rows)) + shrinking
+        return float(np.vdot(losses, shares) + np.vdot(shrinking, w) / 2), gradient
 
     w = np.zeros((count * outputs, len(design.curvature)))
     best, flatness = (math.inf, w, np.zeros((rows, outputs))), 0.2 if labels.classifies else 1.0
@@ -103,7 +106,9 @@ def fit_linear(
             break
     w, width = best[1][-outputs:].T, 1 + len(design.axes)
     dense = design.axes.T @ w[1:width]
-    return LinearFit(dense, w[width:], w[0] - design.mean @ dense, best[2])
+    sparse = np.zeros((design.size, outputs), np.float32)
+    sparse[design.present] = w[width:]
+    return LinearFit(dense, sparse, w[0] - design.mean @ dense, best[2])
 
 
 def _minimized(objective: Objective, w: np.ndarray, scale: np.ndarray) -> np.ndarray:
