@@ -1,5 +1,6 @@
 """Published models, and exported folders, against transformers, sentence-transformers and timm."""
 
+import gc
 import json
 import os
 import shutil
@@ -65,8 +66,10 @@ def without_dropout(name, folder):
 def test_published_model(name, tmp_path):
     folder = without_dropout(name, tmp_path / "model")
     expected = oracle(folder).record()
+    gc.collect()
     check_outputs(lm.pretrained(name), expected, tmp_path)
-    check_gradients(lm.pretrained(folder), expected, tmp_path)
+    dtype = "float64" if name.startswith("timm/") else "float32"
+    check_gradients(lm.pretrained(folder, dtype=dtype), expected, tmp_path)
     shutil.rmtree(tmp_path)
 
 
@@ -94,13 +97,14 @@ def test_timm_architecture_there_and_back(architecture, tmp_path):
 
     torch.manual_seed(0)
     model = timm.create_model(architecture, num_classes=5)
-    for _ in range(30):  # Statistics under which the layers keep their signal.
-        model(torch.randn(4, 3, 32, 32))
+    # Statistics under which the layers keep their signal.
+    smooth = torch.nn.functional.interpolate(torch.randn(8, 3, 9, 9), 128, mode="bicubic")
+    torch.optim.swa_utils.update_bn([smooth], model)
     timm.models._hub.save_for_hf(model, tmp_path / "first", safe_serialization=True)
     net = lm.pretrained(tmp_path / "first")
     expected = oracle(tmp_path / "first").record(gradients=False)
     assert np.ptp(expected["y"], axis=0).max() > 1e-3
     check_outputs(net, expected, tmp_path)
-    net = with_classes(lm.pretrained(tmp_path / "first", 64).freeze().replace(-1, lm.Output(3)))
+    net = with_classes(lm.pretrained(tmp_path / "first", 128).freeze().replace(-1, lm.Output(3)))
     net.export(tmp_path / "second")
     check_outputs(net, oracle(tmp_path / "second").record(gradients=False), tmp_path)

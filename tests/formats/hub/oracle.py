@@ -70,7 +70,8 @@ class Oracle:
                 return states[:, 0], None
             return (states * mask[..., None]).sum(1) / mask.sum(1, keepdim=True), None
         logits, problem = result.logits, self.config.get("problem_type")
-        if problem == "regression" or "sbert_ce_default_activation_function" in self.config:
+        scores = "sbert_ce_default_activation_function" in self.config and logits.shape[-1] == 1
+        if problem == "regression" or scores:
             return logits, None
         if problem == "multi_label_classification" or logits.shape[-1] == 1:
             return logits.sigmoid(), None
@@ -90,6 +91,9 @@ class Oracle:
             made = self.model.generate(**prompt, max_new_tokens=12, do_sample=False)
             found["generated"] = made[0, prompt["input_ids"].shape[1] :]
         if gradients:
+            if self.name == "timm":  # Batch statistics of two images magnify rounding.
+                self.model.double()
+                inputs = {name: x.double() for name, x in inputs.items()}
             self.model.train()
             y = self.outputs(inputs)[0]
             y.backward(torch.from_numpy(epsilon_for(y.shape)))

@@ -8,6 +8,7 @@ from safetensors.numpy import load
 
 from lamina.data.pictures import ImageSchema
 from lamina.data.texts.schema import TextSchema
+from lamina.data.texts.tokenizers import parsed
 from lamina.errors import FormatError
 from lamina.formats.hub import heads
 from lamina.formats.hub.config import HubConfig
@@ -204,6 +205,12 @@ def _add_tokenizer(network: Network, config: HubConfig, files: Settings, head: s
     if config.values["model_type"] == "bert" and (schema.segments or network.blueprint.heads):
         segments = ["token_type_ids"] * schema.segments
         tokenizer["model_input_names"] = ["input_ids", *segments, "attention_mask"]
+    if head == "sequence" and config.values["model_type"] in ("gpt2", "llama"):
+        # transformers finds a text's last token by the padding after it.
+        padding = tokenizer.get("pad_token") or tokenizer.get("eos_token")
+        tokenizer |= {"pad_token": padding, "padding_side": "right"}
+        number = parsed(schema.tokenizer).token_to_id(padding or "")
+        files[CONFIG] = as_json(config.values | {"pad_token_id": number})
     if head == "language":
         generation = HubConfig.of(config.files, texts.GENERATION, optional=True).values
         files[texts.GENERATION] = as_json(generation | {"eos_token_id": schema.end_tokens or None})
