@@ -68,6 +68,7 @@ def test_published_model(name, tmp_path):
     expected = oracle(folder).record()
     gc.collect()
     check_outputs(lm.pretrained(name), expected, tmp_path)
+    # The batch statistics of two images magnify rounding.
     dtype = "float64" if name.startswith("timm/") else "float32"
     check_gradients(lm.pretrained(folder, dtype=dtype), expected, tmp_path)
     shutil.rmtree(tmp_path)

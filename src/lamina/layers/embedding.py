@@ -29,6 +29,7 @@ class Embedding(Layer):
             its tokens do, however large the table. Such a table is row-major.
         row_major: Lays `W` out in `params` a vector at a time, which is quicker to look up. By
             default it is column-major, as in DL4J.
+        padding_index: An index whose lookups have no gradient, as PyTorch's `padding_idx`.
 
     Example:
         >>> net = lm.Sequential([lm.Embedding(100, 8)], input=lm.Tokens())
@@ -43,6 +44,7 @@ class Embedding(Layer):
     bias: bool = False
     sparse: bool = False
     row_major: bool = False
+    padding_index: Natural | None = None
 
     def check(self) -> None:
         if self.input_dropout is not None:
@@ -68,6 +70,8 @@ class Embedding(Layer):
         valid, note = ops.is_index(indices, self.vocabulary)
         context.require(valid, indices, f"whole numbers from 0 to {self.vocabulary - 1}{note}")
         z = ops.gather(p["W"], indices)
+        if self.padding_index is not None:
+            z = select(indices != self.padding_index, z, ops.stop_gradient(z))
         return activate(self.activation, z + p["b"] if self.bias else z, context)
 
     def transposed(

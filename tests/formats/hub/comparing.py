@@ -21,6 +21,14 @@ def epsilon_for(shape):
     return np.random.default_rng(1).normal(size=tuple(shape)).astype(np.float32)
 
 
+def drawn(name, shape):
+    """The weights of a model that is too large to keep, from the name of each."""
+    uniform = np.random.default_rng(list(name.encode())).random(shape, np.float32)
+    if len(shape) > 1:
+        return (uniform - 0.5) * np.float32(6 / np.prod(shape[1:]) ** 0.5)
+    return uniform + 0.5 if name.endswith(("weight", "running_var")) else (uniform - 0.5) / 2
+
+
 def examples(expected, scratch):
     """The texts, pairs or image files that were recorded."""
     if "pixel_values" not in expected:

@@ -47,7 +47,7 @@ EDITS = {
     "adapters": ("llama", with_trained_adapters, "LlamaForCausalLM"),
     "classifier of a language model": (
         "gpt2",
-        lambda net: _classifier(net.cut("states").append(lm.LastStep(), lm.Output(3, bias=False))),
+        lambda net: with_classes(net.cut("states").append(lm.LastStep(), lm.Output(3, bias=False))),
         "GPT2ForSequenceClassification",
     ),
     "larger images": (
@@ -61,11 +61,6 @@ EDITS = {
         "Dinov2ForImageClassification",
     ),
 }
-
-
-def _classifier(net):
-    net.schema = net.schema.with_fields(next_token=False)
-    return with_classes(net)
 
 
 def exported(tiny, edit, scratch):

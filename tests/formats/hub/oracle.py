@@ -91,13 +91,12 @@ class Oracle:
             made = self.model.generate(**prompt, max_new_tokens=12, do_sample=False)
             found["generated"] = made[0, prompt["input_ids"].shape[1] :]
         if gradients:
-            if self.name == "timm":  # Batch statistics of two images magnify rounding.
-                self.model.double()
+            self.model.double().train()  # So that the only rounding is Lamina's.
+            if self.takes_images:
                 inputs = {name: x.double() for name, x in inputs.items()}
-            self.model.train()
             y = self.outputs(inputs)[0]
-            y.backward(torch.from_numpy(epsilon_for(y.shape)))
-            found |= {f"gradient:{name}": g for name, g in self._gradients().items()}
+            y.backward(torch.from_numpy(epsilon_for(y.shape)).double())
+            found |= {f"gradient:{name}": g.float() for name, g in self._gradients().items()}
         return {name: np.asarray(one) for name, one in found.items()}
 
     def _gradients(self):

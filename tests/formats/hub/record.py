@@ -4,15 +4,17 @@ PYTHONPATH=tests .venv-oracles/bin/python -m formats.hub.record
 """
 
 import json
+import re
 import tarfile
 import tempfile
 from pathlib import Path
 
 import numpy as np
+import timm
 import tokenizers
 import torch
 import transformers as tf
-from formats.hub.comparing import TEXTS
+from formats.hub.comparing import TEXTS, drawn
 from formats.hub.oracle import Oracle
 from sentence_transformers import SentenceTransformer
 from sentence_transformers.sentence_transformer import modules
@@ -42,7 +44,7 @@ SCORER = {
 }
 
 MODELS = {
-    "bert": (tf.BertModel, TEXT),
+    "bert": (tf.BertModel, TEXT | {"pad_token_id": 2}),
     "bert-masked": (tf.BertForMaskedLM, TEXT | {"hidden_act": "relu", "layer_norm_eps": 0.01}),
     "bert-pairs": (tf.BertForSequenceClassification, TEXT | SCORER),
     "bert-tokens": (tf.BertForTokenClassification, TEXT | NAMES),
@@ -113,6 +115,20 @@ def randomized(model):
     return model
 
 
+def record_mobilenet(folder):
+    """Keeps the weights' shapes alone, and the gradients of the first layers."""
+    model = timm.create_model("tf_mobilenetv3_small_075", num_classes=3)
+    model.pretrained_cfg["input_size"] = (3, 64, 64)
+    shapes = {name: one.shape for name, one in model.state_dict().items() if one.ndim}
+    model.load_state_dict({name: torch.tensor(drawn(name, one)) for name, one in shapes.items()})
+    timm.models._hub.save_for_hf(model, folder, safe_serialization=True)
+    found = Oracle(folder).record()
+    late = re.compile(r"gradient:(blocks.[1-9]|conv_head|classifier)")
+    np.savez(folder / "expected.npz", **{k: one for k, one in found.items() if not late.match(k)})
+    (folder / "shapes.json").write_text(json.dumps(shapes))
+    (folder / "model.safetensors").unlink()
+
+
 def main(root):
     torch.manual_seed(0)
     for name, (kind, config) in MODELS.items():
@@ -132,6 +148,7 @@ def main(root):
     encoder.save(str(root / "sentences"), create_model_card=False)
     for folder in sorted(root.iterdir()):
         np.savez(folder / "expected.npz", **Oracle(folder).record())
+    record_mobilenet(root / "mobilenet")
     with tarfile.open(RECORDED, "w:xz") as archive:
         archive.add(root, ".")
 

@@ -5,8 +5,9 @@ import json
 import numpy as np
 import onnxruntime
 import pytest
-from formats.hub.comparing import PAIRS, TEXTS, arrays, check_gradients, check_outputs
+from formats.hub.comparing import PAIRS, TEXTS, arrays, check_gradients, check_outputs, drawn
 from numpy.testing import assert_allclose, assert_array_equal
+from safetensors.numpy import save_file
 
 import lamina as lm
 
@@ -21,6 +22,18 @@ MODELS = """
 @pytest.mark.parametrize("name", MODELS)
 def test_outputs_and_gradients(tiny, name, tmp_path):
     net, expected = lm.pretrained(tiny / name), dict(np.load(tiny / name / "expected.npz"))
+    check_outputs(net, expected, tmp_path)
+    check_gradients(net, expected, tmp_path)
+
+
+def test_mobilenet(edited, tmp_path):
+    folder = edited("mobilenet")
+    shapes = json.loads((folder / "shapes.json").read_text())
+    save_file(
+        {name: drawn(name, one) for name, one in shapes.items()}, folder / "model.safetensors"
+    )
+    net, expected = lm.pretrained(folder, dtype="float64"), dict(np.load(folder / "expected.npz"))
+    assert np.ptp(expected["y"], axis=0).max() > 1e-2
     check_outputs(net, expected, tmp_path)
     check_gradients(net, expected, tmp_path)
 
@@ -43,6 +56,17 @@ def test_tied_embeddings_are_one_parameter(tiny):
     tied, untied = (lm.pretrained(tiny / name) for name in ("llama", "llama-untied"))
     assert len(tied["lm_head"].params) == 0
     assert len(untied["lm_head"].params) == len(untied["embedding"].params)
+
+
+def test_a_way_of_decoding_that_generate_lacks_is_named(edited):
+    with pytest.warns(UserWarning, match="sets repetition_penalty, which generate does not"):
+        lm.pretrained(edited("gpt2", "generation_config.json", repetition_penalty=1.2, num_beams=1))
+
+
+def test_a_language_model_becomes_a_classifier(tiny):
+    net = lm.pretrained(tiny / "gpt2", seed=0).cut("states").append(lm.LastStep(), lm.Output(2))
+    net.fit(TEXTS, ["a", "b", "a"], epochs=60)
+    assert net.evaluate(TEXTS, ["a", "b", "a"]).accuracy == 1
 
 
 def test_a_language_model_has_its_template_and_its_end_tokens(edited):

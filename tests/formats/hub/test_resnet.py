@@ -151,6 +151,15 @@ def test_preprocessing_and_class_names_are_followed(shallow, tmp_path):
     assert net.schema == ImageSchema(32, 48, crop=0.8, classes=("a", "1", "c"), **followed)
 
 
+def test_a_new_head_is_exported_for_timm(shallow, tmp_path):
+    net = opened(tmp_path, shallow[0]).replace("fc", lm.Output(2, "sigmoid"))
+    net.schema = net.schema.with_fields(classes=["indoors", "sunny"])
+    net.export(tmp_path / "tuned")
+    back = lm.pretrained(tmp_path / "tuned")
+    assert back.schema == net.schema
+    assert_array_equal(back.predict(shallow[1]), net.predict(shallow[1]))
+
+
 @pytest.mark.parametrize("dtype", [ml_dtypes.bfloat16, np.float16])
 def test_weights_of_16_bits_are_read_exactly(shallow, tmp_path, dtype):
     weights = {name: array.astype(dtype) for name, array in shallow[0].items()}

@@ -14,7 +14,14 @@ from lamina.layers.wrappers import Frozen
 from lamina.nn.activations import Identity
 from lamina.parts import fields
 
-_OF_TRAINING = {*fields(Layer), "dropout", "attention_dropout", "out_dropout", "sparse"}
+_OF_TRAINING = {
+    *fields(Layer),
+    "dropout",
+    "attention_dropout",
+    "out_dropout",
+    "sparse",
+    "padding_index",
+}
 
 
 class Operation(NamedTuple):

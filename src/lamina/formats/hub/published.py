@@ -21,7 +21,7 @@ from lamina.layers.norms import L2Normalize
 from lamina.network.blueprint import Blueprint
 from lamina.network.network import Network
 from lamina.network.options import Options
-from lamina.nn.updaters import Adam, AdamW
+from lamina.nn.updaters import Adam
 
 ATTACHED = "hub/"
 """What the names start with of the attachments that a network needs to be exported."""
@@ -102,7 +102,7 @@ class Published:
 
 def _with_updaters(graph: Declaration) -> tuple[dict[str, tuple[Any, ...]], Adam]:
     """The nodes, which learn slowly, and the faster updater for layers that are added later."""
-    slow = AdamW(graph.learning_rate)
+    slow = Adam(graph.learning_rate)
     nodes = {
         name: (layer.with_fields(updater=slow) if graph.tensors[name] else layer, *sources)
         for name, (layer, *sources) in graph.nodes.items()

@@ -121,7 +121,11 @@ def _encoder(config: HubConfig, prefix: str, pairs: bool, offset: int) -> tuple[
 
 def _embeddings(config: HubConfig, prefix: str, width: int, offset: int) -> Declaration:
     graph, at = settings.start(prefix, width), f"{prefix}embeddings"
-    settings.embed(graph, config.get("vocab_size", Count), width, f"{at}.word_embeddings.weight")
+    vocabulary, padding = (
+        config.get("vocab_size", Count),
+        config.get("pad_token_id", int, int(offset > 0)),
+    )
+    settings.embed(graph, vocabulary, width, f"{at}.word_embeddings.weight", padding)
     length = config.get("max_position_embeddings", Count, 512) - offset
     table = tensor(f"{at}.position_embeddings.weight")
     graph.add("position_embedding", PositionEmbedding(length, offset=offset), W=table)

@@ -83,7 +83,7 @@ def llama(config: HubConfig, head: str) -> Declaration:
     if config.get("mlp_bias", bool, False) != bias:
         config.require(attention_bias=False, mlp_bias=False)
     graph, table = settings.start("model.", width), "model.embed_tokens.weight"
-    settings.embed(graph, vocabulary, width, table)
+    settings.embed(graph, vocabulary, width, table, config.get("pad_token_id", int, None))
     base, scaling = _rotation(config, size)
     block = TransformerBlock(
         heads,

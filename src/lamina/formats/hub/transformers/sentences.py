@@ -68,6 +68,17 @@ def modules(files: Files) -> list[Module]:
     return found[1:]
 
 
+def encoder(config: HubConfig) -> HubConfig:
+    """The settings of the transformer's module, which early releases named after its family."""
+    found = HubConfig.of(config.files, ENCODER, optional=True)
+    if not found.values:
+        older = ENCODER.replace("bert", config.get("model_type", str))
+        found = HubConfig.of(config.files, older, optional=True)
+    found.require(processing_kwargs={}, tokenizer_args={}, config_args={})
+    found.require(query_length=None, document_length=None)
+    return found
+
+
 def prompt(files: Files) -> str:
     """What goes before every text."""
     config = HubConfig.of(files, MODEL, optional=True)

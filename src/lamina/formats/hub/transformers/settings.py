@@ -47,10 +47,14 @@ def start(prefix: str, width: int) -> Declaration:
     return Declaration(prefix=prefix, learning_rate=float(f"{min(0.02 / width, 1e-3):.1e}"))
 
 
-def embed(graph: Declaration, vocabulary: int, width: int, name: str) -> None:
+def embed(
+    graph: Declaration, vocabulary: int, width: int, name: str, padding: int | None = None
+) -> None:
     """Begin a text model with its tokens and their table."""
     graph.inputs[TOKENS] = Tokens()
-    graph.add(_EMBEDDING, Embedding(vocabulary, width, row_major=True), TOKENS, W=tensor(name))
+    padding = None if padding is None else padding % vocabulary
+    layer = Embedding(vocabulary, width, row_major=True, padding_index=padding)
+    graph.add(_EMBEDDING, layer, TOKENS, W=tensor(name))
 
 
 def language_head(graph: Declaration, tied: bool, vocabulary: int, embedding: str) -> None:

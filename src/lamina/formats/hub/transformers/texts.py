@@ -1,6 +1,7 @@
 """A text model's schema: its tokenizer, length, chat template and end tokens."""
 
 import json
+import warnings
 from pathlib import Path
 from typing import Any
 
@@ -25,6 +26,11 @@ _SPECIAL = {
     "roberta": {f"{role}_token": f"<{role}>" for role in ("unk", "pad", "mask")}
     | {"bos_token": "<s>", "cls_token": "<s>", "eos_token": "</s>", "sep_token": "</s>"},
 }
+# What changes even greedy text in transformers, each with the value at which it does nothing.
+_DECODING = {"repetition_penalty": 1, "num_beams": 1, "no_repeat_ngram_size": 0, "min_length": 0}
+_DECODING |= dict.fromkeys(
+    ["min_new_tokens", "bad_words_ids", "suppress_tokens", "sequence_bias"], 0
+)
 _ROLES = tuple(_SPECIAL["roberta"])
 
 
@@ -38,8 +44,7 @@ def schema(config: HubConfig, graph: Declaration, head: str) -> TextSchema:
     length = settings.get("model_max_length", Positive, settings.get("max_len", Positive, 1e30))
     fields: dict[str, Any] = {}
     if sentences.MODULES in files.settings:
-        encoder = HubConfig.of(files, sentences.ENCODER, optional=True)
-        encoder.require(processing_kwargs={}, query_length=None, document_length=None)
+        encoder = sentences.encoder(config)
         length = encoder.get("max_seq_length", Count, length)
         fields = {
             "lowercase": encoder.get("do_lower_case", bool, False),
@@ -48,6 +53,7 @@ def schema(config: HubConfig, graph: Declaration, head: str) -> TextSchema:
     special = _special_tokens(settings, kind, from_map=head == "language")
     if head == "language":
         generation = HubConfig.of(files, GENERATION, optional=True)
+        _warn_of_decoding(generation if generation.values else config)
         ids = Natural | tuple[Natural, ...]
         ends = generation.get("eos_token_id", ids, config.get("eos_token_id", ids, ()))
         fields |= {"next_token": True, "chat_template": _chat_template(settings)}
@@ -59,6 +65,18 @@ def schema(config: HubConfig, graph: Declaration, head: str) -> TextSchema:
     tokenizer = _tokenizer(settings, kind, special)
     segments = SEGMENTS in graph.inputs
     return TextSchema(tokenizer, int(length), segments=segments, special_tokens=special, **fields)
+
+
+def _warn_of_decoding(config: HubConfig) -> None:
+    """These are no part of the network, so they do not stop it from opening."""
+    if keys := [
+        key for key, usual in _DECODING.items() if (config.values.get(key) or usual) != usual
+    ]:
+        warnings.warn(
+            f"{config.place} sets {', '.join(keys)}, which generate does not follow. Its text may "
+            "differ from that of transformers.",
+            stacklevel=6,
+        )
 
 
 def _special_tokens(settings: HubConfig, kind: str, from_map: bool) -> dict[str, str]:

@@ -98,12 +98,9 @@ def _proposals(
     values |= {
         key: max(1, depth) for key in ("num_hidden_layers", "n_layers", "n_layer") if key in values
     }
+    # A language model's loss is a layer of its own.
     labels = (
-        _labels(network, last.units)
-        if network.blueprint.heads
-        and isinstance(last, Dense)
-        and not getattr(network.schema, "next_token", False)
-        else {}
+        _labels(network, last.units) if network.blueprint.heads and isinstance(last, Dense) else {}
     )
     trunk = {key: value for key, value in values.items() if key not in _OF_A_HEAD}
     head = models.declare(config)[1]
