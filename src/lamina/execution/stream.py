@@ -172,6 +172,8 @@ class Stream:
                 role, _, place = key.partition(":")
                 name, ready[Field(role, place)] = place.partition(":")[2], part
                 state[name] = (*state.get(name, ()), part)
+        # In the order that `_carried` gives, or the same work would be traced and planned twice.
+        ready = dict(sorted(ready.items(), key=lambda item: item[0].role == "cache"))
         for name in self._state.keys() - state.keys():
             raise ConfigError(
                 f"The stream's state has {name!r}, which is not a recurrent layer. "
