@@ -45,8 +45,8 @@ def generate(
     if chat or system is not None:
         given = [{"role": "user", "content": given}]
         given = given if system is None else [{"role": "system", "content": system}, *given]
-    sampling = {"temperature": temperature, "top_k": top_k, "top_p": top_p, "seed": seed}
-    pieces = net.generate(given, tokens, stop=stop or (), stream=True, **sampling)
+    sampling: dict[str, Any] = {"temperature": temperature, "top_k": top_k, "top_p": top_p}
+    pieces = net.generate(given, tokens, seed=seed, stop=stop or (), stream=True, **sampling)
     for piece in pieces:
         if not as_json:
             # What a model writes must not steer the terminal.

@@ -106,7 +106,7 @@ def _described(array: np.ndarray) -> str:
     if is_text(array):
         place, word = next((one for one in np.ndenumerate(array) if _is_word(one[1])), ((), None))
         found = f"text, such as {str(word)!r:.40} at {list(place)}" if place else "text"
-        return f"{found}. lm.data.table reads tables that hold text."
+        return f"{found}. lm.data.table reads tables that hold text, and lm.data.text sentences."
     if array.dtype.kind in "Mm":
         return f"{array.dtype} values. Count them in a unit, as with .astype('int64')."
     if array.dtype.kind == "c":

@@ -25,6 +25,7 @@ from lamina.data.readers.sources import read_as_given
 from lamina.data.readers.text import read_by
 from lamina.data.schema import Schema, read_by_schema
 from lamina.data.texts.corpus import TextExamples, padded_to
+from lamina.data.texts.items import holds_texts
 from lamina.data.texts.schema import StringSchema
 from lamina.errors import DataError
 
@@ -65,6 +66,11 @@ def as_dataset(
     """
     if is_ray_dataset(x):
         raise DataError("A Ray Dataset is read by workers: add cluster=lm.Ray(workers=...).")
+    if isinstance(schema, StringSchema) and isinstance(x, Batch) and holds_texts(x.x):
+        beside = vars(Batch(None, y, mask, label_mask, weight))
+        x, y, mask, label_mask, weight = (
+            own if beside[name] is None else beside[name] for name, own in vars(x).items()
+        )
     if isinstance(schema, StringSchema) and not isinstance(x, Dataset) and schema.accepts(x):
         x, y = read_by(schema, x, y, labels, per_token=class_axes == 2)
     elif is_path(x) or is_frame(x) or isinstance(x, Dataset) or (schema and schema.accepts(x)):
@@ -214,10 +220,22 @@ class _BatchStream(Dataset):
             )
         if all(one is None or is_numeric(one) for one in vars(item).values()):
             return item
+        if isinstance(schema := self._converter.schema, StringSchema) and holds_texts(item.x):
+            return self._of_texts(item, schema)
         examples = self._converter.examples(item)
         if examples.schema is not self._converter.schema:
             raise DataError(
                 "A stream of batches cannot have text labels, as one batch may lack a class. "
                 "Name the classes first: net.schema = lm.data.Schema.of_labels(names)."
+            )
+        return examples.arrays()
+
+    def _of_texts(self, item: Batch, schema: StringSchema) -> Batch:
+        examples = as_dataset(item, schema=schema, class_axes=self._converter.class_axes)
+        assert isinstance(examples, Examples) and examples.schema is not None
+        if examples.schema.classes != schema.classes:
+            raise DataError(
+                "A stream of batches cannot have text labels, as one batch may lack a class. "
+                "Name the classes first: net.schema = net.schema.with_fields(classes=names)."
             )
         return examples.arrays()

@@ -36,7 +36,7 @@ VERSION = 2
 
 # How a network is run is the choice of whoever loads it.
 NOT_SAVED = ("backend", "precision")
-_FLOATS = {"F32": np.dtype("<f4"), "F64": np.dtype("<f8")}
+_FLOATS: dict[str, np.dtype[Any]] = {"F32": np.dtype("<f4"), "F64": np.dtype("<f8")}
 _MISDESCRIBED = (
     ArithmeticError,
     AttributeError,

@@ -104,6 +104,15 @@ def test_two_columns_are_pairs_and_must_be_named():
     assert rows(read)[0][0] == tuple(read.schema.encode([("is it good", "it is good")])[0])
 
 
+def test_a_lone_column_is_not_split_at_its_spaces():
+    texts = ["one good film", "two dull films", "three odd films"]
+    read = lm.data.text(written("a.csv", "\n".join(["review", *texts])))
+    assert read.source.texts == texts
+    with pytest.raises(lm.DataError, match="may be its first text"):
+        lm.data.text(written("a.csv", "\n".join(texts)))
+    assert lm.data.text("a.csv", header=False).source.texts == texts
+
+
 def test_a_plain_file_becomes_windows_that_hold_each_token_once():
     read = lm.data.text(written("a.txt", PROSE.replace("\n", "\r\n")), length=50, vocabulary=280)
     batch = read.arrays()

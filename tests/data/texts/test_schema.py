@@ -70,6 +70,14 @@ def test_pairs_are_cut_as_the_library_cuts_them(sizes, length):
     assert x["segments"][0].tolist() == cutting.encode(*pair).type_ids
 
 
+def test_batches_may_hold_texts():
+    net, batches = model(), [lm.Batch(TEXTS[:2], LABELS[:2]), lm.Batch(TEXTS[2:], LABELS[2:])]
+    with pytest.raises(lm.DataError, match="Name the classes first"):
+        net.fit(batches)
+    net.fit(lm.Batch(TEXTS, LABELS))
+    assert net.loss(batches) == pytest.approx(net.loss(TEXTS, LABELS))
+
+
 def test_a_tokenizers_own_padding_and_cutting_are_ignored():
     own = tokenizer()
     own.enable_padding(length=9)
@@ -89,6 +97,8 @@ def test_a_string_is_a_text_unless_only_a_path_can_be_meant(tmp_path, monkeypatc
     assert len(net.predict(Path("a.csv"))) == len(net.predict(Path("good"))) == 2
     net.fit("a.csv", "mood", epochs=20)
     assert net.evaluate("a.csv").accuracy == 1
+    with pytest.raises(lm.DataError, match="There is no b"):
+        net.evaluate("b.csv")
     with pytest.raises(lm.DataError, match="may be a text or a file"):
         model(lm.Output(len(WORDS)), next_token=True).fit("a.csv")
 

@@ -200,7 +200,8 @@ def read_by(
         return corpus.examples(schema).encoded_by(schema), None
     needs_labels = labels and y is None
     lacks_labels = needs_labels and not schema.is_language_model
-    if not holds_texts(x) or (isinstance(x, str) and lacks_labels and os.path.exists(x)):
+    is_name = isinstance(x, str) and (os.path.exists(x) or _TABLE_NAME.fullmatch(x[:255]))
+    if not holds_texts(x) or (is_name and lacks_labels):
         return _load(schema, x, needs_labels), y
     if isinstance(x, str) and re.search(r"\w\.\w+$|\w/", x[:4096]) and os.path.exists(x):
         remedy = f"To read the file, give pathlib.Path({x!r}). For a text, give a list."

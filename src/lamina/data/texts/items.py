@@ -65,6 +65,8 @@ def as_text(item: Any, place: str, words: bool = False) -> Text:
         )
     if words:
         return Words(item)
+    if len(item) == 1:
+        return str(item[0])
     if len(item) != 2:
         raise DataError(
             f"{place} has {len(item)} strings. Give one string or a pair: lists of words are for "

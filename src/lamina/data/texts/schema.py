@@ -224,7 +224,7 @@ def _kept(encoding: Any, length: int) -> np.ndarray:
     """The positions of the special tokens, and of each text's start. A pair's longer text gives."""
     owners = np.array([-1 if one is None else one for one in encoding.sequence_ids])
     first, second = np.flatnonzero(owners == 0), np.flatnonzero(owners == 1)
-    room = max(0, length - np.count_nonzero(owners < 0))
+    room = max(0, length - int(np.count_nonzero(owners < 0)))
     shorter, longer = (first, second) if len(first) <= len(second) else (second, first)
     share = min(len(shorter), room // 2)
     return np.delete(np.arange(len(owners)), np.r_[shorter[share:], longer[room - share :]])

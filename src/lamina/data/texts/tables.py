@@ -78,7 +78,19 @@ def text_grid(sheet: Sheet, names: Sequence[str], labels: Sequence[str]) -> Grid
         return _Columns("x", {str(k): list(v) for k, v in data.items()}, "x[{}]".format)
     if isinstance(data, Mapping | list | tuple):
         return _of_records("x", [data] if isinstance(data, Mapping) else data, "x[{}]".format)
-    return open_grid(sheet, Expected(names or labels, labels))
+    expected = Expected(names or labels, labels)
+    if sheet.separator is not None or not is_path(data):
+        return open_grid(sheet, expected)
+    # The spaces in a lone column of sentences look like separators, and never are.
+    try:
+        grid = open_grid(sheet, expected)
+    except DataError as error:
+        try:
+            return open_grid(replace(sheet, separator=","), expected)
+        except DataError:
+            raise error from None
+    is_spaced = grid.saved_as.get("separator") == " "
+    return open_grid(replace(sheet, separator=","), expected) if is_spaced else grid
 
 
 def _json_grid(path: Path, encoding: str | None) -> Grid:
@@ -127,6 +139,11 @@ def read_table(
     if not blocks:
         raise DataError(f"{grid.title} has no rows of data.")
     positions = grid.locate(columns) or _text_columns(grid, blocks[0], targets, pairs)
+    if not columns and not labels and (name := grid.names[positions[0]]).count(" ") > 1:
+        raise DataError(
+            f"{grid.title} has the header {name!r:.60}, which may be its first text. If so, give "
+            "--no-header. Otherwise name the column with --text."
+        )
     if len(positions) > 2:
         raise ConfigError(f"Give one column of texts or two of pairs, not {len(positions)}.")
     corpus = Corpus(
