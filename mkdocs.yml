@@ -65,6 +65,7 @@ nav:
       - guides/anomalies.md
       - guides/sequences.md
       - guides/transformers.md
+      - guides/text.md
       - guides/autoencoders.md
       - guides/transfer-learning.md
       - guides/pretrained.md
