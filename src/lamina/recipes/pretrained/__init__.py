@@ -12,6 +12,7 @@ from lamina.layers.series import LastStep
 from lamina.model import Graph, pretrained
 from lamina.recipes.job import Job, Trained
 from lamina.recipes.pretrained import supervised, unlabelled
+from lamina.recipes.pretrained.runs import without_notes
 from lamina.recipes.text import corpus_of, use_texts
 
 _STATES = "states"
@@ -28,18 +29,19 @@ def train(job: Job) -> Trained:
     assert settings.pretrained is not None
     if settings.weight is not None:
         raise ConfigError("--weight does not apply with --pretrained. For classes, use --balance.")
+    # Each edit takes the name `net`, so that the weights before it are freed.
     net = pretrained(settings.pretrained, settings.size, seed=settings.seed or 0)
-    if isinstance(net.schema, TextSchema):
-        corpus = corpus_of(settings, net.schema)
-        if corpus.labels is None and net.schema.next_token:
+    if isinstance(schema := net.schema, TextSchema):
+        corpus = corpus_of(settings, schema)
+        if corpus.labels is None and schema.next_token:
+            net = without_notes(net.with_adapters())
             return unlabelled.language_model(job, net, corpus)
         if corpus.labels is None:
-            return unlabelled.embeddings(job, _trunk(net), corpus)
-        schema = net.schema.with_fields(next_token=False)
-        use_texts(job, corpus.examples(schema))
+            net = _trunk(net)
+            return unlabelled.embeddings(job, net, corpus)
+        use_texts(job, corpus.examples(schema.with_fields(next_token=False)))
     else:
         job.examples = _images(job, net)
-    # The trunk alone holds on to the weights from here.
     net = _trunk(net)
     net.schema = job.examples.schema
     return supervised.train(job, net)

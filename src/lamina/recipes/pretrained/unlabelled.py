@@ -2,7 +2,7 @@
 
 import math
 import time
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -16,30 +16,30 @@ from lamina.layers.output import LossLayer
 from lamina.model import Graph
 from lamina.nn.losses.contrastive import Contrastive
 from lamina.recipes.job import Job, Trained
-from lamina.recipes.pretrained.runs import Run, frozen_in_part, longest, own_rate, without_notes
+from lamina.recipes.pretrained.runs import Run, frozen_in_part, longest, own_rate
 from lamina.recipes.text import corpus_of
 from lamina.training.history import History
-from lamina.training.listeners.base import Logs, Model
-from lamina.training.listeners.early_stopping import EarlyStopping
+from lamina.training.listeners.base import Listener, Logs, Model
 
 HELD_OUT, MOST_TEXTS_HELD_OUT, MOST_PAIRS_HELD_OUT = 0.1, 100, 1000
-RANK, ADAPTERS_RATE = 8, 1e-3
+ADAPTERS_RATE = 1e-3
 TEXTS_PER_STEP, PAIRS_PER_STEP = 8, 32
 # A run gets about this many updates, within the bounds on its epochs.
 STEPS, MOST_EPOCHS = 300, 4
+# The metrics of an example take up to this many times as long as its loss.
+EVALUATION_COST = 3
 
 Data = TypeVar("Data", Examples, Pairs)
 
 
 def language_model(job: Job, net: Graph, corpus: Corpus) -> Trained:
-    """Train adapters to predict each next token."""
+    """Train the network's adapters to predict each next token."""
     assert isinstance(net.schema, TextSchema)
     examples, held_out = _split(job, corpus.examples(net.schema), net, MOST_TEXTS_HELD_OUT)
     job.say("Language model: learning each next token, with low-rank adapters.")
-    net = without_notes(net.with_adapters(rank=RANK))
     run = Run.of(net, len(examples), 1, job.config.batch_size or TEXTS_PER_STEP, longest(examples))
-    held_out = _affordable(job, net, held_out)
-    history, before, after = _fit(job, net, examples, held_out, run, ADAPTERS_RATE)
+    held_out, seconds = _affordable(job, net, held_out)
+    history, before, after = _fit(job, net, examples, held_out, run, ADAPTERS_RATE, seconds)
     marks = held_out.stores.label_mask
     counts = held_out.lengths if marks is None else held_out.arrays().label_mask.sum(axis=1)
     before, after = (math.exp(loss / np.mean(np.asarray(counts))) for loss in (before, after))
@@ -52,11 +52,11 @@ def embeddings(job: Job, trunk: Graph, corpus: Corpus) -> Trained:
     net = frozen_in_part(trunk.append(LossLayer(Contrastive(), name="contrastive")))
     examples, held_out = _split(job, _pairs(net, corpus), net, MOST_PAIRS_HELD_OUT)
     job.say("Embeddings: learning to put the two texts of each pair close together.")
-    held_out = _affordable(job, net, held_out)
+    held_out, seconds = _affordable(job, net, held_out)
     # A batch cannot be cut into parts, since its pairs are each other's negatives.
     run = Run(len(examples), 1, job.config.batch_size or PAIRS_PER_STEP, 1)
     before = _retrieval(trunk, held_out).scores()["accuracy"]
-    history, _, loss = _fit(job, net, examples, held_out, run, own_rate(trunk))
+    history, _, loss = _fit(job, net, examples, held_out, run, own_rate(trunk), seconds)
     trunk.params = net.params
     evaluation = _retrieval(trunk, held_out)
     evaluation.loss = loss
@@ -92,50 +92,63 @@ def _some(data: Data, count: int, seed: int) -> Data:
     return data if count >= len(data) else data.subset(rows)
 
 
-def _affordable(job: Job, net: Graph, held_out: Data) -> Data:
-    """As much of it as a twentieth of the time left can measure."""
-    if job.seconds_left == math.inf:
-        return held_out
-    sample, start = _some(held_out, 4, job.seed), time.monotonic()
-    net.evaluate(sample)
+def _affordable(job: Job, net: Graph, held_out: Data) -> tuple[Data, float]:
+    """As much of it as the time left can measure, and the seconds that an example takes."""
+    sample = _some(held_out, 4, job.seed)
+    net.loss(sample)  # The first call also plans.
+    start = time.monotonic()
+    net.loss(sample)
     seconds = (time.monotonic() - start) / len(sample)
-    return _some(held_out, max(4, int(job.seconds_left / 20 / seconds)), job.seed)
+    count = min(len(held_out), job.seconds_left / 20 / (EVALUATION_COST * seconds))
+    return _some(held_out, max(len(sample), int(count)), job.seed), seconds
 
 
 def _fit(
-    job: Job, net: Graph, data: Data, held_out: Data, run: Run, peak: float
+    job: Job, net: Graph, data: Data, held_out: Data, run: Run, peak: float, seconds: float
 ) -> tuple[History, float, float]:
     """Leave `net` with its best weights. Gives the held-out loss before and after, too."""
-    trained = sum(slot.size for slot in net._blueprint.slots if not slot.param.frozen)
+    spans = [slot.span for slot in net._blueprint.slots if not slot.param.frozen]
+    trained = sum(span.stop - span.start for span in spans)
     job.say(f"Training {trained:,} of {len(net.params):,} parameters on {len(data):,} examples.")
-    start = time.monotonic()
-    best = _BestSoFar(net.evaluate(held_out).loss)
-    seconds = (time.monotonic() - start) / len(held_out)
+    before = net.evaluate(held_out).loss
     epochs = job.config.epochs or min(MOST_EPOCHS, max(1, round(STEPS / run.steps)))
-    run = run._replace(epochs=epochs).within(
-        0.9 * job.seconds_left - (epochs + 1) * seconds * len(held_out), seconds
-    )
+    reserved = (epochs + 1) * EVALUATION_COST * seconds * len(held_out)
+    run = run._replace(epochs=epochs).within(0.9 * job.seconds_left - reserved, seconds)
     if not run.examples:
         job.say("The time limit leaves no room to fine-tune.")
-        return History(), best.first, best.first
+        return History(), before, before
     job.say(run.forecast(seconds))
     net.set_learning_rate(run.schedule(peak))
-    data, parts = _some(data, run.examples, job.seed), run.accumulate
+    data, parts, best = _some(data, run.examples, job.seed), run.accumulate, _Best(spans, before)
     history = job.fit(net, data, run.epochs, run.batch_size, held_out, [best], accumulate=parts)
-    if not best.best_epoch:
+    if best.loss == before:
         job.say("No epoch did better on the held-out data, so the model is left as it was.")
-    return history, best.first, best.best
+    return history, before, best.loss
 
 
-class _BestSoFar(EarlyStopping):
-    """Counts the weights that the run starts from, whose loss is `first`, among the candidates."""
+class _Best(Listener):
+    """Ends a run on its best weights, which may be its first. It copies only the `spans`."""
 
-    def __init__(self, first: float) -> None:
-        super().__init__(patience=2)
-        self.first = first
+    def __init__(self, spans: list[slice], loss: float) -> None:
+        self._spans, self.loss, self._kept = spans, loss, list[np.ndarray]()
 
     def on_start(self, net: Model, logs: Logs) -> None:
-        self.set_state({"best": self.first, "epoch": 0, "params": net.params.copy()})
+        self._kept = [net.params[span].copy() for span in self._spans]
+
+    def on_epoch(self, net: Model, logs: Logs) -> None:
+        if logs["val_loss"] < self.loss:
+            self.loss = logs["val_loss"]
+            self.on_start(net, logs)
+
+    def on_end(self, net: Model, logs: Logs) -> None:
+        for span, kept in zip(self._spans, self._kept, strict=True):
+            net.params[span] = kept
+
+    def get_state(self) -> Any:
+        return [self.loss, self._kept]
+
+    def set_state(self, state: Any) -> None:
+        self.loss, self._kept = state
 
 
 def _retrieval(trunk: Graph, data: Pairs) -> Retrieval:
