@@ -62,9 +62,9 @@ class StoredTensor(NamedTuple):
 
 def _decoded(stored: np.ndarray, dtype: str) -> np.ndarray:
     if dtype == "BF16":  # The upper half of a float32.
-        return np.left_shift(stored, 16, dtype=np.uint32).view(np.float32)
+        return (stored.astype(np.uint32) << 16).view(np.float32)
     if dtype == "F8_E5M2":  # The upper half of a float16.
-        return np.left_shift(stored, 8, dtype=np.uint16).view(np.float16)
+        return (stored.astype(np.uint16) << 8).view(np.float16)
     if dtype == "F8_E4M3":  # A float16's sign and lower exponents, with a bias of 7 and not 15.
         bits = stored.astype(np.uint16)
         values = ((bits & 0x80) << 8 | (bits & 0x7F) << 7).view(np.float16) * np.float32(256)
@@ -112,7 +112,7 @@ def write_tensors(file: BinaryIO, tensors: Mapping[str, np.ndarray]) -> None:
 def _listed(path: Path) -> dict[str, StoredTensor]:
     # The library checks the file. It cannot give bfloat16 to NumPy, nor read into an array.
     try:
-        with safetensors.safe_open(path, "numpy"), path.open("rb") as file:  # type: ignore[no-untyped-call]
+        with safetensors.safe_open(path, "numpy"), path.open("rb") as file:
             size = int.from_bytes(file.read(8), "little")
             header = json.loads(file.read(size))
     except safetensors.SafetensorError as error:

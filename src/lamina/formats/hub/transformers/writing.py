@@ -235,6 +235,6 @@ def _add_preprocessing(
         if grid != patches:
             name = next(name for name in tensors if name.endswith("position_embeddings"))
             token, table = np.split(tensors[name][0], [1])
-            table = resized_grid(table.reshape(*grid, -1), *patches, np.arange)
+            table = resized_grid(table.reshape(*grid, -1), patches[0], patches[1], np.arange)
             tensors[name] = np.vstack([token, table.reshape(-1, table.shape[-1])])[np.newaxis]
             files[CONFIG] = as_json(config.values | {"image_size": schema.height})
