@@ -32,6 +32,7 @@ SELECTIONS = {
     # Its oldest release gives pytest a generator of checks, which the newest pytest deprecates.
     "sklearn": ("pandas", "tests/sklearn -W ignore::pytest.PytestDeprecationWarning"),
     "tensorboard": ("", "tests/training/listeners/test_tensorboard.py"),
+    "torch": ("", "tests/conformance/test_pytorch.py -k Convolutional"),
 }
 
 
@@ -65,4 +66,4 @@ def test_the_oldest_versions_are_enough(tmp_path, package, extra):
     print(pins.read_text())
     run(*install, "--constraints", pins, "pytest", "pytest-xdist", "hypothesis", *others.split())
     tests = (python, "-m", "pytest", "-q", "--tb=short", *selection.split())
-    run(*tests, PYTHONPATH=str(package), ORT_DISABLE_TELEMETRY="1")
+    run(*tests, PYTHONPATH=str(package), ORT_DISABLE_TELEMETRY="1", LAMINA_ORACLES="1")

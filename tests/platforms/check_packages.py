@@ -26,6 +26,7 @@ USES = {
     "report": "lm.Report('report.html')",
     "sklearn": "lm.sklearn",
     "tensorboard": "lm.TensorBoard('logs')",
+    "torch": "lm.from_torch(None, None)",
 }
 
 

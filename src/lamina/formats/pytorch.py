@@ -15,9 +15,10 @@ from lamina.execution.inference import predict
 from lamina.formats.onnx.reading.flattening import FlatGraph
 from lamina.formats.onnx.reading.reader import network_of
 from lamina.formats.onnx.reading.weights import PARAMETER, STATISTIC
-from lamina.layers.operators.layer import Result
+from lamina.layers.operators.layer import Operator, Result
 from lamina.layers.wrappers import unwrapped
 from lamina.network.network import Network
+from lamina.network.slots import Slot
 from lamina.validation import Count, validate
 
 # Of the largest output. It is there to tell another computation from another order of summing.
@@ -230,7 +231,7 @@ def write(network: Network, module: Any, strict: bool = True) -> None:
     if not hasattr(module, "state_dict"):
         raise ConfigError(f"Expected a torch.nn.Module, got {type(module).__name__}.")
     state, blueprint = module.state_dict(), network.blueprint
-    matched = [slot for slot in blueprint.slots if slot.param.key in state]
+    matched = [slot for slot in blueprint.slots if _name(slot) in state]
     problems = [
         f"{key} has shape {tuple(state[key].shape)} there, but {slot.param.shape} here"
         for slot in matched
@@ -252,12 +253,17 @@ def write(network: Network, module: Any, strict: bool = True) -> None:
             tensor.copy_(tensor.new_tensor(slot.view(network.params)))
 
 
+def _name(slot: Slot) -> str | None:
+    """What PyTorch calls the parameter, if it came from there. A new layer's "b" is no module's."""
+    return slot.param.key if isinstance(unwrapped(slot.node.layer)[-1], Operator) else None
+
+
 def _omissions(network: Network, module: Any, state: Mapping[str, Any]) -> Iterator[str]:
     """What either has that the other lacks."""
     blueprint = network.blueprint
-    if extra := [slot.full_key for slot in blueprint.slots if slot.param.key not in state]:
+    if extra := [slot.full_key for slot in blueprint.slots if _name(slot) not in state]:
         yield f"the module lacks {_listed(extra)}"
-    known = {slot.param.key for slot in blueprint.slots}
+    known = {_name(slot) for slot in blueprint.slots}
     for node in blueprint.nodes:
         if isinstance(layer := unwrapped(node.layer)[-1], Result):
             known.update(layer.unused_weights)
