@@ -184,8 +184,8 @@ class Roles:
                     else ". If it has several, give the character between them with --separator."
                 )
             )
-        last = (IndexedCategory, FreeText)
-        return dict(sorted(columns.items(), key=lambda item: isinstance(item[1], last)))
+        ranks = {IndexedCategory: 1, FreeText: 2}
+        return dict(sorted(columns.items(), key=lambda item: ranks.get(type(item[1]), 0)))
 
     def _classes(
         self, grid: Grid, labels: list[Survey], features: list[Survey], sample: RowSample
