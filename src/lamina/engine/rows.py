@@ -70,7 +70,9 @@ class BatchTracker:
         (count,) = rounds
         if node.op is not RESHAPE or not _batch_axes(y := node.outputs[0]):
             return count
-        (before,), (after,) = _batch_axes(x := node.inputs[0]), _batch_axes(y)
+        if not (axes := _batch_axes(x := node.inputs[0])):
+            return None  # It has no elements.
+        (before,), (after,) = axes, _batch_axes(y)
         new = divide(product(x.shape[:before]) * count, product(y.shape[:after]))
         return new if new == 1 or (new and divide(y.shape[after], new * BATCH)) else None
 
@@ -90,8 +92,10 @@ def _mixes(node: OpNode) -> bool:
         return True
     if node.op in (CONSTANT, IOTA):
         return _grows(node.attrs.get("value", 0)) or bool(results[0])
+    if any(map(_grows, node.attrs.get("start", ()))):
+        return True
     if not operands:
-        return False
+        return node.op in (SLICE, PAD) and bool(results[0])
     if not all(results):
         return True
     x, y, (after,) = node.inputs[0], node.outputs[0], results[0]

@@ -162,6 +162,17 @@ SHAPES = {"heads": np.array([5, 2, 2]), "rows": np.array([5, 4]), "back": np.arr
     [
         (ATTENTION, {"g": (4,), "w": (4, 4), **SHAPES}, True),
         ("(float[1,5,4] x) => (float[1,6,4] y) {y = Concat<axis=1>(t, x)}", {"t": (1, 1, 4)}, True),
+        (ATTENTION.replace("[1,5,4]", "[n,5,4]"), {"g": (4,), "w": (4, 4), **SHAPES}, True),
+        (
+            "(float[1,5,4] x) => (float[1,2,4] y) {f = Flatten<axis=2>(x) y = Gather(f, i)}",
+            {"i": np.array([[3, -1]])},
+            True,
+        ),
+        (
+            "(float[1,5,4] x) => (float[1,2,4] y) {y = GatherND(x, i)}",
+            {"i": np.array([[[0, 3], [0, 1]]])},
+            True,
+        ),
         ("(float[1,5,4] x) => (float[1,5,4] y) {m = ReduceMean(x) y = Sub(x, m)}", {}, False),
         (
             "(float[1,5,4] x) => (float[1,5,4] y) {n = Size(x) c = Cast<to=1>(n) y = Div(x, c)}",
@@ -169,7 +180,7 @@ SHAPES = {"heads": np.array([5, 2, 2]), "rows": np.array([5, 4]), "back": np.arr
             False,
         ),
     ],
-    ids=["time-major", "token", "mean of all", "size"],
+    ids=["time-major", "token", "free in name", "flat lookup", "lookup", "mean of all", "size"],
 )
 def test_a_batch_of_one_takes_any_batch(text, initializers, freed, path):
     net, x = lm.load(written(path, text, **initializers)), floats(3, 5, 4)
@@ -189,6 +200,14 @@ def test_examples_that_interact_are_never_cut_up_or_padded(path):
         net.predict([x[0], x[1, :4]])
     with pytest.raises(lm.ShapeError, match="only for a batch of 2, not 4"):
         lm.load(written(path, text.replace("n,", "2,"))).predict(x[:4])
+
+
+def test_rows_of_a_table_that_go_by_place_in_the_batch_are_not_cut_up(path):
+    text = """(float[n,4000] x) => (float[n,4000] y) {
+        n = Shape<end=1>(x) rows = Slice(table, zero, n) y = Add(x, rows)
+    }"""
+    net = lm.load(written(path, text, table=(600, 1), zero=np.array([0])))
+    assert_predicts(net, x := {"x": floats(600, 4000)}, reference(path, x))
 
 
 def test_integers_stay_exact_and_indices_are_checked(path):

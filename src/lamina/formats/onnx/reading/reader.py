@@ -1,6 +1,6 @@
 """An ONNX model as a network."""
 
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -9,13 +9,15 @@ from lamina.data.schema import Schema
 from lamina.engine import dims
 from lamina.engine.rows import BATCH
 from lamina.engine.tensor import tracing
-from lamina.errors import FormatError, LaminaError
+from lamina.errors import FormatError, LaminaError, ShapeError
 from lamina.formats import limits, native
 from lamina.formats.encoding import decode
 from lamina.formats.onnx.reading import folding, nodes, weights
+from lamina.formats.onnx.reading.batches import with_free_batch
 from lamina.formats.onnx.reading.flattening import FlatGraph, flatten
 from lamina.formats.onnx.reading.inputs import input_types
 from lamina.formats.onnx.reading.storage import Tensors, parse
+from lamina.layers.operators.layer import Weight
 from lamina.network.blueprint import Blueprint
 from lamina.network.network import Network
 from lamina.network.options import Options
@@ -61,6 +63,28 @@ def _network(
     graph.steps = nodes.without_unused_steps(graph)
     data = nodes.data_values(graph)
     learned = weights.learned(graph, data, model.producer_name == "pytorch")
+    try:
+        blueprint = _blueprint(graph, learned, data, place)
+    except ShapeError as error:
+        # A file may call its batch free, and yet have shapes inside that spell out a batch of 1.
+        if any(not x.sizes or isinstance(x.sizes[0], int) for x in graph.inputs.values()):
+            raise
+        graph.inputs = {k: x._replace(sizes=(1, *x.sizes[1:])) for k, x in graph.inputs.items()}
+        try:
+            blueprint = _blueprint(graph, learned, data, place)
+        except ShapeError:
+            raise error from None
+    network = Network(blueprint, zeros(blueprint.size, blueprint.options.dtype), shared=False)
+    for slot in blueprint.slots:
+        slot.view(network.params)[...] = graph.constants[slot.key]
+    if model.producer_name == "lamina":
+        network.schema = _schema(model, place)
+    return network
+
+
+def _blueprint(
+    graph: FlatGraph, learned: Mapping[str, Weight], data: set[str], place: str
+) -> Blueprint:
     dtype = "float64" if any(x.dtype == "float64" for x in graph.inputs.values()) else "float32"
     with tracing(dtype):
         folded, batch = _folded(graph, learned, data, place)
@@ -68,14 +92,7 @@ def _network(
         entries = nodes.entries_of(folded, learned, data, batch, dtype)
     limits.check_limit(place, len(entries), limits.IMPORTED * limits.MAX_LAYERS, "layers")
     with limits.declaring(place, limits.IMPORTED):
-        inputs = input_types(graph, batch)
-        blueprint = Blueprint(inputs, entries, graph.outputs, Options(dtype=dtype))
-    network = Network(blueprint, zeros(blueprint.size, dtype), shared=False)
-    for slot in blueprint.slots:
-        slot.view(network.params)[...] = graph.constants[slot.key]
-    if model.producer_name == "lamina":
-        network.schema = _schema(model, place)
-    return network
+        return Blueprint(input_types(graph, batch), entries, graph.outputs, Options(dtype=dtype))
 
 
 def _check_ends(graph: FlatGraph) -> None:
@@ -109,7 +126,7 @@ def _folded(
             for name, shape in shapes.items()
         }
     with limits.declaring(place, limits.IMPORTED):
-        if batch and (freed := folding.with_free_batch(graph, shapes, learned, data, batch)):
+        if batch and (freed := with_free_batch(graph, shapes, learned, data, batch)):
             return freed, None
     with limits.declaring(place, limits.IMPORTED):
         folded = folding.fold(graph, shapes, learned, data)
