@@ -26,7 +26,7 @@ def record(lamina):
 def test_info_and_profile_name_its_layers(lamina, record):
     names = [layer["name"] for layer in lamina("info model.keras --json").json["layers"]]
     assert names[:2] == ["normalization", "conv2d"]
-    assert "conv2d" in lamina("profile model.keras data.npz").out
+    assert "conv2d" in lamina("profile model.keras --batch-size 2").out
 
 
 def test_predict_and_evaluate_judge_its_logits(lamina, record):
@@ -37,6 +37,9 @@ def test_predict_and_evaluate_judge_its_logits(lamina, record):
     assert metrics["accuracy"] == np.mean(classes == record["labels0"])
     odds = np.exp(record["y0"].astype(float))
     right = odds[range(4), record["labels0"]] / odds.sum(axis=1)
+    assert [
+        float(row[f"p_{y}"]) for row, y in zip(rows, record["labels0"], strict=True)
+    ] == pytest.approx(right, rel=1e-3)
     assert metrics["log_loss"] == pytest.approx(-np.log(right).mean(), rel=1e-3)
 
 

@@ -12,7 +12,7 @@ pytestmark = pytest.mark.skipif(
     not os.environ.get("LAMINA_ORACLES"), reason="Run make conformance."
 )
 
-# Each with the smallest side of an image that it takes.
+# Each with the side of its images.
 FAMILIES = {
     "ConvNeXtTiny": 32,
     "DenseNet121": 32,
@@ -25,10 +25,12 @@ FAMILIES = {
     "MobileNetV3Small": 32,
     "NASNetMobile": 32,
     "ResNet50": 32,
-    "ResNet50V2": 32,
+    "ResNet50V2": 64,
     "VGG16": 32,
     "Xception": 71,
 }
+# Their activations are so small that any share of the first variances would drown them.
+FAINT = ("MobileNet", "MobileNetV3Small")
 
 
 @pytest.fixture
@@ -55,7 +57,7 @@ def application(keras, name, x, rng):
             weight.assign(weight * 1.4)
     momenta = [one.momentum for one in norms]
     for one in norms:
-        one.momentum = 0.02
+        one.momentum = 1e-5 if name in FAINT else 0.02
     if norms:
         model(x, training=True)
     for one, momentum in zip(norms, momenta, strict=True):
@@ -66,7 +68,7 @@ def application(keras, name, x, rng):
 @pytest.mark.parametrize("name", FAMILIES)
 def test_outputs(keras, name, tmp_path, rng):
     x = rng.uniform(0, 255, (6, FAMILIES[name], FAMILIES[name], 3)).astype("float32")
-    x = x / 128 - 1 if name == "VGG16" else x
+    x = x / 128 - 1 if name in ("ResNet50V2", "VGG16") else x
     model = application(keras, name, x, rng)
     model.save(tmp_path / "model.keras")
     expected = model.predict_on_batch(x)

@@ -24,6 +24,7 @@ from lamina.data.tables.reader import TableSchema
 from lamina.data.texts.corpus import Corpus
 from lamina.data.texts.schema import StringSchema
 from lamina.data.texts.tables import text_grid
+from lamina.recipes.holdout import softmax
 
 
 def predict(
@@ -85,6 +86,8 @@ class _Outputs:
         blueprint, (name,) = net._network.blueprint, net.outputs
         self._net, self._shape = net, blueprint.shapes[name]
         self._kind = blueprint.heads[name].kind if name in blueprint.heads else "values"
+        self._logits = name in blueprint.giving_logits
+        self._independent = self._kind == "flags"
         if name not in blueprint.heads and net.schema and net.schema.classes:
             # An ONNX export has lost its loss, but still names its classes.
             self._kind = "classes" if self._shape[-1] != 1 else "flags"
@@ -125,6 +128,8 @@ class _Outputs:
 
     def _as_rows(self, y: Any) -> list[Row]:
         y = y.reshape(len(y), -1)
+        if self._logits and self._kind != "values":
+            y = np.exp(-np.logaddexp(0, -y)) if self._independent else softmax(y)
         if self._kind == "classes" and y.shape[1] == 1:
             y = np.hstack([1 - y, y])
         # Through text, so that a float32 keeps only the digits that it has.

@@ -38,6 +38,7 @@ class Blueprint:
         output_types: The outputs of an imported graph that are not of the network's own float.
         batch: The only batch size that it works for, if there is one.
         unbatched: Whether its inputs have no batch axis, and count as one example.
+        giving_logits: Those of them that lack the softmax or sigmoid that their loss applies.
         pretrainable: The nodes that have an unsupervised loss.
         slots: The parameters, in the order of the flat vector, whose length is `size`.
         extent: The length of the buffer "gradients": `size`, then room for the statistics' changes.
@@ -89,6 +90,8 @@ class Blueprint:
         }
         self.batch = next((one.batch for one in self.inputs.values() if one.batch), None)
         self.unbatched = not all(getattr(one, "batched", True) for one in self.inputs.values())
+        objectives = {name: inferred.signals[name].objective for name in self.heads}
+        self.giving_logits = [n for n, one in objectives.items() if one and one.scores is not None]
         declared = [(n, *item) for n in self.nodes for item in inferred.params[n.name].items()]
         self.size = self.extent = sum(math.prod(param.shape) for _, _, param in declared)
         self._slots_of: dict[str, list[Slot]] = {node.name: [] for node in self.nodes}

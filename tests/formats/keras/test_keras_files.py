@@ -180,6 +180,11 @@ def test_weights_alone_are_explained(recorded_keras, tmp_path):
         lm.load(path)
 
 
+def test_a_file_that_is_open_elsewhere_loads(recorded_keras):
+    with h5py.File(recorded_keras / "dense-2.h5"):
+        assert lm.load(recorded_keras / "dense-2.h5").iteration == 2
+
+
 def loads_or_is_refused(path):
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")

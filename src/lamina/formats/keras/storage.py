@@ -5,7 +5,7 @@ import itertools
 import zipfile
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 import numpy as np
 
@@ -56,7 +56,9 @@ def read(path: Path) -> Stored:
     budget = MAX_EXPANSION * path.stat().st_size + (1 << 20)
     if zipped:
         return _read_zip(path, budget)
-    content = _read_hdf5(path, budget)
+    # Given a path, the library would lock the file, and clash with whoever else has it open.
+    with path.open("rb") as file:
+        content = _read_hdf5(file, budget)
     if "model_config" not in content.texts:
         raise FormatError(_WEIGHTS_ONLY)
     model, compiled = (
@@ -93,10 +95,10 @@ def _unpacked(archive: zipfile.ZipFile, name: str, most: int) -> bytes:
         return entry.read(size + 1)
 
 
-def _read_hdf5(source: Path | io.BytesIO, budget: int) -> Hdf5:
+def _read_hdf5(source: BinaryIO, budget: int) -> Hdf5:
     h5py = extras.require("h5py", "keras")
     try:
-        with h5py.File(source, "r", locking=False) as file:
+        with h5py.File(source, "r") as file:
             return _content(h5py, file, budget)
     except LaminaError:
         raise

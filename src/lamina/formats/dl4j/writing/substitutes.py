@@ -8,6 +8,7 @@ from lamina.layers.base import Layer
 from lamina.layers.batch_norm import BatchNorm
 from lamina.layers.bridges import PerParameter
 from lamina.layers.dense import ActivationLayer, Dense
+from lamina.layers.embedding import Embedding
 from lamina.layers.merging import Merge
 from lamina.layers.output import LossLayer, Output
 from lamina.layers.rearranging import Subset
@@ -33,6 +34,8 @@ def substitute(layer: Layer, shape: ExampleShape) -> Layer:
         if isinstance(layer, LossLayer):
             return ActivationLayer(activation)
         return Dense(layer.units, activation, bias=layer.bias, **layer.parameter_options())
+    if isinstance(layer, Embedding) and layer.row_major:
+        return layer.with_fields(row_major=False)  # The writer reorders its numbers.
     if isinstance(layer, Rescale):
         return _rescaling(layer, shape)
     if isinstance(layer, Bidirectional) and layer.mode == "concat":

@@ -55,6 +55,8 @@ def _vectors(network: Network, emitter: Emitter) -> dict[str, bytes]:
     moved = {slot for one in emitter.vertices if one.layer for slot in one.layer.kernel_first}
 
     def stored(slot: Slot, values: NDArray[Any]) -> NDArray[Any]:
+        if slot.param.lookup and slot.param.order == "C":
+            return np.ravel(slot.shaped(values), order="F")
         if slot not in moved:
             return values
         return np.transpose(slot.shaped(values), (*range(2, len(slot.param.shape)), 1, 0)).ravel()
