@@ -1,5 +1,6 @@
 """The step between a series' rows. Dates are seconds since 1970, as the local clock shows them."""
 
+from collections.abc import Callable
 from typing import Literal
 
 import numpy as np
@@ -85,7 +86,7 @@ class Months(Calendar):
         months, days = _months(like), like // DAY
         wanted = positions.astype(np.int64) * self.size + self._phase(months)
         usual = int(_commonest(days - _first_days(months), 0))
-        rules = [
+        rules: list[Callable[[np.ndarray], np.ndarray]] = [
             lambda month: _first_days(month + 1) - 1,
             lambda month: np.minimum(_first_days(month) + usual, _first_days(month + 1) - 1),
             lambda month: _workday(_first_days(month + 1) - 1, "backward"),

@@ -208,7 +208,7 @@ def as_array(times: np.ndarray, dated: bool) -> np.ndarray:
     if not dated:
         return times.astype(np.int64) if (times == times.round()).all() else times
     exact = np.round(times * 1000).astype(np.int64).astype("datetime64[ms]")
-    return exact if (times % 1).any() else exact.astype("datetime64[s]")
+    return np.asarray(exact if (times % 1).any() else exact.astype("datetime64[s]"))
 
 
 def writer_of(spelling: str | None, zone: float | None) -> Callable[[np.ndarray], list[str]]:

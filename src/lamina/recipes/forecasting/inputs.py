@@ -121,7 +121,8 @@ class Encoder:
         if name == "drift":
             absent = np.isnan(filled).sum(axis=1, keepdims=True)
             first = np.take_along_axis(filled, absent, 1)
-            return last + (last - first) / np.maximum(filled.shape[1] - absent - 1, 1) * (ahead + 1)
+            slope = (last - first) / np.maximum(filled.shape[1] - absent - 1, 1)
+            return np.asarray(last + slope * (ahead + 1))
         value = np.nanmean(filled, axis=1, keepdims=True) if name == "mean" else last
         return np.repeat(value, len(ahead), axis=1)
 

@@ -44,7 +44,7 @@ class Pool:
             chosen = np.sort(random.choice(len(series), most, replace=False))
             series, origins, shares = series[chosen], origins[chosen], shares[chosen]
         if not len(series):
-            return cls(*[np.zeros((0, 0), np.float32)] * 3, np.zeros(0))
+            return cls(shares, shares, shares, shares)
         inputs = Encoder(schema, panel).encode(series, origins, ("units", "history"))
         level, scale = inputs["units"][:, :1], inputs["units"][:, 1:2]
         y = (panel.future(series, origins, schema.horizon) - level) / np.where(scale > 0, scale, 1)
@@ -65,9 +65,11 @@ class Pool:
 
 def linear(pool: Pool, random: np.random.Generator) -> Sequential:
     """Ridge regression, reweighted towards the absolute error. Its residuals give the interval."""
-    whole = pool.known.mean(axis=1) >= 0.9 * pool.known.mean(axis=1).max()
+    complete = pool.known.mean(axis=1) >= 0.9 * pool.known.mean(axis=1).max()
     rows = (
-        np.flatnonzero(whole & (pool.shares > 0)) if whole @ pool.shares else pool.draw(1, random)
+        np.flatnonzero(complete & (pool.shares > 0))
+        if complete @ pool.shares
+        else pool.draw(1, random)
     )
     rows = np.sort(random.permutation(rows)[: RIDGE_VALUES // pool.x.shape[1]])
     x, y, known = np.c_[pool.x[rows], np.ones(len(rows))], pool.y[rows], pool.known[rows]
@@ -95,7 +97,7 @@ class Learner:
         self.net = Sequential(
             [
                 Dense(width, "relu"),
-                Dense(width, "relu", input_dropout=DROPOUT or None),
+                Dense(width, "relu", input_dropout=DROPOUT),
                 Dense(width, "relu"),
                 Output(3 * pool.y.shape[1], loss=Quantile(QUANTILES), init="zero"),
             ],

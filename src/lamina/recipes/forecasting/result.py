@@ -113,7 +113,7 @@ class Forecast(dict[str, np.ndarray]):
             tiles,
             [self._plot(series) for series in (shown if len(shown) < count else range(count))],
             SEASONAL_NAIVE if self._schema.seasons else "naive",
-            found and (found.table(), found.verdict),
+            (found.table(), found.verdict) if found else None,
             self.model.summary().html,
         )
         with replacing(path) as file:

@@ -181,7 +181,9 @@ class Trial:
             self._errors(one) for one in (found[0], self.forecasts[SEASONAL_NAIVE][:, 0])
         )
         coverage = float(inside[known].mean())
-        return Validation(*own.values(), baseline, coverage, season, steps, len(self.actual))  # type: ignore[call-arg, arg-type]
+        return Validation(
+            own["mase"], own["mae"], own["rmse"], baseline, coverage, season, steps, len(known)
+        )
 
     def _errors(self, centre: np.ndarray) -> dict[str, float]:
         errors = centre - self.actual
