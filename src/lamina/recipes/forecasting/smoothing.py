@@ -20,7 +20,8 @@ GAMMAS = (0.0, 0.15, 0.4)
 SHARPNESS = 0.3
 # Under both a normal and a Laplace law, 80% of the errors lie within 1.6 mean absolute errors.
 WIDTH = 1.6
-CHUNK = 256
+# The series that advance together, and their forecasts' steps, of which each form keeps a copy.
+CHUNK, CHUNK_STEPS = 256, 12_000
 
 
 class _Fits(NamedTuple):
@@ -44,8 +45,9 @@ def smooth(
     """
     lengths = np.count_nonzero(~np.isnan(filled), axis=1)
     order, result = np.argsort(lengths, kind="stable"), np.empty((len(past), 3, horizon))
-    for start in range(0, len(order), CHUNK):
-        rows = order[start : start + CHUNK]
+    size = max(1, min(CHUNK, CHUNK_STEPS // horizon))
+    for start in range(0, len(order), size):
+        rows = order[start : start + size]
         steps = slice(-lengths[rows[-1]], None)
         fits = _all_fits(~np.isnan(past[rows, steps]), filled[rows, steps], seasons, horizon)
         criterion, centre, low, high = (np.concatenate(one, 1) for one in zip(*fits, strict=True))
