@@ -46,3 +46,12 @@ def test_a_columns_importance_is_the_error_that_shuffling_it_adds(tmp_path):
     # A term and its shuffled copy differ by twice its variance.
     expected = [2 * 9 * frame["size"].var(), 2 * 9 * (frame["kind"] == "a").var(), 0]
     assert chart["data"][0]["x"] == pytest.approx(expected, rel=0.06, abs=1e-6)
+
+
+def test_the_top_of_the_page_says_when_a_model_is_no_better_than_a_constant(tmp_path):
+    x, y = [[-1.0], [-1.0], [-1.0], [1.0]], [0, 0, 0, 1]
+    for weight in (3, -3):
+        lm.Report(tmp_path / "page.html").write(lm.Sequential([lm.Output(1)], 1, init=weight), x, y)
+        top = Page.at(tmp_path / "page.html").markup.split("<main>")[0]
+        assert "accuracy, baseline 75.0%" in top
+        assert ("no better" in top) == (weight < 0)

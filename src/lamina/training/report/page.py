@@ -35,6 +35,7 @@ def render(found: Findings, title: str, status: str, refresh: float | None = Non
         status=_text(status),
         reload=reload or "",
         tiles="".join(f"<div><b>{v}</b>{_text(name)}</div>" for name, v in _tiles(found).items()),
+        verdicts="".join(f"<aside>{_text(one)}</aside>" for one in _verdicts(found)),
         cards="".join(cards),
         network=_network(found),
         plotly=plotly,
@@ -68,14 +69,22 @@ def _tiles(found: Findings) -> dict[str, str]:
         tiles["epochs"] = f"{len(found.history.loss):,}"
         tiles["training loss, last epoch"] = f"{found.history.loss[-1]:.4g}"
     for output, evaluation in found.evaluations.items():
-        scores = evaluation.scores()
+        scores, baseline = evaluation.scores(), evaluation.baseline
         for name in (name for name in _HEADLINE_METRICS if name in scores):
             title = " ".join(filter(None, [found.evaluated_on, output, evaluation.title_of(name)]))
-            tiles[title] = format(scores[name], ".1%" if name == "accuracy" else ".4g")
+            style = ".1%" if name == "accuracy" else ".4g"
+            if name in baseline:
+                title += f", baseline {baseline[name]:{style}}"
+            tiles[title] = format(scores[name], style)
     blueprint = found.net._blueprint
     frozen = sum(slot.size for slot in blueprint.slots if slot.param.frozen)
     tiles["parameters"] = f"{blueprint.size:,}"
     return tiles | ({"of them frozen": f"{frozen:,}"} if frozen else {})
+
+
+def _verdicts(found: Findings) -> list[str]:
+    verdicts = {output: one.verdict for output, one in found.evaluations.items()}
+    return [f"{output}: {one}" if output else one for output, one in verdicts.items() if one]
 
 
 def _curves(found: Findings) -> list[str]:
