@@ -230,6 +230,20 @@ def test_dropout_between_recurrent_layers_acts():
     assert np.ptp(net.backprop(x, np.ones((8, 2, 9))), axis=0).max() > 1e-3
 
 
+def test_a_model_of_transformers_needs_no_wrapper():
+    import transformers
+
+    sizes = {"dim": 8, "n_layers": 1, "n_heads": 2, "hidden_dim": 8, "vocab_size": 11}
+    config = transformers.DistilBertConfig(**sizes, initializer_range=0.5)
+    module = transformers.DistilBertForSequenceClassification(config).eval()
+    first, x = (
+        dict(zip(["input_ids", "attention_mask"], texts(*shape).values(), strict=True))
+        for shape in [(2, 5), (3, 9)]
+    )
+    net = lm.from_torch(module, as_torch(first), free_axes=[1])
+    np.testing.assert_allclose(net.predict(x), module(**as_torch(x)).logits.detach(), atol=1e-5)
+
+
 def test_the_manuals_example():
     page = Path(__file__).parents[2] / "docs" / "importing" / "pytorch.md"
     exec(page.read_text().split("```")[1].removeprefix("py"), {})

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from lamina import extras
+from lamina.data.conversion import to_numbers
 from lamina.errors import ConfigError, FormatError, LaminaError
 from lamina.execution.inference import predict
 from lamina.formats.onnx.reading.flattening import FlatGraph
@@ -34,7 +35,8 @@ def read(module: Any, example: Any, free_axes: Sequence[int] = ()) -> Network:
     free_axes = validate(tuple[Count, ...], free_axes, "free_axes")
     if max(free_axes, default=0) >= (rank := max((x.ndim for x in inputs.values()), default=1)):
         raise ConfigError(f"free_axes has {max(free_axes)}, but no input has over {rank} axes.")
-    with _modes_restored(module), torch.no_grad():
+    # Without gradients, PyTorch's transformers take a short cut that differs on padded steps.
+    with _modes_restored(module), torch.enable_grad():
         expected = dict(_outputs(torch, module.eval()(**inputs), "output"))
     convert = partial(_converted, torch, module, inputs, expected, free_axes)
     with _modes_restored(module):
@@ -46,11 +48,14 @@ def read(module: Any, example: Any, free_axes: Sequence[int] = ()) -> Network:
             reason = str(error)
         # Code of its own may ask for the mode, as an auxiliary head does.
         for each in module.modules():
-            each.training &= type(each).__module__.startswith("torch.nn.")
+            each.training &= type(each).__module__.startswith("torch.nn.") or any(
+                kind.__module__.endswith((".batchnorm", ".dropout")) for kind in type(each).mro()
+            )
         network = convert()
     warnings.warn(
-        f"In training mode, {reason} So only PyTorch's own layers, such as dropout and batch norm, "
-        "will act differently in training. The module's other code runs as in evaluation mode.",
+        "Only PyTorch's own layers, such as dropout and batch norm, will act differently in "
+        "training. The module's other code runs as in evaluation mode, since its training mode "
+        f"gave this: {reason}",
         stacklevel=3,
     )
     return network
@@ -83,7 +88,7 @@ def _inputs(torch: Any, module: Any, example: Any) -> dict[str, Any]:
         raise ConfigError(f"The module's weights are {like.dtype}. Pass module.float().")
     inputs = {}
     for name, x in example.items():
-        x = x.detach() if torch.is_tensor(x) else torch.tensor(np.asarray(x))
+        x = x.detach() if torch.is_tensor(x) else torch.tensor(to_numbers(x, name))
         if not x.ndim or not len(x):
             raise ConfigError(f"The example's {name!r} must be a batch, not {tuple(x.shape)}.")
         # The exporter would take a size of 1 for a constant.
@@ -95,7 +100,7 @@ def _inputs(torch: Any, module: Any, example: Any) -> dict[str, Any]:
 def _outputs(torch: Any, y: Any, name: str) -> Iterator[tuple[str, np.ndarray]]:
     """The tensors in a result, in the exporter's order."""
     if torch.is_tensor(y):
-        yield name, y.cpu().numpy()
+        yield name, y.detach().cpu().numpy()
     elif isinstance(y, Mapping):
         for key, part in y.items():
             yield from _outputs(torch, part, str(key) if name == "output" else f"{name}_{key}")
@@ -113,19 +118,19 @@ def _converted(
 ) -> Network:
     model = _exported(torch, module, inputs, list(expected), free_axes)
     if len(model.graph.output) != len(expected):
-        raise FormatError("the module gives other outputs than in evaluation mode.")
+        raise FormatError("The module gives other outputs than in evaluation mode.")
     network = network_of(model, adapt=partial(_adapt, module))
     arrays = {name: inputs[name].cpu().numpy() for name in network.blueprint.inputs}
     try:
         found = predict(network, arrays)
     except LaminaError as error:
-        raise FormatError(f"the exported module does not run on the example: {error}") from error
+        raise FormatError(f"The exported module does not run on the example: {error}") from error
     for name, wanted in expected.items():
         y, wanted = found[name] if isinstance(found, dict) else found, wanted * 1.0
         margin = _TOLERANCE * np.abs(wanted).max(initial=0, where=np.isfinite(wanted))
         if y.shape != wanted.shape or not np.allclose(y, wanted, 0, margin, equal_nan=True):
             raise FormatError(
-                f"the exported module's {name!r} is not what it gives in evaluation mode. It may "
+                f"The exported module's {name!r} is not what it gives in evaluation mode. It may "
                 "draw random numbers, or keep state between calls."
             )
     return network
