@@ -1,7 +1,5 @@
 // Direct convolution: windows [pixels, channels * taps] times weights [channels * taps, filters].
 // With dy for the input and the taps in reverse, it also gives an unstrided input gradient.
-#include <utility>
-
 #include "kernels/convolutions/depthwise.h"
 #include "kernels/convolutions/factories.h"
 #include "kernels/products/packing_kernel.h"
@@ -26,10 +24,7 @@ class Conv final : public PackingKernel<T> {
         out_rows_(evenly_spaced(windows_.most_per_band(), g_.filters)) {
     Offsets taps = windows_.taps();
     if (g_.depthwise()) {
-      // Dilated windows are those of several lines that interleave.
-      Axis across = g_.axes[3];
-      if (across.stride == 1) phases_ = std::exchange(across.dilation, 1);
-      slide_ = sliding_method<T>(across);
+      slide_ = sliding_method<T>(g_.axes[3]);
       for (size_t i = 0; i < taps.size(); i += g_.axes[3].kernel) window_rows_.push_back(taps[i]);
     } else if (backward_) {
       std::ranges::reverse(taps);
@@ -119,8 +114,9 @@ class Conv final : public PackingKernel<T> {
     if (!slide_ || epilogue.addend || epilogue.gate) {
       return Depthwise<T>{depth_, g_.filters}.forward(x, weights, y, epilogue);
     }
+    const int64_t phases = g_.axes[3].dilation;
     for (int64_t i = 0; i < x.count; i += x.per_line) {
-      for (int64_t phase = 0; phase < std::min(phases_, x.per_line); ++phase) {
+      for (int64_t phase = 0; phase < std::min(phases, x.per_line); ++phase) {
         slide_({.x = x.data + x.starts[i + phase],
                 .rows = window_rows_,
                 .x_pitch = depth_[1] - depth_[0],
@@ -129,8 +125,8 @@ class Conv final : public PackingKernel<T> {
                 .bias = epilogue.bias,
                 .clip = epilogue.relu ? Clip<T>{.low = 0} : Clip<T>{},
                 .y = y + (i + phase) * g_.filters,
-                .y_pitch = phases_ * g_.filters,
-                .windows = divide_up(x.per_line - phase, phases_),
+                .y_pitch = phases * g_.filters,
+                .windows = divide_up(x.per_line - phase, phases),
                 .channels = g_.filters});
       }
     }
@@ -168,7 +164,6 @@ class Conv final : public PackingKernel<T> {
   Offsets depth_;  // in the weights' own order, so that packing them is a plain transposition
   int64_t group_size_;
   SlidingMethod<T> slide_ = nullptr;
-  int64_t phases_ = 1;
   Offsets window_rows_;
 };
 

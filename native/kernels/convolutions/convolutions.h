@@ -18,7 +18,7 @@
 // "separable"   x, [w0], w1, [w2], [bias0], [bias1], [bias2], [addend], out
 //     Three stages on images: a pointwise convolution, a depthwise one with the entries above, and
 //     a pointwise one. Each adds its bias and applies its clip; the last adds `addend` in between.
-//     The depthwise window is 3, 5 or 7 wide, with a stride of 1 or 2 and no dilation.
+//     The depthwise window is 3, 5 or 7 wide, with a stride of 1, or of 2 and no dilation.
 //     "channels"    of x, or 0 without w0; of out, or 0 without w2
 //     "clips"       reals: low, high, scale and shift for each stage (see clip.h)
 //     "swishes"     for each of the first two stages, whether x * sigmoid(x) follows its clip

@@ -61,7 +61,7 @@ SlidingMethod<T> sliding_method(const Axis& axis) {
                                               {slide<T, 5, 1>, slide<T, 5, 2>},
                                               {slide<T, 7, 1>, slide<T, 7, 2>}};
   const bool usual = axis.kernel == 3 || axis.kernel == 5 || axis.kernel == 7;
-  if (!usual || axis.stride > 2 || axis.dilation != 1) return nullptr;
+  if (!usual || axis.stride > 2 || (axis.dilation != 1 && axis.stride != 1)) return nullptr;
   return kMethods[axis.kernel / 2 - 1][axis.stride - 1];
 }
 

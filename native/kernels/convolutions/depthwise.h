@@ -37,7 +37,8 @@ template <class T>
 using SlidingMethod = void (*)(const DepthwiseLine<T>&);
 
 // Convolves a line, loading each pixel once for all the windows that hold it. Null for all but the
-// usual windows along the line: 3, 5 or 7 wide, with a stride of 1 or 2 and no dilation.
+// usual windows along the line: 3, 5 or 7 wide, with a stride of 1 or 2. Dilated ones must have a
+// stride of 1, and are given as several lines that interleave.
 template <class T>
 SlidingMethod<T> sliding_method(const Axis& axis);
 

@@ -247,21 +247,28 @@ class Separable final : public Kernel {
   void mix(const Operands& data, int64_t line, Range channels, const T* ring, int64_t* rows, T* to,
            int64_t pitch) const {
     const int64_t top = line * down_.stride - down_.padding, stride = whole_vectors<T>(wide_);
-    const int64_t first = std::clamp<int64_t>(-top, 0, down_.kernel);
-    const int64_t count = std::clamp(down_.input - top, first, down_.kernel) - first;
-    for (int64_t i = 0; i < count; ++i) rows[i] = (top + first + i) % ring_lines_ * line_;
-    slide_({.x = ring,
-            .rows = {rows, rows + count},
-            .x_pitch = pitch_,
-            .weights =
-                data.weights[kMix] + (count ? first * across_.kernel * stride : 0) + channels.begin,
-            .weight_pitch = stride,
-            .bias = data.bias(kMix, channels.begin),
-            .clip = clips_[kMix],
-            .y = to,
-            .y_pitch = pitch,
-            .windows = across_.output,
-            .channels = channels.end - channels.begin});
+    const auto taps_before = [&](int64_t end) {
+      return std::min(divide_up(std::max<int64_t>(end - top, 0), down_.dilation), down_.kernel);
+    };
+    const int64_t first = taps_before(0), count = taps_before(down_.input) - first;
+    for (int64_t i = 0; i < count; ++i) {
+      rows[i] = (top + (first + i) * down_.dilation) % ring_lines_ * line_;
+    }
+    const T* weights = data.weights[kMix] + (count ? first * across_.kernel * stride : 0);
+    const int64_t phases = across_.dilation;
+    for (int64_t phase = 0; phase < std::min(phases, across_.output); ++phase) {
+      slide_({.x = ring + phase * pitch_,
+              .rows = {rows, rows + count},
+              .x_pitch = phases * pitch_,
+              .weights = weights + channels.begin,
+              .weight_pitch = stride,
+              .bias = data.bias(kMix, channels.begin),
+              .clip = clips_[kMix],
+              .y = to + phase * pitch,
+              .y_pitch = phases * pitch,
+              .windows = divide_up(across_.output - phase, phases),
+              .channels = channels.end - channels.begin});
+    }
     for (int64_t i = 0; swishes_[kMix] && i < across_.output; ++i) {
       swish(to + i * pitch, channels.end - channels.begin);
     }

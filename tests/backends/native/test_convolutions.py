@@ -115,11 +115,13 @@ def test_generated_inverted_residuals(trial):
             (trial.size(3, 1), trial.pick(1, 2)),
             (trial.shape(2, 5), trial.shape(2, 5)),
         )
-        geometry, channels = ops.Window(kernel, stride, padding, (1, 1)), trial.size(30, 1) + 1
+        dilation = trial.pick(1, 1, 2), trial.pick(1, 1, 2, 3)
+        geometry, channels = ops.Window(kernel, stride, padding, dilation), trial.size(30, 1) + 1
         wide, filters = trial.pick(channels, trial.size(150) + 2), trial.size(40)
         activate = trial.pick(*ACTIVATIONS.values())
         block = inverted_residual(trial, channels, wide, filters, geometry, activate)
-        x = trial.normal(trial.size(3), *(size + trial.size(20) for size in kernel), channels)
+        sizes = (k * d + trial.size(20) for k, d in zip(kernel, dilation, strict=True))
+        x = trial.normal(trial.size(3), *sizes, channels)
         trial.check(block, x)
 
 

@@ -193,6 +193,6 @@ def _is_depthwise(operation: Operation) -> bool:
         and attrs["groups"] > 1
         and attrs["kernel"][1] in (3, 5, 7)
         and attrs["stride"][1] <= 2
-        and tuple(attrs["dilation"]) == (1, 1)
+        and 1 in (attrs["dilation"][1], attrs["stride"][1])
         and not any(isinstance(side, int) and side < 0 for side, _ in attrs["padding"])
     )
