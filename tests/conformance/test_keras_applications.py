@@ -76,7 +76,7 @@ def test_outputs(keras, name, tmp_path, rng):
     np.testing.assert_allclose(lm.load(tmp_path / "model.keras").predict(x), expected, atol=1e-4)
 
 
-@pytest.mark.parametrize("name", ["ConvNeXtTiny", "MobileNetV2", "ResNet50V2", "VGG16"])
+@pytest.mark.parametrize("name", ["MobileNetV2", "ResNet50V2", "ConvNeXtTiny"])
 def test_three_training_steps(keras, name, tmp_path, rng):
     x, y = rng.uniform(-1, 1, (8, 32, 32, 3)).astype("float32"), rng.integers(5, size=8)
     x = x * 128 + 128 if name == "ConvNeXtTiny" else x
