@@ -13,7 +13,7 @@ def _tables() -> str:
     ]
     others = {
         "containers": ["Functional", "Sequential", "TimeDistributed"],
-        "operations, in any spelling": OPERATIONS,
+        "operations, named without capitals or underscores": OPERATIONS,
         "activations": functions.ACTIVATIONS,
         "losses": compiled.LOSSES,
         "optimisers": compiled.OPTIMIZERS,
