@@ -8,7 +8,7 @@ from conformance.onnx_nodes import verdict
 from onnx.backend.test.loader import load_model_tests
 
 pytestmark = pytest.mark.skipif(
-    not os.environ.get("LAMINA_LIVE_DL4J"), reason="it takes a minute: run `make conformance`"
+    not os.environ.get("LAMINA_ORACLES"), reason="it takes a minute: run `make conformance`"
 )
 
 
