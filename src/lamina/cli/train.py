@@ -111,7 +111,7 @@ def train(
             listeners.append(lm.Report(report, title=output.name))
         settings = Settings(
             data,
-            label,
+            tuple(label) if label else None,
             **{name: given[name] for name in _SETTINGS},
             **options.reading(separator, decimal, dates, no_header, missing, encoding, sheet),
             listeners=[lm.Checkpoint(checkpoint), *listeners],

@@ -157,8 +157,8 @@ class TableEnsemble(Layer):
             indices = np.concatenate([indices, x[..., ids::2]], -1)
             weights = np.concatenate([weights, x[..., ids + 1 :: 2]], -1)
         valid = (indices >= 0) & (indices < np.repeat(sizes, counts)) & (indices % 1 == 0)
-        by_row = (one.transpose(1, 0, 2) for one in (valid, indices))
-        context.require(*by_row, "the index of a category or a term")
+        expected = "the index of a category or a term"
+        context.require(valid.transpose(1, 0, 2), indices.transpose(1, 0, 2), expected)
         starts = np.arange(self.networks)[:, None, None] * sizes.sum() + np.cumsum(sizes) - sizes
         found = ops.gather(table, indices.astype(int) + np.repeat(starts, counts, -1))
         found = found * self._dropped(weights, context)[..., None]
@@ -245,7 +245,7 @@ class Blend(Layer):
             logs = np.stack([ops.log_softmax(z) + math.log(share) for z, share in pairs])
             top = ops.stop_gradient(logs.max(axis=0))
             return Signal(top + np.log(np.exp(logs - top).sum(axis=0)), None, False, False)
-        y: Array = sum(z * share for z, share in pairs)
+        y = np.stack([z * share for z, share in pairs]).sum(axis=0)
         if context.training and not context.frozen:
             context.update(p["low"], np.minimum(p["low"], y.min(axis=0)))
             context.update(p["high"], np.maximum(p["high"], y.max(axis=0)))

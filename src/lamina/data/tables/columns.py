@@ -249,7 +249,7 @@ class FreeText(Column):
 
     def encode(self, cells: Cells) -> np.ndarray:
         texts, positions = cells.distinct
-        return self.terms.padded(texts, self.pairs).reshape(len(texts), -1)[positions]
+        return self.terms.padded(texts, self.pairs).reshape(len(texts), -1).take(positions, 0)
 
     def expand(self, values: np.ndarray, out: np.ndarray) -> None:
         out[:] = values

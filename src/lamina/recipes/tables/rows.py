@@ -72,7 +72,7 @@ class Rows:
 
     def numbers(self, rows: np.ndarray) -> np.ndarray:
         """The bounded numbers of some rows, in float64."""
-        return np.clip(self.values[rows, : len(self.low)], self.low, self.high)
+        return np.asarray(self.values[rows, : len(self.low)].clip(self.low, self.high))
 
     def lookups(self, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray, int]:
         """Their categories and terms as indices into one table, with weights; and its size."""
