@@ -67,6 +67,10 @@ def network(problem: Problem, config: Config, steps: int, for_dl4j: bool) -> Seq
     """The network that `config` describes, with what it leaves out chosen here."""
     options = _options(problem, steps, config.layers is None, for_dl4j)
     layers = list(_hidden_layers(problem) if config.layers is None else config.layers)
+    # DL4J's normalizers cannot scale channels that come last, so a layer does.
+    scales_itself = for_dl4j and len(problem.shape) > 1 and problem.classifies
+    if scales_itself:
+        layers, options["normalizer"] = [BatchNorm(), *layers], None
     last = layers.pop() if layers and _has_loss(layers[-1]) else Output(problem.outputs)
     if isinstance(last, Output):
         last = _suited(problem, last)
@@ -77,7 +81,8 @@ def network(problem: Problem, config: Config, steps: int, for_dl4j: bool) -> Seq
             "it gives an output at every step, but each series has one label. Put "
             "global_avg_pool before the output, or wrap a recurrent layer in last_time_step."
         )
-    if config.normalizer is None and blueprint.heads[net.outputs[0]].kind != "values":
+    unscaled = blueprint.heads[net.outputs[0]].kind != "values"
+    if config.normalizer is None and unscaled and not scales_itself:
         net.normalizer = Standardize()  # Probabilities as labels must keep their scale.
     return net
 

@@ -20,8 +20,8 @@ _AVERAGED_EPOCHS, _AVERAGED_STEPS = 2, 500
 _EPOCHS_PAST_BEST, _LOSS_PAST_BEST = 2, 1.03
 _PATIENCE, _LEAST_GAIN = 6, 5e-4
 # Where classes are separable the loss falls for ever, so a gain must also be this share of the
-# loss of a constant.
-_LEAST_GAIN_OF_CONSTANT = 1e-3
+# loss of a constant. A standardised squared error has a floor of its own.
+_LEAST_GAIN_OF_CONSTANT, _LEAST_MSE = 1e-3, 1e-6
 
 
 class MemberBatches(Dataset):
@@ -90,7 +90,7 @@ class BestAverage(Listener):
         self._averaged, self._labels, self._stops = averaged, labels, stops
         self._seconds_left = seconds_left
         constant = labels.loss(np.tile(labels.constant(), (len(folds), 1)))
-        self._least_gain = _LEAST_GAIN_OF_CONSTANT * constant * labels.classifies
+        self._least_gain = _LEAST_GAIN_OF_CONSTANT * constant if labels.classifies else _LEAST_MSE
         count = int(folds.max()) + 1
         longest = int(np.bincount(folds).max())
         held = [np.resize(np.flatnonzero(folds == fold), longest) for fold in range(count)]
