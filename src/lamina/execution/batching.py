@@ -1,5 +1,6 @@
 """Whatever users give as data, as a dataset or as one batch of arrays."""
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -8,9 +9,10 @@ from lamina.classes import EncodedLabels, listed, number_in
 from lamina.data.batch import Batch
 from lamina.data.conversion import is_numeric as is_numeric
 from lamina.data.dataset import Dataset
-from lamina.data.examples import Examples
+from lamina.data.examples import Examples, Stored
 from lamina.data.loading import as_dataset
 from lamina.data.ragged import Ragged
+from lamina.data.readers.images import Decoded
 from lamina.errors import DataError, ShapeError
 from lamina.execution.feed import Activations, index_inputs
 from lamina.network.blueprint import Head
@@ -42,6 +44,8 @@ def dataset_of(
     )
     if not isinstance(dataset, Examples):
         return dataset
+    if first and isinstance(images := dataset.stores.x, Decoded):
+        dataset = replace(dataset, stores=replace(dataset.stores, x=_ChannelsFirst(images)))
     if not any(one.shape.series for one in blueprint.inputs.values()):
         _check_even(dataset)
     if (
@@ -52,6 +56,19 @@ def dataset_of(
     ):
         return dataset
     return _for_unnamed_classes(head, dataset, learning)
+
+
+class _ChannelsFirst(Stored):
+    """Images from files, for a network that takes the channels first."""
+
+    def __init__(self, images: Stored) -> None:
+        self._images = images
+
+    def __len__(self) -> int:
+        return len(self._images)
+
+    def __getitem__(self, rows: np.ndarray) -> np.ndarray:
+        return np.moveaxis(self._images[rows], -1, 1)
 
 
 def _check_even(examples: Examples) -> None:

@@ -13,6 +13,7 @@ import pytest
 from formats.onnx_reading.onnx_text import assert_predicts, floats, model_of, reference, written
 from numpy.testing import assert_allclose, assert_array_equal
 from onnxruntime.quantization import QuantFormat, quantize_static
+from PIL import Image
 
 import lamina as lm
 from lamina.cli import main
@@ -97,6 +98,19 @@ def test_freezing_replacing_and_cutting(path):
     pooled = features.append(lm.GlobalAvgPool()).predict(x)
     assert_allclose(pooled, features.predict(x).mean(axis=(2, 3)), rtol=1e-5)
     assert_allclose(pooled, net.cut("flatten").predict(x), rtol=1e-5)
+
+
+def test_image_files_are_read_with_their_channels_first(path, tmp_path):
+    pixels = np.random.default_rng(0).integers(256, size=(2, 5, 7, 3), dtype=np.uint8)
+    for name, image in zip("ab", pixels, strict=True):
+        (tmp_path / "images" / name).mkdir(parents=True)
+        Image.fromarray(image).save(tmp_path / "images" / name / "0.png")
+    text = "(float[n,3,5,7] x) => (float[n,30] y) {c = Conv(x, w) y = Flatten(c)}"
+    net = lm.load(written(path, text, w=(2, 3, 3, 3)))
+    assert_allclose(net.predict(tmp_path / "images"), net.predict(pixels.transpose(0, 3, 1, 2)))
+    tuned = net.freeze().append(lm.Output(2))
+    tuned.fit(tmp_path / "images", epochs=2)
+    assert tuned.schema.classes == ("a", "b")
 
 
 def test_it_is_saved_pickled_and_opened_without_onnx(path, tmp_path):
