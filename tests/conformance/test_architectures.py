@@ -99,4 +99,5 @@ def fold_like(model, stored):
             folded = torch.nn.utils.fuse_conv_bn_eval(conv, norm)
             if (weight := as_stored(folded.weight)) is not None:
                 conv.weight, conv.bias = weight, as_stored(folded.bias)
-                norm.register_forward_hook(lambda _, given, __: given[0])
+                norm.requires_grad_(False).reset_parameters()
+                norm.running_var -= norm.eps
