@@ -287,8 +287,13 @@ class Graph:
         task = Predict(training, everything=True)
         return named(inference.computed(self._network, task, Batch(x, mask=mask)))
 
-    def predictor(self) -> Predictor:
+    def predictor(self, precision: str | None = None) -> Predictor:
         """A thread-safe `predict` on a snapshot of the parameters, packed for speed.
+
+        Args:
+            precision: "int8" runs large products and convolutions on 8-bit integers, and keeps
+                their weights in a quarter of the memory. "bfloat16" rounds their factors where
+                the processor gains by it, and "float32" rounds nothing. By default, the network's.
 
         Example:
             >>> net = lm.Sequential([lm.Dense(8, "relu"), lm.Output(3)], input=4)
@@ -296,7 +301,7 @@ class Graph:
             >>> predictor(np.ones((1, 4))).shape
             (1, 3)
         """
-        return Predictor(self._network)
+        return Predictor(self._network, precision)
 
     def stream(self) -> Stream:
         """A callable on one step, or a chunk of steps, that carries the recurrent state.

@@ -81,7 +81,7 @@ class Settings:
     Attributes:
         dtype: float32 or float64.
         unshared: The workspaces in which every tensor gets memory of its own.
-        precision: "bfloat16" lets products round their operands.
+        precision: "bfloat16" lets products round their operands, and "int8" a snapshot's.
     """
 
     dtype: np.dtype[Any]

@@ -1,15 +1,17 @@
 """Predicting, on arrays or raw data, with the live parameters or with a snapshot."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
+from lamina import backends
 from lamina.backends.base import zeros
 from lamina.data.batch import Batch
 from lamina.data.conversion import is_numeric
 from lamina.data.schema import Schema
-from lamina.errors import DataError
+from lamina.errors import ConfigError, DataError
 from lamina.execution.checks import located_at
 from lamina.execution.chunking import feeds
 from lamina.execution.compiler import Compiler, compiler_of
@@ -114,6 +116,20 @@ def _starts_at_first_step(mask: Any) -> bool:
     return is_numeric(mask) and mask.ndim == 2 and np.count_nonzero(mask[:, :1]) == len(mask)
 
 
+def _check_precision(network: Network, precision: str | None) -> None:
+    if precision not in (None, "float32", "bfloat16", "int8"):
+        raise ConfigError(f'precision must be "float32", "bfloat16" or "int8", not {precision!r}.')
+    if precision and network.dtype != np.float32:
+        raise ConfigError(
+            f"precision={precision!r} needs a float32 network, but this one is {network.dtype}."
+        )
+    if precision == "int8" and (backend := network.blueprint.options.backend) != "native":
+        raise ConfigError(
+            f'precision="int8" needs the native backend, but this network uses {backend!r}. '
+            "Save the network and load it again, which gives it the native one."
+        )
+
+
 class Predictor:
     """`predict` on a snapshot of the parameters, packed for speed. Threads may share it.
 
@@ -126,9 +142,11 @@ class Predictor:
         (5, 3)
     """
 
-    def __init__(self, network: Network) -> None:
+    def __init__(self, network: Network, precision: str | None = None) -> None:
+        _check_precision(network, precision)
         with network.lock:
-            self.__setstate__((*folded_params(network.blueprint, network.params), network.schema))
+            blueprint, params = folded_params(network.blueprint, network.params)
+            self.__setstate__((blueprint, params, network.schema, precision))
 
     def __call__(self, x: Any, mask: Any = None) -> Any:
         """The outputs for `x`, which is anything that `predict` takes."""
@@ -158,13 +176,19 @@ class Predictor:
         """As the network's `stream`, on the snapshot. Each thread needs a stream of its own."""
         return Stream(self._network)
 
-    def __getstate__(self) -> tuple[Blueprint, np.ndarray, Schema | None]:
-        return self._network.blueprint, self._network.params, self._network.schema
+    def __getstate__(self) -> tuple[Blueprint, np.ndarray, Schema | None, str | None]:
+        network = self._network
+        return network.blueprint, network.params, network.schema, network.backend.settings.precision
 
     def __setstate__(self, state: Any) -> None:
         if isinstance(state, dict):  # From version 1, which pickled a whole network.
-            state = state["_network"].blueprint, state["_network"].params, state["_network"].schema
-        blueprint, params, schema = state
+            old = state["_network"]
+            state = old.blueprint, old.params, old.schema, None
+        blueprint, params, schema, precision = state
         network = self._network = Network(blueprint, zeros(len(params), params.dtype), shared=False)
+        if precision:
+            rounded = None if precision == "float32" else precision
+            settings = replace(network.backend.settings, precision=rounded)
+            network.backend = backends.create(blueprint.options.backend, settings)
         cuts = [slot.offset for slot in leading(blueprint.slots)]
         network.kept_params, network.schema = network.backend.snapshot(params, cuts), schema
