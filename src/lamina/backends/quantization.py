@@ -1,18 +1,61 @@
-"""The one rule by which weights become 8-bit integers, in files and in predictors."""
+"""Weights as 8-bit integers: the one rule by which predictors and files round them."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
 
 import numpy as np
 
 LARGEST = 127
 
+# The mean rounding error that is tolerated, over the mean weight. Normal weights have about 0.01.
+_MOST_ERROR = 0.05
 
-def quantized(weights: np.ndarray, axes: tuple[int, ...]) -> tuple[np.ndarray, np.ndarray]:
-    """Integers from -127 to 127, and the float32 scales that multiply them to about `weights`.
 
-    A channel, which is the elements along `axes`, shares a scale. The scales keep those axes, with
-    size 1. Quantizing the product again gives the same integers.
+class Quantized(NamedTuple):
+    """A matrix with a row for each output channel, as `values * scales[:, None] * gains`.
+
+    Attributes:
+        values: int8, from -127 to 127.
+        scales: Each channel's largest magnitude, over 127.
+        gains: A power of two for each input. It is under 1 where all the weights of an input are
+            small, as for a feature in large units, which would otherwise be rounded away.
     """
-    largest = np.maximum(weights.max(axes, keepdims=True), -weights.min(axes, keepdims=True))
-    scales = (largest / LARGEST).astype(np.float32)
-    scales[scales < np.finfo(np.float32).tiny] = 1
-    steps = weights / scales
-    return np.rint(steps, out=steps).astype(np.int8), scales
+
+    values: np.ndarray
+    scales: np.ndarray
+    gains: np.ndarray
+
+    def restored(self) -> np.ndarray:
+        """In float32. Quantizing that again changes nothing."""
+        matrix: np.ndarray = self.values * self.gains
+        matrix *= self.scales[:, None]
+        return matrix
+
+
+def quantize(matrix: np.ndarray) -> Quantized | None:
+    """Round a float32 matrix of (channels, inputs), or give None if that would lose too much."""
+    scales = np.maximum(matrix.max(axis=1), -matrix.min(axis=1)) / np.float32(LARGEST)
+    if not np.isfinite(scales).all():
+        return None
+    scales[scales < np.finfo(np.float32).tiny] = 0
+    divisors = np.where(scales, scales, np.float32(np.inf))[:, None]
+    peaks = np.zeros(matrix.shape[1], np.float32)
+    for rows in _blocks(matrix):
+        steps = matrix[rows] / divisors[rows]
+        np.maximum(peaks, np.abs(steps, out=steps).max(axis=0), out=peaks)
+    # The most doublings after which an input's largest weight still rounds to 127 or less.
+    boosts = np.ldexp(np.float32(1), np.clip(-np.frexp(peaks / (LARGEST + 0.5))[1], 0, 40))
+    values, error, total = np.empty(matrix.shape, np.int8), 0.0, 0.0
+    for rows in _blocks(matrix):
+        steps = matrix[rows] / divisors[rows]
+        steps *= boosts
+        sample = steps[::8]
+        error, total = error + np.abs(sample - np.rint(sample)).sum(), total + np.abs(sample).sum()
+        values[rows] = np.rint(steps, out=steps)
+    return Quantized(values, scales, 1 / boosts) if error <= _MOST_ERROR * total else None
+
+
+def _blocks(matrix: np.ndarray) -> Iterator[slice]:
+    """Runs of rows that stay in the cache."""
+    count = max(64, 2**16 // matrix.shape[1])
+    return (slice(start, start + count) for start in range(0, len(matrix), count))
