@@ -172,7 +172,10 @@ class TableEnsemble(Layer):
         return np.concatenate(vectors, -1)
 
     def _dropped(self, x: Array, context: LayerContext) -> Array:
-        return Plain(self.dropout).forward(x, context)
+        """Random draws go by the first axis, which must be the examples for workers to agree."""
+        members, batch, width = x.shape
+        kept = Plain(self.dropout).forward(ops.full((batch, members, width), 1), context)
+        return x * kept.transpose(1, 0, 2) if context.training else x
 
     @property
     def _lookups(self) -> int:
