@@ -1,9 +1,21 @@
-cmake_minimum_required(VERSION 3.20)
+cmake_minimum_required(VERSION 3.21)
 project(lamina LANGUAGES CXX)
 
-if(WIN32)
-  message(FATAL_ERROR "Lamina does not build on Windows. Install it under WSL instead.")
+# The kernels use the vector types of GCC and Clang. On Windows, GCC misaligns them on the stack.
+if(WIN32 AND NOT CMAKE_CXX_COMPILER_ID MATCHES Clang)
+  message(FATAL_ERROR
+    "On Windows, Lamina needs Clang, but the compiler is ${CMAKE_CXX_COMPILER_ID}. Add "
+    "\"C++ Clang tools for Windows\" in the Visual Studio Installer. Then unset CXX and "
+    "CMAKE_GENERATOR, or set CXX=clang-cl.")
 endif()
+
+# Adds options as GCC spells them. clang-cl takes those behind a prefix.
+function(add_gnu_options target)
+  if(MSVC)
+    list(TRANSFORM ARGN PREPEND /clang:)
+  endif()
+  target_compile_options(${target} PRIVATE ${ARGN})
+endfunction()
 
 set(CMAKE_CXX_STANDARD 20)
 set(CMAKE_CXX_STANDARD_REQUIRED ON)
@@ -13,23 +25,35 @@ if(NOT CMAKE_BUILD_TYPE)
   set(CMAKE_BUILD_TYPE Release)
 endif()
 
-find_program(CCACHE ccache)
+if(NOT CMAKE_HOST_WIN32)
+  find_program(CCACHE ccache)
+endif()
 if(CCACHE)
   # With relative paths, pip's builds in temporary folders find each other's results.
   set(CMAKE_CXX_COMPILER_LAUNCHER env CCACHE_BASEDIR=${CMAKE_SOURCE_DIR} ${CCACHE})
 endif()
 
 find_package(Threads REQUIRED)
-find_package(Python 3.11 REQUIRED COMPONENTS Interpreter Development.Module NumPy)
+find_package(Python 3.11 REQUIRED COMPONENTS Interpreter Development.Module NumPy
+  ${SKBUILD_SABI_COMPONENT})
 execute_process(
   COMMAND ${Python_EXECUTABLE} -m nanobind --cmake_dir
   OUTPUT_VARIABLE nanobind_ROOT OUTPUT_STRIP_TRAILING_WHITESPACE)
 find_package(nanobind CONFIG REQUIRED)
 
-# Instruction sets, from the oldest to the newest.
-if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
+# Instruction sets, from the oldest to the newest. The compiler says what it builds for, since
+# CMAKE_SYSTEM_PROCESSOR names the building machine when a Mac builds for the other kind.
+include(CheckCXXSymbolExists)
+list(LENGTH CMAKE_OSX_ARCHITECTURES architectures)
+if(architectures GREATER 1)
+  message(FATAL_ERROR "Lamina builds for one kind of Mac at a time. Set ARCHFLAGS to "
+    "\"-arch arm64\" or \"-arch x86_64\".")
+endif()
+check_cxx_symbol_exists(__x86_64__ "" TARGET_IS_X86)
+check_cxx_symbol_exists(__aarch64__ "" TARGET_IS_ARM)
+if(TARGET_IS_X86)
   set(all_isas portable avx2 avx512)
-elseif(CMAKE_SYSTEM_PROCESSOR MATCHES "aarch64|arm64")
+elseif(TARGET_IS_ARM)
   set(all_isas neon)  # Every such processor has it.
 else()
   set(all_isas portable)
@@ -53,12 +77,16 @@ if(LAMINA_SANITIZE MATCHES address)
   add_compile_definitions(LAMINA_FENCES)
 endif()
 
+if(WIN32)
+  add_compile_definitions(NOMINMAX)
+endif()
+
 file(GLOB runtime_sources CONFIGURE_DEPENDS native/*.cpp native/runtime/*.cpp native/memory/*.cpp)
 file(GLOB_RECURSE kernel_sources CONFIGURE_DEPENDS native/kernels/*.cpp)
 
-nanobind_add_module(_native NOMINSIZE NB_SUPPRESS_WARNINGS ${runtime_sources})
+nanobind_add_module(_native STABLE_ABI NOMINSIZE NB_SUPPRESS_WARNINGS ${runtime_sources})
 target_include_directories(_native PRIVATE native)
-target_compile_options(_native PRIVATE -Wall -Wextra)
+add_gnu_options(_native -Wall -Wextra)
 target_link_libraries(_native PRIVATE Python::NumPy Threads::Threads)
 if(CMAKE_SYSTEM_NAME STREQUAL Linux AND CMAKE_SIZEOF_VOID_P EQUAL 8)
   # The allocation counter sees every `new` in the module (see memory/block.cpp).
@@ -68,13 +96,14 @@ endif()
 
 # The linker keeps the first copy of an inline function that it meets. Linking the kernels last,
 # oldest instruction set first, means that no code ever calls a copy built for a newer one.
+# They are objects, since linkers differ in the order in which they take the members of libraries.
 foreach(isa IN LISTS LAMINA_ISAS)
   string(TOUPPER ${isa} ISA)
-  add_library(kernels_${isa} STATIC ${kernel_sources})
+  add_library(kernels_${isa} OBJECT ${kernel_sources})
   target_include_directories(kernels_${isa} PRIVATE native)
   target_compile_definitions(kernels_${isa} PRIVATE LAMINA_ISA=${isa} LAMINA_ISA_${ISA})
   # The elementwise machine decodes a step with a few branches in half the time of an indirect jump.
-  target_compile_options(kernels_${isa} PRIVATE -fno-jump-tables
+  add_gnu_options(kernels_${isa} -fno-jump-tables
     -Wall -Wextra -fno-math-errno -ffp-contract=fast ${flags_${isa}})
   if(NOT CCACHE)  # Parsing these in every file is two fifths of a build, but ccache skips far more.
     target_precompile_headers(kernels_${isa} PRIVATE
@@ -82,7 +111,8 @@ foreach(isa IN LISTS LAMINA_ISAS)
   endif()
   set_property(SOURCE native/runtime/instruction_sets.cpp APPEND PROPERTY
     COMPILE_DEFINITIONS LAMINA_HAS_${ISA})
-  target_link_libraries(_native PRIVATE kernels_${isa})
+  target_link_libraries(_native PRIVATE $<TARGET_OBJECTS:kernels_${isa}>)
+  add_dependencies(_native kernels_${isa})
 endforeach()
 
 install(TARGETS _native LIBRARY DESTINATION lamina)

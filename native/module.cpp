@@ -10,6 +10,7 @@
 
 #include "memory/fences.h"
 #include "memory/workspace.h"
+#include "platform.h"
 #include "runtime/instruction_sets.h"
 #include "runtime/opcodes.h"
 #include "runtime/plan.h"
@@ -86,6 +87,8 @@ void bind_processor(nb::module_& module) {
     for (const InstructionSet& set : instruction_sets()) names.emplace_back(set.name);
     return names;
   });
+  module.def("core_count", &platform::core_count);
+  module.def("cache_sizes", [] { return std::array{caches().l1, caches().l2, caches().l3}; });
   module.def("has_bfloat16",
              [](const std::string& set) { return instruction_set(set).has_bfloat16(); });
   module.def(

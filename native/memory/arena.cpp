@@ -1,7 +1,5 @@
 #include "arena.h"
 
-#include <pthread.h>
-
 #include <algorithm>
 #include <atomic>
 #include <cstdlib>
@@ -11,6 +9,7 @@
 #include <utility>
 
 #include "chunk.h"
+#include "platform.h"
 
 namespace lamina {
 namespace {
@@ -30,8 +29,10 @@ std::mutex mutex;
 // Never destroyed: arrays may be freed while the process exits.
 Regions& regions = *new Regions;
 
-[[maybe_unused]] const int fork_handlers =
-    pthread_atfork([] { mutex.lock(); }, [] { mutex.unlock(); }, [] { mutex.unlock(); });
+[[maybe_unused]] const bool guards_forks = [] {
+  platform::at_fork([] { mutex.lock(); }, [] { mutex.unlock(); }, [] { mutex.unlock(); });
+  return true;
+}();
 
 uintptr_t address_of(const void* data) { return reinterpret_cast<uintptr_t>(data); }
 

@@ -1,13 +1,11 @@
 #include "block.h"
 
-#include <sys/mman.h>
-#include <unistd.h>
-
 #include <atomic>
 #include <cstdio>
 #include <utility>
 
 #include "fences.h"
+#include "platform.h"
 
 namespace lamina {
 namespace {
@@ -26,15 +24,9 @@ OutOfMemory::OutOfMemory(size_t bytes) : bytes_(bytes) {
                 bytes, static_cast<double>(bytes) / 1e9);
 }
 
-Block::Block(size_t bytes) : size_(bytes) {
-  void* pages = mmap(nullptr, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-  if (pages == MAP_FAILED) throw OutOfMemory(bytes);
-  data_ = static_cast<std::byte*>(pages);
+Block::Block(size_t bytes) : data_(platform::map_pages(bytes)), size_(bytes) {
+  if (!data_) throw OutOfMemory(bytes);
   count_allocation();
-#ifdef MADV_HUGEPAGE
-  // Fewer TLB misses. 4 MB is the least that is sure to hold an aligned 2 MB page.
-  if (bytes >= size_t{4} << 20) madvise(pages, bytes, MADV_HUGEPAGE);
-#endif
 }
 
 Block::Block(Block&& other) noexcept { *this = std::move(other); }
@@ -48,15 +40,7 @@ Block& Block::operator=(Block&& other) noexcept {
 Block::~Block() {
   if (!data_) return;
   fences::allow(data_, size_);
-  munmap(data_, size_);
-}
-
-void discard_pages(std::byte* begin, size_t bytes) {
-  const auto page = static_cast<uintptr_t>(sysconf(_SC_PAGESIZE));
-  const auto address = reinterpret_cast<uintptr_t>(begin);
-  const uintptr_t first = (address + page - 1) / page * page;
-  const uintptr_t last = (address + bytes) / page * page;
-  if (first < last) madvise(reinterpret_cast<void*>(first), last - first, MADV_DONTNEED);
+  platform::unmap_pages(data_, size_);
 }
 
 }  // namespace lamina

@@ -37,9 +37,6 @@ class Block {
   size_t size_ = 0;
 };
 
-// Gives the system back the whole pages within a range of a block. Their contents are lost.
-void discard_pages(std::byte* begin, size_t bytes);
-
 // How often this module has asked for memory, on any thread: blocks, arrays that spilled and,
 // on Linux, every `new` in its code.
 uint64_t allocation_count();

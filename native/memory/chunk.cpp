@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <bit>
 
+#include "platform.h"
+
 namespace lamina {
 
 // The header in front of each piece. The pieces tile the block.
@@ -68,7 +70,7 @@ void Chunk::give_back(void* data) {
 void Chunk::trim() {
   for (Piece* piece : bins_) {
     for (; piece; piece = piece->next_in_bin) {
-      discard_pages(piece->bytes() + sizeof(Piece), piece->size - sizeof(Piece));
+      platform::discard_pages(piece->bytes() + sizeof(Piece), piece->size - sizeof(Piece));
     }
   }
 }

@@ -4,6 +4,7 @@
 #include <chrono>
 #include <stdexcept>
 
+#include "platform.h"
 #include "runtime/threads.h"
 
 #define LAMINA_DECLARE(isa)                         \
@@ -19,29 +20,16 @@ LAMINA_DECLARE(neon)
 LAMINA_DECLARE(portable)
 
 namespace lamina {
-namespace {
-
-#if defined(LAMINA_HAS_AVX2) || defined(LAMINA_HAS_AVX512)
-bool has_avx2() { return __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma"); }
-#endif
-
-#if defined(LAMINA_HAS_AVX512)
-bool has_avx512() {
-  return has_avx2() && __builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512dq") &&
-         __builtin_cpu_supports("avx512bw") && __builtin_cpu_supports("avx512vl");
-}
-#endif
-
-}  // namespace
 
 std::vector<InstructionSet> instruction_sets() {
   std::vector<InstructionSet> sets;
 #if defined(LAMINA_HAS_AVX512)
-  if (has_avx512())
+  if (platform::supports(platform::Feature::avx512))
     sets.push_back({"avx512", avx512::make_kernel, avx512::burn, avx512::has_bfloat16});
 #endif
 #if defined(LAMINA_HAS_AVX2)
-  if (has_avx2()) sets.push_back({"avx2", avx2::make_kernel, avx2::burn, avx2::has_bfloat16});
+  if (platform::supports(platform::Feature::avx2))
+    sets.push_back({"avx2", avx2::make_kernel, avx2::burn, avx2::has_bfloat16});
 #endif
 #if defined(LAMINA_HAS_NEON)
   sets.push_back({"neon", neon::make_kernel, neon::burn, neon::has_bfloat16});

@@ -1,14 +1,13 @@
 #include "runtime/plan.h"
 
-#include <alloca.h>
-#include <unistd.h>
-
 #define NPY_NO_DEPRECATED_API NPY_2_0_API_VERSION
 #define NPY_TARGET_VERSION NPY_2_0_API_VERSION
 #include <numpy/ndarrayobject.h>
 
 #include <algorithm>
+#include <chrono>
 #include <optional>
+#include <thread>
 
 #include "runtime/processor.h"
 
@@ -44,7 +43,7 @@ struct Unlocked {
     try {
       PyEval_RestoreThread(state);
     } catch (...) {
-      for (;;) pause();
+      for (;;) std::this_thread::sleep_for(std::chrono::hours(1));
     }
   }
 };
@@ -90,11 +89,10 @@ bool Plan::run(const nb::args& arrays, double* seconds) const {
   static_assert(kFirstBuffer == kFirstWorkspace + kKinds);
   if (arrays.size() != buffers_.size()) throw nb::type_error("A plan takes one array per buffer.");
   const size_t count = kFirstBuffer + buffers_.size();
-  auto* regions = static_cast<uintptr_t*>(alloca(count * sizeof(uintptr_t)));
+  auto* regions = static_cast<uintptr_t*>(__builtin_alloca(count * sizeof(uintptr_t)));
   std::fill_n(regions, kFirstBuffer, 0);
   for (size_t i = 0; i < buffers_.size(); ++i) {
-    regions[kFirstBuffer + i] =
-        uintptr_t(checked_data(PyTuple_GET_ITEM(arrays.ptr(), i), buffers_[i]));
+    regions[kFirstBuffer + i] = uintptr_t(checked_data(arrays[i].ptr(), buffers_[i]));
   }
   std::optional<Lease> leases[kKinds];
   for (size_t kind = 0; kind < kKinds; ++kind) {

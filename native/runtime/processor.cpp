@@ -1,6 +1,6 @@
 #include "runtime/processor.h"
 
-#include <unistd.h>
+#include "platform.h"
 
 namespace lamina {
 namespace {
@@ -24,16 +24,8 @@ void set_float_mode(uint64_t) {}
 #endif
 
 Caches detect_caches() {
-  Caches sizes{32 << 10, 512 << 10, 8 << 20};  // modest guesses, for systems that do not say
-#if defined(_SC_LEVEL1_DCACHE_SIZE)
-  const auto ask = [](int name, size_t& size) {
-    if (const long answer = sysconf(name); answer > 0) size = static_cast<size_t>(answer);
-  };
-  ask(_SC_LEVEL1_DCACHE_SIZE, sizes.l1);
-  ask(_SC_LEVEL2_CACHE_SIZE, sizes.l2);
-  ask(_SC_LEVEL3_CACHE_SIZE, sizes.l3);
-#endif
-  return sizes;
+  const auto [l1, l2, l3] = platform::cache_sizes();
+  return {l1 ? l1 : 32 << 10, l2 ? l2 : 512 << 10, l3 ? l3 : 8 << 20};  // or modest guesses
 }
 
 }  // namespace

@@ -1,10 +1,9 @@
 #include "runtime/routine.h"
 
-#include <alloca.h>
-
 #include <algorithm>
 #include <chrono>
 #include <cmath>
+#include <utility>
 
 #include "memory/fences.h"
 
@@ -23,7 +22,8 @@ class Loop final : public Kernel {
   size_t scratch_bytes() const override { return bytes_; }
 
   void run(void* const* operands, std::byte* scratch) const override {
-    auto* regions = static_cast<uintptr_t*>(alloca((kFirstBuffer + steps_.size()) * sizeof(void*)));
+    auto* regions =
+        static_cast<uintptr_t*>(__builtin_alloca((kFirstBuffer + steps_.size()) * sizeof(void*)));
     regions[0] = 0;
     std::fill(regions + kFirstWorkspace, regions + kFirstBuffer, uintptr_t(scratch));
     fences::forbid(scratch, bytes_);
@@ -94,7 +94,7 @@ void Routine::confine(const std::vector<Room>& rooms) {
 void Routine::run(const uintptr_t* regions, double* seconds) const {
   using Clock = std::chrono::steady_clock;
   // On the stack, since a run must not allocate.
-  auto** operands = static_cast<void**>(alloca((most_operands_ + 1) * sizeof(void*)));
+  auto** operands = static_cast<void**>(__builtin_alloca((most_operands_ + 1) * sizeof(void*)));
   auto start = seconds ? Clock::now() : Clock::time_point{};
   for (const Instruction& instruction : instructions_) {
     const Admission admission(instruction, regions);

@@ -1,8 +1,5 @@
 #include "runtime/threads.h"
 
-#include <pthread.h>
-#include <sched.h>
-
 #include <atomic>
 #include <chrono>
 #include <memory>
@@ -11,6 +8,7 @@
 #include <thread>
 #include <vector>
 
+#include "platform.h"
 #include "runtime/processor.h"
 
 namespace lamina {
@@ -60,7 +58,7 @@ class alignas(64) Worker {
     thread.detach();
   }
 
-  pthread_t handle() const { return handle_; }
+  std::thread::native_handle_type handle() const { return handle_; }
 
   void post(void (*call)(const void*, int), const void* job) {
     call_ = call;
@@ -100,7 +98,7 @@ class alignas(64) Worker {
 
   std::atomic<int> state_{kIdle};
   const int share_;
-  pthread_t handle_;
+  std::thread::native_handle_type handle_;
   void (*call_)(const void*, int) = nullptr;
   const void* job_ = nullptr;
 };
@@ -108,6 +106,7 @@ class alignas(64) Worker {
 struct Pool {
   std::mutex taken;
   std::vector<std::unique_ptr<Worker>> workers;
+  std::vector<std::thread::native_handle_type> handles;
   int avoided_core = -1;
   Clock::time_point last_moved{};
 
@@ -116,9 +115,11 @@ struct Pool {
     if (workers.size() >= count) return true;
     avoided_core = -1;
     workers.reserve(count);
+    handles.reserve(count);
     try {
       while (workers.size() < count) {
         workers.push_back(std::make_unique<Worker>(static_cast<int>(workers.size()) + 1));
+        handles.push_back(workers.back()->handle());
       }
     } catch (const std::system_error&) {
       return false;
@@ -129,27 +130,21 @@ struct Pool {
   // Linux can leave a worker on its caller's core for seconds while others idle, above all in a
   // virtual machine. So workers may use every core that the caller may, except the one it is on.
   void avoid_callers_core() {
-#if defined(__linux__)
-    const int core = sched_getcpu();
+    const int core = platform::current_core();
     if (core == avoided_core) return;
     // Callers on different cores may take turns with the pool, and each move is a system call.
     const auto now = Clock::now();
     if (now - last_moved < std::chrono::milliseconds(2)) return;
     avoided_core = core;
     last_moved = now;
-    cpu_set_t cores;
-    if (core < 0 || sched_getaffinity(0, sizeof cores, &cores) != 0) return;
-    if (CPU_COUNT(&cores) > 1) CPU_CLR(core, &cores);
-    for (const auto& worker : workers)
-      pthread_setaffinity_np(worker->handle(), sizeof cores, &cores);
-#endif
+    platform::avoid_core(core, handles);
   }
 };
 
 // Pools are never destroyed: their workers outlive `main`, and do not exist after a fork.
 Pool& pool() {
   static Pool* current = [] {
-    pthread_atfork(nullptr, nullptr, [] { current = new Pool; });
+    platform::at_fork(nullptr, nullptr, [] { current = new Pool; });
     return new Pool;
   }();
   return *current;

@@ -1,12 +1,13 @@
 #include "kernels/products/pairs.h"
 
+#include "platform.h"
 #include "simd/bfloat16.h"
 
 namespace lamina::LAMINA_ISA {
 
 bool has_bfloat16() {
 #if defined(LAMINA_ISA_AVX512)
-  return __builtin_cpu_supports("avx512bf16");
+  return platform::supports(platform::Feature::avx512_bf16);
 #elif defined(LAMINA_WIDE)
   return true;
 #else

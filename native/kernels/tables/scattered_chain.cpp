@@ -1,7 +1,5 @@
 // An elementwise chain over a table, of which one input is zero but for a few rows: an update that
 // reads an embedding's gradient. That input is made a block at a time, and never leaves the cache.
-#include <alloca.h>
-
 #include <bit>
 #include <span>
 
@@ -45,7 +43,7 @@ class ScatteredChain final : public Kernel {
     parallel(threads_, [&](int thread, int threads) {
       std::byte* own = scratch + bands_.scratch_bytes() + thread * thread_bytes_;
       T* block = reinterpret_cast<T*>(own);
-      auto** moved = static_cast<void**>(alloca(streams * sizeof(void*)));
+      auto** moved = static_cast<void**>(__builtin_alloca(streams * sizeof(void*)));
       const Lookups l = l_;  // copies, which stay in registers
       const int64_t width = width_;
       std::fill_n(block, block_, T{});

@@ -19,8 +19,9 @@ _instruction_set: str | None = None
 def set_threads(count: int | None) -> None:
     """Use at most `count` threads from now on. None restores the default.
 
-    The default is the environment's `LAMINA_THREADS`, or else the cores that the process may use.
-    Results repeat exactly for one count, and differ by rounding between counts.
+    The default is the environment's `LAMINA_THREADS`, or else the cores that the process may use
+    (on a Mac, the performance cores). Results repeat exactly for one count, and differ by rounding
+    between counts.
     """
     global _threads
     _threads = None if count is None else _checked_threads(count, "The number of threads")
@@ -33,8 +34,7 @@ def get_threads() -> int:
         return _threads
     if text := os.environ.get("LAMINA_THREADS", "").strip():
         return _checked_threads(int(text) if text.isdecimal() else text, "LAMINA_THREADS")
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    return max(1, int(min(cores or 1, cpu_quota(Path("/")))))
+    return max(1, int(min(_native.core_count(), cpu_quota(Path("/")))))
 
 
 def _checked_threads(count: object, name: str) -> int:
@@ -65,7 +65,7 @@ def cpu_quota(root: Path) -> float:
 
 def _text(path: Path) -> str:
     try:
-        return path.read_text(errors="replace")
+        return path.read_text("utf-8", "replace")
     except OSError:
         return ""
 
