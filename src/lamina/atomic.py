@@ -4,12 +4,15 @@ import errno
 import os
 import re
 import shutil
+import sys
+import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO
 
 _DESCRIPTOR = re.compile(r"/dev/std(out|err)|/(dev|proc/[^/]+)/fd/\d+")
+_RETRY_SECONDS = (0.01, 0.05, 0.2, 0.5, 1.0) if sys.platform == "win32" else ()
 
 
 def is_stream(path: str | os.PathLike[str]) -> bool:
@@ -46,7 +49,7 @@ def replacing(path: str | os.PathLike[str]) -> Iterator[BinaryIO]:
             yield file
             file.flush()
             os.fsync(file.fileno())
-        os.replace(draft, target)
+        _move(draft, target)
     except OSError as error:
         # An error about another file comes from the caller, who may be reading as they write.
         if error.errno is not None and error.filename in (None, draft, str(draft)):
@@ -55,3 +58,17 @@ def replacing(path: str | os.PathLike[str]) -> Iterator[BinaryIO]:
     finally:
         if os.path.exists(draft):
             draft.unlink()
+
+
+def _move(draft: Path, target: Path) -> None:
+    """Windows replaces no file that is open, and virus scanners open each new one for a moment."""
+    for seconds in _RETRY_SECONDS:
+        with suppress(PermissionError):
+            return os.replace(draft, target)
+        time.sleep(seconds)
+    try:
+        os.replace(draft, target)
+    except PermissionError:
+        if sys.platform == "win32" and target.is_file():
+            raise PermissionError(errno.EACCES, "Close the program that has this open") from None
+        raise

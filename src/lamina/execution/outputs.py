@@ -3,6 +3,7 @@
 import contextlib
 import math
 import mmap
+import sys
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -37,7 +38,9 @@ def _joined(arrays: list[np.ndarray], rows: Sequence[range | np.ndarray] | None)
 
 
 def _sparse_zeros(shape: tuple[int, ...], dtype: np.dtype[Any]) -> np.ndarray:
-    """Zeros that take no memory where they are not written. NumPy's come in pages of 2 MB."""
+    """Zeros that take no memory where they are not written. On Linux, NumPy's have 2 MB pages."""
+    if sys.platform != "linux":
+        return np.zeros(shape, dtype)
     pages = mmap.mmap(-1, math.prod(shape) * dtype.itemsize, flags=mmap.MAP_PRIVATE)
     if hasattr(mmap, "MADV_NOHUGEPAGE"):
         with contextlib.suppress(OSError):  # A kernel that has no huge pages refuses the advice.

@@ -1,6 +1,7 @@
 """Locks that a forked child can take, whichever thread of its parent was using them."""
 
 import os
+import sys
 import threading
 import time
 import weakref
@@ -46,4 +47,5 @@ def _release_in_child() -> None:
             lock._at_fork_reinit()  # Its owner does not exist here.
 
 
-os.register_at_fork(before=_acquire, after_in_parent=_release, after_in_child=_release_in_child)
+if sys.platform != "win32":
+    os.register_at_fork(before=_acquire, after_in_parent=_release, after_in_child=_release_in_child)

@@ -1,6 +1,8 @@
 """Arrays that are built block by block, and move to a temporary file when they grow large."""
 
 import os
+import sys
+import threading
 import weakref
 
 import numpy as np
@@ -8,6 +10,16 @@ import numpy as np
 from lamina.data.examples import Stored
 
 LARGEST_IN_MEMORY = 1 << 26
+
+if sys.platform == "win32":
+    _seeking = threading.Lock()
+
+    def _read_at(descriptor: int, size: int, offset: int) -> bytes:
+        with _seeking:
+            os.lseek(descriptor, offset, os.SEEK_SET)
+            return os.read(descriptor, size)
+else:
+    _read_at = os.pread  # Forked processes share the file's position, so no lock would do.
 
 
 class Spool(Stored):
@@ -28,9 +40,9 @@ class Spool(Stored):
         if self._descriptor is None and self._rows * self._row.nbytes > LARGEST_IN_MEMORY:
             import tempfile
 
-            self._descriptor, name = tempfile.mkstemp(prefix="lamina-")
-            os.unlink(name)
-            weakref.finalize(self, os.close, self._descriptor)
+            temporary = tempfile.TemporaryFile(prefix="lamina-")  # noqa: SIM115
+            self._descriptor = temporary.fileno()
+            weakref.finalize(self, temporary.close)
         if self._descriptor is not None:
             with open(self._descriptor, "ab", closefd=False) as file:
                 file.writelines(one.tobytes() for one in self._blocks)
@@ -56,5 +68,5 @@ class Spool(Stored):
         # Plain reads, as the pages of a memory map would count as the process's own.
         descriptor, size = self._descriptor, self._row.nbytes
         assert descriptor is not None
-        data = bytearray().join([os.pread(descriptor, size, row * size) for row in rows.tolist()])
+        data = bytearray().join([_read_at(descriptor, size, row * size) for row in rows.tolist()])
         return np.frombuffer(data, self._row.dtype).reshape(len(rows), *self._row.shape)

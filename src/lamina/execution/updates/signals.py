@@ -6,7 +6,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from types import FrameType
 
-_SIGNALS = _signal.SIGINT, _signal.SIGTERM, _signal.SIGALRM
+_NAMES = "SIGINT", "SIGTERM", "SIGALRM", "SIGBREAK"  # Windows has the last, and not the third.
+_SIGNALS = tuple(getattr(_signal, name) for name in _NAMES if hasattr(_signal, name))
 
 
 @contextmanager
