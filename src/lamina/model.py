@@ -26,6 +26,7 @@ from lamina.execution.updates import rates
 from lamina.execution.updates.trainer import trainer_of
 from lamina.formats import native, pickling
 from lamina.formats.options import ReadOptions
+from lamina.formats.rounded import Precision
 from lamina.inspection import editing, footprint, nesting, profiling
 from lamina.inspection.summary import Summary, summary
 from lamina.inspection.view import LayerView, assign
@@ -658,16 +659,24 @@ class Graph:
 
     # Files
 
-    def save(self, path: Path) -> None:
-        """Write the native file. The old one stays whole until the new one is.
+    def save(
+        self, path: Path, *, updater: bool | None = None, precision: Precision | None = None
+    ) -> None:
+        """Write the native file. The old one stays intact until the new one is complete.
+
+        Args:
+            updater: Whether to keep the updater's state, which is twice the weights' size for
+                Adam. By default it is kept, unless a `precision` is given.
+            precision: "bfloat16" stores the large weights in 16 bits, and "int8" in 8.
 
         Example:
             >>> net = lm.Sequential([lm.Dense(8, "relu"), lm.Output(3)], input=4)
             >>> net.save("model.lamina")
             >>> np.array_equal(lm.load("model.lamina").params, net.params)
             True
+            >>> net.save("small.lamina", precision="int8")
         """
-        native.write(self._network, path)
+        native.write(self._network, path, updater, precision)
 
     def export(self, path: Path, *, masks: bool = False, integers: bool = False) -> None:
         """Write ONNX (`.onnx`), a DL4J model (`.zip`), or a pretrained model's folder.

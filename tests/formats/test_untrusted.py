@@ -37,8 +37,8 @@ def forge(path, document, arrays):
     return path
 
 
-def saved(net, folder):
-    net.save(folder / "net.lamina")
+def saved(net, folder, **options):
+    net.save(folder / "net.lamina", **options)
     return opened(folder / "net.lamina")
 
 
@@ -48,6 +48,10 @@ def layer(kind, **fields):
 
 def nested(kind, times, inner):
     return nested(kind, times - 1, layer(kind, inner=inner)) if times else inner
+
+
+def wide():
+    return lm.Sequential([lm.Dense(32), lm.Dense(40)], 32, seed=0)
 
 
 def peak_bytes(action):
@@ -91,6 +95,27 @@ def test_a_declaration_past_a_limit_is_refused(cause, tmp_path):
 def test_a_document_past_a_limit_is_refused(cause, make, tmp_path):
     with pytest.raises(lm.FormatError, match=cause):
         lm.load(forge(tmp_path / "forged", f'{{"version": 1, "metadata": {make()}}}', {}))
+
+
+FORGED_ROUNDING = {
+    "overlapping": lambda records: records[1].update(offset=records[0]["offset"] + 1),
+    "before the start": lambda records: records[0].update(offset=-1),
+    "past the end": lambda records: records[1].update(offset=10**12),
+    "left out": lambda records: records.pop(),
+    "repeated": lambda records: records.extend(records * 1000),
+    "unscaled": lambda records: records[0].pop("factors"),
+    "of another's scales": lambda records: records[0].update(factors=records[1].pop("factors")),
+    "a number": lambda records: records[0].update(values=5),
+}
+
+
+@pytest.mark.parametrize("fault", FORGED_ROUNDING)
+def test_rounded_weights_that_do_not_fit_are_refused(fault, tmp_path):
+    document, arrays = saved(wide(), tmp_path, precision="int8")
+    assert lm.load(forge(tmp_path / "forged", document, arrays))
+    FORGED_ROUNDING[fault](document["rounded"])
+    with pytest.raises(lm.FormatError, match="forged"):
+        lm.load(forge(tmp_path / "forged", document, arrays))
 
 
 def test_what_could_not_be_read_is_not_written(tmp_path):
@@ -147,7 +172,9 @@ def originals(tmp_path_factory):
     trained = lm.Sequential(layers, 3, normalizer=lm.Standardize(), seed=0)
     trained.pretrain(np.eye(3))
     trained.fit(np.eye(3), ["a", "b", "a"])
-    return [saved(net, folder) for net in [*[trained] * 20, *(c.build() for c in all_cases())]]
+    small = [saved(wide(), folder, precision=precision) for precision in ("bfloat16", "int8")]
+    nets = [*[trained] * 20, *(case.build() for case in all_cases())]
+    return [*small * 10, *(saved(net, folder) for net in nets)]
 
 
 def load_mutant(seed, originals, path):

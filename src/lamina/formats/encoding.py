@@ -30,7 +30,7 @@ class Encoder:
             return {TAG: "float", "value": repr(value)}
         if value is None or isinstance(value, str | int | float):
             return value
-        if isinstance(value, np.ndarray) and value.dtype.kind in "biuf":
+        if isinstance(value, np.ndarray) and value.dtype.kind in "biuf" and value.itemsize <= 8:
             key = f"array.{len(self.arrays)}"
             self.arrays[key] = value
             return {TAG: "array", "key": key}

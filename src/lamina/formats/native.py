@@ -10,12 +10,11 @@ from typing import Any
 
 import numpy as np
 import safetensors
-import safetensors.numpy
 
 from lamina.atomic import replacing
 from lamina.backends.base import copy_of, zeros
 from lamina.errors import FormatError, LaminaError
-from lamina.formats import limits
+from lamina.formats import limits, rounded
 from lamina.formats.encoding import (
     TAG,
     Encoder,
@@ -30,6 +29,8 @@ from lamina.network.blueprint import Blueprint
 from lamina.network.network import Network
 from lamina.network.options import Options
 from lamina.network.progress import Progress
+from lamina.network.slots import Slot
+from lamina.validation import validate
 
 SUFFIX = ".lamina"
 VERSION = 2
@@ -96,47 +97,93 @@ def _naming(place: str) -> Iterator[None]:
         raise FormatError(f"Cannot save {place}: {error}") from None
 
 
-def write(network: Network, path: str | os.PathLike[str]) -> None:
+def write(
+    network: Network,
+    path: str | os.PathLike[str],
+    updater: bool | None = None,
+    precision: rounded.Precision | None = None,
+) -> None:
+    """By default the updater's state is kept unless the weights are rounded."""
+    precision = validate(rounded.Precision | None, precision, "precision")
+    updater = precision is None if updater is None else validate(bool, updater, "updater")
     _check_limits(network.blueprint)
-    text, content = serialize(network, Encoder())
-    with _naming("the network"):
-        _document(text, "it")  # What is written must be able to be read.
-    with replacing(path) as file:
-        file.write(content)
+    with network.lock:  # The file is written from the network's own memory.
+        text, arrays = _described(network, Encoder(), updater, precision)
+        with _naming("the network"):
+            _document(text, "it")  # What is written must be able to be read.
+        with replacing(path) as file:
+            file.writelines(_pieces(text, arrays))
 
 
-def serialize(network: Network, encoder: Encoder) -> tuple[str, bytes]:
-    """The JSON document, and the file's content."""
-
-    def progress(one: Progress) -> dict[str, Any]:
-        # An untouched state is left out: it would triple the size of a model that only predicts.
-        state = {"state": one.state} if one.iteration or one.state.any() else {}
-        if state and one is network.progress and (spans := _used_spans(network)):
-            parts = [one.state[:, start:stop] for start, stop in spans]
-            state = {"state": np.concatenate(parts, axis=1), "spans": spans}
-        return {"iteration": one.iteration, "epoch": one.epoch, "missed": one.missed, **state}
-
+def serialize(network: Network, encoder: Encoder) -> bytes:
+    """The file's content."""
     with network.lock:
-        document = {"version": VERSION, "network": _declaration(network.blueprint, encoder)}
-        sections = {
-            "progress": progress(network.progress),
-            "pretraining": {name: progress(one) for name, one in network.pretraining.items()},
-            "schema": network.schema,
-            "metadata": network.metadata,
-            "run": network.run and network.run(),
-        }
-        if network.attachments:
-            files = network.attachments.items()
-            sections["attachments"] = {name: np.frombuffer(data, np.uint8) for name, data in files}
-        for name, section in sections.items():
-            with _naming(f"the network's {name}"):
-                document[name] = encoder.encode(section)
-        arrays = {"params": network.params, **encoder.arrays}
-        arrays = {k: np.asarray(v, v.dtype.newbyteorder("<"), order="C") for k, v in arrays.items()}
-        text = json.dumps(document, separators=(",", ":"))
-        arrays["crc32"] = _checksum(text, arrays)
-        # One entry, since several are written in a random order: equal models give equal files.
-        return text, safetensors.numpy.save(arrays, {"lamina": text})
+        return b"".join(_pieces(*_described(network, encoder)))
+
+
+def _described(
+    network: Network,
+    encoder: Encoder,
+    updater: bool = True,
+    precision: rounded.Precision | None = None,
+) -> tuple[str, dict[str, np.ndarray]]:
+    """The JSON document, and the arrays."""
+    blueprint, params = network.blueprint, network.params
+
+    def progress(one: Progress, slots: Iterable[Slot]) -> dict[str, Any]:
+        counters = {"iteration": one.iteration, "epoch": one.epoch, "missed": one.missed}
+        trained = [slot for slot in slots if not slot.is_statistic]
+        if not updater:
+            # With a fresh state, Adam's bias correction must start again too.
+            missed = {slot.full_key: one.iteration for slot in trained if one.iteration}
+            return counters | {"missed": missed}
+        # An untouched state is left out: it would triple the size of a model that only predicts.
+        if not (any(map(one.updates_of, trained)) or one.state.any()):
+            return counters
+        if one is network.progress and (spans := _used_spans(network)):
+            parts = [one.state[:, start:stop] for start, stop in spans]
+            return counters | {"state": np.concatenate(parts, axis=1), "spans": spans}
+        return counters | {"state": one.state}
+
+    document = {"version": VERSION, "network": _declaration(blueprint, encoder)}
+    run = network.run and network.run()
+    sections = {
+        "progress": progress(network.progress, blueprint.slots),
+        "pretraining": {
+            name: progress(one, blueprint.slots_of(blueprint.by_name[name]))
+            for name, one in network.pretraining.items()
+        },
+        "schema": network.schema,
+        "metadata": network.metadata,
+        # A listener's state may hold another copy of the weights.
+        "run": run if updater or not run else run | {"listeners": []},
+    }
+    if network.attachments:
+        files = network.attachments.items()
+        sections["attachments"] = {name: np.frombuffer(data, np.uint8) for name, data in files}
+    if precision:
+        params, sections["rounded"] = rounded.split(blueprint.slots, params, precision)
+    for name, section in sections.items():
+        with _naming(f"the network's {name}"):
+            document[name] = encoder.encode(section)
+    return json.dumps(document, separators=(",", ":")), {"params": params, **encoder.arrays}
+
+
+def _pieces(text: str, arrays: Mapping[str, np.ndarray]) -> Iterator[bytes | memoryview]:
+    """The file as its header, and then views of the arrays. The library would copy them all."""
+    arrays = {k: np.asarray(v, v.dtype.newbyteorder("<"), order="C") for k, v in arrays.items()}
+    arrays["crc32"] = _checksum(text, arrays)
+    header: dict[str, Any] = {"__metadata__": {"lamina": text}}
+    # With the widest elements first, each lies at a multiple of its size.
+    ordered, start = sorted(arrays.items(), key=lambda item: (-item[1].itemsize, item[0])), 0
+    for key, array in ordered:
+        kind, span = array.dtype.kind.upper(), [start, start := start + array.nbytes]
+        dtype = "BOOL" if kind == "B" else f"{kind}{8 * array.itemsize}"
+        header[key] = {"dtype": dtype, "shape": array.shape, "data_offsets": span}
+    encoded = json.dumps(header, separators=(",", ":")).encode()
+    encoded += b" " * (-len(encoded) % 8)
+    yield len(encoded).to_bytes(8, "little") + encoded
+    yield from (array.reshape(-1).view(np.uint8).data for _, array in ordered)
 
 
 def _used_spans(network: Network) -> list[tuple[int, int]]:
@@ -158,7 +205,7 @@ def _checksum(text: str, arrays: Mapping[str, Any]) -> Any:
 
 
 def _contents(path: str | os.PathLike[str]) -> tuple[dict[str, Any], dict[str, Any]]:
-    """The document and the arrays, if they are whole."""
+    """The document and the arrays, if they are intact."""
     with open(path, "rb") as file:
         # Quoting the document can double it, and the arrays' entries take less than it does.
         length, most = int.from_bytes(file.read(8), "little"), 3 * limits.MAX_TEXT_BYTES
@@ -276,15 +323,24 @@ def deserialize(
             Options(**with_stored_defaults(Options, declared["options"], version) | options),
             bool(declared["chain"]),
         )
-    _check_fit(path, "parameters", arrays["params"].shape, (blueprint.size,))
-    params, dtype = arrays["params"], blueprint.options.dtype
-    params = params if _can_keep(params, dtype) else copy_of(params.astype(dtype, copy=False))
+    params = _params(path, arrays["params"], document.get("rounded"), blueprint)
     network = Network(blueprint, params, shared=False)
     network.schema, network.metadata = document["schema"], dict(document["metadata"])
     files = document.get("attachments", {}).items()
     network.attachments = {str(name): array.tobytes() for name, array in files}
     _restore(network, path, document)
     return network
+
+
+def _params(path: Any, exact: np.ndarray, records: Any, blueprint: Blueprint) -> np.ndarray:
+    """The flat vector, from the file's tensor of that name and the records of rounded weights."""
+    dtype = blueprint.options.dtype
+    shape = (rounded.joined_size(exact, records),) if records and exact.ndim == 1 else exact.shape
+    _check_fit(path, "parameters", shape, (blueprint.size,))
+    if records:
+        limits.check_limit(str(path), blueprint.size, limits.MAX_PARAMETERS, "parameters")
+        return rounded.joined(exact, records, dtype)
+    return exact if _can_keep(exact, dtype) else copy_of(exact.astype(dtype, copy=False))
 
 
 def resume(network: Network, path: str | os.PathLike[str]) -> dict[str, Any] | None:
@@ -294,8 +350,9 @@ def resume(network: Network, path: str | os.PathLike[str]) -> dict[str, Any] | N
         saved = [node["name"] for node in document["network"]["nodes"]]
         if saved != list(network.blueprint.by_name):
             raise FormatError(f"{path} has the layers {saved}, which are not this network's.")
-        _check_fit(path, "parameters", arrays["params"].shape, network.params.shape)
         options, version = document["network"]["options"], document["version"]
+        records = decode(document.get("rounded"), arrays, {}, version)
+        params = _params(path, arrays["params"], records, network.blueprint)
         learnt = {k: decode(options.get(k), arrays, {}, version) for k in ("seed", "normalizer")}
         names = ("progress", "pretraining", "schema", "run")
         sections = {name: decode(document[name], arrays, {}, version) for name in names}
@@ -303,7 +360,7 @@ def resume(network: Network, path: str | os.PathLike[str]) -> dict[str, Any] | N
         # On a stand-in first, so that a file that does not fit changes nothing.
         loaded = Network(blueprint, zeros(blueprint.size, network.dtype))
         _restore(loaded, path, sections)
-        network.params[:] = arrays["params"]
+        network.params[:] = params
         network.progress, network.pretraining = loaded.progress, loaded.pretraining
         network.schema = sections["schema"]
         network.adopt(blueprint)

@@ -38,7 +38,7 @@ class _PickleEncoder(Encoder):
 def state_of(network: Network) -> dict[str, Any]:
     encoder, options = _PickleEncoder(), network.blueprint.options
     with network.lock:
-        _, content = native.serialize(network, encoder)
+        content = native.serialize(network, encoder)
         work = network.work.copy() if network.work.any() else None
     return {
         "file": content,
