@@ -46,6 +46,7 @@ class Terms(Vocabulary):
         idf: The inverse document frequency of each.
 
     Example:
+        >>> from lamina.data.ngrams import Terms
         >>> terms = Terms.of_texts(["a red card", "a red car", "no card"])
         >>> [bag.shape[1] for bag in terms.encode(["red", "unheard of"])]
         [2, 2]
