@@ -48,6 +48,7 @@ def render(
         title=_text(title),
         status=_text(status),
         reload="",
+        verdicts="",
         tiles="".join(f"<div><b>{html.escape(v)}</b>{_text(k)}</div>" for k, v in tiles.items()),
         cards="".join(cards),
         network=network,
