@@ -1,7 +1,7 @@
 # Each target sets up what it needs, in a local environment.
 PYTHON ?= python3
 BIN := .venv/bin
-EXTRAS := data,hub,jax,keras,onnx,ray,report,sklearn,tensorboard,text
+EXTRAS := data,hub,jax,keras,onnx,ray,report,serve,sklearn,tensorboard,text
 NATIVE := $(shell find native -name '*.h' -o -name '*.cpp')
 BUILD_INPUTS := pyproject.toml CMakeLists.txt $(NATIVE)
 # Compiling only the modules that get imported, and keeping the result, saves minutes.

@@ -58,7 +58,7 @@ class Rounding:
     """
 
     def __init__(self, blueprint: Blueprint) -> None:
-        self._dtype, self._series = blueprint.options.dtype, _paddable_series(blueprint)
+        self._dtype, self._series = blueprint.options.dtype, paddable_series(blueprint)
         self._exact: set[Hashable] = set()
         self._planned_bytes = 0
         self._spare_steps = 0.0
@@ -142,7 +142,7 @@ def _extended(array: np.ndarray, axis: int) -> np.ndarray:
     return array.take(np.arange(_round_up(array.shape[axis])), axis, mode="clip")
 
 
-def _paddable_series(blueprint: Blueprint) -> dict[str, int]:
+def paddable_series(blueprint: Blueprint) -> dict[str, int]:
     """The series inputs' time axes, if masked steps at the end are known to change nothing."""
     shapes = {name: one.shape for name, one in blueprint.inputs.items() if one.shape.series}
     layers = (layer for node in blueprint.nodes for layer in within(node.layer))
