@@ -22,6 +22,7 @@ from lamina.cli import (
     profile,
     report,
     schema,
+    serve,
     train,
 )
 from lamina.cli.output import tell
@@ -33,6 +34,7 @@ COMMANDS = (
     predict.predict,
     evaluate.evaluate,
     generate.generate,
+    serve.serve,
     forecast.forecast,
     anomalies.anomalies,
     report.report,

@@ -100,6 +100,11 @@ class Generation:
         pieces = (continuation.take() if as_text else continuation.history[-1] for _ in steps)
         self._pieces: Iterator[Any] = (piece for piece in pieces if piece != "")
 
+    @property
+    def new_tokens(self) -> int:
+        """The number of tokens made so far."""
+        return len(self._continuation.tokens)
+
     def __iter__(self) -> "Generation":
         return self
 
