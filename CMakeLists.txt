@@ -5,8 +5,8 @@ project(lamina LANGUAGES CXX)
 if(WIN32 AND NOT CMAKE_CXX_COMPILER_ID MATCHES Clang)
   message(FATAL_ERROR
     "On Windows, Lamina needs Clang, but the compiler is ${CMAKE_CXX_COMPILER_ID}. Add "
-    "\"C++ Clang tools for Windows\" in the Visual Studio Installer. Then unset CXX and "
-    "CMAKE_GENERATOR, or set CXX=clang-cl.")
+    "\"C++ Clang tools for Windows\" in the Visual Studio Installer. Then unset "
+    "CMAKE_GENERATOR or, to build with Ninja, set CXX=clang-cl.")
 endif()
 
 # Adds options as GCC spells them. clang-cl takes those behind a prefix.
@@ -21,6 +21,7 @@ set(CMAKE_CXX_STANDARD 20)
 set(CMAKE_CXX_STANDARD_REQUIRED ON)
 set(CMAKE_CXX_VISIBILITY_PRESET hidden)
 set(CMAKE_POSITION_INDEPENDENT_CODE ON)
+set(CMAKE_MSVC_RUNTIME_LIBRARY MultiThreaded)  # Python comes without the C++ runtime's DLLs.
 if(NOT CMAKE_BUILD_TYPE)
   set(CMAKE_BUILD_TYPE Release)
 endif()
