@@ -3,7 +3,7 @@
 import contextlib
 import os
 from collections.abc import Mapping
-from pathlib import Path, PurePosixPath
+from pathlib import Path
 
 from lamina.errors import ConfigError, FormatError
 from lamina.extras import require
@@ -31,7 +31,7 @@ class Files:
 
     def find(self, name: str) -> Path | None:
         """Where the file is, if the model has it."""
-        if PurePosixPath(name).is_absolute() or ".." in PurePosixPath(name).parts:
+        if Path(name).anchor or ".." in Path(name).parts:
             raise FormatError(f"{self} names the file {name!r}, which is outside its folder.")
         return self._locate(name)
 
@@ -62,7 +62,7 @@ class Repository(Files):
         self._cache = _cache() / f"models--{name.replace('/', '--')}"
         self._revision, self._unreachable = revision or "main", False
         if revision is None and (main := self._cache / "refs" / "main").is_file():
-            self._revision = main.read_text().strip()
+            self._revision = main.read_text("utf-8").strip()
 
     @property
     def _snapshot(self) -> Path:

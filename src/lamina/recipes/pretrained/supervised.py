@@ -44,8 +44,8 @@ def train(job: Job, trunk: Graph) -> Trained:
     features = _Features(job, trunk)
     held_out, held_x = features.of(held_out, 0.2)
     examples, x = features.of(examples, 0.7)
-    start, head = time.monotonic(), _fitted(job, x, examples)
-    head_seconds = time.monotonic() - start
+    start, head = time.perf_counter(), _fitted(job, x, examples)
+    head_seconds = time.perf_counter() - start
     _install(net, head)
     choice = _Choice(job, net, held_out, head(held_x))
     job.say(
@@ -82,13 +82,13 @@ class _Features:
         """The examples, shuffled, as far as this `share` of the time left reaches; and theirs."""
         job, parts, done = self._job, [], 0
         examples = examples.subset(np.random.default_rng(job.seed).permutation(len(examples)))
-        start, allowed = time.monotonic(), share * job.seconds_left
-        while done < len(examples) and (not done or time.monotonic() - start < allowed):
+        start, allowed = time.perf_counter(), share * job.seconds_left
+        while done < len(examples) and (not done or time.perf_counter() - start < allowed):
             # Large parts are grouped by length better, and small ones keep to the time.
             size = len(examples) if allowed == np.inf else max(8, done // 4)
             parts.append(self._trunk.predict(examples.subset(slice(done, done + size))))
             done += len(parts[-1])
-        self._spent, self._count = self._spent + time.monotonic() - start, self._count + done
+        self._spent, self._count = self._spent + time.perf_counter() - start, self._count + done
         if done < len(examples):
             job.say(f"The time limit leaves out {len(examples) - done:,} examples.")
         return examples.subset(slice(done)), np.concatenate(parts)

@@ -96,9 +96,9 @@ def _affordable(job: Job, net: Graph, held_out: Data) -> tuple[Data, float]:
     """As much of it as the time left can measure, and the seconds that an example takes."""
     sample = _some(held_out, 4, job.seed)
     net.loss(sample)  # The first call also plans.
-    start = time.monotonic()
+    start = time.perf_counter()
     net.loss(sample)
-    seconds = (time.monotonic() - start) / len(sample)
+    seconds = (time.perf_counter() - start) / len(sample)
     count = min(len(held_out), job.seconds_left / 20 / (EVALUATION_COST * seconds))
     return _some(held_out, max(len(sample), int(count)), job.seed), seconds
 

@@ -100,12 +100,10 @@ class Tensors:
         if self._path is None:
             raise FormatError(f"its weights are in {location!r}, but it has no folder.")
         named, folders = Path(location), (self._path.parent.resolve(), self._path.resolve().parent)
-        target = (self._path.parent / named).resolve()
-        if (
-            named.is_absolute()
-            or ".." in named.parts
-            or not any(map(target.is_relative_to, folders))
-        ):
+        # On Windows, merely resolving another machine's path would connect to it.
+        is_relative = not named.anchor and ".." not in named.parts
+        target = (self._path.parent / named).resolve() if is_relative else named
+        if not (is_relative and any(map(target.is_relative_to, folders))):
             raise FormatError(
                 f"it names the data file {location!r}, which lies outside the model's folder. "
                 "Lamina reads external data only from inside it."
