@@ -1,5 +1,7 @@
 import os
 import signal
+import sys
+from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
@@ -9,6 +11,25 @@ import pytest
 os.environ.setdefault("JAX_NUM_CPU_DEVICES", "3")
 # Or importing ONNX Runtime would report to its makers.
 os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
+
+
+def pytest_configure(config):
+    config.addinivalue_line("markers", "posix: needs forks, named pipes or POSIX's signals")
+
+
+def pytest_runtest_setup(item):
+    if sys.platform == "win32" and item.get_closest_marker("posix"):
+        pytest.skip("needs a POSIX system")
+
+
+@pytest.fixture
+def symlinks(tmp_path_factory):
+    """On Windows they take a privilege, and Wine only pretends to make them."""
+    link = tmp_path_factory.mktemp("symlinks") / "link"
+    with suppress(OSError):
+        link.symlink_to(__file__)
+    if not link.is_symlink():
+        pytest.skip("cannot make symbolic links")
 
 
 @pytest.fixture(autouse=True)

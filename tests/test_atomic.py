@@ -1,10 +1,13 @@
 """Whatever goes wrong while a file is written, what was there before is not lost."""
 
+import errno
 import os
-import resource
 import signal
 import stat
+import sys
+import threading
 from contextlib import contextmanager
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -26,6 +29,12 @@ WRITERS = {
 
 @contextmanager
 def disk_full_after(size):
+    if sys.platform == "win32":  # It has no limit on a file's size, so the last step fails.
+        with mock.patch("os.fsync", side_effect=OSError(errno.ENOSPC, "No space left on device")):
+            yield
+        return
+    import resource
+
     limits = resource.getrlimit(resource.RLIMIT_FSIZE)
     handler = signal.signal(signal.SIGXFSZ, signal.SIG_IGN)
     resource.setrlimit(resource.RLIMIT_FSIZE, (size, limits[1]))
@@ -48,6 +57,7 @@ def test_a_failed_write_leaves_the_old_file(tmp_path, name):
 
 
 @pytest.mark.parametrize("name", WRITERS)
+@pytest.mark.posix
 def test_a_pipe_is_written_to_and_stays_a_pipe(tmp_path, name):
     pipe, link, copy = tmp_path / "pipe", tmp_path / name, tmp_path / f"copy-{name}"
     os.mkfifo(pipe)
@@ -65,6 +75,7 @@ def test_a_pipe_is_written_to_and_stays_a_pipe(tmp_path, name):
         assert received == copy.read_bytes()
 
 
+@pytest.mark.posix
 def test_a_replaced_file_keeps_its_permissions_and_its_links(tmp_path):
     path, link = tmp_path / "model.lamina", tmp_path / "latest.lamina"
     path.touch(0o600)
@@ -75,7 +86,36 @@ def test_a_replaced_file_keeps_its_permissions_and_its_links(tmp_path):
     np.testing.assert_array_equal(lm.load(path).params, network().params)
 
 
-def test_two_listeners_may_not_write_one_file(tmp_path):
+def test_a_file_that_is_open_for_a_moment_is_replaced(tmp_path):
+    (path := tmp_path / "model.lamina").touch()
+    with path.open("rb") as scanner:
+        (timer := threading.Timer(0.1, scanner.close)).start()
+        network().save(path)
+        timer.join()
+    np.testing.assert_array_equal(lm.load(path).params, network().params)
+
+
+@pytest.mark.skipif(sys.platform != "win32", reason="other systems replace open files")
+def test_a_file_that_stays_open_is_named_and_kept(tmp_path):
+    (path := tmp_path / "model.lamina").write_bytes(b"old")
+    with path.open("rb"), pytest.raises(PermissionError, match=r"Close the program.*model\.lamina"):
+        network().save(path)
+    assert path.read_bytes() == b"old"
+    assert list(tmp_path.iterdir()) == [path]
+
+
+@pytest.mark.parametrize("name", ["model.lamina", "model.zip", "model.onnx"])
+def test_a_model_can_replace_the_file_that_it_came_from(tmp_path, name):
+    WRITERS[name](path := tmp_path / name)
+    net = lm.load(path)
+    net.params[:] += 1
+    (net.save if name.endswith(".lamina") else net.export)(path)
+    x = np.arange(40.0)[None] / 40
+    np.testing.assert_allclose(lm.load(path).params.sum(), net.params.sum(), rtol=1e-5)
+    np.testing.assert_allclose(lm.load(path).predict(x), net.predict(x), atol=1e-5)
+
+
+def test_two_listeners_may_not_write_one_file(tmp_path, symlinks):
     (tmp_path / "link").symlink_to(tmp_path / "run")
     listeners = [lm.Checkpoint(tmp_path / "run"), lm.Report(tmp_path / "link")]
     with pytest.raises(lm.ConfigError, match="Checkpoint and Report would both write"):

@@ -26,6 +26,7 @@ def test_predictions_that_cannot_be_finished_leave_the_old_ones(lamina, model):
     assert sorted(os.listdir()) == ["m.lamina", "out.csv", "rows.csv"]
 
 
+@pytest.mark.posix
 def test_predictions_go_into_a_pipe(lamina, model):
     os.mkfifo("pipe")
     with open(os.open("pipe", os.O_RDONLY | os.O_NONBLOCK)) as reader:
@@ -36,7 +37,7 @@ def test_predictions_go_into_a_pipe(lamina, model):
 
 @pytest.mark.parametrize("link", [os.link, os.symlink])
 @pytest.mark.parametrize("target", ["m.lamina", "rows.csv"])
-def test_an_input_is_not_overwritten_through_a_link(lamina, model, link, target):
+def test_an_input_is_not_overwritten_through_a_link(lamina, model, symlinks, link, target):
     link(target, "out")
     assert "would destroy an input" in lamina("predict m.lamina rows.csv -o out").err
 

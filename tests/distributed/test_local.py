@@ -15,7 +15,7 @@ from lamina.cli import main
 
 pytest.importorskip("ray")
 psutil = pytest.importorskip("psutil")
-pytestmark = pytest.mark.xdist_group("local ray")
+pytestmark = [pytest.mark.xdist_group("local ray"), pytest.mark.posix]
 
 TESTS = Path(__file__).parents[1]
 TRAIN = "train line.csv --label y --epochs 2 --batch-size 16 -o"

@@ -17,6 +17,7 @@ from lamina.distributed.exchange import GradientExchange
 ray = pytest.importorskip("ray")
 psutil = pytest.importorskip("psutil")
 pytestmark = [
+    pytest.mark.posix,
     pytest.mark.xdist_group("ray"),
     pytest.mark.filterwarnings(r"ignore::DeprecationWarning:ray\.data"),  # About its own defaults.
     pytest.mark.filterwarnings(r"ignore:os\.fork\(\) was called"),  # JAX's, when Ray starts a node.

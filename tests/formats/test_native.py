@@ -101,9 +101,9 @@ def test_what_cannot_be_saved_leaves_the_old_file(net, path):
     assert path.read_bytes() == before and os.listdir(path.parent) == [path.name]
 
 
-@pytest.mark.skipif(sys.platform == "win32", reason="needs a limit on file sizes")
-@pytest.mark.parametrize(("handler", "status"), [("SIG_IGN", 1), ("SIG_DFL", -signal.SIGXFSZ)])
-def test_a_full_disk_or_a_kill_leaves_the_old_file_whole(handler, status, path):
+@pytest.mark.posix
+@pytest.mark.parametrize("handler", ["SIG_IGN", "SIG_DFL"])
+def test_a_full_disk_or_a_kill_leaves_the_old_file_whole(handler, path):
     """Past the limit, a write fails; or, by default, the process is killed in mid-write."""
     before = path.read_bytes()
     program = f"""
@@ -115,7 +115,7 @@ resource.setrlimit(resource.RLIMIT_FSIZE, (9000, 9000))
 net.save({str(path)!r})
 """
     done = subprocess.run([sys.executable, "-B", "-c", program], capture_output=True, text=True)
-    assert done.returncode == status
+    assert done.returncode == (1 if handler == "SIG_IGN" else -signal.SIGXFSZ)
     assert path.read_bytes() == before
     if handler == "SIG_IGN":
         assert f"File too large: '{path}'" in done.stderr

@@ -117,5 +117,6 @@ for _ in range(20):
 """
 
 
+@pytest.mark.posix
 def test_a_forked_child_gets_a_working_copy_and_the_process_exits_cleanly():
     subprocess.run([sys.executable, "-W", "ignore", "-c", FORK], check=True, timeout=60)

@@ -39,7 +39,9 @@ class Entry(NamedTuple):
 
 def reference():
     for page in sorted((DOCS / "reference" / "api").glob("*.md")):
-        for path, block in re.findall(r"^::: (\S+)\n((?:    .*\n)*)", page.read_text(), re.M):
+        for path, block in re.findall(
+            r"^::: (\S+)\n((?:    .*\n)*)", page.read_text("utf-8"), re.M
+        ):
             options = yaml.safe_load(block)["options"] if block else {}
             yield Entry(
                 path if options.get("show_root_full_path", True) else path.rpartition(".")[2],

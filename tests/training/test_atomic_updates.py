@@ -64,11 +64,11 @@ def test_a_large_update_that_is_finite_is_made(rate, label, backend):
 @backends
 def test_the_weights_after_an_interrupt_are_those_of_the_counted_updates(backend):
     net, twin = (small(lm.Dense(256), backend=backend).freeze(0) for _ in range(2))
-    x, y, main = *table(2048), threading.main_thread().ident
+    x, y = table(2048)
     net.step(x, y)
 
     def train():
-        threading.Timer(0.004, signal.pthread_kill, [main, signal.SIGINT]).start()
+        threading.Timer(0.004, signal.raise_signal, [signal.SIGINT]).start()
         while True:
             net.step(x, y)
 
@@ -94,6 +94,7 @@ def test_a_loader_may_reuse_its_buffers(accumulate):
     np.testing.assert_array_equal(net.params, expected.params)
 
 
+@pytest.mark.posix
 def test_a_fork_waits_for_another_threads_step_and_the_child_trains_on():
     class Slow(lm.Activation):
         traceable = False

@@ -49,14 +49,23 @@ def test_threads_that_share_a_plan_get_the_serial_answers():
         assert list(pool.map(sums, seeds)) == [sums(seed) for seed in seeds]
 
 
-def test_the_pool_survives_a_fork_and_an_exit_in_the_middle_of_runs():
-    in_new_process("""
+BUSY = """
 import os, threading
 def forever():
     while True:
         sums(1)
 expected = sums(0)
 threading.Thread(target=forever, daemon=True).start()
+"""
+
+
+def test_the_process_can_exit_in_the_middle_of_runs():
+    in_new_process(f"{BUSY}assert sums(0) == expected")
+
+
+@pytest.mark.posix
+def test_the_pool_survives_a_fork():
+    in_new_process(f"""{BUSY}
 for _ in range(5):
     if not (child := os.fork()):
         os._exit(sums(0) != expected)

@@ -2,11 +2,13 @@
 
 import hashlib
 import http.server
+import os
 import shutil
 import socket
 import subprocess
 import sys
 import threading
+from pathlib import Path
 
 import huggingface_hub.constants
 import ml_dtypes
@@ -136,8 +138,11 @@ def test_a_missing_file_is_named(edited, name, file, message):
         lm.pretrained(folder)
 
 
-def test_a_shard_must_lie_in_the_folder(edited):
-    folder = edited("llama", "model.safetensors.index.json", weight_map={"a": "../x.safetensors"})
+@pytest.mark.parametrize("start", [f"..{os.sep}", "../", os.sep, Path.cwd().drive or "/"])
+def test_a_shard_must_lie_in_the_folder(edited, start):
+    folder = edited(
+        "llama", "model.safetensors.index.json", weight_map={"a": f"{start}x.safetensors"}
+    )
     with pytest.raises(lm.FormatError, match="outside its folder"):
         lm.pretrained(folder)
 

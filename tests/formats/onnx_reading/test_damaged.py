@@ -38,10 +38,15 @@ def with_external_data(path, location=None, **entries):
     return path
 
 
-def test_external_data_is_read_from_the_models_folder(path, tmp_path):
+def test_external_data_is_read_from_the_models_folder(path):
     x = {"x": floats(2, 40)}
-    assert_predicts(lm.load(with_external_data(path)), x, expected := reference(path, x))
-    # As in the hub's cache, where both files are links into one other folder.
+    assert_predicts(lm.load(with_external_data(path)), x, reference(path, x))
+
+
+def test_the_model_and_its_data_may_be_links_into_one_folder(path, tmp_path, symlinks):
+    """As in the hub's cache."""
+    x = {"x": floats(2, 40)}
+    expected = reference(with_external_data(path), x)
     for name in path.name, "w.bin":
         (tmp_path / "links").mkdir(exist_ok=True)
         (tmp_path / "links" / name).symlink_to(path.parent / name)
@@ -49,9 +54,11 @@ def test_external_data_is_read_from_the_models_folder(path, tmp_path):
 
 
 @pytest.mark.parametrize("location", ["../other.bin", "absolute", "link"])
-def test_external_data_is_read_from_nowhere_else(location, path, tmp_path):
+def test_external_data_is_read_from_nowhere_else(location, path, tmp_path, request):
     (other := tmp_path / "other.bin").write_bytes(bytes(6400))
-    (path.parent / "link").symlink_to(other)
+    if location == "link":
+        request.getfixturevalue("symlinks")
+        (path.parent / "link").symlink_to(other)
     with pytest.raises(lm.FormatError, match="outside the model's folder"):
         lm.load(with_external_data(path, other if location == "absolute" else location))
 
