@@ -9,6 +9,7 @@ LARGEST = 127
 
 # The mean rounding error that is tolerated, over the mean weight. Normal weights have about 0.01.
 _MOST_ERROR = 0.05
+_MOST_DOUBLINGS = 40
 
 
 class Quantized(NamedTuple):
@@ -39,12 +40,13 @@ def quantize(matrix: np.ndarray) -> Quantized | None:
         return None
     scales[scales < np.finfo(np.float32).tiny] = 0
     divisors = np.where(scales, scales, np.float32(np.inf))[:, None]
-    peaks = np.zeros(matrix.shape[1], np.float32)
+    peaks = np.full(matrix.shape[1], 2.0**-_MOST_DOUBLINGS, np.float32)
     for rows in _blocks(matrix):
         steps = matrix[rows] / divisors[rows]
         np.maximum(peaks, np.abs(steps, out=steps).max(axis=0), out=peaks)
     # The most doublings after which an input's largest weight still rounds to 127 or less.
-    boosts = np.ldexp(np.float32(1), np.clip(-np.frexp(peaks / (LARGEST + 0.5))[1], 0, 40))
+    doublings = np.clip(-np.frexp(peaks / (LARGEST + 0.5))[1], 0, _MOST_DOUBLINGS)
+    boosts = np.ldexp(np.float32(1), doublings)
     values, error, total = np.empty(matrix.shape, np.int8), 0.0, 0.0
     for rows in _blocks(matrix):
         steps = matrix[rows] / divisors[rows]

@@ -1,5 +1,6 @@
 """Arrays that never change, kept once in each layout that kernels read them in."""
 
+import math
 from collections.abc import Callable, Hashable
 from functools import partial
 from typing import Any, Self
@@ -8,7 +9,8 @@ import numpy as np
 
 from lamina import _native
 from lamina.backends.base import copy_of, zeros
-from lamina.backends.native.views import Storage, View, dense
+from lamina.backends.native.int8 import Int8Panels, panels_of
+from lamina.backends.native.views import Ints, Storage, View, dense
 from lamina.engine.primitives.moves import inverse
 
 
@@ -18,13 +20,14 @@ class ConstantArray:
     Once the array can be made again, it is kept only if a kernel reads it as it is.
     """
 
-    __slots__ = ("_copies", "_is_kept", "_make", "_pinned", "dtype", "size")
+    __slots__ = ("_copies", "_is_kept", "_make", "_pinned", "_quantized", "dtype", "size")
 
     def __init__(
         self, size: int, dtype: np.dtype[Any], make: Callable[[], np.ndarray], is_kept: bool = False
     ) -> None:
         self.size, self.dtype, self._make, self._is_kept = size, dtype, make, is_kept
         self._copies: dict[Hashable, ConstantArray] = {}
+        self._quantized: dict[Hashable, tuple[View, ...] | None] = {}
         self._pinned: list[tuple[int, np.ndarray]] = []  # Racing threads all take the first.
 
     @classmethod
@@ -68,11 +71,26 @@ class ConstantArray:
                 self._is_kept = False
         return dense(Storage(array=copy), 0, (copy.size,))
 
+    def quantized(self, x: View) -> tuple[View, ...] | None:
+        """The words, scales and gains of a view of (channels, *inputs), as `panels_of` gives them.
+
+        If the view is all of the array, the array takes the rounded values.
+        """
+        if (key := x[1:]) not in self._quantized:
+            panels = panels_of(array_of(x).reshape(x.shape[0], math.prod(x.shape[1:])))
+            self._quantized.setdefault(key, panels and tuple(map(view_of, panels[:3])))
+            if panels and self._is_kept and _covers(x, self.size):
+                self._make = partial(_restored, panels, x.shape, x.strides)
+                self._is_kept = False
+        return self._quantized[key]
+
     def release(self) -> None:
         """Free the arrays now. Programs that name it last until the garbage collector runs."""
         while self._copies:
             self._copies.popitem()[1].release()
-        del self._make, self._pinned
+        for view in (view for views in self._quantized.values() for view in views or ()):
+            view.storage.array.release()
+        del self._make, self._pinned, self._quantized
 
 
 def _address(array: np.ndarray) -> int:
@@ -102,6 +120,10 @@ def _unpacked(kernel: _native.Kernel, packed: np.ndarray, size: int) -> np.ndarr
     return values[:size]
 
 
+def _restored(panels: Int8Panels, shape: Ints, strides: Ints) -> np.ndarray:
+    return copy_of(panels.restored().reshape(shape).transpose(_memory_order(strides)))
+
+
 def view_of(array: np.ndarray) -> View:
     """An array as a constant, in the order that it already has in memory."""
     if array.ndim == 0:
@@ -120,16 +142,21 @@ def array_of(x: View) -> np.ndarray:
 
 
 class Weights:
-    """Stands for a constant array in a program, so that the program holds no copy of it."""
+    """Stands for a constant array in a program, so that the program holds no copy of it.
 
-    def __init__(self, view: View) -> None:
+    Attributes:
+        unscaled: The view that it is a multiple of, and the factors if it has been `scaled`.
+    """
+
+    def __init__(self, view: View, unscaled: tuple[View, np.ndarray] | None = None) -> None:
+        self.unscaled: tuple[View, np.ndarray | None] = unscaled or (view, None)
         self.view, self.shape, self.dtype = view, view.shape, view.storage.array.dtype
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
         return np.array(array_of(self.view), dtype, copy=copy)
 
     def scaled(self, by: np.ndarray) -> "Weights":
-        """Times a small array, in the same order in memory."""
+        """Times a factor for each channel, in the same order in memory."""
         x, order = self.view, _memory_order(self.view.strides)
 
         def make() -> np.ndarray:
@@ -139,4 +166,7 @@ class Weights:
             return scaled
 
         storage = x.storage.array.derived((*x[1:], by.shape, by.tobytes()), x.size, make)
-        return Weights(dense(storage, 0, x.transposed(order).shape).transposed(inverse(order)))
+        view = dense(storage, 0, x.transposed(order).shape).transposed(inverse(order))
+        source, factors = self.unscaled
+        with np.errstate(all="ignore"):
+            return Weights(view, (source, by if factors is None else factors * by))

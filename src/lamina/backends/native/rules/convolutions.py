@@ -4,6 +4,7 @@ import math
 from typing import Any
 
 from lamina.backends.native.passes.separables import SEPARABLE
+from lamina.backends.native.rules import int8
 from lamina.backends.native.rules.base import BoundOperation, geometry, lowers
 from lamina.backends.native.views import Ints, View, dense
 from lamina.engine.primitives.windows import CONV, CONV_INPUT_GRAD, CONV_WEIGHT_GRAD
@@ -14,7 +15,7 @@ def conv(call: BoundOperation, *inputs: View | None) -> View:
     """Each of the three convolutions takes two of x, w and y, and gives the third."""
     op, doublings = call.operation.op, call.attrs.get("doublings")
     own = 2 if op is CONV_WEIGHT_GRAD else 5
-    a, b, *epilogue = call.contiguous(*inputs[:own])
+    b, (a, *epilogue) = inputs[1], call.contiguous(inputs[0], *inputs[2:own])
     assert a and b
     shape = call.bound(call.attrs["shape"])
     first = call.bound(call.attrs["x_shape"]) if doublings else a.shape
@@ -28,6 +29,11 @@ def conv(call: BoundOperation, *inputs: View | None) -> View:
     spec["constant"] = [int(op is not CONV_WEIGHT_GRAD and b.storage.array is not None)]
     out, flops = call.result(), 2 * math.prod(y[:-1]) * math.prod(w)
     in_place = [(out, addend) for addend in epilogue[1:2]]
+    if op is CONV and not doublings and (rounded := int8.for_convolution(call, w, spec)):
+        operands = [a, rounded.words, out, *epilogue, rounded.scales, rounded.gains]
+        call.launch("int8_conv", operands, [out], spec, None, flops, in_place)
+        return out
+    b = call.builder.contiguous(b)
     if doublings:
         sources = [a, *(call.builder.contiguous(each) for each in inputs[own:] if each)]
         places = [0, *range(own + 1, own + len(sources))]

@@ -2,6 +2,7 @@
 
 import math
 
+from lamina.backends.native.rules import int8
 from lamina.backends.native.rules.base import BoundOperation, lowers
 from lamina.backends.native.rules.chains import chain_launch
 from lamina.backends.native.views import View
@@ -26,6 +27,11 @@ def matmul(call: BoundOperation, a: View, b: View, *others: View | None) -> list
         **call.precision(),
     }
     extras, flops = call.contiguous(*others[:3]), 2 * math.prod(shape)
+    name, rows = "matmul", {"shape": shape[1:], "a_stride": [a.shape[-1]]}
+    if not batch and not sums_rows and (w := int8.for_product(call, rows)):
+        name, a, b = "int8_matmul", a if a.strides[1] == 1 else builder.contiguous(a), w.words
+        spec |= rows | {"a_stride": a.strides[:1]}
+        extras += [w.scales, w.gains]
     extras += [call.mask] if call.mask else []
     y, *results = call.results()
     outputs, reals = [x for x in results if x], {}
@@ -38,5 +44,5 @@ def matmul(call: BoundOperation, a: View, b: View, *others: View | None) -> list
         spec |= launch.ints | {"chained": [1], "chain_shape": launch.shape}
         extras, reals = [*extras, *launch.streams], launch.reals
         flops += m * n * launch.flops_per_element
-    call.launch("matmul", [a, b, y, *extras], [y, *outputs], spec, reals, flops, [(y, extras[1])])
+    call.launch(name, [a, b, y, *extras], [y, *outputs], spec, reals, flops, [(y, extras[1])])
     return [y, *results]

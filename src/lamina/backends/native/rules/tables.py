@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 
+from lamina.backends.native.rules import int8
 from lamina.backends.native.rules.base import BoundOperation, lowers
 from lamina.backends.native.views import View
 from lamina.engine.composites.rows import merge_rows, set_rows
@@ -13,7 +14,11 @@ from lamina.errors import ShapeError
 @lowers(GATHER)
 def gather(call: BoundOperation, table: View, indices: View) -> View:
     y = call.result()
-    _launch_on_table(call, table, indices, y, y)
+    if rounded := int8.for_table(call):
+        operands = [rounded.words, *call.contiguous(indices), y, rounded.scales, rounded.gains]
+        call.launch("int8_gather", operands, [y], _table_entries(table, indices), flops=y.size)
+    else:
+        _launch_on_table(call, table, indices, y, y)
     return y
 
 
