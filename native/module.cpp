@@ -1,6 +1,7 @@
 // `lamina._native`. Its one caller, lamina.backends.native, is trusted with shapes and addresses;
 // the arrays that a plan runs on are checked. src/lamina/_native.pyi describes each name.
 #include <nanobind/nanobind.h>
+#include <nanobind/ndarray.h>
 #include <nanobind/stl/array.h>
 #include <nanobind/stl/map.h>
 #include <nanobind/stl/pair.h>
@@ -15,6 +16,7 @@
 #include "runtime/opcodes.h"
 #include "runtime/plan.h"
 #include "runtime/processor.h"
+#include "runtime/terms.h"
 
 namespace nb = nanobind;
 
@@ -81,6 +83,20 @@ void bind_plans(nb::module_& module) {
       });
 }
 
+void bind_terms(nb::module_& module) {
+  using Hashes = nb::ndarray<const uint32_t, nb::ndim<1>, nb::c_contig>;
+  using Weights = nb::ndarray<const float, nb::ndim<1>, nb::c_contig>;
+  module.def("weigh_terms", [](nb::bytes utf32, nb::bytes kinds, Hashes hashes, Weights idf,
+                               bool has_characters, size_t most) {
+    if (utf32.size() != 4 * kinds.size() || !hashes.size() || hashes.size() != idf.size()) {
+      throw nb::value_error("Expected a kind for each character, and an idf for each hash.");
+    }
+    const Vocabulary vocabulary{hashes.data(), idf.data(), hashes.size(), has_characters};
+    const auto terms = weigh_terms(utf32.c_str(), kinds.c_str(), kinds.size(), vocabulary, most);
+    return nb::bytes(terms.data(), terms.size() * sizeof(Term));
+  });
+}
+
 void bind_processor(nb::module_& module) {
   module.def("instruction_sets", [] {
     std::vector<std::string> names;
@@ -108,6 +124,7 @@ NB_MODULE(_native, module) {
   lamina::import_numpy();
   lamina::bind_kernels(module);
   lamina::bind_plans(module);
+  lamina::bind_terms(module);
   lamina::bind_processor(module);
   lamina::bind_memory(module);
 }

@@ -25,6 +25,11 @@ def is_array_file(path: Path) -> bool:
     return path.suffix.lower() in (".npy", ".npz") or bool(IDX_NAME.fullmatch(path.name))
 
 
+def is_image(value: Any) -> bool:
+    """Whether `value` is a file's bytes or a Pillow image, told without importing Pillow."""
+    return isinstance(value, bytes | bytearray) or hasattr(type(value), "getbands")
+
+
 def is_frame(value: Any) -> bool:
     """Whether `value` is a pandas or polars frame, told without importing either."""
     return hasattr(type(value), "columns") and hasattr(type(value), "to_numpy")

@@ -7,6 +7,7 @@ from typing import Annotated, Any
 
 import numpy as np
 
+from lamina import _native
 from lamina.errors import ConfigError
 from lamina.parts import Part
 from lamina.validation import Coerce
@@ -86,7 +87,7 @@ class Terms(Vocabulary):
         no known term gets one row of zeros.
         """
         bags: list[np.ndarray] = []
-        for count, rows, hashes, counts in _counted(texts, bool((self.hashes & 1).any())):
+        for count, rows, hashes, counts in _counted(texts, self._has_characters):
             places = np.searchsorted(self.hashes, hashes).clip(max=len(self) - 1)
             known = self.hashes[places] == hashes
             rows, places = rows[known], places[known]
@@ -97,6 +98,21 @@ class Terms(Vocabulary):
             ends = np.searchsorted(rows, np.arange(1, count))
             bags += (_heaviest(bag, most) for bag in np.split(pairs, ends))
         return bags
+
+    def encode_one(self, text: str, most: int) -> np.ndarray:
+        """What `encode` gives for one text, but flat and perhaps empty, in a tenth of the time."""
+        spaced = _spaced(text)
+        codes = spaced.encode("utf-32-le", "surrogatepass")
+        if spaced.isascii():
+            kinds = spaced.encode().translate(_ascii_kinds())
+        else:
+            kinds = bytes(map(_kind, map(ord, spaced)))
+        pairs = _native.weigh_terms(codes, kinds, self.hashes, self.idf, self._has_characters, most)
+        return np.frombuffer(pairs, np.float32)
+
+    @functools.cached_property
+    def _has_characters(self) -> bool:
+        return bool((self.hashes & 1).any())
 
     def padded(self, texts: Sequence[str], width: int) -> np.ndarray:
         """`encode` as one array `(texts, width, 2)`. Padding has a weight of 0."""
@@ -157,10 +173,15 @@ def _grams(texts: Sequence[str], characters: bool) -> Iterator[tuple[np.ndarray,
         yield rows[starts], (sums[starts + n] - sums[starts]) * inverses[starts], 1
 
 
+def _spaced(text: str) -> str:
+    """In one form and letter case, with single spaces, and one at both ends."""
+    folded = unicodedata.normalize("NFKC", text[:_LONGEST_TEXT]).casefold()
+    return f" {' '.join(folded.split())} "
+
+
 def _characters(texts: Sequence[str]) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Each character's code, kind and text. Every text gets a space at both ends."""
-    folded = (unicodedata.normalize("NFKC", text[:_LONGEST_TEXT]).casefold() for text in texts)
-    spaced = [f" {' '.join(text.split())} " for text in folded]
+    """Each character's code, kind and text."""
+    spaced = [_spaced(text) for text in texts]
     codes = np.frombuffer("".join(spaced).encode("utf-32-le", "surrogatepass"), "<u4")
     present = np.flatnonzero(np.bincount(codes))
     kinds = np.zeros(present[-1] + 1, np.uint8)
@@ -177,6 +198,11 @@ def _kind(code: int) -> int:
     return (
         _LETTER if spelt and not unicodedata.name(character, "").startswith(_UNSPACED) else _ALONE
     )
+
+
+@functools.cache
+def _ascii_kinds() -> bytes:
+    return bytes(map(_kind, range(256)))
 
 
 def _words(kinds: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

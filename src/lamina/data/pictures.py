@@ -3,7 +3,7 @@
 from dataclasses import KW_ONLY
 from typing import Annotated, Any, Literal
 
-from lamina.data.conversion import is_path
+from lamina.data.conversion import is_image, is_path
 from lamina.data.schema import Schema
 from lamina.validation import Count, Limit
 
@@ -52,8 +52,9 @@ class ImageSchema(Schema, named="images", version_1={"levels": None, "round_down
         return self.height, self.width, 1 if self.mode == "grey" else 3
 
     def accepts(self, x: Any) -> bool:
-        several = isinstance(x, list | tuple) and bool(x) and is_path(x[0])
-        return several or super().accepts(x)
+        if isinstance(x, list | tuple) and x:
+            return is_path(x[0]) or is_image(x[0])
+        return is_image(x) or super().accepts(x)
 
 
 class MaskSchema(ImageSchema, named="masks"):

@@ -11,6 +11,9 @@ from lamina.backends.base import zeros
 from lamina.data.batch import Batch
 from lamina.data.conversion import is_numeric
 from lamina.data.schema import Schema
+from lamina.data.tables.grids.records import is_records
+from lamina.data.tables.reader import TableSchema
+from lamina.data.tables.records import encode_records
 from lamina.errors import ConfigError, DataError
 from lamina.execution.checks import located_at
 from lamina.execution.chunking import feeds
@@ -150,6 +153,9 @@ class Predictor:
 
     def __call__(self, x: Any, mask: Any = None) -> Any:
         """The outputs for `x`, which is anything that `predict` takes."""
+        schema = self._network.schema
+        if type(x) is not np.ndarray and type(schema) is TableSchema and is_records(x):
+            x = encode_records(schema, x)
         return predict(self._network, x, mask)
 
     def generate(

@@ -9,12 +9,14 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from lamina.data.batch import Batch
+from lamina.data.conversion import is_image, is_path
 from lamina.data.examples import Examples, Stored
 from lamina.data.pictures import ImageSchema, Mode
 from lamina.data.readers.listing import Listing
 from lamina.data.readers.pixels import Samples, decode, levels_for, opened, upright_size
 from lamina.data.schema import load_by_schema
 from lamina.data.tables.roles import Names, Task, as_names
+from lamina.errors import DataError
 
 SUFFIXES = frozenset(
     {".bmp", ".gif", ".jfif", ".jpeg", ".jpg", ".pgm", ".png", ".ppm", ".tif", ".tiff", ".webp"}
@@ -69,6 +71,8 @@ def images(
 
 @load_by_schema.register
 def _load(schema: ImageSchema, source: Any, labels: bool) -> Examples:
+    if (examples := in_memory(source, schema)) is not None:
+        return examples
     listing = Listing.of(source, SUFFIXES)
     if labels and not schema.knows_labels:
         schema = schema.with_fields(**listing.learn_labels((), None))
@@ -76,6 +80,22 @@ def _load(schema: ImageSchema, source: Any, labels: bool) -> Examples:
         if schema.knows_labels and schema.levels == {}:
             schema = schema.with_fields(levels=survey(listing.files, needs_mode=False)[1])
     return _examples(listing, schema, labels)
+
+
+def in_memory(source: Any, schema: ImageSchema) -> Examples | None:
+    """Pillow images and files' bytes, perhaps with paths among them. None if there are none."""
+    items = source if isinstance(source, list | tuple) else [source]
+    if not any(map(is_image, items)):
+        return None
+
+    def read(row: int) -> np.ndarray:
+        if is_path(item := items[row]):
+            return decode(Path(item).expanduser(), schema)
+        if not is_image(item):
+            raise DataError(f"x[{row}] is {item!r:.60}. Expected a path, a Pillow image or bytes.")
+        return decode(item, schema, f"x[{row}]")
+
+    return Examples(Batch(Decoded(range(len(items)), read, schema.shape, np.float32)), schema)
 
 
 def _examples(listing: Listing, schema: ImageSchema, labels: bool = True) -> Examples:
@@ -88,8 +108,8 @@ class Decoded(Stored):
 
     def __init__(
         self,
-        files: Sequence[Path],
-        read: Callable[[Path], np.ndarray],
+        files: Sequence[Any],
+        read: Callable[[Any], np.ndarray],
         shape: tuple[int, ...],
         dtype: DTypeLike,
     ) -> None:

@@ -14,7 +14,7 @@ from lamina.data.batch import Batch
 from lamina.data.conversion import is_path
 from lamina.data.examples import Examples
 from lamina.data.pictures import MaskSchema, Mode
-from lamina.data.readers.images import SUFFIXES, Decoded, sample, survey
+from lamina.data.readers.images import SUFFIXES, Decoded, in_memory, sample, survey
 from lamina.data.readers.listing import Listing
 from lamina.data.readers.pixels import decode, opened, upright_size
 from lamina.data.schema import load_by_schema
@@ -117,6 +117,8 @@ def mask_image(probabilities: np.ndarray, schema: MaskSchema, size: tuple[int, i
 
 @load_by_schema.register
 def _load(schema: MaskSchema, source: Any, labels: bool) -> Examples:
+    if (examples := in_memory(source, schema)) is not None:
+        return examples
     listing, parts = image_files(source), subfolders(source)
     if not (labels and parts):
         return _examples(listing, None, schema, listing)

@@ -1,9 +1,12 @@
-"""One image file as an array: decoding at the file's own depth, scaling and resizing."""
+"""One image as an array: decoding at the file's own depth, scaling and resizing."""
 
+import io
+import math
+import struct
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, BinaryIO, NamedTuple
 
 import numpy as np
 
@@ -17,6 +20,16 @@ BITS, ORIENTATION, SAMPLE_FORMAT = 258, 274, 339
 # What white usually is: in floats, and in integers of 1, 8, 10, 12, 14 and 16 bits.
 FLOAT_WHITES, INTEGER_WHITES = (1, 255), (1, 255, 1023, 4095, 16383, 65535)
 LUMINANCE = (0.299, 0.587, 0.114)
+
+# Bytes may come from anyone. Some of Pillow's other formats, such as EPS, start a program.
+FORMATS_OF_BYTES = ("JPEG", "PNG", "WEBP", "GIF", "BMP", "TIFF", "PPM")
+MOST_PIXELS = 1 << 26
+_UNREADABLE = (OSError, SyntaxError, ValueError, RuntimeError, EOFError, struct.error)
+_TIFF_STARTS = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
+
+
+class TooManyPixelsError(DataError):
+    """An image is refused by its header, before it is decoded."""
 
 
 class Samples(NamedTuple):
@@ -40,22 +53,54 @@ class Samples(NamedTuple):
 
 
 @contextmanager
-def opened(path: Path, deep: bool = True) -> Iterator[Any]:
-    """The file as a Pillow image or, if `deep` and it has more than 8 bits, as `Samples`."""
-    pillow = require("PIL.Image", "data")
+def opened(
+    source: Any, deep: bool = True, name: str | None = None, most_pixels: int | None = None
+) -> Iterator[Any]:
+    """A Pillow image or, if `deep` and there are more than 8 bits, `Samples`.
+
+    Args:
+        source: A `Path`, a file's bytes, or a Pillow image.
+        name: What an error calls it. By default, its path.
+        most_pixels: The limit for bytes, in place of `MOST_PIXELS`.
+    """
+    pillow, is_file = require("PIL.Image", "data"), isinstance(source, Path)
+    bombs = TooManyPixelsError, pillow.DecompressionBombError, pillow.DecompressionBombWarning
     try:
+        if isinstance(source, pillow.Image):
+            yield (deep and _deep_samples(source)) or source
+            return
         # Given a name, Pillow maps the file, and then scrambles a TIFF that it has to turn.
-        with path.open("rb") as file:
-            try:
-                image = pillow.open(file)
-            except pillow.UnidentifiedImageError:
-                if path.suffix.lower() not in (".tif", ".tiff"):
-                    raise ValueError("it is in no image format") from None
-                yield _tiff_samples(path)
-            else:
-                yield (deep and _deep_samples(image, path)) or image
-    except (OSError, SyntaxError, ValueError, RuntimeError, pillow.DecompressionBombError) as error:
-        raise DataError(f"{path} cannot be read as an image: {error}.") from error
+        with source.open("rb") if is_file else io.BytesIO(source) as file:
+            yield _read(file, deep, None if is_file else most_pixels or MOST_PIXELS)
+    except (*_UNREADABLE, *bombs) as error:
+        name = name or (str(source) if is_file else "The data")
+        kind = TooManyPixelsError if isinstance(error, bombs) else DataError
+        raise kind(f"{name} cannot be read as an image: {error}.") from error
+
+
+def _read(file: BinaryIO, deep: bool, most: int | None) -> Any:
+    """With a limit of `most` pixels, only the usual formats are read."""
+    pillow, is_tiff = require("PIL.Image", "data"), file.read(4) in _TIFF_STARTS
+    try:
+        image = pillow.open(file, formats=FORMATS_OF_BYTES if most else None)
+    except pillow.UnidentifiedImageError:
+        if is_tiff:
+            return _tiff_samples(file, most)
+        known = f"none of {', '.join(FORMATS_OF_BYTES)}" if most else "in no image format"
+        raise ValueError(f"it is {known}") from None
+    if most and image.width * image.height > most:
+        raise TooManyPixelsError(f"it has more than {most:,} pixels")
+    if deep and image.format == "TIFF":
+        # Pillow keeps only the top byte of each colour, and reads some of TIFF's types as others.
+        tags = image.tag_v2
+        is_deep = max(tags.get(BITS, (1,))) > 8 or max(tags.get(SAMPLE_FORMAT, (1,))) > 1
+        return _tiff_samples(file, most) if is_deep else image
+    if deep and image.format == "PNG" and ";16" in image.tile[0][3]:
+        file.seek(0)
+        return _samples(
+            np.atleast_3d(require("imagecodecs", "data").png_decode(file.read())), image
+        )
+    return (deep and _deep_samples(image)) or image
 
 
 def levels_for(dtype: str, low: float, high: float) -> tuple[float, float]:
@@ -76,9 +121,11 @@ def upright_size(image: Any) -> tuple[int, int]:
     return height, width
 
 
-def decode(path: Path, schema: ImageSchema) -> np.ndarray:
-    """One file's pixels from 0 to 255: bytes, or floats if the file has more than 8 bits."""
-    with opened(path, deep=schema.levels is not None) as image:
+def decode(
+    source: Any, schema: ImageSchema, name: str | None = None, most_pixels: int | None = None
+) -> np.ndarray:
+    """The pixels of what `opened` takes, from 0 to 255: bytes, or floats if it has more bits."""
+    with opened(source, schema.levels is not None, name, most_pixels) as image:
         if isinstance(image, Samples):
             return _decoded_samples(image, schema)
         image = _opaque(require("PIL.ImageOps", "data").exif_transpose(image))
@@ -87,33 +134,34 @@ def decode(path: Path, schema: ImageSchema) -> np.ndarray:
     return np.asarray(_fitted(image, schema, fill)).reshape(schema.shape)
 
 
-def _deep_samples(image: Any, path: Path) -> Samples | None:
-    """Pillow keeps only the top byte of each colour, and reads some of TIFF's types as others."""
-    if image.format == "TIFF":
-        tags = image.tag_v2
-        if max(tags.get(BITS, (1,))) > 8 or max(tags.get(SAMPLE_FORMAT, (1,))) > 1:
-            return _tiff_samples(path)
+def _deep_samples(image: Any) -> Samples | None:
+    """Those of a grey Pillow image of more than 8 bits."""
+    if not image.mode.startswith(("I", "F")):
         return None
-    if image.format == "PNG" and ";16" in image.tile[0][3]:
-        stored = np.atleast_3d(require("imagecodecs", "data").png_decode(path.read_bytes()))
-    elif image.mode in ("I", "F"):
-        stored = np.atleast_3d(image).astype(np.uint16 if image.mode == "I" else np.float32)
-    else:
-        return None
+    stored = np.atleast_3d(image)
+    dtype = np.float32 if image.mode == "F" else np.uint16
+    fits = image.mode != "I" or 0 <= stored.min() <= stored.max() < 1 << 16
+    return _samples(stored.astype(dtype) if fits else stored, image)
+
+
+def _samples(stored: np.ndarray, image: Any) -> Samples:
     colours = 1 if stored.shape[-1] < 3 else 3
     alpha = stored[..., colours:] if stored.shape[-1] > colours else None
     values = np.ma.masked_invalid(stored[..., :colours])
     return Samples(values, alpha, image.getexif().get(ORIENTATION, 1))
 
 
-def _tiff_samples(path: Path) -> Samples:
-    tifffile, most = require("tifffile", "data"), require("PIL.Image", "data").MAX_IMAGE_PIXELS
-    with tifffile.TiffFile(path) as tiff:
+def _tiff_samples(file: BinaryIO, most: int | None) -> Samples:
+    tifffile = require("tifffile", "data")
+    most = most or 2 * (require("PIL.Image", "data").MAX_IMAGE_PIXELS or 0)
+    file.seek(0)
+    with tifffile.TiffFile(file) as tiff:
         if not tiff.pages:
             raise ValueError("it holds none")
         page = tiff.pages.first
-        if most and page.imagewidth * page.imagelength * page.imagedepth > 2 * most:
-            raise ValueError(f"it has more than {2 * most:,} pixels")
+        # Four samples make a pixel at most, so that a claim of thousands is refused too.
+        if most and math.prod(page.shaped) > most * min(4, page.samplesperpixel):
+            raise TooManyPixelsError(f"it has more than {most:,} pixels")
         # The axes are (planes, depth, height, width, samples). Channels are planes or samples.
         planes = page.asarray().reshape(page.shaped)[:, 0]
         stored = np.concatenate(list(planes), axis=-1)

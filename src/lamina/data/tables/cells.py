@@ -26,6 +26,8 @@ DeclaredType = Literal["category", "text"]
 
 # The commonest ways to leave a number out, which should not cost a block its fast path.
 _AS_NAN = dict.fromkeys(("", " ", "NA", "N/A", "?", "NULL", "null", "-", "."), "nan")
+# With three decimals, the point might group thousands.
+_PLAIN = re.compile(r"-?[0-9]+(?:\.(?:[0-9]{1,2}|[0-9]{4,}))?")
 _ZERO_PADDED = re.compile(r"\n *0\d+ *(?=\n)")
 
 
@@ -96,7 +98,7 @@ class Cells:
         if isinstance(self.values, np.ndarray):
             return Parsed(self.values.astype(np.float64), np.zeros(len(self), bool))
         return self._plain_numbers() or self._settled(
-            [_readings(text) for text in self.distinct[0]],
+            [number_readings(text) for text in self.distinct[0]],
             (".", ","),
             self.notation.mark,
             "may be {:g} or {:g}. Give the decimal mark with --decimal . or --decimal ,",
@@ -190,6 +192,9 @@ class Cells:
         return Parsed(values[codes], np.array(unreadable, bool)[codes], convention, ambiguity)
 
 
-def _readings(text: str) -> tuple[float | None, float | None]:
+def number_readings(text: str) -> tuple[float | None, float | None]:
+    """The number that a tidied text is with a decimal point, and with a decimal comma."""
+    if _PLAIN.fullmatch(text):
+        return (value := float(text)), None if "." in text else value
     point = read_number(text, ".")
     return point, read_number(text, ",") if "." in text or "," in text else point

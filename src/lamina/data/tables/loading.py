@@ -14,7 +14,7 @@ from lamina.data.batch import Batch
 from lamina.data.examples import Examples, Stored
 from lamina.data.schema import are_numerals, load_by_schema
 from lamina.data.tables.cells import Cells
-from lamina.data.tables.columns import Category, Column, Date, Number
+from lamina.data.tables.columns import Category, Column, Number
 from lamina.data.tables.grids.grid import Expected, Grid
 from lamina.data.tables.grids.opening import open_grid
 from lamina.data.tables.grids.replay import RecordedGrid
@@ -27,7 +27,6 @@ from lamina.data.tables.spelling import (
     MISSING_NUMBER,
     category_key,
     is_word,
-    name_key,
 )
 from lamina.data.tables.spool import Spool
 from lamina.errors import DataError, suggest
@@ -123,12 +122,7 @@ def expected_by(schema: TableSchema) -> Expected:
             if isinstance(one, Category)
             for value in one.values
         ),
-        {
-            name_key(one.name): one.decimal
-            for one in known
-            if isinstance(one, Number) and one.decimal
-        },
-        {name_key(one.name): one.order for one in known if isinstance(one, Date) and one.order},
+        *schema.notations,
         schema.separator,
         schema.encoding,
         schema.sheet,

@@ -3,14 +3,17 @@
 import math
 from collections.abc import Sequence
 from dataclasses import KW_ONLY
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 from lamina.data.schema import Schema
-from lamina.data.tables.columns import Category, Column, Number
+from lamina.data.tables.columns import Category, Column, Date, Number
+from lamina.data.tables.dates import DateOrder
 from lamina.data.tables.grids.records import is_records
 from lamina.data.tables.sheet import Sheet
+from lamina.data.tables.spelling import Mark, name_key
 
 
 class TableSchema(Schema, named="table", version_1={"ignore_case": True}):
@@ -46,6 +49,19 @@ class TableSchema(Schema, named="table", version_1={"ignore_case": True}):
     def features(self) -> tuple[str, ...]:
         """The name of each feature. A column of categories has one per value."""
         return tuple(name for column in self.columns for name in column.features)
+
+    @cached_property
+    def feature_count(self) -> int:
+        return len(self.features)
+
+    @cached_property
+    def notations(self) -> tuple[dict[str, Mark], dict[str, DateOrder]]:
+        """The training data's decimal marks, and its orders of day and month, by `name_key`."""
+        known = {name_key(one.name): one for one in (*self.columns, *self.quantities)}.items()
+        return (
+            {key: one.decimal for key, one in known if isinstance(one, Number) and one.decimal},
+            {key: one.order for key, one in known if isinstance(one, Date) and one.order},
+        )
 
     @property
     def label_columns(self) -> tuple[Column, ...]:
