@@ -1,7 +1,7 @@
 """What `generate` gives, and how tokens become text as they come."""
 
 from collections.abc import Iterator, Sequence
-from typing import Any, Literal
+from typing import Any, Literal, Self
 
 from lamina.data.texts.schema import TextSchema
 
@@ -24,6 +24,18 @@ class Generated(str):
     tokens: tuple[int, ...]
     prompt_tokens: int
     finish_reason: FinishReason
+
+    def __new__(
+        cls,
+        text: str,
+        tokens: Sequence[int] = (),
+        prompt_tokens: int = 0,
+        finish_reason: FinishReason = "stop",
+    ) -> Self:
+        self = super().__new__(cls, text)
+        self.tokens, self.prompt_tokens = tuple(tokens), prompt_tokens
+        self.finish_reason = finish_reason
+        return self
 
 
 class Continuation:
@@ -79,10 +91,7 @@ class Continuation:
         if self._schema is None:
             return self.tokens
         assert self.finish_reason is not None
-        result = Generated(self._text)
-        result.tokens, result.prompt_tokens = tuple(self.tokens), self.prompt_tokens
-        result.finish_reason = self.finish_reason
-        return result
+        return Generated(self._text, self.tokens, self.prompt_tokens, self.finish_reason)
 
 
 class Generation:
