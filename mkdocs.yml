@@ -105,6 +105,7 @@ nav:
           - reference/layers-catalogue.md
   - Speed:
       - speed/performance.md
+      - speed/jobs.md
       - speed/profiling.md
       - speed/threads.md
       - speed/workspaces.md

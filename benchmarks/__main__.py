@@ -7,7 +7,9 @@ import argparse
 import sys
 import tempfile
 import time
+from collections.abc import Iterable
 from contextlib import closing
+from dataclasses import replace
 from pathlib import Path
 
 from benchmarks import machine, report
@@ -20,7 +22,10 @@ from benchmarks.workloads import ALL
 
 ROOT = Path(__file__).parent.parent
 RACES = ["modern", "latency", "training", "shapes", "sparse"]
-PAGE = ROOT / "docs" / "speed" / "performance.md"
+SPEED = ROOT / "docs" / "speed"
+# These suites have a page of their own. Those of accuracy are written up in their guides.
+JOBS = ["pretrained", "int8", "imports", "serving", "records", "tables", "texts"]
+ACCURACY = ["forecasts", "anomalies"]
 
 
 def parse(arguments: list[str] | None) -> argparse.Namespace:
@@ -78,6 +83,24 @@ def measure(options: argparse.Namespace, folder: Path) -> Results:
     return results
 
 
+def publish(results: Results) -> None:
+    """Rewrite each page that these results have a part of."""
+
+    def part(suites: Iterable[str]) -> Results:
+        titles = [SUITES[name].title for name in suites if name in SUITES]
+        return replace(
+            results, tables={t: results.tables[t] for t in titles if t in results.tables}
+        )
+
+    if (jobs := part(JOBS)).tables:
+        report.update_page(SPEED / "jobs.md", report.markdown(jobs))
+    if (networks := part(name for name in SUITES if name not in JOBS + ACCURACY)).tables:
+        from benchmarks import chart  # Matplotlib is slow to import.
+
+        chart.draw(networks, SPEED / "performance.svg")
+        report.update_page(SPEED / "performance.md", report.markdown(networks, "performance.svg"))
+
+
 def main(arguments: list[str] | None = None) -> int:
     options, start = parse(arguments), time.perf_counter()
     if options.reuse:
@@ -94,11 +117,7 @@ def main(arguments: list[str] | None = None) -> int:
         print(f"Wrote {options.json} after {time.perf_counter() - start:.0f} s.")
     print(*report.verdict(results), sep="\n")
     if options.docs:
-        from benchmarks import chart  # Matplotlib is slow to import.
-
-        figure = PAGE.with_suffix(".svg")
-        chart.draw(results, figure)
-        report.update_page(PAGE, report.markdown(results, figure.name))
+        publish(results)
     return 1 if results.failures else 0
 
 

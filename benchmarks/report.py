@@ -76,17 +76,18 @@ def print_table(title: str, rows: list[Row], peak_flops: float) -> None:
     console.print(f"\n{title}", table, sep="\n")
 
 
-def markdown(results: Results, chart: str) -> str:
+def markdown(results: Results, chart: str | None = None) -> str:
     """The manual's table. Targets are for whoever works on speed, so they stay out of it."""
     shown = [index for index, column in enumerate(COLUMNS) if column not in _TERMINAL_ONLY]
     table = [COLUMNS, ["---"] * len(COLUMNS)]
     for title, rows in results.tables.items():
         table.append([f"**{title}**", *[""] * (len(COLUMNS) - 1)])
         table += [cells(row, results.peak_flops) for row in rows]
+    figure = f"![Lamina's speed over the fastest peer's, for each workload]({chart})"
     return "\n\n".join(
         [
             "\n".join(f"- {line}" for line in setting(results) + shortfalls(results)),
-            f"![Lamina's speed over the fastest peer's, for each workload]({chart})",
+            *([figure] if chart else []),
             "\n".join(f"| {' | '.join(line[index] for index in shown)} |" for line in table),
         ]
     )
