@@ -18,6 +18,7 @@ from benchmarks.suites import (
     records,
     scaling,
     sequences,
+    serving,
     startup,
     texts,
     training,
@@ -53,6 +54,10 @@ SUITES = {
     "pretrained": Suite(
         "Pretrained text models: speed over the peer's, or memory over the second figure",
         pretrained.text_models,
+    ),
+    "serving": Suite(
+        "lamina serve: requests per second over FastAPI and ONNX Runtime's",
+        serving.requests_per_second,
     ),
     "tables": Suite("The default for tables: time over its target", timing.against_targets),
     "texts": Suite("The default for text: each figure over its target", texts.against_scikit_learn),

@@ -29,6 +29,7 @@ SELECTIONS = {
     "onnx": ("onnxruntime scipy", "tests/formats/test_onnx.py"),
     "ray": ("", "tests/distributed/test_local.py -k test_it_"),
     "report": ("", "tests/training/report/test_report.py"),
+    "serve": ("", "tests/serving/test_server.py -k test_a_"),
     # Its oldest release gives pytest a generator of checks, which the newest pytest deprecates.
     "sklearn": ("pandas", "tests/sklearn -W ignore::pytest.PytestDeprecationWarning"),
     "tensorboard": ("", "tests/training/listeners/test_tensorboard.py"),

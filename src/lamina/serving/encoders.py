@@ -183,8 +183,8 @@ class RecordEncoder(Encoder):
                     columns.update(f"{name}[{place}]" for place in range(min(len(value), most + 1)))
                 if len(columns) > most:
                     raise RequestError(field, f"It has more than {most:,} columns.", 413)
-                if problem := next(filter(None, map(_cell_problem, [name, *cells])), None):
-                    raise RequestError(f"{field}[{at}].{name}", problem)
+                for cell in name, *cells:
+                    self._check_cell(cell, f"{field}[{at}].{name}")
         try:
             features = encode_records(self.schema, records)
         except DataError as error:
@@ -194,6 +194,17 @@ class RecordEncoder(Encoder):
             place = f"{field}[{row}].{self.schema.features[feature]}"
             raise RequestError(place, f"The model takes numbers up to {self._largest:.2g}.")
         return features
+
+    def _check_cell(self, cell: Any, place: str) -> None:
+        if isinstance(cell, str):
+            if len(cell) > (most := CHARACTERS_PER_TOKEN * self.limits.tokens):
+                raise RequestError(place, f"It has more than {most:,} characters.", 413)
+            if not cell.isascii():
+                validated(_STRING, cell, place)
+        elif isinstance(cell, list | dict):
+            raise RequestError(place, "Expected a number, a string or null.")
+        elif cell is not None and not abs(cell) <= sys.float_info.max:
+            raise RequestError(place, "Expected a finite number. Send null for a missing value.")
 
     def json_schema(self) -> JsonSchema:
         columns = {column.name: _column_schema(column) for column in self.schema.columns}
@@ -330,19 +341,6 @@ def _check_steps(steps: int, limits: Limits, place: str) -> None:
     if steps > limits.tokens:
         problem = f"It has {steps:,} steps, and --max-tokens is {limits.tokens:,}."
         raise RequestError(place, problem, 413)
-
-
-def _cell_problem(cell: Any) -> str | None:
-    if isinstance(cell, str):
-        try:
-            unicode_checked(cell)
-        except ValueError as error:
-            return f"{error}."
-    elif isinstance(cell, list | dict):
-        return "Expected a number, a string or null."
-    elif cell is not None and not abs(cell) <= sys.float_info.max:
-        return "Expected a finite number. Send null for a missing value."
-    return None
 
 
 def _column_schema(column: Column) -> JsonSchema:
