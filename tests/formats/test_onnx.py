@@ -215,3 +215,16 @@ class Widened(lm.Layer):
 def test_no_number_in_a_layer_is_taken_for_the_batch_size(widths, path, rng):
     net = lm.Sequential([Widened(widths), lm.Output(2)], 4)
     assert_same(net, session(net, path), rng.normal(size=(3, 4)))
+
+
+def test_a_u_net_takes_the_multiples_of_its_stride(path):
+    down = [lm.MaxPool2D(2), lm.Conv2D(2, 1), lm.MaxPool2D(2), lm.Upsampling2D(4)]
+    nodes = {"down": (down, "x"), "y": (lm.Merge(), "down", "x")}
+    net = lm.Graph({"x": lm.Image(None, None, 1)}, nodes, ["y"])
+    runtime, rng = session(net, path), np.random.default_rng(0)
+    assert runtime.get_inputs()[0].shape == ["batch", "height", "width", 1]
+    for shape in (2, 4, 12, 1), (1, 8, 4, 1):
+        assert_same(net, runtime, x := rng.normal(size=shape))
+    assert_allclose(lm.load(path).predict(x), net.predict(x), atol=1e-6)
+    with pytest.raises(Exception, match="multiples of 4"):
+        runtime.run(None, {"x": np.ones((1, 6, 4, 1), np.float32)})

@@ -1,5 +1,6 @@
 """ONNX export. It translates the traced program, so it covers every layer that can be traced."""
 
+import itertools
 import json
 import os
 from collections.abc import Mapping
@@ -29,6 +30,8 @@ from lamina.network.offsets import Offsets, find_offsets
 OPSET, IR_VERSION = 19, 9
 # Up to this offset, in spreads, float32 resolves 0.2% of the spread, and callers expect float32.
 _LARGEST_FLOAT32_RATIO = 2.0**14
+# Branches that are halved, enlarged and joined, as in a U-Net, need multiples of one of these.
+_MULTIPLES = (2, 4, 8, 16, 32, 64, 128)
 _AXES = {-4: "depth", -3: "height", -2: "width", -1: "channels"}
 
 
@@ -65,19 +68,25 @@ def write(
     if blueprint.options.align_series:
         fields += [Field("padded_before", one.name) for one in inputs if one.role == "mask"]
     offsets = find_offsets(blueprint, _LARGEST_FLOAT32_RATIO)
-    trace, program = _traced(blueprint, fields, offsets, [Field("x", name) for name in tokens])
+    whole_numbers = [Field("x", name) for name in tokens]
+    trace, program, multiple = _traced(blueprint, fields, offsets, whole_numbers)
     with network.lock:
         program = fold_constants(program, {"params": network.params}, network.dtype)
     graph = GraphBuilder()
     given = {name: trace.shapes[field][blueprint.unbatched :] for field, name in inputs.items()}
+    declared = {name: [_symbol_in(size) for size in shape] for name, shape in given.items()}
     buffers = {}
     for field, name in inputs.items():
-        for axis, size in enumerate(given[name]):
-            if isinstance(size, dims.Dim):
-                graph.symbols.setdefault(repr(size), (name, axis))
+        for axis, size in enumerate(declared[name]):
+            if isinstance(size, str):
+                graph.symbols.setdefault(size, (name, axis))
         graph.layer, source = f"input {name!r}", name
+        if multiple > 1:
+            # The runtime's error, for any other size, shows this node's name.
+            graph.layer += f", whose free sizes must be multiples of {multiple}"
+            source = graph.add("Reshape", name, graph.sizes(given[name]), allowzero=1)
         if name in offsets.inputs:
-            source = graph.add("Sub", name, graph.constant(offsets.inputs[name], np.float64))
+            source = graph.add("Sub", source, graph.constant(offsets.inputs[name], np.float64))
             types[name] = "float64"
         if types.get(name, "float32") not in ("float32", "int64"):
             source = graph.add("Cast", source, to=INT64 if name in tokens else FLOAT)
@@ -99,7 +108,7 @@ def write(
         graph.output(result, name)
     model = onnx.helper.make_model(
         graph.proto(
-            {name: _declared(shape) for name, shape in given.items()},
+            declared,
             shapes,
             {name: _code(dtype) for name, dtype in types.items()},
         ),
@@ -113,30 +122,37 @@ def write(
 
 def _traced(
     blueprint: Blueprint, fields: list[Field], offsets: Offsets, integers: list[Field]
-) -> tuple[Trace, ir.Program]:
-    """The outputs alone, without the checks on data. Inputs share free sizes only if they must."""
-    for tied in (False, True):
-        trace = Trace(
-            blueprint, fields, _symbols(blueprint, tied), Scalars(blueprint.options.dtype), integers
-        )
+) -> tuple[Trace, ir.Program, int]:
+    """The outputs alone, without the checks on data, and what free sizes must be multiples of.
+
+    Inputs share free sizes only if they must.
+    """
+    free = any(None in given.shape for given in blueprint.inputs.values())
+    failure = ""
+    for multiple, tied in itertools.product((1, *_MULTIPLES * free), (False, True)):
+        if tied and multiple > 1 and len(blueprint.inputs) == 1:
+            continue
+        symbols = _symbols(blueprint, tied, multiple)
+        trace = Trace(blueprint, fields, symbols, Scalars(blueprint.options.dtype), integers)
         trace.offsets = offsets
         try:
             with tracing(blueprint.options.dtype):
                 Predict().build(trace)
                 writes = (ir.Write(name, 0, value) for name, value in trace.outputs.items())
-                return trace, simplify(lower(simplify(ir.Program(writes))))
+                return trace, simplify(lower(simplify(ir.Program(writes)))), multiple
         except dims.SizeDependent as error:
-            detail = f" ({str(error).rstrip('.')})" if error.args else ""
-    node = blueprint.by_name[trace.entered[-1]]
-    free = any(None in given.shape for given in blueprint.inputs.values())
+            if multiple == 1:
+                label = blueprint.by_name[trace.entered[-1]].label
+                detail = f" ({str(error).rstrip('.'):.200})" if error.args else ""
+                failure = f"{label}: it needs to know the size of its input{detail}"
     raise FormatError(
-        f"{node.label}: it needs to know the size of its input{detail}, which ONNX leaves free. "
+        f"{failure}, which ONNX leaves free. "
         + ("Give the network's inputs fixed sizes, or write" if free else "Write")
         + " it so that it works for any size."
     )
 
 
-def _symbols(blueprint: Blueprint, tied: bool) -> dict[str, dims.Size]:
+def _symbols(blueprint: Blueprint, tied: bool, multiple: int) -> dict[str, dims.Size]:
     """What stands for each free size, under the name that the file shows."""
     batch = next((x.size_names[0] for x in blueprint.inputs.values() if x.size_names), None)
     only = 1 if blueprint.unbatched else blueprint.batch
@@ -148,8 +164,19 @@ def _symbols(blueprint: Blueprint, tied: bool) -> dict[str, dims.Size]:
         for axis in (axis for axis, size in enumerate(shape) if size is None):
             title = _AXES.get(axis - len(shape), f"axis{axis}")
             title = "time" if shape.series and axis == 0 else title
-            symbols[f"{name}.{axis}"] = dims.symbol(named.get(axis) or prefix + title)
+            size = dims.symbol(named.get(axis) or prefix + title)
+            symbols[f"{name}.{axis}"] = (
+                size if size == symbols["batch"] else size // multiple * multiple
+            )
     return symbols
+
+
+def _symbol_in(size: dims.Size) -> int | str:
+    """An input's size as the file declares it, without the rounding to a multiple."""
+    if isinstance(size, int):
+        return size
+    ((atom,),) = size.terms
+    return repr(atom.numerator) if isinstance(atom, dims.Quotient) else str(atom)
 
 
 def _code(dtype: str) -> int:
