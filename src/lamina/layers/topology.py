@@ -174,10 +174,9 @@ class Inferred:
 
 
 # For layers that cannot be traced with symbolic sizes. Real layers seldom have a prime width, and
-# these two leave the same remainder under every usual stride.
-_SOME_BATCH, _SOME_SIZES = 12, (61, 181)
-# For a network whose table of positions is shorter than those.
-_SHORT_SIZES = (13, 37)
+# these leave the same remainder under every usual stride. The first two that fit are used: a table
+# of positions may be short, and a model that reads lines of text pools their height down to 1.
+_SOME_BATCH, _SOME_SIZES = 12, (61, 181, 37, 13, 29)
 
 
 def infer(nodes: Sequence[Node], shapes: Mapping[str, ExampleShape]) -> Inferred:
@@ -196,14 +195,15 @@ def infer(nodes: Sequence[Node], shapes: Mapping[str, ExampleShape]) -> Inferred
         pass
     if not any(None in shape for shape in shapes.values()):
         return _inferred(nodes, shapes, _SOME_BATCH, lambda name, axis: _SOME_SIZES[0])
-    try:
-        first, second = (_at_size(nodes, shapes, size) for size in _SOME_SIZES)
-    except ShapeError as error:
+    fitting, errors = [], []
+    for size in _SOME_SIZES:
         try:
-            first, second = (_at_size(nodes, shapes, size) for size in _SHORT_SIZES)
-        except ShapeError:
-            raise error from None
-    return _common(nodes, first, second)
+            fitting.append(_at_size(nodes, shapes, size))
+        except ShapeError as error:
+            errors.append(error)
+        if len(fitting) == 2:
+            return _common(nodes, *fitting)
+    raise errors[0]
 
 
 def _at_size(nodes: Sequence[Node], shapes: Mapping[str, ExampleShape], size: int) -> Inferred:

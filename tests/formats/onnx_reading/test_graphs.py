@@ -296,3 +296,40 @@ def test_the_commands_take_it(ending, run, path, tmp_path):
     assert "MatMul" in run("profile", path, "--batch-size", "2")
     run("convert", path, saved := tmp_path / "net.lamina")
     assert_predicts(lm.load(saved), x := {"x": floats(1, 3)}, reference(path, x))
+
+
+def test_a_free_height_may_have_to_pool_down_to_one(path):
+    text = """(float[n,2,h,w] x) => (float[n,t,2] y) {
+        pooled = AveragePool<kernel_shape=[32,1], strides=[32,1]>(x)
+        line = Squeeze(pooled, height)
+        y = Transpose<perm=[0,2,1]>(line)
+    }"""
+    net = lm.load(written(path, text, height=np.array([2])))
+    assert_predicts(net, x := {"x": floats(3, 2, 48, 5)}, reference(path, x))
+
+
+def test_a_slice_up_to_a_billion_leaves_the_batch_free(path, tmp_path):
+    text = "(float[n,3] x) => (float[n,2] y) { y = Slice(x, starts, ends) }"
+    written(path, text, starts=np.array([0, 1]), ends=np.array([10**9, 10**9]))
+    lm.load(path).export(again := tmp_path / "again.onnx")
+    x = floats(4, 3)
+    assert_array_equal(reference(again, {"x": x})["y"], x[:, 1:])
+
+
+def test_a_result_that_fits_in_no_memory_is_refused_at_load(path):
+    text = "(float[n,3] x) => (float[n,m] y) { [pad] y = Pad(x, pads) }"
+    with pytest.raises(lm.FormatError, match=r"'pad'.*the limit is"):
+        lm.load(written(path, text, pads=np.array([0, 0, 0, 1 << 36])))
+
+
+@pytest.mark.parametrize("model", [classifier, language_model])
+def test_it_runs_and_trains_on_jax(path, model):
+    pytest.importorskip("jax")
+    x = TOKENS if model is language_model else {"image": floats(2, 2, 6, 6)}
+    net = lm.load(model(path), backend="jax")
+    assert_predicts(net, x, reference(path, x))
+    if model is classifier:
+        nets = [one.append(lm.LossLayer("cross_entropy")) for one in (net, lm.load(path))]
+        for one in nets:
+            one.fit(x, [0, 2])
+        assert_allclose(nets[0].params, nets[1].params, atol=1e-5)

@@ -30,6 +30,10 @@ from lamina.layers.operators.registry import operator
 _MOST_SELECTED = 128
 
 
+# What tf2onnx writes for a slice without an end. Other exporters write more.
+_OPEN_END = 10**9
+
+
 @operator("Slice")
 def slice_of(x: Array, starts: Any, ends: Any, axes: Any = None, steps: Any = None) -> Array:
     starts, ends = numbers(starts, "starts"), numbers(ends, "ends")
@@ -47,6 +51,8 @@ def slice_of(x: Array, starts: Any, ends: Any, axes: Any = None, steps: Any = No
 
 
 def _clamped(place: Size, size: Size, low: Size, high: Size) -> Size:
+    if isinstance(size, Dim) and isinstance(place, int) and abs(place) >= _OPEN_END:
+        return high if place > 0 else low
     place = place + size if is_less(place, 0) else place
     if isinstance(place, Dim) and isinstance(size, int) and bounds(place)[0] >= 0:
         return place  # As many rows of a table as there are steps. Planning checks that they exist.

@@ -1,5 +1,6 @@
 """Tracing a graph once as it is read, to compute what is constant."""
 
+import math
 from collections.abc import Callable, Collection, Mapping
 from contextlib import suppress
 from dataclasses import replace
@@ -11,11 +12,14 @@ from lamina.engine import Array
 from lamina.engine.dims import Dim, Shape, SizeDependent
 from lamina.engine.primitives import sources
 from lamina.engine.tensor import Tensor
+from lamina.errors import ShapeError
 from lamina.formats.onnx.reading.flattening import FlatGraph
 from lamina.layers.base import LayerContext
 from lamina.layers.operators.constants import SMALL, fixed, traced
 from lamina.layers.operators.steps import Step, converted, run_step
 from lamina.layers.topology import error_context
+
+_MOST_VALUES = 1 << 31
 
 
 class Folded(NamedTuple):
@@ -52,8 +56,18 @@ def fold(
             if all(name in values for name in step.reads()):
                 with suppress(SizeDependent), error_context(f"node {title!r} ({step.operator})"):
                     run_step(step, values, LayerContext())
+                    _check_size(values[next(filter(None, step.outputs))].shape)
             _keep(step, folded, data)
     return folded
+
+
+def _check_size(shape: Shape) -> None:
+    """A damaged size would otherwise show only when the memory for a prediction is lacking."""
+    if math.prod(size for size in shape if isinstance(size, int)) > _MOST_VALUES:
+        raise ShapeError(
+            f"its result has shape {shape}, and the limit is {_MOST_VALUES:,} values. If the file "
+            "is damaged, use another copy."
+        )
 
 
 def _keep(step: Step, folded: Folded, data: Collection[str]) -> None:
