@@ -18,11 +18,14 @@ from lamina.nn.losses.separable import SeparableLoss
 
 LOSSES: dict[str, type[losses.Loss]] = {
     "BinaryCrossentropy": losses.BinaryCrossEntropy,
+    "BinaryFocalCrossentropy": losses.BinaryCrossEntropy,
     "CategoricalCrossentropy": losses.CrossEntropy,
+    "CategoricalFocalCrossentropy": losses.CrossEntropy,
     "CosineSimilarity": losses.CosineProximity,
     "Hinge": losses.Hinge,
     "Huber": losses.Huber,
     "KLDivergence": losses.KLDivergence,
+    "LogCosh": losses.LogCosh,
     "MeanAbsoluteError": losses.MAE,
     "MeanAbsolutePercentageError": losses.MAPE,
     "MeanSquaredError": losses.MSE,
@@ -98,6 +101,13 @@ def _loss(described: Any, width: int | None, findings: Findings) -> losses.Loss:
     options: dict[str, Any] = {}
     if kind and issubclass(kind, ProbabilityLoss):
         options["from_logits"] = config.get("from_logits", False)
+    if kind in (losses.CrossEntropy, losses.BinaryCrossEntropy):
+        options["label_smoothing"] = config.get("label_smoothing", 0.0)
+    if kind and "focal" in config.kind.lower():
+        # The binary one uses alpha only with apply_class_balancing.
+        options["focal"], alpha = config.get("gamma", 2.0), plain(config.get("alpha", 0.25))
+        if kind is losses.CrossEntropy and width and width < 1 << 20:
+            options["weights"] = tuple(alpha) if isinstance(alpha, list) else (alpha,) * width
     if kind is losses.Huber:
         options["delta"] = config.get("delta", 1.0)
     # Keras takes the mean over the outputs of all but these.

@@ -5,7 +5,9 @@ DL4J's score, in which probabilities are kept that far from 0 and 1.
 """
 
 import math
+from collections.abc import Callable
 from dataclasses import KW_ONLY
+from functools import partial
 from typing import Annotated
 
 import numpy as np
@@ -15,9 +17,10 @@ from lamina.engine.composites.cross_entropy import classes_behind, cross_entropy
 from lamina.nn.activations import Activation, Sigmoid, Softmax, softplus
 from lamina.nn.losses.joint import log_sum_exp
 from lamina.nn.losses.separable import SeparableLoss, floored_log
-from lamina.validation import Limit
+from lamina.validation import Limit, NonNegative
 
 Clip = Annotated[float, Limit(ge=0, le=0.5)]
+Share = Annotated[float, Limit(ge=0, le=1)]
 
 # With fewer classes than this, vectors are better filled from several rows at once.
 _MANY_CLASSES = 32
@@ -80,8 +83,37 @@ class LogLoss(ProbabilityLoss, abstract=True):
         return rows if present is None else np.where(present.reshape(present.shape[:-1]), rows, 0)
 
 
+class CategoricalLoss(LogLoss, abstract=True):
+    """The cross-entropy of one class per row.
+
+    Attributes:
+        label_smoothing: The share of each label that is spread evenly over all classes.
+        focal: The g of the focal loss, which weighs each term by (1 - a)^g, so that easy examples
+            count less (Lin et al. 2017, arXiv:1708.02002). It is usually 2.
+    """
+
+    _: KW_ONLY
+    label_smoothing: Share = 0.0
+    focal: NonNegative = 0.0
+
+    def log_terms(self, y: Array, log_a: Array) -> Array:
+        if share := self.label_smoothing:
+            y = y * (1 - share) + share / y.shape[-1]
+        return _focused(-y * log_a, lambda: np.exp(log_a), self.focal)
+
+    def _of_many_classes(self, y: Array, z: Array, present: Array | None) -> Array | None:
+        if self.label_smoothing or self.focal:
+            return None
+        return super()._of_many_classes(y, z, present)
+
+
+def _focused(terms: Array, right: Callable[[], Array], power: float) -> Array:
+    """Weighs the terms by how far the probability of the `right` answer is from 1."""
+    return terms * np.maximum(1 - right(), 1e-12) ** power if power else terms
+
+
 class CrossEntropy(
-    LogLoss, aliases=("categorical_cross_entropy", "categorical_crossentropy", "mcxent")
+    CategoricalLoss, aliases=("categorical_cross_entropy", "categorical_crossentropy", "mcxent")
 ):
     """-sum(y ln a), for one class per row. Labels are class indices or rows of probabilities.
 
@@ -91,11 +123,13 @@ class CrossEntropy(
     """
 
 
-class NegativeLogLikelihood(LogLoss, aliases=("nll",)):
+class NegativeLogLikelihood(CategoricalLoss, aliases=("nll",)):
     """DL4J's second name for `CrossEntropy`. Unlike PyTorch's `NLLLoss` it reads probabilities."""
 
 
-class SparseCrossEntropy(LogLoss, aliases=("sparse_categorical_crossentropy", "sparse_mcxent")):
+class SparseCrossEntropy(
+    CategoricalLoss, aliases=("sparse_categorical_crossentropy", "sparse_mcxent")
+):
     """`CrossEntropy`, under the name that DL4J and Keras need for labels that are class indices."""
 
 
@@ -122,23 +156,46 @@ class BinaryCrossEntropy(ProbabilityLoss, aliases=("binary_crossentropy", "bce",
     PyTorch and Keras take the mean over the outputs. With `clip`, the gradient too is evaluated at
     the clipped a, as in DL4J, and so fades once a sigmoid saturates. After softmax DL4J scores only
     the first term, though it differentiates both; here both count.
+
+    Attributes:
+        label_smoothing: The share of each label that is replaced by 1/2.
+        focal: As for `CrossEntropy`, with the probability of the right answer.
     """
 
     default_activation = "sigmoid"
 
     _: KW_ONLY
     clip: Clip = 0.0
+    label_smoothing: Share = 0.0
+    focal: NonNegative = 0.0
 
     def terms(self, y: Array, a: Array) -> Array:
         if self.clip:
             a = _clip_value(a, self.clip, 1 - self.clip)
-        return -y * floored_log(a) - (1 - y) * floored_log(1 - a)
+        return self._adjusted(_after_any, lambda a: a, y, a)
 
     def fused(
         self, y: Array, z: Array, activation: Activation, present: Array | None
     ) -> Array | None:
-        terms = {Sigmoid: _after_sigmoid, Softmax: _after_softmax}.get(type(activation))
-        return None if terms is None or self.clip else self._total(terms, y, z, present)
+        forms = {Sigmoid: (_after_sigmoid, ops.sigmoid), Softmax: (_after_softmax, ops.softmax)}
+        if self.clip or (form := forms.get(type(activation))) is None:
+            return None
+        return self._total(partial(self._adjusted, *form), y, z, present)
+
+    def _adjusted(
+        self,
+        terms: Callable[[Array, Array], Array],
+        probability: Callable[[Array], Array],
+        y: Array,
+        x: Array,
+    ) -> Array:
+        if share := self.label_smoothing:
+            y = y * (1 - share) + share / 2
+        return _focused(terms(y, x), lambda: 1 - y + (2 * y - 1) * probability(x), self.focal)
+
+
+def _after_any(y: Array, a: Array) -> Array:
+    return -y * floored_log(a) - (1 - y) * floored_log(1 - a)
 
 
 def _after_sigmoid(y: Array, z: Array) -> Array:

@@ -1,5 +1,6 @@
 """Losses that are a sum of one term per output: errors of regression, and margins."""
 
+import math
 from collections.abc import Callable
 from dataclasses import KW_ONLY
 from typing import ClassVar
@@ -8,6 +9,7 @@ import numpy as np
 
 from lamina.engine import Array
 from lamina.errors import ConfigError
+from lamina.nn.activations import softplus
 from lamina.nn.losses.base import Loss
 from lamina.validation import NonNegative, Positive
 
@@ -135,6 +137,15 @@ class Huber(SeparableLoss):
         error = a - y
         inner = np.clip(error, -self.delta, self.delta)
         return inner * (error - inner / 2)
+
+
+class LogCosh(SeparableLoss):
+    """The mean of ln cosh(a - y), which is smooth, and like `Huber` for small and large errors."""
+
+    averaged = True
+
+    def terms(self, y: Array, a: Array) -> Array:
+        return a - y + softplus(2 * (y - a)) - math.log(2)
 
 
 class Poisson(AmountLoss):
