@@ -68,7 +68,7 @@ from lamina.layers.local_response import LocalResponseNorm
 from lamina.layers.locally_connected import LocallyConnected1D, LocallyConnected2D
 from lamina.layers.masking import Masking, MaskLayer, MaskZero
 from lamina.layers.merging import Add, Average, L2Distance, Maximum, Merge, Multiply, Subtract
-from lamina.layers.norms import L2Normalize, LayerNorm, RMSNorm
+from lamina.layers.norms import GroupNorm, L2Normalize, LayerNorm, RMSNorm
 from lamina.layers.output import LossLayer, Output
 from lamina.layers.parameters import Param
 from lamina.layers.patches import PatchSequence
@@ -264,6 +264,7 @@ __all__ = [
     "GlobalWeightedPool",
     "GradientNormalization",
     "Graph",
+    "GroupNorm",
     "Image",
     "ImageScaler",
     "Initializer",

@@ -8,8 +8,10 @@ from typing import Any
 import numpy as np
 
 import lamina.layers.array_function
+import lamina.layers.augmenting
 import lamina.layers.bridges
-import lamina.layers.prepared  # noqa: F401  (a file may name these layers, which are not exported)
+import lamina.layers.prepared
+import lamina.layers.scored_attention  # noqa: F401  (a file may name these layers, which are not exported)
 from lamina.errors import ConfigError, FormatError
 from lamina.parts import Part, build, families
 

@@ -73,6 +73,7 @@ CASES = [
     Case("scale, shift", [lm.ScaleBy(2), lm.ShiftBy(1), lm.ElementwiseMultiplication("tanh")], 3),
     Case("prelu", lm.PReLU(shared_axes=(2,)), FIRST),
     Case("layer norm", lm.LayerNorm(), IMAGE),
+    Case("group norm", lm.GroupNorm(2), lm.Series(4)),
     Case("rms norm", lm.RMSNorm(), SERIES),
     Case("l2 normalize", lm.L2Normalize(), SERIES),
     Case("masks", [lm.Masking(), lm.MaskLayer(), lm.MaskZero(lm.SimpleRNN(2))], SERIES),

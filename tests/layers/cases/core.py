@@ -3,10 +3,12 @@ from layers.harness import Case
 
 import lamina as lm
 from lamina.layers.array_function import ArrayFunction
+from lamina.layers.augmenting import RandomAffine, RandomFlip, RandomLight
 from lamina.layers.bridges import AsSeries, AsState, PerParameter, StateMember
 from lamina.layers.masking import FillMasked, IgnoreMask
 from lamina.layers.prepared import FixedSize, Prepared
 from lamina.layers.scaling import LayerScale
+from lamina.layers.scored_attention import ScoredAttention
 from lamina.layers.subgraph import Rescale
 
 SERIES = lm.Series(3)
@@ -47,6 +49,21 @@ CASES = [
         "masked steps filled",
         [FillMasked(), IgnoreMask(PerParameter(lm.Dense(2))), lm.MaskLayer()],
         SERIES,
+    ),
+    Case(
+        "augmentation",
+        [
+            lm.Conv2D(2, 1),
+            RandomFlip(),
+            RandomLight((0.5, 2), limits=(-9, 9)),
+            RandomAffine(turns=(0, 1)),
+        ],
+        lm.Image(None, 3, 2),
+    ),
+    Case(
+        "scored attention",
+        {"out": (ScoredAttention("concat", scaled=True, causal=True), "a", "a", "a")},
+        {"a": SERIES},
     ),
     Case("array function", [ArrayFunction("divide", (None, [1, 2, 4])), AsSeries(False)], 3),
     Case(
