@@ -1,5 +1,6 @@
 """The commands, on models that have a tokenizer."""
 
+import io
 from pathlib import Path
 
 import numpy as np
@@ -61,6 +62,14 @@ def test_a_model_of_pairs_gets_its_segments(lamina):
     assert [row["token"] for row in rows] == net.schema.tokens(pair)
     found = [float(row["p_1"]) for row in rows]
     np.testing.assert_allclose(found, net.predict([pair])[0, :, 1], rtol=1e-5)
+
+
+def test_a_piped_prompt_is_utf8_whatever_the_systems_code_page(lamina, monkeypatch):
+    data = lm.data.text(["żółw je"] * 2)
+    trained(data, lm.GRU(16), lm.Output(data.schema.vocabulary))
+    piped = io.BytesIO("żółw\r\n".encode("utf-8-sig"))
+    monkeypatch.setattr("sys.stdin", io.TextIOWrapper(piped, "cp1252"))
+    assert lamina("generate model.lamina -").out == " je\n"
 
 
 def test_generate_prints_the_continuation(lamina):

@@ -1,5 +1,6 @@
 """The subcommands, and how a failure becomes one line and an exit status."""
 
+import errno
 import io
 import logging
 import os
@@ -59,23 +60,35 @@ def run(arguments: Sequence[str] | None) -> int:
     for command in COMMANDS:
         app.command()(command)
     arguments = list(sys.argv[1:] if arguments is None else arguments) or ["--help"]
-    if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace")
+    _use_utf8()
     try:
         with _notes_shown():
             status = app(arguments, prog_name="lamina", standalone_mode=False)
             sys.stdout.flush()
-    except BrokenPipeError:
-        # The reader, such as `head`, has had enough. Python's last flush must not complain.
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-        return FAILED
     except typer.TyperException as error:
         tell(f"error: {getattr(error, 'format_message', error.__str__)()}")
         return MISUSED
     except (LaminaError, OSError, MemoryError) as error:
-        tell(f"error: {error}")
+        if _is_broken_pipe(error):
+            # The reader, such as `head`, has had enough. Python's last flush must not complain.
+            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        else:
+            tell(f"error: {error}")
         return FAILED
     return status if isinstance(status, int) else 0
+
+
+def _use_utf8() -> None:
+    """Pipes carry the same text on every system. Windows would use a code page, and CRLF."""
+    for stream in sys.stdout, sys.stderr:
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(encoding="utf-8", errors="backslashreplace", newline="\n")
+
+
+def _is_broken_pipe(error: Exception) -> bool:
+    if sys.platform == "win32" and isinstance(error, OSError) and error.errno == errno.EINVAL:
+        return error.filename is None and not sys.stdout.isatty()
+    return isinstance(error, BrokenPipeError)
 
 
 class _Notes(logging.Handler):

@@ -1,5 +1,6 @@
 """`lamina generate`."""
 
+import io
 import json
 import sys
 from typing import Annotated, Any
@@ -41,6 +42,8 @@ def generate(
 ) -> None:
     """Print a language model's continuation of a prompt, as it comes."""
     net = options.load(model, None, None)
+    if prompt == "-" and isinstance(sys.stdin, io.TextIOWrapper):
+        sys.stdin.reconfigure(encoding="utf-8-sig", errors="replace")
     given: Any = sys.stdin.read().removesuffix("\n") if prompt == "-" else prompt
     if chat or system is not None:
         given = [{"role": "user", "content": given}]

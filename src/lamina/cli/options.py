@@ -83,11 +83,11 @@ def load(
 ) -> lm.Graph:
     """Open a command's MODEL."""
     reading = given(dl4j_version=dl4j_version, normalizer_file=normalizer_file)
-    if model.is_file() or not (model.is_dir() or hub_name(str(model))):
+    if model.is_file() or not (model.is_dir() or hub_name(model.as_posix())):
         return lm.load(model, **reading, **given(**options))
     if reading:
         raise lm.ConfigError(f"{model} is a pretrained model, and takes none of DL4J's options.")
-    return lm.pretrained(str(model), **given(**options))
+    return lm.pretrained(model.as_posix(), **given(**options))
 
 
 def reading(
