@@ -9,7 +9,7 @@ INSTALL := pip install --quiet --no-compile
 unexport PYTHONDONTWRITEBYTECODE
 NO_CUDA := cannot use the GPU. It needs a driver for CUDA 13: see nvidia-smi.
 
-.PHONY: demo test docs snapshots conformance lint format bench gpu gpu-driver packages sanitize arm macos oldest
+.PHONY: demo test docs snapshots conformance lint format bench gpu gpu-driver packages sanitize arm platforms oldest
 
 demo: .venv/demo.stamp
 	$(BIN)/lamina demo
@@ -77,8 +77,9 @@ sanitize: .venv/platforms.stamp
 arm: .venv/platforms.stamp
 	tests/platforms/arm.sh $(BIN)/python tests/backends/native $(ARGS)
 
-macos: .venv/platforms.stamp
-	$(BIN)/pytest -n auto tests/platforms/check_macos.py $(ARGS)
+# Builds for macOS and Windows, and runs the latter under Wine.
+platforms: .venv/platforms.stamp
+	$(BIN)/pytest tests/platforms/check_systems.py $(ARGS)
 
 oldest: .venv/platforms.stamp
 	$(BIN)/pytest tests/platforms/check_oldest.py $(ARGS)
