@@ -88,7 +88,9 @@ file(GLOB_RECURSE kernel_sources CONFIGURE_DEPENDS native/kernels/*.cpp)
 nanobind_add_module(_native STABLE_ABI NOMINSIZE NB_SUPPRESS_WARNINGS ${runtime_sources})
 target_include_directories(_native PRIVATE native)
 add_gnu_options(_native -Wall -Wextra)
-target_link_libraries(_native PRIVATE Python::NumPy Threads::Threads)
+# Linking Python::NumPy would tie the module to one version of Python on Windows.
+target_include_directories(_native SYSTEM PRIVATE ${Python_NumPy_INCLUDE_DIRS})
+target_link_libraries(_native PRIVATE Threads::Threads)
 if(CMAKE_SYSTEM_NAME STREQUAL Linux AND CMAKE_SIZEOF_VOID_P EQUAL 8)
   # The allocation counter sees every `new` in the module (see memory/block.cpp).
   target_compile_definitions(_native PRIVATE LAMINA_COUNT_NEW)
