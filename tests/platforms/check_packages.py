@@ -24,6 +24,7 @@ USES = {
     "onnx": "lm.Sequential([lm.Output(2)], input=3).export('net.onnx')",
     "ray": "lm.Ray(2)",
     "report": "lm.Report('report.html')",
+    "serve": "from lamina.cli.serve import serve; serve('model.lamina')",
     "sklearn": "lm.sklearn",
     "tensorboard": "lm.TensorBoard('logs')",
     "torch": "lm.from_torch(None, None)",
@@ -133,7 +134,7 @@ def test_the_package_and_its_metadata_give_one_version(outside, python, wheel):
     assert wheel.name.startswith(f"lamina-{version}-")
 
 
-@pytest.mark.parametrize("extra", PROJECT["optional-dependencies"])
+@pytest.mark.parametrize("extra", sorted(PROJECT["optional-dependencies"].keys() - {"all"}))
 def test_a_missing_extra_names_its_install_command(outside, python, extra):
     (outside.folder / "rows.csv").write_text("a,b\n1,2\n")
     error = outside.run(python, "-c", f"import lamina as lm; {USES[extra]}", status=1)

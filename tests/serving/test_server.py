@@ -78,6 +78,16 @@ def test_limits_and_metrics(serve, net):
     }
 
 
+def test_endless_headers_are_refused(serve, net):
+    with serve(net).connect() as connection:
+        connection.send(b"GET /health HTTP/1.1\r\nCookie: ".ljust((64 << 10) + 1, b"x"))
+        assert connection.sock.recv(12) == b"HTTP/1.1 400"
+
+
+def test_a_client_gets_the_refusal_of_a_large_body(serve, net):
+    assert serve(net).ask("/predict", b" " * (17 << 20)).refusal == (413, "body")
+
+
 def test_a_body_that_never_comes_frees_its_place(serve, net, monkeypatch):
     served = serve(net, queue=1)
     with monkeypatch.context() as patch, served.connect() as connection:

@@ -10,6 +10,7 @@ from lamina.cli import options
 from lamina.cli.output import tell
 from lamina.extras import require
 from lamina.formats.hub_names import hub_name
+from lamina.serving.limits import Limits
 
 
 def serve(
@@ -29,13 +30,18 @@ def serve(
         Literal["float32", "bfloat16", "int8"] | None,
         Option(help="Of the large products. By default, the model's."),
     ] = None,
-    max_body: Annotated[int, Option(min=1, metavar="BYTES", help="The size of a request.")] = 16
-    << 20,
-    max_batch: Annotated[int, Option(min=1, metavar="N", help="The examples in a request.")] = 256,
+    max_body: Annotated[
+        int, Option(min=1, metavar="BYTES", help="The size of a request.")
+    ] = Limits.body,
+    max_batch: Annotated[
+        int, Option(min=1, metavar="N", help="The examples in a request.")
+    ] = Limits.batch,
     max_tokens: Annotated[
         int, Option(min=1, metavar="N", help="The tokens in a text or reply, or a series' steps.")
-    ] = 4096,
-    max_queue: Annotated[int, Option(min=1, metavar="N", help="The requests at once.")] = 256,
+    ] = Limits.tokens,
+    max_queue: Annotated[
+        int, Option(min=1, metavar="N", help="The requests at once.")
+    ] = Limits.queue,
     truncate: Annotated[
         bool, Option("--truncate", help="Cut a text that is too long, instead of refusing it.")
     ] = False,
@@ -46,7 +52,6 @@ def serve(
     for module in "fastapi", "prometheus_client", "uvicorn":
         require(module, "serve")
     from lamina.serving import server
-    from lamina.serving.limits import Limits
     from lamina.serving.service import Service
 
     # Texts are encoded one at a time, and the cores are for the model.

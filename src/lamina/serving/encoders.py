@@ -29,6 +29,7 @@ from lamina.network.blueprint import Blueprint
 from lamina.serving.limits import (
     CHARACTERS_PER_TOKEN,
     MAX_PIXELS,
+    MAX_QUEUED_BYTES,
     Limits,
     RequestError,
     unicode_checked,
@@ -129,7 +130,7 @@ class Encoder:
         return self._encode_all(items, field)
 
     def _encode_all(self, items: list[Any], field: str) -> list[Example]:
-        examples = []
+        examples, size = [], 0
         for at, item in enumerate(items):
             place = f"{field}[{at}]"
             is_array = _starts_with(item, int | float | list)
@@ -138,6 +139,10 @@ class Encoder:
             except DataError as error:
                 status = 413 if isinstance(error, pixels.TooManyPixelsError) else 400
                 raise RequestError(place, str(error), status) from None
+            size += sum(x.nbytes for x in examples[-1].values())
+            if at and size > MAX_QUEUED_BYTES:
+                problem = f"Encoded, it has over {MAX_QUEUED_BYTES:,} bytes. Send fewer at once."
+                raise RequestError(field, problem, 413)
         return examples
 
     def _encode(self, item: Any, place: str) -> Example:

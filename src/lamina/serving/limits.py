@@ -10,10 +10,11 @@ T = TypeVar("T")
 
 # Long enough for any natural text, and it bounds the tokenizer's work before tokens are counted.
 CHARACTERS_PER_TOKEN = 64
+MAX_HEADER_BYTES = 64 << 10
 MAX_PIXELS = 25_000_000
 # In one answer, unless it is that of a single example of fixed size.
 MAX_OUTPUT_VALUES = 1 << 22
-# Of all bodies together, and again of the encoded examples. A lone request may exceed it.
+# Of all bodies together, and again of the encoded examples. A lone one of either may exceed it.
 MAX_QUEUED_BYTES = 256 << 20
 # For a body to arrive, and for a client to take a piece of an answer.
 CLIENT_SECONDS = 60.0

@@ -11,6 +11,7 @@ from uvicorn.server import HANDLED_SIGNALS
 from lamina.errors import ConfigError
 from lamina.serving.app import create_app
 from lamina.serving.gate import Access
+from lamina.serving.limits import MAX_HEADER_BYTES
 from lamina.serving.service import Service
 
 
@@ -48,6 +49,9 @@ def url_of(listener: socket.socket) -> str:
 def create_server(service: Service, access: Access) -> uvicorn.Server:
     config = uvicorn.Config(
         create_app(service, access),
+        # httptools is faster, but takes headers of any size, and before the key is checked.
+        http="h11",
+        h11_max_incomplete_event_size=MAX_HEADER_BYTES,
         ws="none",
         lifespan="off",
         log_config=None,
