@@ -110,6 +110,12 @@ def test_a_feature_in_large_units_keeps_its_weights(rng, path):
     assert 0 < abs(found - net.predict(x)).max() < 0.02 * abs(found).max()
 
 
+def test_the_smallest_weights_keep_16_bits(path):
+    net = lm.Sequential([lm.Dense(32), lm.Dense(32), lm.Dense(1500)], 32, seed=0)
+    halves, found = (reloaded(net, path, precision=precision) for precision in PRECISIONS)
+    assert [(a.params == b.params).all() for a, b in zip(halves, found, strict=True)] == [1, 0, 0]
+
+
 def test_a_weight_with_far_outliers_stays_exact(path):
     net = lm.Sequential([lm.Dense(64)], 64, seed=0)
     net.param_table["0_W"] += 100 * np.eye(64)

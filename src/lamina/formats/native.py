@@ -147,7 +147,7 @@ def _described(
 
     document = {"version": VERSION, "network": _declaration(blueprint, encoder)}
     run = network.run and network.run()
-    sections = {
+    sections: dict[str, Any] = {
         "progress": progress(network.progress, blueprint.slots),
         "pretraining": {
             name: progress(one, blueprint.slots_of(blueprint.by_name[name]))

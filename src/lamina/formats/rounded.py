@@ -4,7 +4,7 @@ A rounded weight is a record of its `offset` in the flat vector, its `values`, a
 that multiply them. Its arrays have their axes in the order of the flat vector.
 """
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, Literal
 
 import numpy as np
@@ -19,17 +19,29 @@ Precision = Literal["bfloat16", "int8"]
 
 # A smaller weight would save less than its entries in the header take.
 _FEWEST_ELEMENTS = 1024
+# Among int8 weights, the smallest keep 16 bits, up to this share of the elements. In ResNet-18 they
+# are the first layers, and would make most of the error.
+_SPARED_SHARE = 0.03
 
 
 def split(
-    slots: Iterable[Slot], params: np.ndarray, precision: Precision
+    slots: Sequence[Slot], params: np.ndarray, precision: Precision
 ) -> tuple[np.ndarray, list[dict[str, Any]]]:
     """The parameters that stay exact, end to end, and the records of the others."""
+    matrices = [
+        slot
+        for slot in slots
+        if slot.param.role == "weight"
+        and slot.size >= _FEWEST_ELEMENTS
+        and slot.size not in slot.param.shape
+    ]
+    rules, spared = {}, _SPARED_SHARE * sum(slot.size for slot in matrices)
+    for slot in sorted(matrices, key=lambda slot: slot.size):
+        spared -= slot.size
+        rules[slot] = _as_int8 if precision == "int8" and spared < 0 else _as_bfloat16
     exact, records = [params[:0]], []
-    rounded = _as_int8 if precision == "int8" else _as_bfloat16
     for slot in slots:
-        is_matrix = slot.param.role == "weight" and slot.size not in slot.param.shape
-        if is_matrix and slot.size >= _FEWEST_ELEMENTS and (record := rounded(slot, params)):
+        if slot in rules and (record := rules[slot](slot, params)):
             records.append({"offset": slot.offset, **record})
         else:
             exact.append(params[slot.span])
