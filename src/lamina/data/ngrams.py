@@ -7,7 +7,7 @@ from typing import Annotated, Any
 
 import numpy as np
 
-from lamina import _native
+from lamina._native import weigh_terms
 from lamina.errors import ConfigError
 from lamina.parts import Part
 from lamina.validation import Coerce
@@ -107,7 +107,7 @@ class Terms(Vocabulary):
             kinds = spaced.encode().translate(_ascii_kinds())
         else:
             kinds = bytes(map(_kind, map(ord, spaced)))
-        pairs = _native.weigh_terms(codes, kinds, self.hashes, self.idf, self._has_characters, most)
+        pairs = weigh_terms(codes, kinds, self.hashes, self.idf, self._has_characters, most)
         return np.frombuffer(pairs, np.float32)
 
     @functools.cached_property

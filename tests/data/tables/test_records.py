@@ -12,7 +12,7 @@ import lamina as lm
 from lamina.data.ngrams import Terms
 from lamina.data.tables.columns import Category, Date, FreeText, IndexedCategory, Number
 from lamina.data.tables.reader import TableSchema
-from lamina.data.tables.records import encode_records
+from lamina.data.tables.records import FEW_ROWS, encode_records
 
 WORDS = [
     "late",
@@ -140,7 +140,7 @@ def net():
 
 def test_a_predictor_fills_gaps_in_silence(net, caplog):
     caplog.set_level("DEBUG", "lamina")
-    for records in (PLAIN, [PLAIN] * 2, [PLAIN] * 100):
+    for records in (PLAIN, [PLAIN] * 2, [PLAIN] * (FEW_ROWS + 1)):
         found = net.predictor()(records)
         with pytest.warns(UserWarning, match="filled in"):
             np.testing.assert_array_equal(found, net.predict(records))
@@ -152,7 +152,7 @@ def test_names_match_as_in_a_file(net):
     np.testing.assert_array_equal(net.predictor()(spelt), net.predictor()(PLAIN))
 
 
-@pytest.mark.parametrize("count", [1, 100])
+@pytest.mark.parametrize("count", [1, FEW_ROWS])
 def test_a_number_is_never_taken_for_grouped_thousands(net, count):
     records = [PLAIN | {"amount": cell} for cell in (1.234, "1.234", "2,5")] * count
     assert encode_records(net.schema, records)[0, 0] == 1.234

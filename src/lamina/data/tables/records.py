@@ -32,8 +32,8 @@ from lamina.data.tables.spelling import MISSING_NUMBER, split_unit, tidy
 
 Record = Mapping[Any, Any]
 
-# With more rows than this, the reader of tables is the faster.
-FEW_ROWS = 64
+# With more rows than this, the reader of tables is as fast.
+FEW_ROWS = 1000
 _LARGEST_EXACT = 2**53
 
 
@@ -94,7 +94,7 @@ class _CellEncoder:
 
     def number(self, column: Number, cell: Any, row: np.ndarray, at: int) -> int:
         if isinstance(cell, float | np.floating) or type(cell) is int:
-            if abs(cell) > _LARGEST_EXACT:
+            if cell > _LARGEST_EXACT or cell < -_LARGEST_EXACT:
                 raise _LeftToReader
             return self._quantity(column, cell, row, at)
         text, factor = _tidied(cell), 1.0
