@@ -678,17 +678,20 @@ class Graph:
         """
         native.write(self._network, path, updater, precision)
 
-    def export(self, path: Path, *, masks: bool = False, integers: bool = False) -> None:
+    def export(
+        self, path: Path, *, masks: bool = False, integers: bool = False, columns: bool = False
+    ) -> None:
         """Write ONNX (`.onnx`), a DL4J model (`.zip`), or a pretrained model's folder.
 
         In ONNX, `masks` adds a mask input for each series, and `integers` makes tokens int64.
+        With `columns`, a model of a table gets one input for each column, and encodes them itself.
 
         Example:
             >>> net = lm.Sequential([lm.Dense(8, "relu"), lm.Output(3)], input=4)
             >>> net.export("model.onnx")
             >>> net.export("model.zip")
         """
-        formats.export(self._network, path, masks, integers)
+        formats.export(self._network, path, masks, integers, columns)
 
     def to_torch(self, module: Any, *, strict: bool = True) -> None:
         """Copy the weights and statistics into a PyTorch module like the one `from_torch` took.

@@ -47,16 +47,22 @@ def _warn_if_not_finite(network: Network, path: str | os.PathLike[str]) -> None:
 
 
 def export(
-    network: Network, path: str | os.PathLike[str], masks: bool = False, integers: bool = False
+    network: Network,
+    path: str | os.PathLike[str],
+    masks: bool = False,
+    integers: bool = False,
+    columns: bool = False,
 ) -> None:
     """Write the format that the suffix names, with any adapters folded in."""
     network, suffix = folded(network), Path(path).suffix.lower()
+    if columns and suffix != ".onnx":
+        raise ConfigError(f"One input per column is for an .onnx file, and this is {path}.")
     if suffix == native.SUFFIX:
         native.write(network, path)
     elif suffix == ".onnx":
         from lamina.formats.onnx.writing.writer import write
 
-        write(network, path, masks, integers)
+        write(network, path, masks, integers, columns)
     elif suffix == ".zip":
         from lamina.formats.dl4j.writing import writer
 

@@ -18,13 +18,20 @@ from lamina.execution.scalars import Scalars
 from lamina.execution.tasks import Predict
 from lamina.execution.trace import Trace
 from lamina.formats.encoding import Encoder
+from lamina.formats.onnx.writing.columns import (
+    ML_DOMAIN,
+    ML_OPSET,
+    columns_of,
+    features,
+    input_type,
+)
 from lamina.formats.onnx.writing.graph import DOUBLE, FLOAT, INT64, GraphBuilder, onnx
 from lamina.formats.onnx.writing.lowering import lower
 from lamina.formats.onnx.writing.operators import Held, Translator
 from lamina.formats.onnx.writing.storage import save
 from lamina.network.blueprint import Blueprint
 from lamina.network.network import Network
-from lamina.network.offsets import Offsets, find_offsets
+from lamina.network.offsets import LARGEST_RATIO, Offsets, find_offsets
 
 # Pinned, since the onnx package's own defaults run ahead of what ONNX Runtime accepts.
 OPSET, IR_VERSION = 19, 9
@@ -36,11 +43,16 @@ _AXES = {-4: "depth", -3: "height", -2: "width", -1: "channels"}
 
 
 def write(
-    network: Network, path: str | os.PathLike[str], masks: bool = False, integers: bool = False
+    network: Network,
+    path: str | os.PathLike[str],
+    masks: bool = False,
+    integers: bool = False,
+    columns: bool = False,
 ) -> None:
     """Write what `predict` computes.
 
     With `masks`, each series input `x` gets an input `x_mask`. With `integers`, tokens are int64.
+    With `columns`, a table's columns are the inputs.
     """
     blueprint = network.blueprint
     types: dict[str, str] = {
@@ -64,10 +76,12 @@ def write(
             f"A mask's name is taken, among {[*inputs.values(), *outputs]}. Rename it."
         )
 
+    table = columns_of(network, outputs) if columns else ()
+
     fields = list(inputs)
     if blueprint.options.align_series:
         fields += [Field("padded_before", one.name) for one in inputs if one.role == "mask"]
-    offsets = find_offsets(blueprint, _LARGEST_FLOAT32_RATIO)
+    offsets = find_offsets(blueprint, LARGEST_RATIO if table else _LARGEST_FLOAT32_RATIO)
     whole_numbers = [Field("x", name) for name in tokens]
     trace, program, multiple = _traced(blueprint, fields, offsets, whole_numbers)
     with network.lock:
@@ -79,8 +93,9 @@ def write(
     for field, name in inputs.items():
         for axis, size in enumerate(declared[name]):
             if isinstance(size, str):
-                graph.symbols.setdefault(size, (name, axis))
-        graph.layer, source = f"input {name!r}", name
+                graph.symbols.setdefault(size, (table[0].name if table else name, axis))
+        source = features(graph, table) if table else name
+        graph.layer = f"input {name!r}"
         if multiple > 1:
             # The runtime's error, for any other size, shows this node's name.
             graph.layer += f", whose free sizes must be multiples of {multiple}"
@@ -88,7 +103,7 @@ def write(
         if name in offsets.inputs:
             source = graph.add("Sub", source, graph.constant(offsets.inputs[name], np.float64))
             types[name] = "float64"
-        if types.get(name, "float32") not in ("float32", "int64"):
+        if table or types.get(name, "float32") not in ("float32", "int64"):
             source = graph.add("Cast", source, to=INT64 if name in tokens else FLOAT)
         if blueprint.unbatched:
             source = graph.add("Unsqueeze", source, graph.sizes([0]))
@@ -106,15 +121,17 @@ def write(
         elif dtype := blueprint.output_types.get(node, "float64" * was_double):
             result, types[name] = graph.add("Cast", result, to=_code(dtype)), dtype
         graph.output(result, name)
+    codes, opsets = {name: _code(dtype) for name, dtype in types.items()}, {"": OPSET}
+    if table:
+        ((batch, _),) = declared.values()
+        declared = {column.name: [batch] for column in table}
+        codes |= {column.name: input_type(column) for column in table}
+        opsets[ML_DOMAIN] = ML_OPSET
     model = onnx.helper.make_model(
-        graph.proto(
-            declared,
-            shapes,
-            {name: _code(dtype) for name, dtype in types.items()},
-        ),
+        graph.proto(declared, shapes, codes),
         producer_name="lamina",
         ir_version=IR_VERSION,
-        opset_imports=[onnx.helper.make_opsetid("", OPSET)],
+        opset_imports=[onnx.helper.make_opsetid(*opset) for opset in opsets.items()],
     )
     onnx.helper.set_model_props(model, _metadata(network))
     save(model, graph.constants, path)
