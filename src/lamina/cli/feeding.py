@@ -49,13 +49,13 @@ def examples_for(
     return examples_as(net.schema, _only_input(net).shape, data, options, labels, ignore)
 
 
-def batches_for(net: lm.Graph, examples: Examples) -> Iterator[lm.Batch]:
+def batches_for(net: lm.Graph, examples: Examples, size: int = BATCH_SIZE) -> Iterator[lm.Batch]:
     """Batches in the network's order of axes, with rows as images or images as rows if need be."""
     if isinstance(net.schema, StringSchema):
-        yield from dataset_of(net._network, lm.Batch(examples)).batches(BATCH_SIZE)
+        yield from dataset_of(net._network, lm.Batch(examples)).batches(size)
         return
     shape = _only_input(net).shape
-    for batch in examples.batches(BATCH_SIZE):
+    for batch in examples.batches(size):
         x, y = batch.x, batch.y
         if x.ndim > 2 and x.shape[1:] != shape.outside:
             x = np.moveaxis(x, -1, shape.channel_axis)

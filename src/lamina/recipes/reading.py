@@ -47,6 +47,10 @@ def _with_named_classes(examples: Examples) -> Examples:
     return examples.with_labels(schema.encode_labels, schema)
 
 
+class NoLabelsError(DataError):
+    """Labels are wanted of data that has none."""
+
+
 def examples_as(
     schema: Schema | None,
     shape: Sequence[int | None],
@@ -78,7 +82,7 @@ def examples_as(
     assert isinstance(examples, Examples)
     if labels is not None and examples.stores.y is None:
         wanted = " and ".join(map(repr, (schema and schema.targets) or ()))
-        raise DataError(
+        raise NoLabelsError(
             f"{_title(data)} has no labels{f' in a column {wanted}' if wanted else ''}. "
             "Name their column with --label, or sort files into a subfolder for each class."
         )
