@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 from benchmarks import report, workloads
-from benchmarks.__main__ import PAGE, main
+from benchmarks.__main__ import SPEED, main
 from benchmarks.checks import MismatchError, check_outputs, check_training
 from benchmarks.engines.dl4j_engine import channels_first
 from benchmarks.engines.lamina_engine import Lamina
@@ -83,7 +83,7 @@ def test_engines_that_predict_differently_are_not_compared():
 def test_saved_results_go_between_the_markers_of_the_page(tmp_path):
     row = speed_against_peers("mlp", timings(lamina=[2e-3], jax=[1e-3]), at_least=1.2)
     Results({}, 2e11, {"Training: speed": [replace(row, flops=1e11)]}).write(tmp_path / "run.json")
-    page, original = tmp_path / "page.md", PAGE.read_text(encoding="utf-8")
+    page, original = tmp_path / "page.md", (SPEED / "performance.md").read_text(encoding="utf-8")
     page.write_text(original, encoding="utf-8")
     report.update_page(page, report.markdown(Results.read(tmp_path / "run.json"), "chart.svg"))
     text = page.read_text(encoding="utf-8")
