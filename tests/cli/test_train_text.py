@@ -5,6 +5,7 @@ import json
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pytest
 
 import lamina as lm
@@ -114,3 +115,12 @@ def test_it_exports_to_onnx(lamina):
     bags = net.schema.terms.padded(texts, 300)
     (found,) = onnxruntime.InferenceSession("net.onnx").run(None, {"input": bags})
     np.testing.assert_allclose(found, net.predict(texts), atol=1e-5)
+
+
+def test_a_table_with_free_text_comes_back_from_onnx(tmp_path):
+    texts = ["it is a fine film", "it is a dull film"] * 10
+    frame = pd.DataFrame({"review": texts, "year": range(20), "mood": ["good", "bad"] * 10})
+    net = lm.train(frame, "mood", text="review", columns=["review", "year"], epochs=1)
+    net.export(tmp_path / "net.onnx")
+    back = lm.load(tmp_path / "net.onnx")
+    np.testing.assert_allclose(back.predict(frame), net.predict(frame), atol=1e-5)

@@ -1,8 +1,11 @@
 """An ONNX model as a network."""
 
+import base64
 from collections.abc import Callable, Collection, Mapping
 from pathlib import Path
 from typing import Any
+
+import safetensors.numpy
 
 from lamina.backends.base import zeros
 from lamina.data.schema import Schema
@@ -137,6 +140,13 @@ def _folded(
 
 def _schema(model: Any, place: str) -> Schema | None:
     """What Lamina's own export recorded about the data."""
-    text = next((entry.value for entry in model.metadata_props if entry.key == "schema"), "null")
-    schema = decode(limits.parse_json(text, place), {}, {}, native.VERSION)
+    entries = {entry.key: entry.value for entry in model.metadata_props}
+    tree, packed = (
+        limits.parse_json(entries.get(k, "null"), place) for k in ("schema", "schema_arrays")
+    )
+    try:
+        arrays = safetensors.numpy.load(base64.b64decode(packed)) if packed else {}
+    except safetensors.SafetensorError as error:
+        raise FormatError(f"{place} has damaged schema_arrays: {error}") from error
+    schema = decode(tree, arrays, {}, native.VERSION)
     return schema if isinstance(schema, Schema) else None

@@ -1,5 +1,6 @@
 """ONNX export. It translates the traced program, so it covers every layer that can be traced."""
 
+import base64
 import itertools
 import json
 import os
@@ -7,8 +8,11 @@ from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
+import safetensors.numpy
 
 from lamina.backends.folding import fold_constants
+from lamina.data.schema import ClassNames
+from lamina.data.texts.schema import StringSchema, TextSchema
 from lamina.engine import dims, ir
 from lamina.engine.simplify import simplify
 from lamina.engine.tensor import tracing
@@ -207,6 +211,13 @@ def _declared(shape: dims.Shape) -> list[int | str]:
 def _metadata(network: Network) -> Mapping[str, str]:
     schema = network.schema
     entries: dict[str, Any] = {"classes": schema and schema.classes}
+    tokenizer = {"tokenizer": schema.json} if isinstance(schema, TextSchema) else {}
+    if isinstance(schema, StringSchema):  # The file takes arrays, and may have no mask for padding.
+        schema = ClassNames(classes=schema.classes, targets=schema.targets)
     if schema is not None:
-        entries["schema"] = Encoder().encode(schema)
-    return {key: json.dumps(value) for key, value in entries.items() if value}
+        entries["schema"] = (encoder := Encoder()).encode(schema)
+        arrays = {key: np.ascontiguousarray(one) for key, one in encoder.arrays.items()}
+        entries["schema_arrays"] = (
+            arrays and base64.b64encode(safetensors.numpy.save(arrays)).decode()
+        )
+    return {key: json.dumps(value) for key, value in entries.items() if value} | tokenizer
