@@ -55,7 +55,7 @@ def test_a_model_of_pairs_gets_its_segments(lamina):
     nodes = {name[0]: (lm.Embedding(300, 4), name) for name in ("tokens", "segments")}
     nodes |= {"sum": (lm.Add(), "t", "s"), "out": (lm.Output(2), "sum")}
     net = lm.Graph({"tokens": lm.Tokens(), "segments": lm.Tokens()}, nodes, "out", seed=0)
-    net.schema = lm.data.text(["a b", "a b"], [0, 1]).schema.with_fields(segments=True)
+    net.schema = lm.data.text(["a b", "a b"], [0, 1]).schema.with_fields(segments=True, pairs=True)
     net.save("model.lamina")
     Path("a.csv").write_text("first,second\na b,b a a\n")
     rows, pair = lamina("predict model.lamina a.csv").rows, ("a b", "b a a")

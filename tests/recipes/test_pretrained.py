@@ -86,6 +86,30 @@ def test_any_text_model_learns_a_quantity_of_pairs(model, tiny):
     assert 499 < net.predict([("cat", "The cat")]).item() < 511
 
 
+@pytest.mark.parametrize("model", [None, "bert"])
+def test_rows_count_by_their_weight(model, tiny):
+    frame = pd.DataFrame(
+        {"text": "The cat sat at the hat", "kind": list("abc") * 20, "w": [9, 1, 0] * 20}
+    )
+    options = {"text": "text", "weight": "w", "pretrained": model and tiny / model}
+    net = lm.train(frame, "kind", epochs=1 if model else 30, **options)
+    np.testing.assert_allclose(net.predict(frame.text[:1]), [[0.9, 0.1, 0]], atol=0.06)
+    with pytest.raises(lm.DataError, match="weight of at least 0"):
+        lm.train(frame.assign(w=-1), "kind", **options)
+
+
+def test_a_second_column_of_prose_is_not_read_unless_named(tiny, said):
+    frame = sentences(30).rename(columns={"text": "query"})
+    frame["notes"] = "It was " + frame.kind
+    options = {"pretrained": tiny / "bert", "epochs": 1}
+    with pytest.raises(lm.DataError, match="Name the one that holds the texts"):
+        lm.train(frame, "kind", **options)
+    assert lm.train(frame, "kind", ignore="notes", **options).schema.columns == ("query",)
+    assert "reads 'query', and no other column" in said.text
+    with pytest.raises(lm.ConfigError, match="'notes' cannot hold the texts"):
+        lm.train(frame, "notes", text="notes", **options)
+
+
 def test_images_are_prepared_as_the_model_asks(tiny, rng, tmp_path):
     for n in range(30):
         (folder := tmp_path / ("dark", "light")[n % 2]).mkdir(exist_ok=True)

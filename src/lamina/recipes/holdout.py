@@ -31,12 +31,20 @@ def unwatched(job: Job) -> Job:
 
 def labels_of(job: Job, examples: Examples) -> tuple[np.ndarray, np.ndarray]:
     """The class indices or the rows of quantities, and each example's weight."""
-    y = np.asarray(examples.labels)
+    y, weights = np.asarray(examples.labels), given_weights(examples)
     if not job.problem.classifies:
-        return y.reshape(len(y), -1).astype(np.float64), np.ones(len(y))
+        return y.reshape(len(y), -1).astype(np.float64), weights / weights.mean()
     y = y.reshape(-1).astype(np.int64)
-    weights = 1 / np.bincount(y)[y] if job.settings.balance else np.ones(len(y))
+    weights = weights / np.bincount(y)[y] if job.settings.balance else weights
     return y, weights / weights.mean()
+
+
+def given_weights(examples: Examples) -> np.ndarray:
+    """Each example's weight in the data, which by default is 1."""
+    store, rows = examples.stores.weight, examples.rows
+    if store is None:
+        return np.ones(len(examples))
+    return np.asarray(store[np.arange(len(examples)) if rows is None else rows], np.float64)
 
 
 def softmax(logits: np.ndarray) -> np.ndarray:

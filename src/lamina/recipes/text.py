@@ -18,7 +18,7 @@ from lamina.data.readers.text import holds_documents, read_corpus
 from lamina.data.tables.survey import Survey
 from lamina.data.texts.corpus import Corpus, TextExamples
 from lamina.data.texts.schema import BagSchema, TextSchema
-from lamina.data.texts.tables import JSON_NAME, text_grid
+from lamina.data.texts.tables import JSON_NAME, TextRoles, text_grid
 from lamina.errors import ConfigError, DataError
 from lamina.layers.bags import EmbeddingBag
 from lamina.layers.base import Layer
@@ -49,7 +49,7 @@ RATES = (0.15, 0.04, 0.01, 0.0025)
 def suits(job: Job) -> bool:
     """Whether each example is one text and nothing else."""
     settings, data = job.settings, job.settings.data
-    if settings.pretrained or settings.weight or len(settings.text or ()) > 1:
+    if settings.pretrained or len(settings.text or ()) > 1:
         return False
     return _is_collection(data) or _only_text(settings) is not None
 
@@ -74,6 +74,7 @@ def _only_text(settings: Settings) -> str | None:
     if block is None or any(grid.find(name) is None for name in labels):
         return None
     unused = {*grid.locate(labels), *grid.locate(settings.ignore or ()), *grid.index}
+    unused |= set(grid.locate([settings.weight] if settings.weight else []))
     chosen = grid.locate([*settings.columns, *named]) if settings.columns else range(len(block))
     typed = grid.locate([*(settings.categories or ()), *(settings.numbers or ())])
     used = [at for at in dict.fromkeys(chosen) if at not in unused]
@@ -101,7 +102,18 @@ def corpus_of(
     if settings.flip or settings.crop or settings.size:
         raise ConfigError("--size, --flip and --crop are for images, and this is text.")
     columns = columns or settings.text or settings.columns or ()
-    return read_corpus(_sheet(settings), schema, columns, settings.label or (), settings.task)
+    labels, ignore = settings.label or (), settings.ignore or ()
+    roles = TextRoles(columns, labels, settings.task, ignore=ignore, weight=settings.weight)
+    corpus = read_corpus(_sheet(settings), schema, roles)
+    if settings.weight is None:
+        return corpus
+    if (weights := corpus.weights) is None:
+        raise ConfigError("--weight needs a table of texts with a label for each. Leave it out.")
+    if weights.min() < 0 or not weights.any():
+        raise DataError("Each row needs a weight of at least 0, and some a weight above 0.")
+    kept = np.flatnonzero(weights)
+    texts, weights = [corpus.texts[row] for row in kept], weights[kept] / weights[kept].mean()
+    return replace(corpus, texts=texts, labels=corpus.labels[kept], weights=weights)
 
 
 def use_texts(job: Job, examples: TextExamples) -> None:

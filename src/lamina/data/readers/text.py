@@ -3,7 +3,6 @@
 import os
 import re
 import warnings
-from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -19,7 +18,7 @@ from lamina.data.tables.sheet import Sheet
 from lamina.data.texts.corpus import WINDOW, Corpus
 from lamina.data.texts.items import Chat, as_texts, holds_texts
 from lamina.data.texts.schema import StringSchema, TextSchema
-from lamina.data.texts.tables import read_table
+from lamina.data.texts.tables import TextRoles, read_table
 from lamina.data.texts.tokenizers import BOUNDARY, trained
 from lamina.errors import ConfigError, DataError
 from lamina.validation import Count, validate
@@ -84,7 +83,7 @@ def text(
         corpus = corpus if label is None else corpus.with_labels(label, per_token)
     else:
         sheet = replace(Sheet.of(data), **options)
-        corpus = read_corpus(sheet, schema, as_names(text), as_names(label), task)
+        corpus = read_corpus(sheet, schema, TextRoles(as_names(text), as_names(label), task))
     corpus = replace(corpus, length=length)
     if schema is None:
         schema = _trained_schema(corpus, length, vocabulary or VOCABULARY)
@@ -106,15 +105,8 @@ def _trained_schema(corpus: Corpus, length: int | None, vocabulary: int) -> Text
     return schema
 
 
-def read_corpus(
-    sheet: Sheet,
-    schema: StringSchema | None,
-    columns: Sequence[str],
-    labels: Sequence[str],
-    task: Task | None,
-    optional: bool = False,
-) -> Corpus:
-    """The texts of a table, file or folder. With `optional`, it may lack the `labels`."""
+def read_corpus(sheet: Sheet, schema: StringSchema | None, roles: TextRoles) -> Corpus:
+    """The texts of a table, file or folder."""
     data = sheet.data
     if isinstance(data, list | tuple) and data and isinstance(data[0], os.PathLike):
         listing = Listing.of(data, SUFFIXES)
@@ -124,12 +116,12 @@ def read_corpus(
         if not path.exists():
             raise DataError(f"There is no {path}.")
         if path.is_dir() and not is_parquet_table(path):
-            return _read_folder(path, sheet, schema, labels, task, optional)
-        has_columns = (columns or labels) and not (optional and path.suffix.lower() in SUFFIXES)
+            return _read_folder(path, sheet, schema, roles)
+        may_be_plain = roles.optional and path.suffix.lower() in SUFFIXES
+        has_columns = (roles.columns or roles.labels) and not may_be_plain
         if path.is_file() and not has_columns and not _TABLE_NAME.fullmatch(path.name):
             return Corpus([_content(path, sheet)], running=True)
-    pairs = isinstance(schema, TextSchema) and schema.segments
-    return read_table(sheet, columns, labels, task, optional, pairs)
+    return read_table(sheet, roles, isinstance(schema, TextSchema) and schema.pairs)
 
 
 def holds_documents(folder: Path) -> bool:
@@ -146,21 +138,14 @@ def holds_documents(folder: Path) -> bool:
     return letters > 2 * digits
 
 
-def _read_folder(
-    path: Path,
-    sheet: Sheet,
-    schema: StringSchema | None,
-    labels: Sequence[str],
-    task: Task | None,
-    optional: bool,
-) -> Corpus:
+def _read_folder(path: Path, sheet: Sheet, schema: StringSchema | None, roles: TextRoles) -> Corpus:
     # Collections of posts and mails have files without a suffix.
     has_suffixes = any(file.suffix.lower() in SUFFIXES for file in walk(path))
     listing = Listing.of(path, SUFFIXES if has_suffixes else {""} | SUFFIXES)
     texts = [_content(file, sheet) for file in listing.files]
     continues = schema is not None and schema.is_language_model
-    named = () if optional and listing.label_table is None else tuple(labels)
-    learnt = {} if continues and not named else listing.learn_labels(named, task)
+    named = () if roles.optional and listing.label_table is None else tuple(roles.labels)
+    learnt = {} if continues and not named else listing.learn_labels(named, roles.task)
     if not learnt:
         return Corpus(texts, running=continues or schema is None, origin=listing)
     return Corpus(texts, listing.labels(Schema(**learnt)), origin=listing, **learnt)
@@ -176,9 +161,8 @@ def _load(schema: StringSchema, source: Any, labels: bool) -> Examples:
         return Corpus(as_texts(source)).examples(schema, labels)
     targets = (schema.targets or ()) if labels else ()
     task: Task | None = "classification" if schema.classes and len(targets) == 1 else None
-    corpus = read_corpus(
-        Sheet.of(source), schema, schema.columns or (), targets, task, optional=True
-    )
+    roles = TextRoles(schema.columns or (), targets, task, optional=True)
+    corpus = read_corpus(Sheet.of(source), schema, roles)
     if not labels or corpus.labels is None:
         return replace(corpus, labels=None).examples(schema, labels)
     examples = corpus.examples(schema)
@@ -196,7 +180,7 @@ def read_by(
     if isinstance(y, str):
         if holds_texts(x) and not isinstance(x, str):
             raise DataError(f"y is {y!r:.60}, but a list of texts needs a list of labels.")
-        corpus = read_corpus(Sheet.of(x), schema, schema.columns or (), (y,), None)
+        corpus = read_corpus(Sheet.of(x), schema, TextRoles(schema.columns or (), (y,)))
         return corpus.examples(schema).encoded_by(schema), None
     needs_labels = labels and y is None
     lacks_labels = needs_labels and not schema.is_language_model

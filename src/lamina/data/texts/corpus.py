@@ -30,6 +30,7 @@ class Corpus:
 
     Attributes:
         labels: Each text's class index or quantities or, if `per_token`, a sequence of labels.
+        weights: Each text's, in the loss.
         classes: As in `TextSchema`, like `targets` and `columns`.
         running: Whether the texts are whole files, which a language model takes in windows, and
             another model line by line.
@@ -39,6 +40,7 @@ class Corpus:
 
     texts: Sequence[Text]
     labels: Any = None
+    weights: np.ndarray | None = None
     classes: tuple[str, ...] | None = None
     targets: tuple[str, ...] | None = None
     columns: tuple[str, ...] | None = None
@@ -88,7 +90,7 @@ class Corpus:
             raise DataError("The data holds no texts.")
         if isinstance(schema, BagSchema):
             bags = schema.terms.encode(replace(self, texts=texts).documents())
-            stores = Batch(Ragged(bags, "x"), self.labels if labels else None)
+            stores = Batch(Ragged(bags, "x"), self.labels if labels else None, weight=self.weights)
             return TextExamples(stores, schema, source=self)
         assert isinstance(schema, TextSchema)
         shifted, length = continues and labels, min(self.length or schema.length, schema.length)
@@ -105,7 +107,7 @@ class Corpus:
         x: Any = Ragged([one.ids for one in tokenized], "x")
         if schema.segments:
             x = {"tokens": x, "segments": Ragged([one.segments for one in tokenized], "x")}
-        stores = Batch(x, self.labels if labels else None)
+        stores = Batch(x, self.labels if labels else None, weight=self.weights)
         if self.per_token and stores.y is not None:
             stores = replace(stores, **_on_tokens(texts, tokenized, stores.y))
         return TextExamples(stores, schema, source=self)

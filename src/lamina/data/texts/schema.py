@@ -52,7 +52,14 @@ class StringSchema(Schema, abstract=True):
         return False
 
     def accepts(self, x: Any) -> bool:
-        return holds_texts(x) or is_records(x) or isinstance(x, Sheet) or super().accepts(x)
+        is_empty = isinstance(x, list) and not x
+        return (
+            is_empty
+            or holds_texts(x)
+            or is_records(x)
+            or isinstance(x, Sheet)
+            or super().accepts(x)
+        )
 
 
 class BagSchema(StringSchema, named="bag"):
@@ -75,10 +82,13 @@ class TextSchema(StringSchema, named="text"):
         tokenizer: A `tokenizers.Tokenizer`, its JSON, or the `pathlib.Path` of `tokenizer.json`.
         length: The most tokens in an example, special ones included. Longer texts lose their ends.
         segments: Whether the network is also told which text of a pair each token belongs to.
+        pairs: Whether it scores pairs, so that a table's two columns of prose need not be named.
         next_token: Whether it is a language model, whose labels are the tokens that follow.
         chat_template: The Jinja template that writes a list of messages as one text.
         special_tokens: The template's variables, such as `{"eos_token": "</s>"}`.
         end_tokens: The tokens at which `generate` stops. In training, the first ends each text.
+        decoding: The settings of `generation_config.json` that change even greedy text, such as
+            `{"repetition_penalty": 1.2}`.
         prefix: Text to put before each example.
         strip: Whether to remove the white space around each text.
         lowercase: Whether to put each text in lower case.
@@ -94,10 +104,12 @@ class TextSchema(StringSchema, named="text"):
     length: Count
     _: KW_ONLY
     segments: bool = False
+    pairs: bool = False
     next_token: bool = False
     chat_template: str | None = None
     special_tokens: dict[str, str] = {}  # noqa: RUF012
     end_tokens: tuple[Natural, ...] = ()
+    decoding: dict[str, Any] = {}  # noqa: RUF012
     prefix: str = ""
     strip: bool = False
     lowercase: bool = False

@@ -4,7 +4,7 @@ import json
 import re
 import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -29,6 +29,23 @@ _USUAL_NAMES = ("text", "messages", "tokens", "words")
 _PROSE = re.compile(r"[^\W\d_].*\s+\S|[^\x00-\u2e7f]{4}", re.S)
 _LETTER = re.compile(r"[^\W\d_]")
 _ROW = "\0row"
+
+
+@dataclass(frozen=True)
+class TextRoles:
+    """What the user, or a model's schema, says about the columns of a table of texts.
+
+    Attributes:
+        columns: The one that holds the texts, or the two that hold pairs. Without any, it is found.
+        optional: Whether the table may lack the `labels`.
+    """
+
+    columns: Sequence[str] = ()
+    labels: Sequence[str] = ()
+    task: Task | None = None
+    optional: bool = False
+    ignore: Sequence[str] = ()
+    weight: str | None = None
 
 
 class _Columns(Grid):
@@ -120,25 +137,22 @@ def _of_records(title: str, records: Sequence[Any], place: Callable[[int], str])
     return _Columns(title, {str(k): [one.get(k) for one in records] for k in names}, place)
 
 
-def read_table(
-    sheet: Sheet,
-    columns: Sequence[str],
-    labels: Sequence[str],
-    task: Task | None = None,
-    optional: bool = False,
-    pairs: bool = False,
-) -> Corpus:
-    """The texts in `columns`, with their `labels`, which the table may lack if `optional`.
-
-    Without columns it takes the one that holds text or, for a model of `pairs`, the two.
-    """
-    grid = text_grid(sheet, [*columns, *(() if optional else labels)], labels)
-    if optional and any(grid.find(name) is None for name in labels):
+def read_table(sheet: Sheet, roles: TextRoles, pairs: bool = False) -> Corpus:
+    """Without columns it takes the one that holds text or, for a model of `pairs`, the two."""
+    columns, labels = roles.columns, roles.labels
+    grid = text_grid(sheet, [*columns, *(() if roles.optional else labels)], labels)
+    if roles.optional and any(grid.find(name) is None for name in labels):
         labels = ()
     targets, blocks = grid.locate(labels), list(grid.blocks())
     if not blocks:
         raise DataError(f"{grid.title} has no rows of data.")
-    positions = grid.locate(columns) or _text_columns(grid, blocks[0], targets, pairs)
+    weights = grid.locate([roles.weight] if roles.weight else [])
+    unused = [*targets, *weights, *grid.locate(roles.ignore)]
+    positions = grid.locate(columns) or _text_columns(grid, blocks[0], unused, pairs)
+    if both := [grid.names[at] for at in positions if at in unused]:
+        raise ConfigError(
+            f"Column {both[0]!r} cannot hold the texts, as it is the label, the weight or ignored."
+        )
     if not columns and not labels and (name := grid.names[positions[0]]).count(" ") > 1:
         raise DataError(
             f"{grid.title} has the header {name!r:.60}, which may be its first text. If so, give "
@@ -157,7 +171,7 @@ def read_table(
     if isinstance(grid, _Columns) and isinstance(grid.values[targets[0]][0], list):
         per_token = not isinstance(corpus.texts[0], str | tuple)
         return corpus.with_labels(grid.values[targets[0]], per_token)
-    return _labelled(corpus, _Numbered(grid, blocks, targets), task)
+    return _labelled(corpus, _Numbered(grid, blocks, targets + weights), roles)
 
 
 def _texts(grid: Grid, blocks: list[list[Cells]], positions: Sequence[int]) -> list[Text]:
@@ -173,8 +187,8 @@ def _texts(grid: Grid, blocks: list[list[Cells]], positions: Sequence[int]) -> l
     return list(columns[0] if len(columns) == 1 else zip(columns[0], columns[1], strict=True))
 
 
-def _text_columns(grid: Grid, block: list[Cells], labels: Sequence[int], pairs: bool) -> list[int]:
-    others = [at for at in range(len(block)) if at not in labels and at not in grid.index]
+def _text_columns(grid: Grid, block: list[Cells], unused: Sequence[int], pairs: bool) -> list[int]:
+    others = [at for at in range(len(block)) if at not in unused and at not in grid.index]
 
     def mostly(pattern: re.Pattern[str]) -> list[int]:
         samples = {at: block[at].texts[:200] for at in others}
@@ -197,22 +211,24 @@ def _text_columns(grid: Grid, block: list[Cells], labels: Sequence[int], pairs: 
     )
 
 
-def _labelled(corpus: Corpus, grid: Grid, task: Task | None) -> Corpus:
-    """The rows that have a label, read as a table's labels are."""
-    names = tuple(grid.names[1:])
+def _labelled(corpus: Corpus, grid: Grid, roles: TextRoles) -> Corpus:
+    """The rows that have a label and any weight, read as a table's are."""
+    names, task = tuple(grid.names[1 : -1 if roles.weight else None]), roles.task
     if task is None and len(names) == 1 and _counts_classes(grid):
         task = "classification"
     schema = Roles(names, columns=(), task=task).learn([grid])
     encoder = TableEncoder(schema.with_fields(columns=(Number(_ROW),)), "fill")
-    batches = list(encoder.encode(grid, True))
+    batches = list(encoder.encode(grid, True, roles.weight and grid.names[-1]))
     rows = np.concatenate([one.x[:, 0] for one in batches]).astype(np.int64).tolist()
     if dropped := len(corpus.texts) - len(rows):
+        lacking = "a label or weight" if roles.weight else "a label"
         warnings.warn(
-            f"{grid.title}: rows that lack a label are left out: {dropped:,}.", stacklevel=2
+            f"{grid.title}: rows that lack {lacking} are left out: {dropped:,}.", stacklevel=2
         )
     labels = np.concatenate([one.y for one in batches])
+    weights = np.concatenate([one.weight for one in batches]) if roles.weight else None
     texts = [corpus.texts[row] for row in rows]
-    return replace(corpus, texts=texts, labels=labels, classes=schema.classes)
+    return replace(corpus, texts=texts, labels=labels, weights=weights, classes=schema.classes)
 
 
 def _counts_classes(grid: Grid) -> bool:

@@ -27,8 +27,6 @@ def train(job: Job) -> Trained:
     """Fine-tune the model in the way that the data calls for."""
     settings = job.settings
     assert settings.pretrained is not None
-    if settings.weight is not None:
-        raise ConfigError("--weight does not apply with --pretrained. For classes, use --balance.")
     # Each edit takes the name `net`, so that the weights before it are freed.
     net = pretrained(settings.pretrained, settings.size, seed=settings.seed or 0)
     if isinstance(schema := net.schema, TextSchema):

@@ -11,9 +11,10 @@ from typing import Any
 import numpy as np
 
 from lamina.data import Dataset, Examples, augment
+from lamina.data.texts.schema import TextSchema
 from lamina.layers.output import Output
 from lamina.model import Graph
-from lamina.recipes.holdout import calibration, labels_of, softmax, split, unwatched
+from lamina.recipes.holdout import calibration, given_weights, labels_of, softmax, split, unwatched
 from lamina.recipes.job import Job, Trained
 from lamina.recipes.pretrained.probe import Head, fit_head
 from lamina.recipes.pretrained.runs import TRAINING_COST, Run, frozen_in_part, longest, own_rate
@@ -35,6 +36,8 @@ def train(job: Job, trunk: Graph) -> Trained:
     """Give the trunk a head for `job.examples`. The result is never worse than the head alone."""
     problem, everything = job.problem, job.examples
     job.announce()
+    if columns := isinstance(everything.schema, TextSchema) and everything.schema.columns:
+        job.say(f"The model reads {' and '.join(map(repr, columns))}, and no other column.")
     examples, held_out, uses_all = split(job)
     output = Output(problem.outputs, loss=None if problem.classifies else "mse", name=HEAD)
     net = trunk.append(output)
@@ -121,9 +124,10 @@ class _Choice(Listener):
         self.factor: float | None = None
 
     def figure(self, predictions: np.ndarray) -> str:
+        weights = given_weights(self._held_out)
         if self._classifies:
-            return f"accuracy {np.mean(predictions.argmax(axis=1) == self._y):.4f}"
-        return f"RMSE {np.sqrt(np.mean((predictions - self._y) ** 2)):.4g}"
+            return f"accuracy {np.average(predictions.argmax(axis=1) == self._y, 0, weights):.4f}"
+        return f"RMSE {np.sqrt(np.average((predictions - self._y) ** 2, 0, weights).mean()):.4g}"
 
     def _errors(self, predictions: np.ndarray) -> np.ndarray:
         """Squared errors. Of probabilities they are less noisy than accuracy, and as bounded."""
