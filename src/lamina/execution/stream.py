@@ -52,12 +52,12 @@ class Stream:
         ((1, 3, 50), (1, 50))
     """
 
-    def __init__(self, network: Network) -> None:
+    def __init__(self, network: Network, task: Predict = _TASK) -> None:
         blueprint = network.blueprint
         self._series = [name for name in blueprint.inputs if blueprint.shapes[name].series]
         if not self._series:
             raise ConfigError("stream needs a network whose input is an lm.Series or lm.Tokens.")
-        self._network = network
+        self._network, self._task = network, task
         self._state: State = {}
         self._fresh: Any = None
         # Caches are written in place, unless the user may hold them.
@@ -84,7 +84,7 @@ class Stream:
         self._state, self._shared = state, True
 
     def __call__(self, x: Any, mask: Any = None) -> Any:
-        return self._run(_TASK, x, mask)
+        return self._run(self._task, x, mask)
 
     def advance(self, x: Any, mask: Any = None) -> None:
         """Take in steps whose outputs are not wanted, such as a prompt. It is less work."""
@@ -122,7 +122,7 @@ class Stream:
     def _carried(self, feed: Feed) -> Feed:
         """The fields of the state, with caches that have room for this feed."""
         if (shapes := [(field, x.shape) for field, x in feed.items()]) != self._feed_shapes:
-            traced, sizes = compiler_of(self._network).traced_for(_TASK, feed)
+            traced, sizes = compiler_of(self._network).traced_for(self._task, feed)
             caches = named(traced.outputs, "cache:")
             self._cache_shapes = {key: bind_shape(shape, sizes) for key, shape in caches.items()}
             self._feed_shapes = shapes

@@ -23,16 +23,17 @@ class Task:
 
 @dataclass(frozen=True)
 class Predict(Task):
-    """The outputs or, with `everything`, every layer's, by name and in users' axis order."""
+    """The outputs, or those of these `layers` or of `everything`, by name, in users' axis order."""
 
     training: bool = False
     normalize: bool = True
     everything: bool = False
     streaming: bool = False
+    layers: tuple[str, ...] = ()
 
     def build(self, trace: Trace) -> None:
         blueprint, trace.streaming = trace.blueprint, self.streaming
-        names = blueprint.by_name if self.everything else blueprint.outputs
+        names = blueprint.by_name if self.everything else self.layers or blueprint.outputs
         signals = trace.forward(self.training, names, self.normalize, remember=self.streaming)
         for name in names:
             signal, scaled = signals[name], self.normalize and name in blueprint.outputs

@@ -6,6 +6,7 @@ from collections.abc import Collection, Iterable, Mapping
 from typing import Any
 
 from lamina.backends.base import zeros
+from lamina.data.texts.schema import TextSchema
 from lamina.errors import ConfigError
 from lamina.layers.adapters import Adapted, is_adaptable
 from lamina.layers.base import Layer, throughout, within
@@ -151,6 +152,8 @@ def _edited(old: Network, origins: Mapping[str, str] | None = None, **changes: A
         blueprint.outputs
     ):
         new.schema = old.schema.with_fields(classes=None, targets=None)
+    if isinstance(new.schema, TextSchema) and len(blueprint.inputs) == 1:
+        new.schema = new.schema.with_fields(segments=False)
 
     earlier = {(slot.node.name, slot.key): slot for slot in before.slots}
     sources: dict[Slot, Slot] = {}

@@ -10,7 +10,7 @@ from safetensors.numpy import load_file
 
 import lamina as lm
 
-pytestmark = pytest.mark.filterwarnings("ignore:1 of 3 texts is cut")
+pytestmark = pytest.mark.filterwarnings("ignore:1 of . texts is cut")
 
 
 @pytest.mark.parametrize("edit", EDITS)

@@ -1,6 +1,7 @@
 """Each family on a tiny model, against what its own library computed."""
 
 import json
+from pathlib import Path
 
 import numpy as np
 import onnxruntime
@@ -13,6 +14,7 @@ import lamina as lm
 
 pytestmark = pytest.mark.filterwarnings("ignore:1 of 3 texts is cut")
 
+DECODED = Path(__file__).with_name("decoded.json")
 MODELS = """
     bert bert-masked bert-pairs bert-tokens distilbert roberta xlm-roberta sentences gpt2 llama
     llama-untied vit dinov2 dinov2-classes
@@ -50,6 +52,9 @@ def test_a_saved_model_exports_to_onnx(tiny, name, tmp_path):
     feed = {key: one[:1, steps].astype(np.float32) for key, one in x.items()}
     (y,) = onnxruntime.InferenceSession(tmp_path / "model.onnx").run(None, feed)
     assert_allclose(y, net.predict(feed), atol=1e-5)
+    back = lm.load(tmp_path / "model.onnx")
+    assert_allclose(back.predict(feed), y, atol=1e-5)
+    assert back.schema.classes == net.schema.classes
 
 
 def test_tied_embeddings_are_one_parameter(tiny):
@@ -58,9 +63,32 @@ def test_tied_embeddings_are_one_parameter(tiny):
     assert len(untied["lm_head"].params) == len(untied["embedding"].params)
 
 
-def test_a_way_of_decoding_that_generate_lacks_is_named(edited):
-    with pytest.warns(UserWarning, match="sets repetition_penalty, which generate does not"):
-        lm.pretrained(edited("gpt2", "generation_config.json", repetition_penalty=1.2, num_beams=1))
+@pytest.mark.parametrize("case", json.loads(DECODED.read_text()), ids=lambda one: str(one[0]))
+def test_greedy_text_follows_the_generation_config(edited, case, tmp_path):
+    settings, expected = case
+    net = lm.pretrained(edited("gpt2", "generation_config.json", **settings))
+    net.export(tmp_path / "again")
+    for one in net, net.predictor(), lm.pretrained(tmp_path / "again"):
+        assert [list(text.tokens) for text in one.generate(TEXTS[::2], tokens=10)] == expected
+
+
+def test_a_way_of_decoding_that_generate_lacks_is_refused(edited):
+    net = lm.pretrained(edited("gpt2", "generation_config.json", num_beams=4, min_length=0))
+    with pytest.raises(lm.ConfigError, match="sets num_beams=4, which"):
+        net.generate("The")
+    net.schema = net.schema.with_fields(decoding={})
+    assert len(net.generate("The", 2).tokens) == 2
+
+
+@pytest.mark.parametrize("name", ["bert-tokens", "sentences"])
+def test_any_bert_tells_the_texts_of_a_pair_apart(tiny, name):
+    net = lm.pretrained(tiny / name).cut("segment_embedding")
+    tokens = net.schema.tokens(PAIRS[1])
+    second = np.arange(len(tokens)) > tokens.index("[SEP]")
+    added = net.predict(PAIRS[1:]) - lm.pretrained(tiny / name).cut("position_embedding").predict(
+        PAIRS[1:]
+    )
+    assert_allclose(added[0], net[-1].param_table["W"][second * 1], atol=1e-6)
 
 
 def test_a_language_model_becomes_a_classifier(tiny):

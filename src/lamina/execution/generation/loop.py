@@ -9,6 +9,7 @@ import numpy as np
 from lamina.data.texts.items import as_texts, holds_texts, is_message
 from lamina.data.texts.schema import TextSchema
 from lamina.errors import ConfigError, DataError
+from lamina.execution.generation.decoding import Decoding
 from lamina.execution.generation.results import Continuation, Generation
 from lamina.execution.generation.sampling import Sampling
 from lamina.execution.generation.scorers import scorer_for
@@ -41,7 +42,8 @@ def generate(network: Network, prompt: Any, options: Sampling) -> Any:
                 f"which leaves no room in the model's context of {context:,}. Shorten it."
             )
     rows = [Continuation(one, schema if as_text else None, options.stops) for one in prompts]
-    steps = _steps(network, rows, options, context, ends)
+    decoding = Decoding.of(schema.decoding if schema else {})
+    steps = _steps(network, rows, options, decoding, context, ends)
     if options.stream:
         return Generation(rows[0], steps, as_text)
     for _ in steps:
@@ -53,6 +55,7 @@ def _steps(
     network: Network,
     rows: Sequence[Continuation],
     options: Sampling,
+    decoding: Decoding,
     context: int | None,
     ends: Sequence[int],
 ) -> Iterator[None]:
@@ -63,7 +66,8 @@ def _steps(
     """
     for first in range(0, len(rows), _ROWS):
         batch = rows[first : first + _ROWS]
-        scorer, held = scorer_for(network, len(batch), context), [0] * len(batch)
+        scorer = scorer_for(network, len(batch), context, decoding.needs_logits)
+        held = [0] * len(batch)
         generators = [options.generator(first + at) for at in range(len(batch))]
         new = [row.history[-context:] if context else row.history[:] for row in batch]
         for row in batch if not options.tokens else ():
@@ -73,7 +77,7 @@ def _steps(
             for at, row in enumerate(batch):
                 if row.finish_reason is not None:
                     continue
-                token = options.choose(scores[at], generators[at])
+                token = options.choose(decoding.applied(scores[at], row, ends), generators[at])
                 row.add(token, token in ends)
                 held[at], new[at] = held[at] + len(new[at]), [token]
                 is_full = bool(ends) and len(row.history) == context

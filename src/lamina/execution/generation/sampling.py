@@ -12,6 +12,13 @@ from lamina.validation import Count, Limit, Natural, NonNegative
 _Mass = Annotated[float, Limit(gt=0, le=1)]
 
 
+def as_logits(scores: np.ndarray) -> np.ndarray:
+    """A float64 copy of logits, or the logarithms of probabilities."""
+    values = scores.astype(np.float64)
+    with np.errstate(divide="ignore"):
+        return np.log(values) if values.min() >= 0 and abs(values.sum() - 1) < 1e-3 else values
+
+
 class Sampling(Part, abstract=True):
     """The options of `generate`, which says what they mean."""
 
@@ -47,10 +54,8 @@ class Sampling(Part, abstract=True):
             temperature = float(self.top_k is not None or self.top_p is not None)
         if temperature == 0 or self.top_k == 1:
             return int(scores.argmax())
-        logits = scores.astype(np.float64)
-        with np.errstate(divide="ignore", over="ignore", under="ignore"):
-            if logits.min() >= 0 and abs(logits.sum() - 1) < 1e-3:
-                logits = np.log(logits)
+        logits = as_logits(scores)
+        with np.errstate(over="ignore", under="ignore"):
             weights = np.exp((logits - logits.max()) / temperature)
         if self.top_k is not None and self.top_k < len(weights):
             weights *= weights >= np.partition(weights, -self.top_k)[-self.top_k]

@@ -14,6 +14,8 @@ from lamina.execution.outputs import named, unwrap_single
 from lamina.execution.running import compute
 from lamina.execution.stream import Stream
 from lamina.execution.tasks import Predict
+from lamina.layers.base import within
+from lamina.layers.output import LossLayer
 from lamina.network.network import Network
 
 Tokens = Sequence[int]
@@ -30,25 +32,28 @@ class Scorer(Protocol):
         """Forget that row's tokens."""
 
 
-def scorer_for(network: Network, rows: int, context: int | None) -> Scorer:
-    output = network.blueprint.shapes[network.blueprint.outputs[0]]
-    if output.series:
+def scorer_for(network: Network, rows: int, context: int | None, logits: bool) -> Scorer:
+    """With `logits`, a network that ends in a `LossLayer` gives that layer's input."""
+    last = network.blueprint.by_name[network.blueprint.outputs[0]]
+    ends_in_loss = any(isinstance(layer, LossLayer) for layer in within(last.layer))
+    layers = tuple(last.source_names) if logits and ends_in_loss else ()
+    if network.blueprint.shapes[last.name].series:
         try:
-            return _Streaming(network, rows)
+            return _Streaming(network, rows, Predict(streaming=True, layers=layers))
         except ConfigError:
             pass  # Some layer needs the whole series.
-    return _Repeating(network, rows, context)
+    return _Repeating(network, rows, context, Predict(layers=layers))
 
 
 class _Streaming:
     """Each token is read once, into the key-value cache or the recurrent state."""
 
-    def __init__(self, network: Network, rows: int) -> None:
-        self._stream = Stream(network)
+    def __init__(self, network: Network, rows: int, task: Predict) -> None:
+        self._stream = Stream(network, task)
         x, mask = _padded([[0]] * rows, 1)
         feed = feed_of(network.blueprint, Batch(x, mask=mask), piece=True)
         # This raises if the network cannot be streamed, and the stream needs the trace anyway.
-        compiler_of(network).traced_for(Predict(streaming=True), feed)
+        compiler_of(network).traced_for(task, feed)
 
     def scores(self, new: Sequence[Tokens]) -> np.ndarray:
         longest = max(map(len, new)) - 1
@@ -65,8 +70,8 @@ class _Streaming:
 class _Repeating:
     """For a network that carries no state: it reads all the tokens again for each new one."""
 
-    def __init__(self, network: Network, rows: int, context: int | None) -> None:
-        self._network, self._context = network, context
+    def __init__(self, network: Network, rows: int, context: int | None, task: Predict) -> None:
+        self._network, self._context, self._task = network, context, task
         self._rows: list[list[int]] = [[] for _ in range(rows)]
 
     def scores(self, new: Sequence[Tokens]) -> np.ndarray:
@@ -77,7 +82,7 @@ class _Repeating:
         size = given.shape[0] or min(bucket(int(lengths.max())), self._context or 1 << 62)
         x, mask = _padded(self._rows, size)
         feed = feed_of(blueprint, Batch(x, mask=None if mask.all() else mask))
-        y = unwrap_single(named(compute(self._network, Predict(), feed)))
+        y = unwrap_single(named(compute(self._network, self._task, feed)))
         y = blueprint.shapes[blueprint.outputs[0]].to_inside(y)
         return np.asarray(y if y.ndim == 2 else y[np.arange(len(y)), lengths - 1])
 

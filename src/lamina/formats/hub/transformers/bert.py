@@ -16,8 +16,9 @@ from lamina.validation import Count, Natural, Positive, ShareBelowOne
 
 def bert(config: HubConfig, head: str) -> Declaration:
     tokenizer = HubConfig.of(config.files, "tokenizer_config.json", optional=True)
-    inputs = tokenizer.get("model_input_names", tuple[str, ...], None)
-    pairs = head in ("base", "sequence") if inputs is None else "token_type_ids" in inputs
+    pairs = "token_type_ids" in tokenizer.get(
+        "model_input_names", tuple[str, ...], ("token_type_ids",)
+    )
     graph, dropout = _encoder(config, "bert.", pairs, offset=0)
     graph.unused.append("cls.*")
     if head == "sequence":

@@ -1,7 +1,6 @@
 """A text model's schema: its tokenizer, length, chat template and end tokens."""
 
 import json
-import warnings
 from pathlib import Path
 from typing import Any
 
@@ -27,10 +26,16 @@ _SPECIAL = {
     | {"bos_token": "<s>", "cls_token": "<s>", "eos_token": "</s>", "sep_token": "</s>"},
 }
 # What changes even greedy text in transformers, each with the value at which it does nothing.
-_DECODING = {"repetition_penalty": 1, "num_beams": 1, "no_repeat_ngram_size": 0, "min_length": 0}
-_DECODING |= dict.fromkeys(
-    ["min_new_tokens", "bad_words_ids", "suppress_tokens", "sequence_bias"], 0
-)
+DECODING: dict[str, Any] = {
+    **dict.fromkeys(["repetition_penalty", "encoder_repetition_penalty"], 1),
+    **dict.fromkeys(["no_repeat_ngram_size", "encoder_no_repeat_ngram_size"], 0),
+    **dict.fromkeys(["num_beams", "guidance_scale"], 1),
+    **dict.fromkeys(["min_length", "min_new_tokens", "penalty_alpha", "token_healing"], 0),
+    **dict.fromkeys(["suppress_tokens", "begin_suppress_tokens", "bad_words_ids"]),
+    **dict.fromkeys(["forced_bos_token_id", "forced_eos_token_id", "force_words_ids"]),
+    **dict.fromkeys(["sequence_bias", "exponential_decay_length_penalty", "stop_strings"]),
+    **dict.fromkeys(["dola_layers", "watermarking_config"]),
+}
 _ROLES = tuple(_SPECIAL["roberta"])
 
 
@@ -53,11 +58,17 @@ def schema(config: HubConfig, graph: Declaration, head: str) -> TextSchema:
     special = _special_tokens(settings, kind, from_map=head == "language")
     if head == "language":
         generation = HubConfig.of(files, GENERATION, optional=True)
-        _warn_of_decoding(generation if generation.values else config)
+        fields["decoding"] = {
+            key: value
+            for key, value in (generation.values or config.values).items()
+            if key in DECODING and value not in (None, [], DECODING[key])
+        }
         ids = Natural | tuple[Natural, ...]
         ends = generation.get("eos_token_id", ids, config.get("eos_token_id", ids, ()))
         fields |= {"next_token": True, "chat_template": _chat_template(settings)}
         fields["end_tokens"] = ends if isinstance(ends, tuple) else (ends,)
+    if head == "sequence":
+        fields["pairs"] = graph.nodes[graph.last][0].units == 1
     if positions := graph.nodes.get("position_embedding"):
         length = min(length, positions[0].length)
     else:
@@ -65,18 +76,6 @@ def schema(config: HubConfig, graph: Declaration, head: str) -> TextSchema:
     tokenizer = _tokenizer(settings, kind, special)
     segments = SEGMENTS in graph.inputs
     return TextSchema(tokenizer, int(length), segments=segments, special_tokens=special, **fields)
-
-
-def _warn_of_decoding(config: HubConfig) -> None:
-    """These are no part of the network, so they do not stop it from opening."""
-    if keys := [
-        key for key, usual in _DECODING.items() if (config.values.get(key) or usual) != usual
-    ]:
-        warnings.warn(
-            f"{config.place} sets {', '.join(keys)}, which generate does not follow. Its text may "
-            "differ from that of transformers.",
-            stacklevel=6,
-        )
 
 
 def _special_tokens(settings: HubConfig, kind: str, from_map: bool) -> dict[str, str]:

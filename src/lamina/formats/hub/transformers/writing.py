@@ -199,7 +199,7 @@ def _add_tokenizer(network: Network, config: HubConfig, files: Settings, head: s
             "This network puts a prompt before its texts, or lower-cases them, which transformers "
             "cannot be told to do. Export to .onnx instead."
         )
-    if config.values["model_type"] == "bert" and (schema.segments or network.blueprint.heads):
+    if config.values["model_type"] == "bert":
         segments = ["token_type_ids"] * schema.segments
         tokenizer["model_input_names"] = ["input_ids", *segments, "attention_mask"]
     if head == "sequence" and config.values["model_type"] in ("gpt2", "llama"):
@@ -210,7 +210,9 @@ def _add_tokenizer(network: Network, config: HubConfig, files: Settings, head: s
         files[CONFIG] = as_json(config.values | {"pad_token_id": number})
     if head == "language":
         generation = HubConfig.of(config.files, texts.GENERATION, optional=True).values
-        files[texts.GENERATION] = as_json(generation | {"eos_token_id": schema.end_tokens or None})
+        generation = {key: one for key, one in generation.items() if key not in texts.DECODING}
+        generation |= schema.decoding | {"eos_token_id": schema.end_tokens or None}
+        files[texts.GENERATION] = as_json(generation)
         if schema.chat_template is not None:
             tokenizer["chat_template"] = schema.chat_template
             files[texts.TEMPLATE] = schema.chat_template.encode()
