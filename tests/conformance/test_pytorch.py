@@ -61,6 +61,19 @@ class Recurrent(nn.Module):
         return self.gru(self.lstm(x)[0])[0][:, -1]
 
 
+class Detaching(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.inner, self.head = nn.Linear(3, 4), nn.Linear(4, 3)
+
+    def forward(self, x):
+        h = self.inner(x).tanh()
+        with torch.no_grad():
+            largest = self.inner(x).max(1, keepdim=True).values
+        rounded = h + (h.round() - h).detach()
+        return self.head(rounded * largest + h.data) + h @ self.head.weight.detach().T
+
+
 def floats(*shape):
     return RNG.normal(size=shape).astype(np.float32)
 
@@ -87,6 +100,7 @@ def assert_same_state(module, expected, **tolerance):
         (Convolutional, lambda n: {"image": floats(n, 3, 7, 7)}, ()),
         (Tied, lambda n: texts(n, n + 3), (1,)),
         (Recurrent, lambda n: {"x": floats(n, 4, 3)}, ()),
+        (Detaching, lambda n: {"x": floats(n, 3)}, ()),
     ],
 )
 def test_trains_as_pytorch_does(kind, inputs, free_axes, tmp_path):
@@ -111,6 +125,19 @@ def test_trains_as_pytorch_does(kind, inputs, free_axes, tmp_path):
     assert_same_state(module, reference, rtol=1e-4, atol=1e-5)
     expected = reference.eval()(**as_torch(x)).softmax(-1).detach()
     np.testing.assert_allclose(net.predict(x), expected, atol=1e-5)
+
+
+def test_a_backward_of_its_own_is_refused():
+    class Reversal(torch.autograd.Function):
+        forward = staticmethod(lambda context, x: x.clone())
+        backward = staticmethod(lambda context, g: -g)
+
+    class Adversary(nn.Linear):
+        def forward(self, x):
+            return Reversal.apply(super().forward(x)).tanh()
+
+    with pytest.raises(lm.FormatError, match="Reversal has a backward of its own"):
+        lm.from_torch(Adversary(3, 2), floats(2, 3))
 
 
 @pytest.mark.parametrize("name", ["mobilenet_v3", "bert"])

@@ -16,6 +16,7 @@ from lamina.execution.inference import predict
 from lamina.formats.onnx.reading.flattening import FlatGraph
 from lamina.formats.onnx.reading.reader import network_of
 from lamina.formats.onnx.reading.weights import PARAMETER, STATISTIC
+from lamina.formats.pytorch_gradients import own_backwards, stops_marked, with_stops
 from lamina.layers.operators.layer import Operator, Result
 from lamina.layers.wrappers import unwrapped
 from lamina.network.network import Network
@@ -37,7 +38,14 @@ def read(module: Any, example: Any, free_axes: Sequence[int] = ()) -> Network:
         raise ConfigError(f"free_axes has {max(free_axes)}, but no input has over {rank} axes.")
     # Without gradients, PyTorch's transformers take a short cut that differs on padded steps.
     with _modes_restored(module), torch.enable_grad():
-        expected = dict(_outputs(torch, module.eval()(**inputs), "output"))
+        outputs = dict(_outputs(torch, module.eval()(**inputs), "output"))
+    if functions := own_backwards(torch, outputs.values()):
+        raise FormatError(
+            f"The module's torch.autograd.Function {_listed(functions)} has a backward of its own, "
+            "which PyTorch's exporter drops. Write it with plain operations and detach(). To "
+            "predict only, open a file from torch.onnx.export."
+        )
+    expected = {name: y.detach().cpu().numpy() for name, y in outputs.items()}
     convert = partial(_converted, torch, module, inputs, expected, free_axes)
     with _modes_restored(module):
         if not module.training:
@@ -97,10 +105,10 @@ def _inputs(torch: Any, module: Any, example: Any) -> dict[str, Any]:
     return inputs
 
 
-def _outputs(torch: Any, y: Any, name: str) -> Iterator[tuple[str, np.ndarray]]:
+def _outputs(torch: Any, y: Any, name: str) -> Iterator[tuple[str, Any]]:
     """The tensors in a result, in the exporter's order."""
     if torch.is_tensor(y):
-        yield name, y.detach().cpu().numpy()
+        yield name, y
     elif isinstance(y, Mapping):
         for key, part in y.items():
             yield from _outputs(torch, part, str(key) if name == "output" else f"{name}_{key}")
@@ -148,7 +156,7 @@ def _exported(
     }
     try:
         # Its warnings are about its own workings, and about the mode, which is meant.
-        with warnings.catch_warnings(action="ignore"):
+        with warnings.catch_warnings(action="ignore"), stops_marked(torch, module):
             program = torch.onnx.export(
                 module,
                 kwargs=inputs,
@@ -162,7 +170,7 @@ def _exported(
     except torch.onnx.OnnxExporterError as error:
         cause = str(error.__cause__ or error).strip().partition("\n")[0]
         raise FormatError(f"PyTorch cannot export the module: {cause:.300}") from error
-    return program.model_proto
+    return with_stops(program.model_proto)
 
 
 def _translations(torch: Any) -> dict[Any, Callable[..., Any]]:

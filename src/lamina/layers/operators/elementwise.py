@@ -102,8 +102,9 @@ def log(x: Array) -> Array:
 
 
 @operator("Identity")
-def identity(x: Array) -> Array:
-    return x
+def identity(x: Array, *, detached: int = 0) -> Array:
+    """`detached`, which is not ONNX's, stops the gradient, as PyTorch's `detach` does."""
+    return ops.stop_gradient(x) if detached else x
 
 
 @operator("Cast")
