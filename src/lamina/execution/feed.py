@@ -233,6 +233,8 @@ def _shaped_input(blueprint: Blueprint, name: str, x: Any, piece: bool) -> Any:
         if 0 in x.shape[1:]:
             raise ShapeError(f"{title} has shape {x.shape}: its examples are empty.")
         return x
+    if x.ndim == 1 and wanted == (1,):
+        return x[:, None]
     if getattr(declared, "accepts_flat", False) and None not in shape:
         if x.shape[1:] == (shape.features,):
             return x.reshape(len(x), *wanted)
