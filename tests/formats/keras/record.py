@@ -264,6 +264,80 @@ def usual_text():
 
 
 @model
+def masked_decoder():
+    a, b = keras.Input((5,), name="a"), keras.Input((5,), name="b")
+    source, target = (L.Embedding(7, 2, mask_zero=True)(x) for x in (a, b))
+    _, h, c = L.LSTM(2, return_state=True)(source)
+    ends = [
+        L.LSTM(2, return_sequences=True)(target, initial_state=[h, c]),
+        L.Bidirectional(L.GRU(2, return_sequences=True))(target, initial_state=[h, c]),
+        L.GRU(2, return_sequences=True)(target, initial_state=h, mask=keras.ops.not_equal(b, 0)),
+    ]
+    last = L.SimpleRNN(2, go_backwards=True)(target, initial_state=h)
+    y = L.Concatenate()([last, *(L.GlobalAveragePooling1D()(one) for one in ends)])
+    loss = keras.losses.CategoricalCrossentropy(label_smoothing=0.2)
+    return (
+        keras.Model([a, b], L.Dense(3, "softmax")(y)),
+        [tokens(), tokens()[::-1]],
+        loss,
+        U.SGD(0.3),
+    )
+
+
+@model
+def masked_scores():
+    a, b = keras.Input((5,), name="a"), keras.Input((5,), name="b")
+    query, value = (L.Embedding(7, 2, mask_zero=True)(x) for x in (a, b))
+    ends = [
+        L.Attention(use_scale=True)([query, value]),
+        L.Attention(use_scale=True, score_mode="concat")([query, query], use_causal_mask=True),
+        L.AdditiveAttention()([query, value, L.Dense(2)(value)]),
+    ]
+    y = L.Concatenate()([L.Flatten()(ends[0]), *map(L.GlobalAveragePooling1D(), ends[1:])])
+    loss = keras.losses.BinaryFocalCrossentropy(label_smoothing=0.1)
+    return (
+        keras.Model([a, b], L.Dense(2, "sigmoid")(y)),
+        [tokens(), tokens()[::-1]],
+        loss,
+        U.Adam(0.01),
+    )
+
+
+@model
+def groups_and_cells():
+    net = chain(
+        (3, 3, 4),
+        L.GroupNormalization(2),
+        L.Reshape((9, 4)),
+        L.RNN(L.LSTMCell(2, kernel_regularizer=R.L2(0.1)), return_sequences=True),
+        L.GroupNormalization(-1, center=False),
+        L.Bidirectional(L.RNN(L.GRUCell(2))),
+        L.Dense(3, "softmax"),
+    )
+    loss = keras.losses.CategoricalFocalCrossentropy([0.2, 0.5, 1.0], 1.5)
+    return net, normal(3, 3, 4), loss, U.SGD(0.1)
+
+
+@model
+def augmented():
+    """Each factor allows one draw, and the images are symmetric, so that nothing is random."""
+    net = chain(
+        (6, 7, 2),
+        L.RandomFlip("horizontal"),
+        L.RandomRotation((0.1, 0.1)),
+        L.RandomZoom((0.4, 0.4), (-0.2, -0.2), "constant", fill_value=0.5),
+        L.RandomZoom((0.3, 0.3), fill_mode="nearest"),
+        L.RandomTranslation((0.3, 0.3), (-0.2, -0.2), "wrap", "nearest"),
+        L.RandomBrightness((0.1, 0.1), (-2, 1)),
+        L.RandomContrast(0.0, (-0.5, 2)),
+        L.Flatten(),
+        L.Dense(2),
+    )
+    x = normal(6, 7, 2)
+    return net, x + x[:, :, ::-1], "log_cosh", U.SGD(0.1)
+
+
+@model
 def own_code():
     class Gain(L.Layer):
         def __init__(self, offset, **options):
@@ -316,7 +390,8 @@ def record(name, folder):
             net.train_on_batch(x, labels)
     stem = folder / f"{name}-{RELEASE}"
     net.save(f"{stem}.keras")
-    net.save(f"{stem}.h5")
+    if name != "augmented":  # Keras cannot write those layers to this format.
+        net.save(f"{stem}.h5")
     found |= outputs("y")
     if loss:
         steps = []

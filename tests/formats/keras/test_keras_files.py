@@ -224,3 +224,13 @@ def test_any_value_in_the_configuration_is_refused_or_loads(edited, stem, rng):
 
     for _ in range(8):
         loads_or_is_refused(edited(change, stem))
+
+
+def test_a_mask_that_only_an_argument_gives_is_refused(edited):
+    def change(file, layers, compiled):
+        for layer in layers:
+            if layer["class_name"] == "Embedding":
+                layer["config"]["mask_zero"] = False
+
+    with pytest.raises(lm.FormatError, match=r"\(GRU\): it is given a mask by hand"):
+        lm.load(edited(change, "masked_decoder-3.16"))

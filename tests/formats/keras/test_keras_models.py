@@ -13,7 +13,10 @@ MODELS = [
 ]
 STEMS = [f"{model}-{release}" for model in MODELS for release in ("2", "3.16")]
 STEMS += [f"{model}-3.15" for model in MODELS if "mask" in model or model == "attention"]
-STEMS += ["usual_images-3.16", "usual_text-3.16"]
+STEMS += ["usual_images-3.16", "usual_text-3.16", "groups_and_cells-3.16", "augmented-3.16"]
+STEMS += [
+    f"masked_{model}-{release}" for model in ("decoder", "scores") for release in ("3.15", "3.16")
+]
 # Keras leaves their state out of a .keras file.
 WITH_LEGACY_OPTIMIZERS = ("video-2", "operations-2")
 
@@ -32,7 +35,8 @@ def assert_outputs(net, record, prefix="y"):
 @pytest.mark.parametrize("stem", STEMS)
 def test_it_predicts_and_trains_as_keras_does(recorded_keras, stem, tmp_path):
     record = np.load(recorded_keras / f"{stem}.npz")
-    net, other = (lm.load(recorded_keras / f"{stem}.{suffix}") for suffix in ("h5", "keras"))
+    suffixes = "keras" if "augmented" in stem else "h5", "keras"
+    net, other = (lm.load(recorded_keras / f"{stem}.{suffix}") for suffix in suffixes)
     np.testing.assert_array_equal(other.params, net.params)
     if stem not in WITH_LEGACY_OPTIMIZERS:
         np.testing.assert_array_equal(other._network.progress.state, net._network.progress.state)
@@ -57,7 +61,14 @@ def test_it_converts_to_onnx(recorded_keras, model, tmp_path):
     np.testing.assert_allclose(y, record["y0"], rtol=1e-4, atol=1e-5)
 
 
-@pytest.mark.parametrize("model", ["usual_images", "usual_text", "channels_first"])
+@pytest.mark.parametrize("model", ["usual_images", "usual_text", "channels_first", "augmented"])
 def test_it_converts_to_dl4j(recorded_keras, model, tmp_path):
-    lm.load(recorded_keras / f"{model}-3.16.keras").export(tmp_path / "net.zip")
+    net = lm.load(recorded_keras / f"{model}-3.16.keras", custom={"log_cosh": "mse"})
+    net.export(tmp_path / "net.zip")
     assert_outputs(lm.load(tmp_path / "net.zip"), np.load(recorded_keras / f"{model}-3.16.npz"))
+
+
+def test_an_input_of_one_number_takes_a_plain_vector():
+    net = lm.Sequential([lm.Embedding(5, 2), lm.Flatten()], input=lm.Tokens(1))
+    table = net[0].param_table["W"]
+    np.testing.assert_array_equal(net.predict([4, 0, 3]), table[[4, 0, 3]])

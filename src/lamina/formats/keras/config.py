@@ -131,6 +131,13 @@ class Config:
             raise UnsupportedError(f"{key}={value!r:.60} is not supported")
         return choices[value]
 
+    def absorb(self, key: str) -> "Config":
+        """The object under this key, whose options now count as its own too."""
+        inner = Config(self[key])
+        self._options = inner._options | self._options
+        self.json = inner.json | self.json
+        return inner
+
     def ignore(self, *keys: str) -> None:
         self._read.update(keys)
 

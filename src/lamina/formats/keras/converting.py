@@ -26,7 +26,16 @@ from lamina.layers.wrappers import TimeDistributed, unwrapped
 from lamina.parts import fields
 
 # Keras 3 writes out how it computes each mask, and ends with one of these.
-_MASK_OPERATIONS = ("NotEqual", "Any", "LogicalOr", "LogicalAnd", "Equal", "LogicalNot")
+_MASK_OPERATIONS = (
+    "NotEqual",
+    "Any",
+    "LogicalOr",
+    "LogicalAnd",
+    "Equal",
+    "LogicalNot",
+    "ConvertToTensor",
+)
+_READING_MASKS = ("RNN", "SimpleRNN", "GRU", "LSTM", "Bidirectional", "GlobalAveragePooling1D")
 _TAKING_SCALARS = (*MODELS, "Embedding", "Flatten", "Reshape")
 _FLOATS = ("float32", "float64", "float16", "bfloat16", "mixed_float16", "mixed_bfloat16")
 
@@ -83,7 +92,10 @@ def _model(call: LayerCall) -> list[Value]:
         named = {key: one for key, one in named.items() if not is_mask(key)}
         arguments = Arguments(*substituted([positional, named], value))
         inner = LayerCall(members[name], call.draft, call.findings, *arguments, call.training)
-        if not all(_is_own_mask(one, members) for one in masks):
+        inner.names_mask = any(one is not None for one in masks if not isinstance(one, list))
+        made_up = inner.names_mask and inner.source.kind in _READING_MASKS
+        made_up = made_up and not any(x.masks for x in inner.inputs) and not call.findings.problems
+        if made_up or not all(_is_own_mask(one, members) for one in masks):
             call.findings.problems.append(f"{inner.source.label}: it is given a mask by hand")
         results[name, index] = _call(inner)
     for member in model.members:

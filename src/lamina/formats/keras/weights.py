@@ -157,4 +157,6 @@ def optimizer_state(stored: Stored) -> tuple[int, list[np.ndarray]]:
         names = content.names.get("optimizer_weights", [])
         arrays = [content.arrays[f"optimizer_weights/{name}"] for name in names]
     count = float(arrays[0]) if arrays and not arrays[0].ndim else 0.0
-    return int(count) if 0 <= count < 2**31 else 0, [array for array in arrays if array.ndim]
+    # The optimiser's own numbers stand first or last. Any between them are a weight's.
+    shaped = [place for place, array in enumerate(arrays) if array.ndim] or [0, -1]
+    return int(count) if 0 <= count < 2**31 else 0, arrays[shaped[0] : shaped[-1] + 1]

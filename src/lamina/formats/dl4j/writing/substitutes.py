@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 
+from lamina.layers.augmenting import Augmenting
 from lamina.layers.base import Layer
 from lamina.layers.batch_norm import BatchNorm
 from lamina.layers.bridges import PerParameter
@@ -27,6 +28,8 @@ def substitute(layer: Layer, shape: ExampleShape) -> Layer:
     """The layer to write for this one, on an input of that shape."""
     if isinstance(layer, PerParameter):
         return substitute(layer.inner, shape)
+    if isinstance(layer, Augmenting):
+        return ActivationLayer("identity")
     if isinstance(layer, BatchNorm) and layer.fixed_statistics:
         return layer.with_fields(fixed_statistics=False)
     if isinstance(layer, Output | LossLayer) and getattr(layer.loss, "from_logits", False):

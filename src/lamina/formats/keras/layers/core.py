@@ -16,7 +16,7 @@ from lamina.layers.convolution import Conv2D, Conv3D
 from lamina.layers.dense import ActivationLayer, Dense
 from lamina.layers.embedding import Embedding
 from lamina.layers.masking import Masking
-from lamina.layers.norms import LayerNorm
+from lamina.layers.norms import GroupNorm, LayerNorm
 from lamina.layers.rearranging import Permute
 from lamina.layers.reshape import Flatten, Reshape
 from lamina.layers.scaling import LayerScale, PReLU, ScaleBy, ShiftBy
@@ -123,20 +123,6 @@ def _gaussian_noise(call: LayerCall) -> Value:
     return _noise(call, dropout.GaussianNoise(call.config["stddev"]), call.x)
 
 
-@converts(
-    "RandomBrightness RandomContrast RandomFlip RandomHeight RandomRotation RandomTranslation "
-    "RandomWidth RandomZoom",
-    "`ActivationLayer`, which changes nothing",
-    "predicts only",
-)
-def _augmentation(call: LayerCall) -> Value:
-    call.config.ignore(*call.config.json)
-    # Keras 3 records their default, training=True, which predict overrides.
-    if call.findings.version >= (3,) or call.is_random():
-        call.trains_otherwise("the augmentation")
-    return call.add(ActivationLayer("identity"), mask="passes")
-
-
 def _gains(call: LayerCall) -> tuple[list[Variable], list[str]]:
     """Those of gamma and beta that are learned, and the keys of the others."""
     has = {"gamma": call.config.get("scale", True), "beta": call.config.get("center", True)}
@@ -182,6 +168,18 @@ def _layer_norm(call: LayerCall) -> Value:
     layer = LayerNorm(call.config.get("epsilon", 1e-3), bias="beta" not in absent)
     fixed = [key for key in absent if key == "gamma"]
     return call.add(layer, _channels_last(call), mask="passes", variables=learned, fixed=fixed)
+
+
+@converts("GroupNormalization", "`GroupNorm`", "the first or the last axis, and no mask")
+def _group_norm(call: LayerCall) -> Value:
+    (learned, absent), groups, axes = _gains(call), call.config.get("groups", 32), _axes(call)
+    if axes not in ([1], [len(call.x.shape)]) or call.x.masks:
+        raise UnsupportedError("only the first or the last axis is supported, without a mask")
+    x = _channels_last(call) if axes == [len(call.x.shape)] else call.arranged(True, series=False)
+    layer = GroupNorm(None if groups == -1 else groups, call.config.get("epsilon", 1e-3))
+    y = call.add(layer, x, variables=learned, fixed=absent)
+    y.step.frozen = y.step.frozen or not learned
+    return y
 
 
 @converts("UnitNormalization", "`ArrayFunction`")

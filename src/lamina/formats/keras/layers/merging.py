@@ -1,5 +1,6 @@
 """Layers of several inputs: merging, and attention."""
 
+import functools
 from collections.abc import Sequence
 
 import numpy as np
@@ -12,6 +13,7 @@ from lamina.layers.array_function import ArrayFunction
 from lamina.layers.attention import MultiHeadAttention
 from lamina.layers.base import Layer
 from lamina.layers.scaling import ScaleBy
+from lamina.layers.scored_attention import ScoredAttention
 
 
 def _alike(call: LayerCall, inputs: Sequence[Value]) -> list[Value]:
@@ -146,3 +148,31 @@ def _attention(call: LayerCall) -> Value:
     y = call.add(layer, *sources, mask="skips", variables=variables)
     y.step.masks, y.step.unknown_if_masked = sources[0].masks, True
     return y
+
+
+@converts("Attention AdditiveAttention", "the same attention", "series; no scores")
+def _scored_attention(call: LayerCall) -> Value:
+    config, additive = call.config, call.source.kind == "AdditiveAttention"
+    causal = call.named.pop("use_causal_mask", False), config.get("causal", False)
+    mode = config.choice("score_mode", {"dot": "dot", "concat": "concat"}, "dot")
+    layer = ScoredAttention(
+        scaled=config.get("use_scale", False),
+        causal=any(causal),
+        dropout=config.get("dropout", 0.0) if call.is_random() else 0.0,
+    ).with_fields(score="additive" if additive else mode)
+    query, value, *key = (call.draft.arranged(x) for x in call.inputs)
+    if any(len(x.shape) != 2 for x in (query, value, *key)):
+        raise UnsupportedError("only attention over the steps of a series of vectors is supported")
+    if key and key[0].masks not in (value.masks, frozenset()):
+        raise UnsupportedError("its keys have another mask than its values, which is not supported")
+    variables = [
+        Variable(name, name, None, functools.partial(_as_vector, name))
+        for name in ["scale"] * layer.scaled + ["gain"] * (layer.score == "concat")
+    ]
+    y = call.add(layer, query, *key or [value], value, mask="skips", variables=variables)
+    y.step.masks = query.masks
+    return y
+
+
+def _as_vector(key: str, w: np.ndarray) -> dict[str, np.ndarray]:
+    return {key: w.ravel()}

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from lamina.formats.keras.config import Config, UnsupportedError
-from lamina.formats.keras.draft import Value, Variable
+from lamina.formats.keras.draft import MaskUse, Value, Variable
 from lamina.formats.keras.layers.table import LayerCall, converts
 from lamina.layers.base import Layer
 from lamina.layers.bridges import AsState, StateMember
@@ -26,9 +26,28 @@ _GATES = {"SimpleRNN": (0,), "GRU": (1, 0, 2), "LSTM": (2, 1, 3, 0)}
 _MODES = {"concat": "concat", "sum": "add", "mul": "mul", "ave": "average"}
 
 
+def _kind(call: LayerCall) -> str:
+    """An `RNN` around one of Keras's own cells is the layer of that name."""
+    kind = call.source.kind
+    if kind == "RNN":
+        cell = call.config.absorb("cell")
+        kind = cell.kind.removesuffix("Cell")
+        call.source.trainable = call.source.trainable and cell.get("trainable", True)
+        if kind not in _GATES:
+            raise UnsupportedError(f"its cell {cell.kind!r:.60} is not supported")
+    return kind
+
+
+def _mask_use(call: LayerCall, start: list[Value]) -> MaskUse:
+    """Keras 3 hands a layer its input's mask only if it has no other input, such as a state."""
+    if not start or call.names_mask or call.findings.version < (3,):
+        return "skips"
+    return "drops" if call.findings.recurrence_ends_masks else "passes"
+
+
 def _cell(call: LayerCall) -> tuple[Recurrent, list[Variable], list[str]]:
     """The layer, its variables, and the keys of the biases that Keras's lacks."""
-    config, kind = call.config, call.source.kind
+    config, kind = call.config, _kind(call)
     config.ignore("zero_output_for_mask")
     if config.get("stateful", False):
         call.findings.warnings.append(
@@ -108,17 +127,20 @@ def _over_time(config: Config) -> Callable[[Layer], Layer]:
     return (lambda layer: layer) if config.get("return_sequences", False) else LastTimeStep
 
 
+@converts("RNN", "the layer of its cell", "a `SimpleRNNCell`, `GRUCell` or `LSTMCell`")
 @converts("SimpleRNN GRU LSTM", "the same, in `LastTimeStep` unless `return_sequences`")
 def _recurrent(call: LayerCall) -> list[Value]:
     config, (layer, variables, fixed) = call.config, _cell(call)
     returns_state, x = config.get("return_state", False), call.arranged()
+    start, wrap = _start(call, layer.states, 1), _over_time(config)
+    use = _mask_use(call, start)
     if config.get("go_backwards", False):
         if x.masks and config.get("return_sequences", False):
             raise UnsupportedError("go_backwards with a mask and return_sequences is not supported")
-        x = call.before("reversed", ReverseTime(), x, mask="skips")
-    start, wrap = _start(call, layer.states, 1), _over_time(config)
-    y = call.add(layer, x, *start, mask="skips", variables=variables, fixed=fixed, wrap=wrap)
-    y.step.repeats = not config.get("zero_output_for_mask", False)
+        x = call.before("reversed", ReverseTime(), x, mask="skips" if use == "skips" else "drops")
+    y = call.add(layer, x, *start, mask=use, variables=variables, fixed=fixed, wrap=wrap)
+    y.step.repeats = use == "skips" and not config.get("zero_output_for_mask", False)
+    y.step.joins = "any" if use == "passes" else None
     return _results(call, y, layer, 1, returns_state)
 
 
@@ -138,7 +160,9 @@ def _differences(a: Config, b: Config) -> list[str]:
 
 
 def _without_identity(value: Any) -> Any:
-    return value.get("config") if isinstance(value, dict) else value
+    if not isinstance(value, dict) or not isinstance(options := value.get("config"), dict):
+        return value.get("config") if isinstance(value, dict) else value
+    return {key: _without_identity(one) for key, one in options.items() if key != "name"}
 
 
 @converts("Bidirectional", "`Bidirectional`", "the same layer both ways, and a `merge_mode`")
@@ -147,7 +171,7 @@ def _bidirectional(call: LayerCall) -> list[Value]:
     if call.config.get("merge_mode", None) is None:
         raise UnsupportedError("merge_mode=None is not supported")
     mode = call.config.choice("merge_mode", _MODES)
-    if config.kind not in _GATES:
+    if config.kind not in (*_GATES, "RNN"):
         raise UnsupportedError(f"its layer {config.kind!r:.60} is not supported")
     if described := call.config.get("backward_layer", None):
         backward = Config(described)
@@ -164,12 +188,14 @@ def _bidirectional(call: LayerCall) -> list[Value]:
         for way, group in (("f", "forward_layer"), ("b", "backward_layer"))
         for variable in variables
     ]
-    sources = call.arranged(), *_start(call, layer.states, 2)
+    x, start = call.arranged(), _start(call, layer.states, 2)
+    use = _mask_use(call, start)
 
     def wrap(layer: Layer) -> Layer:
         return Bidirectional(over_time(layer), mode)  # type: ignore[arg-type]
 
-    y = inner.add(layer, *sources, mask="skips", variables=both, fixed=fixed, wrap=wrap)
+    y = inner.add(layer, x, *start, mask=use, variables=both, fixed=fixed, wrap=wrap)
+    y.step.joins = "any" if use == "passes" else None
     source.variables, source.step = inner.source.variables, inner.source.step
     if unread := config.unread():
         raise UnsupportedError(f"its layer's {', '.join(unread)} is not supported")

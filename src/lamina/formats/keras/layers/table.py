@@ -24,6 +24,7 @@ class LayerCall:
         arguments: The positional ones, with a `Value` for each tensor. `named` has the others,
             and a converter removes each that it follows.
         training: What the call, or that of a model around it, fixes Keras's `training` at.
+        names_mask: Whether the file has a mask among its arguments.
     """
 
     source: KerasLayer
@@ -32,6 +33,7 @@ class LayerCall:
     arguments: list[Any]
     named: dict[str, Any] = field(default_factory=dict)
     training: bool | None = None
+    names_mask: bool = False
 
     @property
     def config(self) -> Config:
