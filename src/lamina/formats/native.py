@@ -138,7 +138,8 @@ def _described(
             missed = {slot.full_key: one.iteration for slot in trained if one.iteration}
             return counters | {"missed": missed}
         # An untouched state is left out: it would triple the size of a model that only predicts.
-        if not (any(map(one.updates_of, trained)) or one.state.any()):
+        starts_above_zero = any(any(slot.updater.initial_state()) for slot in trained)
+        if not (starts_above_zero or any(map(one.updates_of, trained)) or one.state.any()):
             return counters
         if one is network.progress and (spans := _used_spans(network)):
             parts = [one.state[:, start:stop] for start, stop in spans]

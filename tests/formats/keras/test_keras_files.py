@@ -234,3 +234,14 @@ def test_a_mask_that_only_an_argument_gives_is_refused(edited):
 
     with pytest.raises(lm.FormatError, match=r"\(GRU\): it is given a mask by hand"):
         lm.load(edited(change, "masked_decoder-3.16"))
+
+
+def test_an_optimiser_that_has_not_started_survives_saving(edited, recorded_keras, tmp_path):
+    def change(file, layers, compiled):
+        del file["optimizer_weights"]
+
+    net, record = lm.load(edited(change, "pixels-2")), np.load(recorded_keras / "pixels-2.npz")
+    net.save(tmp_path / "net.lamina")
+    for one in (net, again := lm.load(tmp_path / "net.lamina")):
+        one.step(record["x0"], record["labels0"])
+    np.testing.assert_array_equal(again.params, net.params)
