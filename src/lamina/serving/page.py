@@ -15,9 +15,8 @@ _STYLE = """
 :root { color-scheme: light dark; font: 16px/1.5 system-ui, sans-serif }
 body { max-width: 56rem; margin: 2rem auto; padding: 0 1rem }
 h2 { margin-top: 2.5rem; font-family: monospace }
-table { border-collapse: collapse; width: 100% }
-th, td { text-align: left; vertical-align: top; padding: .2rem .6rem; overflow-wrap: anywhere;
-  border-bottom: 1px solid #8884 }
+table { border-collapse: collapse; width: 100%; table-layout: fixed; overflow-wrap: anywhere }
+th, td { text-align: left; vertical-align: top; padding: .2rem; border-bottom: 1px solid #8884 }
 textarea { width: 100%; box-sizing: border-box; margin-top: 1rem }
 pre { white-space: pre-wrap; overflow: auto; max-height: 20rem }
 """
@@ -88,7 +87,7 @@ def _section(path: str, method: str, operation: dict[str, Any]) -> str:
 
 def _rows(schema: JsonSchema, path: str) -> Iterator[str]:
     """A row for each field, in which lists show as `[size]`."""
-    while schema.get("type") == "array" and "items" in schema and "examples" not in schema:
+    while schema.get("type") == "array" and "items" in schema:
         size = (
             schema.get("maxItems", "") if schema.get("maxItems") == schema.get("minItems") else ""
         )
@@ -100,7 +99,7 @@ def _rows(schema: JsonSchema, path: str) -> Iterator[str]:
         kind = " or ".join(one if isinstance(one, str) else " or ".join(one) for one in kinds)
         values = schema.get("enum") or schema.get("examples") or ()
         listed = ", ".join(json.dumps(value, ensure_ascii=False) for value in values)
-        notes = ": ".join(filter(None, [schema.get("description"), listed]))
+        notes = ", such as ".join(filter(None, [schema.get("description"), listed]))
         yield f"<tr><td><code>{escape(path)}</code><td>{escape(kind)}<td>{escape(notes)}"
     for name, inner in schema.get("properties", {}).items():
         yield from _rows(inner, f"{path}.{name}" if path else name)

@@ -42,9 +42,10 @@ def add_routes(router: APIRouter, service: Service) -> None:
     output = unwrap_single(row) if len(row) == 1 else {"type": "object", "properties": row}
     answer = {"outputs": {"type": "array", "items": output}}
     if classes:
-        answer["classes"] = {"type": "array", "items": {"type": "string"}}
-        answer["classes"] |= {"description": "The classes' names, in the order of the outputs"}
-        answer["classes"] |= {"examples": [classes["classes"]]}
+        answer["classes"] = {
+            "type": "array",
+            "items": {"type": "string", "enum": classes["classes"]},
+        }
     if tokenizer:
         answer["tokens"] = {"type": "array", "description": "Each text's tokens, one for each step"}
     sample = encoder.sample()
