@@ -9,7 +9,7 @@ from sklearn import datasets
 from sklearn.model_selection import train_test_split
 
 import lamina as lm
-from lamina.cli import train
+from lamina.cli.commands import train
 
 
 @pytest.mark.parametrize("load", [datasets.load_wine, datasets.load_breast_cancer])

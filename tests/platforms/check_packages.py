@@ -24,7 +24,7 @@ USES = {
     "onnx": "lm.Sequential([lm.Output(2)], input=3).export('net.onnx')",
     "ray": "lm.Ray(2)",
     "report": "lm.Report('report.html')",
-    "serve": "from lamina.cli.serve import serve; serve('model.lamina')",
+    "serve": "from lamina.cli.commands.serve import serve; serve('model.lamina')",
     "sklearn": "lm.sklearn",
     "tensorboard": "lm.TensorBoard('logs')",
     "torch": "lm.from_torch(None, None)",

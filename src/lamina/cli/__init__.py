@@ -1,4 +1,4 @@
-"""The `lamina` command. `app` lists the subcommands, and each has a file of its own."""
+"""The `lamina` command. `app` lists the subcommands, which are in `commands`."""
 
 from collections.abc import Sequence
 

@@ -11,7 +11,7 @@ from contextlib import contextmanager
 
 import typer
 
-from lamina.cli import (
+from lamina.cli.commands import (
     anomalies,
     convert,
     demo,
