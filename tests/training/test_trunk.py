@@ -61,6 +61,14 @@ def test_series_keep_their_batches(pooled, rng, monkeypatch):
     body = [lm.Frozen(lm.Embedding(9, 4)), lm.Frozen(lm.TransformerBlock(2, dropout=0.2))]
     layers = [*body, *([] if pooled else [lm.Dense(3)]), lm.GlobalAvgPool(), lm.Output(2)]
     data = lm.data.from_arrays(texts, rng.integers(2, size=50))
-    net = lm.Sequential(layers, lm.Tokens())
-    assert (trunk.behind_trunk(net._network, data) is not None) == pooled
+    assert trunk.behind_trunk(lm.Sequential(layers, lm.Tokens())._network, data) is not None
     assert_same_without_cache(monkeypatch, layers, lm.Tokens(), data, accumulate=2)
+
+
+@pytest.mark.parametrize("head", [[], [lm.Dropout(0.2), lm.Bidirectional(lm.GRU(3))]])
+def test_a_head_that_labels_each_token(head, rng, monkeypatch):
+    texts = [rng.integers(9, size=rng.integers(1, 12)) for _ in range(40)]
+    layers = [lm.Frozen(lm.Embedding(9, 4)), lm.Frozen(lm.TransformerBlock(2)), *head, lm.Output(3)]
+    data = lm.data.from_arrays(texts, [one % 3 for one in texts])
+    assert trunk.behind_trunk(lm.Sequential(layers, lm.Tokens())._network, data) is not None
+    assert_same_without_cache(monkeypatch, layers, lm.Tokens(), data)

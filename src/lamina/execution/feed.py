@@ -44,7 +44,10 @@ Feed: TypeAlias = dict[Field, Any]
 
 
 class Activations(dict[str, np.ndarray]):
-    """In a batch's `x`: the channels-last outputs of some layers, in place of all before them."""
+    """In a batch's `x`: the channels-last outputs of some layers, in place of all before them.
+
+    Those of free length have the same steps, which the batch's `mask` marks.
+    """
 
 
 def prepared(array: Any, dtype: Any, title: str) -> Any:
@@ -127,11 +130,13 @@ def feed_of(
 
     if type(batch.x) is Activations:
         feed |= {Field("activation", name): array for name, array in batch.x.items()}
+        if batch.mask is not None:
+            put(Field("mask"), batch.mask)
     else:
         for name, array in by_name(batch.x, blueprint.inputs, "x", "input").items():
             x = to_numbers(array, Field("x", name).title(blueprint))
             put(Field("x", name), _shaped_input(blueprint, name, x, piece))
-    if batch.mask is not None:
+    if batch.mask is not None and type(batch.x) is not Activations:
         for name, array in _masks(blueprint, batch.mask).items():
             mask = put(Field("mask", name), array)
             # Most batches have no padding before a series. Their programs do not look for any.
@@ -195,7 +200,7 @@ def sizes_of(blueprint: Blueprint, feed: Feed) -> dict[str, int]:
     """The batch size, and each free size as `<input>.<channels-last axis>`.
 
     The length of a piece of a series, streamed or truncated, is free even if the series' is not.
-    "capacity" is the room in a stream's caches.
+    "capacity" is the room in a stream's caches, and "steps" the length of `Activations`.
     """
     sizes = {"batch": rows_of(feed)}
     if (only := 1 if blueprint.unbatched else blueprint.batch) not in (None, sizes["batch"]):
@@ -208,6 +213,8 @@ def sizes_of(blueprint: Blueprint, feed: Feed) -> dict[str, int]:
             shape = blueprint.shapes[name]
             inside = shape.to_inside(array).shape[1:]
             sizes |= {f"{name}.{i}": size for i, size in enumerate(inside) if size != shape[i]}
+        elif role == "activation" and None in blueprint.shapes[name]:
+            sizes["steps"] = array.shape[1]
         elif role == "cache":
             sizes["capacity"] = array.shape[2]
     return sizes

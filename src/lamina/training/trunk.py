@@ -1,14 +1,17 @@
 """Running a frozen trunk once for each example, and not once in each epoch."""
 
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
 
 import numpy as np
 
 from lamina.data.batch import Batch
 from lamina.data.dataset import Dataset
 from lamina.data.examples import Examples
+from lamina.data.ragged import Ragged
 from lamina.engine import ir
 from lamina.engine.primitives.markers import HOST_CALL
 from lamina.engine.primitives.sources import RANDOM, READ
@@ -19,7 +22,7 @@ from lamina.execution.running import compute
 from lamina.execution.tasks import Task
 from lamina.execution.trace import Trace
 from lamina.layers.base import within
-from lamina.layers.signal import Signal
+from lamina.layers.signal import ExampleShape, Signal
 from lamina.layers.topology import STATE, upstream
 from lamina.network.blueprint import Blueprint
 from lamina.network.network import Network
@@ -37,9 +40,23 @@ def behind_trunk(network: Network, data: Dataset | None) -> Dataset | None:
         _Trunk(), _inputs(network, data.subset([0]).arrays())
     )
     shapes = {name: tuple(blueprint.shapes[name]) for name in traced.outputs}
-    size = len(data) * sum(map(math.prod, shapes.values())) * network.dtype.itemsize
-    independent = bool(shapes and traced.row_shapes)
-    return _Cached(network, data, shapes) if independent and size <= MOST_BYTES else None
+    series = _series(data) if any(None in shape for shape in shapes.values()) else None
+    if not (shapes and traced.row_shapes) or (
+        series is None and any(None in s for s in shapes.values())
+    ):
+        return None
+    cached = _Cached(network, data, shapes, series)
+    return cached if cached.nbytes <= MOST_BYTES else None
+
+
+def _series(data: Examples) -> Ragged | None:
+    """One of the inputs, if all are ragged series of the same lengths, with no other mask."""
+    x = data.stores.x
+    first, *others = x.values() if isinstance(x, dict) else [x]
+    if not isinstance(first, Ragged) or data.stores.mask is not None:
+        return None
+    alike = (isinstance(one, Ragged) and (one.lengths == first.lengths).all() for one in others)
+    return first if all(alike) else None
 
 
 def _inputs(network: Network, batch: Batch) -> Feed:
@@ -50,12 +67,14 @@ def _inputs(network: Network, batch: Batch) -> Feed:
 class _Trunk(Task):
     """The outputs, by layer, that are the same in every epoch and that the other layers read.
 
-    There are none unless they have a fixed size and no mask, and are all that those layers need.
+    There are none unless they are all that those layers need, and each has a fixed size and no
+    mask, or else a fixed size at each step of an input.
     """
 
     def build(self, trace: Trace) -> None:
         blueprint = trace.blueprint
-        signals = trace.forward(True, blueprint.by_name)
+        signals = trace.forward(True, [*blueprint.inputs, *blueprint.by_name])
+        masks = [signals.pop(name).time_mask for name in blueprint.inputs]
         varying = _varying(blueprint, signals) & upstream(blueprint.nodes, blueprint.outputs)
         head = [node for node in blueprint.nodes if node.name in varying]
         read = {source for node in head for source in node.sources}
@@ -67,15 +86,20 @@ class _Trunk(Task):
             {source.removesuffix(STATE) for source in read - set(edge)} <= varying
             and set(blueprint.outputs) | (shared & signals.keys()) <= varying
             and any(slot.node.name in trunk for slot in blueprint.slots)
-            and all(_is_plain(signals[n], trace) and None not in blueprint.shapes[n] for n in edge)
+            and all(_is_plain(signals[n], blueprint.shapes[n], masks, trace) for n in edge)
         ):
             for name in edge:
                 trace.output(name, signals[name].value)
 
 
-def _is_plain(signal: Signal, trace: Trace) -> bool:
-    """Whether floats with a row per example are all of it. An ONNX node may give more."""
-    value, is_alone = signal.value, signal.mask is None and not getattr(signal, "others", ())
+def _is_plain(signal: Signal, shape: ExampleShape, masks: Sequence[Any], trace: Trace) -> bool:
+    """Whether it is only floats, by example or by step of the `masks`. ONNX may give more."""
+    if None not in shape:
+        has_rows = signal.mask is None
+    else:
+        own = signal.time_mask is not None and any(signal.mask is mask for mask in masks)
+        has_rows = own and None not in shape[1:] and not signal.filled
+    value, is_alone = signal.value, has_rows and not getattr(signal, "others", ())
     return is_alone and value.shape[:1] == (trace.batch,) and value.dtype.kind != "i"
 
 
@@ -106,19 +130,37 @@ def _varying(blueprint: Blueprint, signals: Mapping[str, Signal]) -> set[str]:
 
 
 class _Cached(Dataset):
-    """Examples whose inputs go through the trunk when first met, and are not read again."""
+    """Examples whose inputs go through the trunk when first met, and are not read again.
+
+    Outputs of free length have the steps of `series`, and are kept end to end without padding.
+    """
 
     def __init__(
-        self, network: Network, examples: Examples, shapes: Mapping[str, tuple[int, ...]]
+        self,
+        network: Network,
+        examples: Examples,
+        shapes: Mapping[str, tuple[Any, ...]],
+        series: Ragged | None,
     ) -> None:
         self._network, self._examples, count = network, examples, len(examples)
-        self._kept = {n: np.zeros((count, *shape), network.dtype) for n, shape in shapes.items()}
-        self._known = np.zeros(count, bool)
         rows = np.arange(count) if examples.rows is None else examples.rows
+        self._starts = np.cumsum([0] if series is None else np.r_[0, series.lengths[rows]])
+        self._by_step = {name for name, shape in shapes.items() if None in shape}
+        self._shapes = {
+            name: (int(self._starts[-1]), *shape[1:]) if None in shape else (count, *shape)
+            for name, shape in shapes.items()
+        }
+        self.nbytes = sum(map(math.prod, self._shapes.values())) * network.dtype.itemsize
+        self._known = np.zeros(count, bool)
         self._places = np.zeros(len(replace(examples, rows=None)), np.int64)
         self._places[rows] = np.arange(count)
         self._needed = self._places[rows]
-        self._labels = replace(examples, stores=replace(examples.stores, x=self._places, mask=None))
+        x = {"places": self._places} | ({} if series is None else {"series": series})
+        self._labels = replace(examples, stores=replace(examples.stores, x=x, mask=None))
+
+    @cached_property
+    def _kept(self) -> dict[str, np.ndarray]:
+        return {name: np.zeros(shape, self._network.dtype) for name, shape in self._shapes.items()}
 
     def batches(
         self,
@@ -132,14 +174,30 @@ class _Cached(Dataset):
         inputs = None if self._known[self._needed].all() else self._examples.batches(*order)
         for rows in self._examples.batch_rows(*order):
             batch = replace(self._labels, rows=rows).arrays()
+            places, mask = batch.x["places"], batch.mask and batch.mask["series"]
             if inputs is not None:
-                self._fill(batch.x, next(inputs))
-            x = Activations({name: kept[batch.x] for name, kept in self._kept.items()})
-            yield replace(batch, x=x)
+                self._fill(places, mask, next(inputs))
+            x = Activations({name: self._taken(name, places, mask) for name in self._kept})
+            yield replace(batch, x=x, mask=mask)
 
-    def _fill(self, places: np.ndarray, batch: Batch) -> None:
+    def _steps(self, places: np.ndarray, mask: np.ndarray) -> np.ndarray:
+        """Where the steps that are present are kept."""
+        return np.asarray((self._starts[places, None] + np.arange(mask.shape[1]))[mask > 0])
+
+    def _taken(self, name: str, places: np.ndarray, mask: np.ndarray) -> np.ndarray:
+        kept = self._kept[name]
+        if name not in self._by_step:
+            return np.asarray(kept[places])
+        padded = np.zeros((*mask.shape, *kept.shape[1:]), kept.dtype)
+        padded[mask > 0] = kept[self._steps(places, mask)]
+        return padded
+
+    def _fill(self, places: np.ndarray, mask: np.ndarray, batch: Batch) -> None:
         if not self._known[places].all():
             outputs = compute(self._network, _Trunk(), _inputs(self._network, batch))
             for name, kept in self._kept.items():
-                kept[places] = outputs[name]
+                if name in self._by_step:
+                    kept[self._steps(places, mask)] = outputs[name][mask > 0]
+                else:
+                    kept[places] = outputs[name]
             self._known[places] = True

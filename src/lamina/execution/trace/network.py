@@ -108,8 +108,10 @@ class Trace(Buffers):
 
     def _activation(self, name: str) -> Signal:
         shape = self.blueprint.shapes[name]
-        value = self.read(Field("activation", name), (self.batch, *shape))
-        return Signal(value, None, shape.series, shape.channels_first)
+        sizes = [self.batch, *(self.sizes["steps"] if size is None else size for size in shape)]
+        mask = self.mask(Field("mask"), sizes[:2]) if None in shape else None
+        value = self.read(Field("activation", name), sizes)
+        return Signal(value, mask, shape.series, shape.channels_first)
 
     def _entry(self, name: str, normalize: bool) -> Signal:
         shape, field = self.blueprint.shapes[name], Field("x", name)
