@@ -168,9 +168,7 @@ from lamina.nn.weight_noise import (
     MultiplicativeWeightNoise,
     WeightNoise,
 )
-from lamina.recipes.anomalies import Anomalies, anomalies
-from lamina.recipes.choosing import train
-from lamina.recipes.forecasting import Forecast, forecast
+from lamina.recipes import schemas as _schemas  # noqa: F401
 from lamina.training.listeners.base import STOP, Listener
 from lamina.training.listeners.checkpoint import Checkpoint
 from lamina.training.listeners.early_stopping import EarlyStopping
@@ -399,12 +397,29 @@ __all__ = [
     "workspace_of",
 ]
 
-# `lm.sklearn` is imported on use, since scikit-learn is an extra and takes a second to import.
+# These are imported on use. scikit-learn is an extra, and takes a second to import.
 if TYPE_CHECKING:
     from lamina import sklearn as sklearn
+    from lamina.recipes.anomalies.recipe import anomalies
+    from lamina.recipes.anomalies.result import Anomalies
+    from lamina.recipes.choosing import train
+    from lamina.recipes.forecasting.recipe import forecast
+    from lamina.recipes.forecasting.result import Forecast
 else:
+    _RECIPES = {
+        "Anomalies": "anomalies.result",
+        "Forecast": "forecasting.result",
+        "anomalies": "anomalies.recipe",
+        "forecast": "forecasting.recipe",
+        "train": "choosing",
+    }
 
     def __getattr__(name):
         if name == "sklearn":
             return importlib.import_module("lamina.sklearn")
+        if name in _RECIPES:
+            return getattr(importlib.import_module(f"lamina.recipes.{_RECIPES[name]}"), name)
         raise AttributeError(f"module 'lamina' has no attribute {name!r}")
+
+    def __dir__():
+        return sorted({*globals(), *_RECIPES})

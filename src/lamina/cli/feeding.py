@@ -15,9 +15,8 @@ from lamina.data import Examples
 from lamina.data.texts.schema import StringSchema
 from lamina.execution.batching import dataset_of
 from lamina.network.inputs import Input
-from lamina.recipes.anomalies.inputs import AnomalySchema
-from lamina.recipes.forecasting.inputs import ForecastSchema
 from lamina.recipes.reading import examples_as
+from lamina.recipes.schemas import COMMANDS
 
 BATCH_SIZE = 256
 
@@ -43,8 +42,7 @@ def examples_for(
     ignore: Sequence[str] | None = None,
 ) -> Examples:
     """`data` as the model reads it. The other arguments are those of `examples_as`."""
-    if isinstance(net.schema, ForecastSchema | AnomalySchema):
-        command = "forecast" if isinstance(net.schema, ForecastSchema) else "anomalies"
+    if net.schema and (command := COMMANDS.get(type(net.schema))):
         raise lm.ConfigError(f"Use this model with: lamina {command} DATA --model MODEL")
     return examples_as(net.schema, _only_input(net).shape, data, options, labels, ignore)
 

@@ -10,9 +10,10 @@ from pydantic import TypeAdapter
 from lamina.data.texts.schema import TextSchema
 from lamina.nn.losses.contrastive import Contrastive
 from lamina.serving.encoders import TextEncoder
-from lamina.serving.limits import RequestError, parsed_object, validated
+from lamina.serving.limits import RequestError
 from lamina.serving.openai_forms import EmbeddingRequest
 from lamina.serving.page import documented
+from lamina.serving.parsing import parsed_object, validated
 from lamina.serving.runner import Job
 from lamina.serving.service import Service
 

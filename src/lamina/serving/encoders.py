@@ -32,9 +32,8 @@ from lamina.serving.limits import (
     MAX_QUEUED_BYTES,
     Limits,
     RequestError,
-    unicode_checked,
-    validated,
 )
+from lamina.serving.parsing import unicode_checked, validated
 
 Example: TypeAlias = dict[str, np.ndarray]
 """An array for each of the network's inputs, without the batch axis."""

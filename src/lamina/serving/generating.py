@@ -19,9 +19,10 @@ from lamina.data.texts.items import Chat
 from lamina.data.texts.schema import TextSchema
 from lamina.errors import DataError
 from lamina.execution.generation import Generation
-from lamina.serving.limits import CHARACTERS_PER_TOKEN, RequestError, parsed_object, validated
+from lamina.serving.limits import CHARACTERS_PER_TOKEN, RequestError
 from lamina.serving.openai_forms import ChatRequest, CompletionRequest
 from lamina.serving.page import documented
+from lamina.serving.parsing import parsed_object, validated
 from lamina.serving.service import Service
 
 # Replies that take turns, a token each. Each holds a cache of keys and values; the others wait.

@@ -9,8 +9,9 @@ from lamina.data.texts.schema import TextSchema
 from lamina.execution.outputs import unwrap_single
 from lamina.layers.signal import ExampleShape
 from lamina.serving.encoders import JsonSchema, TextEncoder
-from lamina.serving.limits import RequestError, parsed_object
+from lamina.serving.limits import RequestError
 from lamina.serving.page import documented
+from lamina.serving.parsing import parsed_object
 from lamina.serving.runner import Job
 from lamina.serving.service import Service
 

@@ -3,8 +3,3 @@
 `inputs` encodes the past of a series, with the simple forecasts of `smoothing`. `learners` holds
 the networks, `validation` blends them all, and `training` joins them into one graph.
 """
-
-from lamina.recipes.forecasting.recipe import forecast
-from lamina.recipes.forecasting.result import Forecast
-
-__all__ = ["Forecast", "forecast"]
