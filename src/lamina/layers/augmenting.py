@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import KW_ONLY
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 
@@ -83,7 +83,7 @@ class RandomAffine(Augmenting):
         rows, columns = self._sources(x, context)
         pixels = x.reshape(batch * height * width, channels)
         first_row = ops.arange(batch, integer=True)[:, None, None, None] * height
-        y = 0
+        y: Any = 0
         for row, row_share in self._neighbours(rows, height):
             for column, column_share in self._neighbours(columns, width):
                 found = ops.gather(pixels, ((first_row + row) * width + column)[..., 0])
@@ -108,7 +108,7 @@ class RandomAffine(Augmenting):
         """The indices around each place along an axis, each with its share of the result."""
         below, count = np.floor(place if self.linear else place + 0.5), ops.scalar(size)
         around = [(below, 1 - (place - below)), (below + 1, place - below)]
-        found = []
+        found: list[tuple[Array, Any]] = []
         for index, share in around if self.linear else [(below, 1.0)]:
             if self.fill == "constant":
                 share = share * ((index >= 0) & (index < count))

@@ -285,4 +285,4 @@ def _indices(path: Path, schema: MaskSchema) -> np.ndarray:
             f"{path} has pixels of {_name(int(unknown[0]))}, which is none of the model's "
             f"classes: {', '.join(schema.classes or ())}."
         )
-    return indices.astype(np.uint8)
+    return np.asarray(indices, np.uint8)
