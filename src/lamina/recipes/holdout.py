@@ -5,6 +5,7 @@ import copy
 import numpy as np
 
 from lamina.data import Examples
+from lamina.engine.ops import log_softmax
 from lamina.recipes.job import Job
 
 # A tenth is held out; more of few examples, and less of very many.
@@ -47,16 +48,9 @@ def given_weights(examples: Examples) -> np.ndarray:
     return np.asarray(store[np.arange(len(examples)) if rows is None else rows], np.float64)
 
 
-def softmax(logits: np.ndarray) -> np.ndarray:
-    """Each row's probabilities."""
-    powers = np.exp(logits - logits.max(axis=1, keepdims=True))
-    return np.asarray(powers / powers.sum(axis=1, keepdims=True))
-
-
 def log_loss(logits: np.ndarray, y: np.ndarray, weights: np.ndarray) -> float:
     """The weighted sum over the examples."""
-    shifted = logits - logits.max(axis=1, keepdims=True)
-    losses = np.log(np.exp(shifted).sum(axis=1)) - shifted[np.arange(len(y)), y]
+    losses = -log_softmax(logits)[np.arange(len(y)), y]
     return float(losses.astype(np.float64) @ weights)
 
 

@@ -24,7 +24,7 @@ from lamina.data.tables.reader import TableSchema
 from lamina.data.texts.corpus import Corpus
 from lamina.data.texts.schema import StringSchema
 from lamina.data.texts.tables import text_grid
-from lamina.recipes.holdout import softmax
+from lamina.engine.ops import softmax
 
 
 def predict(

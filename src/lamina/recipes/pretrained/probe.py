@@ -1,21 +1,18 @@
 """A linear head on fixed features, fitted to convergence: logistic or ridge regression."""
 
-import itertools
 import math
 import time
-from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
 
-from lamina.recipes.holdout import log_loss, softmax
+from lamina.engine.ops import softmax
+from lamina.recipes.fitting import Objective, minimize, stratified_folds
+from lamina.recipes.holdout import log_loss
 
 FOLDS, ENOUGH_TO_COMPARE = 5, 1500
 # The precision of the weights' prior, on features of variance about 1. Strongest first.
 PENALTIES = tuple(10 ** (power / 2) for power in range(10, -5, -1))
-_MOST_ITERATIONS, _REMEMBERED, _TOLERANCE = 200, 8, 1e-5
-
-Objective = Callable[[np.ndarray], tuple[float, np.ndarray]]
 
 
 class Head(NamedTuple):
@@ -44,13 +41,10 @@ def fit_head(
         seconds: After this time it settles for what it has. The search gets half.
     """
     halfway, deadline = (time.monotonic() + seconds * share for share in (0.5, 1))
-    folds = np.empty(len(x), np.int64)
-    order = np.random.default_rng(seed).permutation(len(x))
-    order = order[np.argsort(y[order], kind="stable")] if classes else order
-    folds[order] = np.arange(len(x)) % FOLDS
+    folds = stratified_folds(y if classes else np.zeros(len(x)), FOLDS, np.random.default_rng(seed))
     count = min(FOLDS, len(x), math.ceil(ENOUGH_TO_COMPARE * FOLDS / len(x)))
     held = [folds == fold for fold in range(count)]
-    fits = [_Regression(x[~rows], y[~rows], weights[~rows], classes) for rows in held]
+    fits = [_LinearModel(x[~rows], y[~rows], weights[~rows], classes) for rows in held]
     losses: dict[float, float] = {}
     for penalty in PENALTIES:
         losses[penalty] = sum(
@@ -59,10 +53,10 @@ def fit_head(
         )
         if losses[penalty] > 1.005 * min(losses.values()) or time.monotonic() > halfway:
             break
-    return _Regression(x, y, weights, classes).head(min(losses, key=losses.__getitem__), deadline)
+    return _LinearModel(x, y, weights, classes).head(min(losses, key=losses.__getitem__), deadline)
 
 
-class _Regression:
+class _LinearModel:
     """One set of examples, on its principal axes. Each fit starts from the one before."""
 
     def __init__(self, x: np.ndarray, y: np.ndarray, weights: np.ndarray, classes: int) -> None:
@@ -85,8 +79,14 @@ class _Regression:
         penalties = np.append(np.full(len(self._spreads) - 1, penalty), 1e-2 * bool(self._classes))
         if self._classes:
             curvatures = self._spreads * 0.1 / self._classes + penalties
-            self._solution = _minimum(
-                self._objective(penalties), self._solution, curvatures, deadline
+            self._solution = minimize(
+                self._objective(penalties),
+                self._solution,
+                1 / curvatures[:, None],
+                iterations=200,
+                remembered=8,
+                tolerance=1e-5,
+                deadline=deadline,
             )
         else:
             centre = np.average(self._y, axis=0, weights=self._weights)
@@ -103,42 +103,10 @@ class _Regression:
 
     def _objective(self, penalties: np.ndarray) -> Objective:
         def objective(w: np.ndarray) -> tuple[float, np.ndarray]:
-            logits, pull = self._x @ w.astype(np.float32), penalties[:, None] * w
+            logits, shrinking = self._x @ w.astype(np.float32), penalties[:, None] * w
             errors = softmax(logits)
             errors[np.arange(len(errors)), self._y] -= 1
-            loss = log_loss(logits, self._y, self._weights) + float(np.vdot(w, pull)) / 2
-            return loss, self._x.T @ (errors * self._weights[:, None]) + pull
+            loss = log_loss(logits, self._y, self._weights) + float(np.vdot(w, shrinking)) / 2
+            return loss, self._x.T @ (errors * self._weights[:, None]) + shrinking
 
         return objective
-
-
-def _minimum(
-    objective: Objective, w: np.ndarray, curvatures: np.ndarray, deadline: float
-) -> np.ndarray:
-    """L-BFGS (Nocedal and Wright 2006, algorithm 7.4), from a guess at each row's curvature."""
-    (loss, gradient), pairs = objective(w), list[tuple[np.ndarray, np.ndarray]]()
-    inverse, size = 1 / curvatures[:, None], 1.0
-    for _ in range(_MOST_ITERATIONS):
-        direction, shares = gradient.copy(), []
-        for step, change in reversed(pairs):
-            shares.append(np.vdot(step, direction) / np.vdot(step, change))
-            direction -= shares[-1] * change
-        direction *= size * inverse
-        for (step, change), share in zip(pairs, reversed(shares), strict=True):
-            direction += (share - np.vdot(change, direction) / np.vdot(step, change)) * step
-        if (slope := np.vdot(gradient, direction)) < _TOLERANCE * loss:
-            break
-        for halvings in itertools.count():
-            step = -direction / 2**halvings
-            new_loss, new_gradient = objective(w + step)
-            if new_loss <= loss - 1e-4 * slope / 2**halvings:
-                break
-            if halvings == 20:
-                return w  # Rounding hides what is left to gain.
-        if np.vdot(step, change := new_gradient - gradient) > 0:
-            pairs = [*pairs, (step, change)][-_REMEMBERED:]
-            size = np.vdot(step, change) / np.vdot(change, inverse * change)
-        w, loss, gradient = w + step, new_loss, new_gradient
-        if time.monotonic() > deadline:
-            break
-    return w

@@ -12,9 +12,10 @@ import numpy as np
 
 from lamina.data import Dataset, Examples, augment
 from lamina.data.texts.schema import TextSchema
+from lamina.engine.ops import softmax
 from lamina.layers.output import Output
 from lamina.model import Graph
-from lamina.recipes.holdout import calibration, given_weights, labels_of, softmax, split, unwatched
+from lamina.recipes.holdout import calibration, given_weights, labels_of, split, unwatched
 from lamina.recipes.job import Job, Trained
 from lamina.recipes.pretrained.probe import Head, fit_head
 from lamina.recipes.pretrained.runs import TRAINING_COST, Run, frozen_in_part, longest, own_rate

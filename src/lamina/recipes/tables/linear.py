@@ -2,17 +2,17 @@
 
 import math
 from collections.abc import Callable
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
+from lamina.recipes.fitting import minimize
 from lamina.recipes.tables.labels import Labels
 
 # The penalty on the summed loss, from the strongest down. The search ends once it has got worse.
 PENALTIES = tuple(10 ** np.arange(3, -3.1, -0.5))
-_ITERATIONS, _REMEMBERED, _TOLERANCE = 25, 6, 1e-4
-
-Objective = Callable[[np.ndarray], tuple[float, np.ndarray]]
+_TOLERANCE = 1e-4
 
 
 class Design:
@@ -97,7 +97,8 @@ def fit_linear(
     best, flatness = (math.inf, w, np.zeros((rows, outputs))), 0.2 if labels.classifies else 1.0
     for penalty in PENALTIES:
         scale = 1 / (flatness * design.curvature + penalty * penalised)
-        w = _minimized(lambda w, penalty=penalty: objective(w, penalty), w, scale)  # type: ignore[misc]
+        penalised_loss = partial(objective, penalty=penalty)
+        w = minimize(penalised_loss, w, scale, iterations=25, remembered=6, tolerance=_TOLERANCE)
         unseen = outputs_of(w)[folds, :, np.arange(rows)]
         loss, before = labels.loss(unseen), best[0]
         if loss < before:
@@ -109,27 +110,3 @@ def fit_linear(
     sparse = np.zeros((design.size, outputs), np.float32)
     sparse[design.present] = w[width:]
     return LinearFit(dense, sparse, w[0] - design.mean @ dense, best[2])
-
-
-def _minimized(objective: Objective, w: np.ndarray, scale: np.ndarray) -> np.ndarray:
-    """L-BFGS from `w`. `scale` estimates the inverse of the curvature."""
-    value, gradient = objective(w)
-    pairs: list[tuple[np.ndarray, np.ndarray, float]] = []
-    for _ in range(_ITERATIONS):
-        step, factors = -gradient, []
-        for s, y, sy in reversed(pairs):
-            factors.append(np.vdot(s, step) / sy)
-            step = step - factors[-1] * y
-        step = step * scale
-        if pairs:
-            step *= pairs[-1][2] / np.vdot(pairs[-1][1] * scale, pairs[-1][1])
-        for s, y, sy in pairs:
-            step += (factors.pop() - np.vdot(y, step) / sy) * s
-        if (gain := -np.vdot(gradient, step)) <= _TOLERANCE * value:
-            break
-        while (found := objective(w + step))[0] > value and gain > _TOLERANCE * value:
-            step, gain = step / 2, gain / 2
-        if (sy := float(np.vdot(step, found[1] - gradient))) > 0:
-            pairs = [*pairs[1 - _REMEMBERED :], (step, found[1] - gradient, sy)]
-        w, (value, gradient) = w + step, found
-    return w
