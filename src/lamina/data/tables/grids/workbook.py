@@ -37,7 +37,9 @@ def open_workbook(path: Path, options: Sheet, expected: Expected) -> Grid:
         with path.open("rb") as file:
             book = calamine.CalamineWorkbook.from_filelike(file)
         sheets = {
-            name: book.get_sheet_by_name(name).to_python(skip_empty_area=False)
+            name: book.get_sheet_by_name(name, load_merged_cells=False).to_python(
+                skip_empty_area=False
+            )
             for name in _wanted_sheets(calamine, book, path, options.sheet, expected.sheet)
         }
     except calamine.CalamineError as error:
