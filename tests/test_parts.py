@@ -43,4 +43,6 @@ def test_parts_are_immutable_values():
 
 
 def test_a_class_shows_its_fields_as_its_signature():
-    assert str(inspect.signature(lm.Tokens)) == "(length=None, *, channels_first=False)"
+    assert str(inspect.signature(lm.Tokens)) == (
+        "(length=None, *, channels_first=False, dtype=None, batch=None, size_names=())"
+    )

@@ -82,7 +82,7 @@ def _each(kind: Any) -> Coerce:
 
 
 def _weights(given: Mapping[str, Any]) -> dict[str, Weight]:
-    return {name: Weight(tuple(shape), *rest) for name, (shape, *rest) in given.items()}
+    return {name: Weight(tuple(shape), *rest) for name, (shape, *rest) in dict(given).items()}
 
 
 class Operator(Layer, named="onnx_operator"):
