@@ -114,7 +114,8 @@ foreach(isa IN LISTS LAMINA_ISAS)
   endif()
   set_property(SOURCE native/runtime/instruction_sets.cpp APPEND PROPERTY
     COMPILE_DEFINITIONS LAMINA_HAS_${ISA})
-  target_link_libraries(_native PRIVATE $<TARGET_OBJECTS:kernels_${isa}>)
+  # CMake lists a precompiled header among the objects.
+  target_link_libraries(_native PRIVATE "$<FILTER:$<TARGET_OBJECTS:kernels_${isa}>,EXCLUDE,ch$>")
   add_dependencies(_native kernels_${isa})
 endforeach()
 
