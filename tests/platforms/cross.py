@@ -31,12 +31,13 @@ def script(path, text):
 def build(folder, target, link_options, replaced, **settings):
     """Puts the package in `folder / "site"`, and returns its extension.
 
-    Zig builds libc++ anew for each set of options that it links with. So CMake's probes and the
-    extension all get the `link_options`, and those that match a pattern in `replaced` change.
+    The linker also gets the `link_options`, and those that match a pattern in `replaced` change.
+    CMake's probes are not linked, as Zig would build libc++ once more for their options.
     """
     zig = shlex.quote(str(ZIG))
     edits = "".join(f'  set -- "${{@/#{old}/{new}}}"\n' for old, new in replaced.items())
     compiler = (
+        '[[ $* == *CMakeCXXCompilerId* ]] && set -- -c "$@"\n'
         f'if [[ " $* " != *" -c "* ]]; then\n{edits}  set -- {link_options} "$@"\nfi\n'
         f'exec {zig} c++ -target {target} -g0 "$@"'
     )
@@ -45,6 +46,7 @@ def build(folder, target, link_options, replaced, **settings):
         "CMAKE_AR": script(folder / "ar", f'exec {zig} ar "$@"'),
         "CMAKE_RANLIB": script(folder / "ranlib", f'exec {zig} ranlib "$@"'),
         "CMAKE_STRIP": "",
+        "CMAKE_TRY_COMPILE_TARGET_TYPE": "STATIC_LIBRARY",
         "CCACHE": "OFF",  # Zig has a cache of its own.
     }
     options = [f"-D{name}={value}" for name, value in settings.items()]
