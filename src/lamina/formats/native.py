@@ -1,6 +1,7 @@
 """The native model file: safetensors, with a versioned JSON document in its metadata."""
 
 import json
+import math
 import os
 import re
 import zlib
@@ -14,7 +15,7 @@ import safetensors
 from lamina.atomic import replacing
 from lamina.backends.base import copy_of, zeros
 from lamina.errors import FormatError, LaminaError
-from lamina.formats import limits, rounded
+from lamina.formats import limits, rounded, tensors
 from lamina.formats.encoding import (
     TAG,
     Encoder,
@@ -174,17 +175,10 @@ def _pieces(text: str, arrays: Mapping[str, np.ndarray]) -> Iterator[bytes | mem
     """The file as its header, and then views of the arrays. The library would copy them all."""
     arrays = {k: np.asarray(v, v.dtype.newbyteorder("<"), order="C") for k, v in arrays.items()}
     arrays["crc32"] = _checksum(text, arrays)
-    header: dict[str, Any] = {"__metadata__": {"lamina": text}}
     # With the widest elements first, each lies at a multiple of its size.
-    ordered, start = sorted(arrays.items(), key=lambda item: (-item[1].itemsize, item[0])), 0
-    for key, array in ordered:
-        kind, span = array.dtype.kind.upper(), [start, start := start + array.nbytes]
-        dtype = "BOOL" if kind == "B" else f"{kind}{8 * array.itemsize}"
-        header[key] = {"dtype": dtype, "shape": array.shape, "data_offsets": span}
-    encoded = json.dumps(header, separators=(",", ":")).encode()
-    encoded += b" " * (-len(encoded) % 8)
-    yield len(encoded).to_bytes(8, "little") + encoded
-    yield from (array.reshape(-1).view(np.uint8).data for _, array in ordered)
+    arrays = dict(sorted(arrays.items(), key=lambda item: (-item[1].itemsize, item[0])))
+    yield tensors.header_of(arrays, {"lamina": text})
+    yield from (array.reshape(-1).view(np.uint8).data for array in arrays.values())
 
 
 def _used_spans(network: Network) -> list[tuple[int, int]]:
@@ -216,7 +210,7 @@ def _contents(path: str | os.PathLike[str]) -> tuple[dict[str, Any], dict[str, A
             text = document_text(path, file.metadata() or {})
             keys, most = file.keys(), limits.IMPORTED * limits.MAX_PARTS
             limits.check_limit(str(path), len(keys) - 2, most, "arrays")
-            arrays = _float_arrays(path, length)
+            arrays = _float_arrays(path)
             arrays |= {key: file.get_tensor(key) for key in keys if key not in arrays}
     except safetensors.SafetensorError as error:
         raise FormatError(f"{path} is damaged or cut short ({error}). Use another copy.") from None
@@ -226,21 +220,19 @@ def _contents(path: str | os.PathLike[str]) -> tuple[dict[str, Any], dict[str, A
     return _document(text, str(path)), arrays
 
 
-def _float_arrays(path: str | os.PathLike[str], header_length: int) -> dict[str, Any]:
+def _float_arrays(path: str | os.PathLike[str]) -> dict[str, Any]:
     """Those of a checked file, each read straight into memory that a network can keep.
 
     The library would map the file and copy from it, which takes twice the memory.
     """
     arrays = {}
     with open(path, "rb") as file:
-        file.seek(8)
-        for key, entry in json.loads(file.read(header_length)).items():
-            if key != "__metadata__" and (dtype := _FLOATS.get(entry["dtype"])):
-                start, stop = entry["data_offsets"]
-                array = zeros((stop - start) // dtype.itemsize, dtype)
-                file.seek(8 + header_length + start)
+        for key, entry in tensors.entries(file).items():
+            if dtype := _FLOATS.get(entry.dtype):
+                array = zeros(math.prod(entry.shape), dtype)
+                file.seek(entry.offset)
                 file.readinto(array.data)
-                arrays[key] = array.reshape(entry["shape"])
+                arrays[key] = array.reshape(entry.shape)
     return arrays
 
 
@@ -265,7 +257,7 @@ def document_text(path: str | os.PathLike[str], header: Mapping[str, str]) -> st
     if "lamina" not in header:
         raise FormatError(
             f"{path} is a safetensors file, but no Lamina model: it declares no network. "
-            "For a timm ResNet, give its folder to lm.pretrained."
+            "For a published model, give its folder to lm.pretrained."
         )
     start = re.match(r'\s*\{\s*"version"\s*:\s*([1-9]\d{0,8})', header["lamina"])
     if not start:

@@ -11,6 +11,7 @@ import numpy as np
 
 from lamina.backends.base import zeros
 from lamina.backends.quantization import quantize
+from lamina.formats.tensors import from_bfloat16
 from lamina.layers.operators.layer import Operator
 from lamina.layers.wrappers import unwrapped
 from lamina.network.slots import Slot
@@ -109,7 +110,7 @@ def joined(exact: np.ndarray, records: Sequence[Mapping[str, Any]], dtype: Any) 
         filled, used = start + values.size, used + start - filled
         weights, factors = params[start:filled].reshape(values.shape), record.get("factors", [])
         if values.dtype == np.uint16 and not factors:
-            weights[...] = np.left_shift(values, 16, dtype=np.uint32).view(np.float32)
+            weights[...] = from_bfloat16(values)
         elif values.dtype == np.int8 and len(factors) == 2:
             with np.errstate(all="ignore"):  # Loading warns of weights that are not finite.
                 np.multiply(values, factors[0], out=weights)

@@ -14,6 +14,7 @@ from lamina.atomic import replacing
 from lamina.data.batch import Batch
 from lamina.errors import FormatError
 from lamina.formats.dl4j.java_io import DataInput, open_input, text
+from lamina.formats.tensors import from_bfloat16
 
 _MAX_RANK = 32
 _EMPTY, _UNSIGNED = 1 << 3, 1 << 23
@@ -152,7 +153,7 @@ def _next_buffer(stream: DataInput, what: str, most: float = math.inf) -> NDArra
     kind = stream.text(what)
     if kind == "BFLOAT16":
         halves = np.frombuffer(stream.read(2 * count, what), ">u2")
-        return (halves.astype(np.uint32) << 16).view(np.float32)
+        return from_bfloat16(halves)
     if kind not in _TYPES:
         raise FormatError(
             f"{stream.place} holds an array of type {kind[:40]!r}, which Lamina does not read. "

@@ -4,13 +4,14 @@ import json
 import math
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any, BinaryIO, NamedTuple
+from typing import BinaryIO, NamedTuple
 
 import numpy as np
 import safetensors
 
 from lamina.errors import FormatError
 from lamina.formats.hub.files import Files
+from lamina.formats.tensors import entries, from_bfloat16, header_of
 
 WEIGHTS = "model.safetensors"
 _INDEX = f"{WEIGHTS}.index.json"
@@ -61,8 +62,8 @@ class StoredTensor(NamedTuple):
 
 
 def _decoded(stored: np.ndarray, dtype: str) -> np.ndarray:
-    if dtype == "BF16":  # The upper half of a float32.
-        return (stored.astype(np.uint32) << 16).view(np.float32)
+    if dtype == "BF16":
+        return from_bfloat16(stored)
     if dtype == "F8_E5M2":  # The upper half of a float16.
         return (stored.astype(np.uint16) << 8).view(np.float16)
     if dtype == "F8_E4M3":  # A float16's sign and lower exponents, with a bias of 7 and not 15.
@@ -97,33 +98,20 @@ def stored_tensors(files: Files, folder: str = "") -> dict[str, StoredTensor]:
 
 def write_tensors(file: BinaryIO, tensors: Mapping[str, np.ndarray]) -> None:
     """Write a safetensors file of float32, a tensor at a time. The library would copy them all."""
-    header: dict[str, Any] = {"__metadata__": {"format": "pt"}}
-    end = 0
-    for name, array in tensors.items():
-        start, end = end, end + 4 * array.size
-        header[name] = {"dtype": "F32", "shape": array.shape, "data_offsets": [start, end]}
-    text = json.dumps(header).encode()
-    text += b" " * (-len(text) % 8)
-    file.write(len(text).to_bytes(8, "little") + text)
+    file.write(header_of(tensors, {"format": "pt"}, np.float32))
     for array in tensors.values():
         file.write(np.ascontiguousarray(array, "<f4").data)
 
 
 def _listed(path: Path) -> dict[str, StoredTensor]:
-    # The library checks the file. It cannot give bfloat16 to NumPy, nor read into an array.
     try:
         with safetensors.safe_open(path, "numpy"), path.open("rb") as file:
-            size = int.from_bytes(file.read(8), "little")
-            header = json.loads(file.read(size))
+            return {
+                name: StoredTensor(name, path, one.offset, one.dtype, one.shape)
+                for name, one in entries(file).items()
+            }
     except safetensors.SafetensorError as error:
         raise FormatError(
             f"{path} cannot be read as weights ({error}). It may be cut short, or a Git LFS "
             "pointer: fetch it again."
         ) from error
-    header.pop("__metadata__", None)
-    return {
-        name: StoredTensor(
-            name, path, 8 + size + one["data_offsets"][0], one["dtype"], tuple(one["shape"])
-        )
-        for name, one in header.items()
-    }

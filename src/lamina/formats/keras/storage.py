@@ -12,6 +12,7 @@ import numpy as np
 from lamina import extras
 from lamina.errors import FormatError, LaminaError
 from lamina.formats import limits
+from lamina.formats.tensors import from_bfloat16
 from lamina.formats.zips import open_zip, zip_errors
 
 # Keras compresses nothing, and weights shrink little if someone does.
@@ -171,7 +172,7 @@ def _numbers(array: np.ndarray, path: str) -> np.ndarray:
         return array
     if array.itemsize != 2:
         raise FormatError(f"its {path!r:.100} holds no numbers.")
-    return np.asarray(array.view("<u2").astype(np.uint32) << 16).view(np.float32)
+    return from_bfloat16(array.view("<u2"))
 
 
 def _weight_names(attributes: Any) -> list[str]:
