@@ -10,6 +10,12 @@ from lamina.data.tables.dates import DateOrder
 from lamina.data.tables.spelling import Mark
 from lamina.formats.hub_names import hub_name
 
+
+def column_option(meaning: str) -> Any:
+    """An option that names a column, and may be repeated."""
+    return Option(metavar="COLUMN", help=f"{meaning}; may be repeated.")
+
+
 Model = Annotated[
     Path,
     Argument(
@@ -45,6 +51,14 @@ Label = Annotated[
 Ignore = Annotated[
     list[str] | None,
     Option(metavar="COLUMN", help="For a model without column names, leave this one out."),
+]
+LeftOut = Annotated[list[str] | None, column_option("Leave this column out")]
+Categories = Annotated[list[str] | None, column_option("This column holds categories")]
+Numbers = Annotated[list[str] | None, column_option("This column holds numbers")]
+Keep = Annotated[list[str] | None, column_option("Copy this input column, such as an ID")]
+KeepAll = Annotated[bool, Option("--keep-all", help="Copy every input column.")]
+Output = Annotated[
+    Path | None, Option("--output", "-o", help="Write here instead of to standard output.")
 ]
 Json = Annotated[bool, Option("--json", help="Write the result as JSON.")]
 Separator = Annotated[

@@ -3,15 +3,27 @@
 import csv
 import itertools
 import json
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, TextIO
 
 from lamina.cli.output import open_output
+from lamina.data.tables.grids.grid import Grid
 from lamina.data.tables.spelling import is_number
 from lamina.evaluation.display import printable
 
 Row = list[Any]
+
+
+def cells_of(grid: Grid, positions: Sequence[int]) -> Iterator[Row]:
+    """Each row's text in these columns of an input, to be copied beside its results."""
+    for block in grid.blocks():
+        yield from map(list, zip(*(block[at].texts for at in positions), strict=True))
+
+
+def header_of(copied: Iterable[str], results: Sequence[str]) -> Row:
+    """A copied column that has the name of a result gets a prefix."""
+    return [*(f"input_{name}" if name in results else name for name in copied), *results]
 
 
 def write_rows(output: Path | None, header: Row, rows: Iterable[Row], as_json: bool) -> None:

@@ -17,9 +17,6 @@ Time = Annotated[
     list[str] | None,
     Option(metavar="COLUMN", help="The column of times, or each of its parts. Found by default."),
 ]
-Output = Annotated[
-    Path | None, Option("--output", "-o", help="Write here instead of to standard output.")
-]
 Save = Annotated[Path | None, Option(metavar="FILE", help="Keep the model in this .lamina file.")]
 Saved = Annotated[
     Path | None, Option(metavar="FILE", help="Use a model that --save kept, and do not train.")

@@ -1,20 +1,16 @@
 """`lamina anomalies`."""
 
-from typing import Annotated, Any
+from typing import Annotated
 
 from typer import Option
 
 import lamina as lm
 from lamina.cli import options, series_options
 from lamina.cli.output import tell
-from lamina.cli.rows import write_rows
+from lamina.cli.rows import cells_of, header_of, write_rows
 from lamina.data.tables.grids.grid import Expected
 from lamina.data.tables.grids.opening import open_grid
 from lamina.recipes.anomalies.inputs import AnomalySchema
-
-
-def _columns(meaning: str) -> Any:
-    return Option(metavar="COLUMN", help=f"{meaning}; may be repeated.")
 
 
 def anomalies(
@@ -24,16 +20,16 @@ def anomalies(
     ] = None,
     by: series_options.By = None,
     time: series_options.Time = None,
-    columns: Annotated[list[str] | None, _columns("Score this column only")] = None,
-    ignore: Annotated[list[str] | None, _columns("Leave this column out")] = None,
-    categories: Annotated[list[str] | None, _columns("This column holds categories")] = None,
-    numbers: Annotated[list[str] | None, _columns("This column holds numbers")] = None,
+    columns: Annotated[list[str] | None, options.column_option("Score this column only")] = None,
+    ignore: options.LeftOut = None,
+    categories: options.Categories = None,
+    numbers: options.Numbers = None,
     share: Annotated[
         float, Option(min=0, max=1, help="The share of the training rows to call unusual.")
     ] = 0.01,
-    keep: Annotated[list[str] | None, _columns("Copy this input column, such as an ID")] = None,
-    keep_all: Annotated[bool, Option("--keep-all", help="Copy every input column.")] = False,
-    output: series_options.Output = None,
+    keep: options.Keep = None,
+    keep_all: options.KeepAll = False,
+    output: options.Output = None,
     save: series_options.Save = None,
     model: series_options.Saved = None,
     seed: series_options.Seed = 0,
@@ -70,12 +66,8 @@ def anomalies(
     assert isinstance(schema, AnomalySchema)
     copied = grid.locate([*schema.by, *schema.time, *(keep or ())])
     positions = range(len(grid.names)) if keep_all else list(dict.fromkeys(copied))
-    names = [f"input_{name}" if (name := grid.names[at]) in result else name for at in positions]
-    cells = (
-        row
-        for block in grid.blocks()
-        for row in zip(*(block[at].texts for at in positions), strict=True)
-    )
+    header = header_of((grid.names[at] for at in positions), list(result))
+    cells = cells_of(grid, positions)
     own = zip(result["score"].tolist(), result["unusual"].tolist(), result["columns"], strict=True)
     rows = (
         [*next(cells, ()), float(f"{score:.6g}"), int(unusual), reasons]
@@ -85,4 +77,4 @@ def anomalies(
         result.model.save(save)
     for line in result.summary().splitlines():
         tell(line)
-    write_rows(output, [*names, *result], rows, as_json)
+    write_rows(output, header, rows, as_json)

@@ -40,7 +40,7 @@ def forecast(
     duplicates: Annotated[
         Duplicates | None, Option(help="How the rows of one step combine. [default: mean]")
     ] = None,
-    output: series_options.Output = None,
+    output: options.Output = None,
     save: series_options.Save = None,
     model: series_options.Saved = None,
     report: Annotated[

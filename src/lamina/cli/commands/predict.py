@@ -2,7 +2,6 @@
 
 import itertools
 from collections.abc import Iterable, Iterator, Sequence
-from pathlib import Path
 from typing import Annotated, Any, Literal
 
 import numpy as np
@@ -13,7 +12,7 @@ from lamina.cli import options
 from lamina.cli.feeding import TextColumns, batches_for, choose_text_columns, examples_for
 from lamina.cli.output import check_output
 from lamina.cli.predict_masks import write_masks
-from lamina.cli.rows import Row, write_rows
+from lamina.cli.rows import Row, cells_of, header_of, write_rows
 from lamina.data import Examples, Sheet, TextSchema
 from lamina.data.pictures import MaskSchema
 from lamina.data.readers.listing import Listing
@@ -30,14 +29,9 @@ from lamina.engine.ops import softmax
 def predict(
     model: options.Model,
     data: options.Data,
-    keep: Annotated[
-        list[str] | None,
-        Option(metavar="COLUMN", help="Copy this input column, such as an ID; may be repeated."),
-    ] = None,
-    keep_all: Annotated[bool, Option("--keep-all", help="Copy every input column.")] = False,
-    output: Annotated[
-        Path | None, Option("--output", "-o", help="Write here instead of to standard output.")
-    ] = None,
+    keep: options.Keep = None,
+    keep_all: options.KeepAll = False,
+    output: options.Output = None,
     text: TextColumns = None,
     ignore: options.Ignore = None,
     missing: Annotated[
@@ -68,9 +62,7 @@ def predict(
     examples = examples_for(net, data, reading, None, ignore)
     names, kept = _identifying_columns(examples, keep or [], keep_all)
     outputs = _Outputs(net)
-    header = [
-        f"input_{name}" if name in outputs.header else name for name in names
-    ] + outputs.header
+    header = header_of(names, outputs.header)
     results = (rows for batch in batches_for(net, examples) for rows in outputs.rows(batch))
     rows = (own + row for own, found in zip(kept, results, strict=True) for row in found)
     # Data that does not fit the model fails here, before anything is written.
@@ -161,6 +153,4 @@ def _identifying_columns(
         assert isinstance(examples.schema, TableSchema)
         grid = open_grid(source, expected_by(examples.schema))
     positions: Sequence[int] = range(len(grid.names)) if all_ else grid.locate(keep)
-    columns = ([block[at].texts for at in positions] for block in grid.blocks())
-    rows = (list(row) for block in columns for row in zip(*block, strict=True))
-    return [grid.names[at] for at in positions], rows
+    return [grid.names[at] for at in positions], cells_of(grid, positions)

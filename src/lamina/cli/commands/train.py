@@ -30,10 +30,6 @@ _SETTINGS = (
 )
 
 
-def _columns(meaning: str) -> Any:
-    return Option(metavar="COLUMN", help=f"{meaning}; may be repeated.")
-
-
 def train(
     data: options.Data,
     output: Annotated[
@@ -71,11 +67,13 @@ def train(
     resume: Annotated[
         Path | None, Option(metavar="CHECKPOINT", help="Go on with a run that was interrupted.")
     ] = None,
-    columns: Annotated[list[str] | None, _columns("Learn from this column only")] = None,
-    ignore: Annotated[list[str] | None, _columns("Leave this column out")] = None,
-    categories: Annotated[list[str] | None, _columns("This column holds categories")] = None,
-    numbers: Annotated[list[str] | None, _columns("This column holds numbers")] = None,
-    text: Annotated[list[str] | None, _columns("This column holds free text")] = None,
+    columns: Annotated[
+        list[str] | None, options.column_option("Learn from this column only")
+    ] = None,
+    ignore: options.LeftOut = None,
+    categories: options.Categories = None,
+    numbers: options.Numbers = None,
+    text: Annotated[list[str] | None, options.column_option("This column holds free text")] = None,
     weight: Annotated[
         str | None, Option(metavar="COLUMN", help="The column of each row's weight.")
     ] = None,
