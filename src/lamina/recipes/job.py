@@ -12,6 +12,7 @@ from lamina.data import Dataset, Examples
 from lamina.data.augmentation import Augmented
 from lamina.distributed.cluster import Ray
 from lamina.model import Graph
+from lamina.recipes import duplicates
 from lamina.recipes.config import Config
 from lamina.recipes.problem import Problem
 from lamina.recipes.reading import examples_as, labelled
@@ -133,7 +134,7 @@ class Job:
             shape = self.problem.input.shape
             return examples, examples_as(schema, shape, settings.validation, options, labels)
         share = share if settings.holdout is None else settings.holdout
-        return examples.split(share, self.seed) if share else (examples, None)
+        return duplicates.split(examples, share, self.seed) if share else (examples, None)
 
     def fit(
         self,

@@ -16,6 +16,7 @@ from lamina.model import Graph, Sequential
 from lamina.network.inputs import Series
 from lamina.nn.schedules import CosineSchedule
 from lamina.nn.updaters import AdamW
+from lamina.recipes.duplicates import originals
 from lamina.recipes.tables.blending import Mixture
 from lamina.recipes.tables.labels import Labels
 from lamina.recipes.tables.linear import Design, fit_linear
@@ -81,7 +82,8 @@ def fit_ensemble(
         raise DataError("The ensemble needs at least 2 rows to validate itself, got 1 sample.")
     random, rows = np.random.default_rng(choices.seed), Rows.of(examples)
     labels = Labels.of(np.asarray(examples.labels), _weights(examples), classes, examples.schema)
-    folds = labels.folds(min(FOLDS, len(examples)), random)
+    distinct, original = originals(examples)
+    folds = labels.subset(distinct).folds(min(FOLDS, len(distinct)), random)[original]
     checked = random.permutation(len(examples))[:MOST_VALIDATED]
     x, known = rows.values[checked], labels.subset(checked)
 
