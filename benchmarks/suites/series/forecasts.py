@@ -20,13 +20,16 @@ from benchmarks.session import Session
 
 CACHE = Path(__file__).parents[3] / "build" / "autoets"
 STEPS = {"yearly": ("YS", 1), "quarterly": ("QS", 4), "monthly": ("MS", 12), "other": (None, 1)}
+# Their series move together, so one date is little more than one sample.
+CORRELATED, ORIGINS = ("riders weekly", "flights daily", "weather hourly"), 16
 SETS = [
     *(
         f"{name} {step}"
         for name in ("M3", "Tourism")
         for step in ("monthly", "quarterly", "yearly")
     ),
-    *("M3 other", "riders weekly", "flights daily", "weather hourly"),
+    "M3 other",
+    *CORRELATED,
 ]
 LONGEST = 120  # Seconds.
 ETT_TRAINED, ETT_VALIDATED, ETT_TESTED, ETT_HORIZON = 8640, 11520, 14400, 96
@@ -38,27 +41,19 @@ def against_autoets(session: Session) -> Iterator[Row]:
     worker, quick = session.worker("lamina"), session.rounds < 7
     for name in SETS:
         yield from worker.call(measure, name, 20 if quick else 1)
+    for name in CORRELATED:
+        yield from worker.call(measure_rolling, name, 20 if quick else 1)
     if "ETTH1" in os.environ and not quick:
         yield from worker.call(measure_etth1, os.environ["ETTH1"])
 
 
 def measure(engine, name: str, every: int) -> list[Row]:
-    import pandas as pd
-
     import lamina as lm
 
     frequency, season, horizon, series = load(name)
     series = series[::every]
     past, future = [one[:-horizon] for one in series], np.array([one[-horizon:] for one in series])
-    longest = max(map(len, past))
-    times = pd.date_range("1950", periods=longest, freq=frequency) if frequency else range(longest)
-    frame = pd.DataFrame(
-        {
-            "series": np.repeat(np.arange(len(past)), list(map(len, past))),
-            "time": np.concatenate([times[-len(one) :] for one in past]),
-            "value": np.concatenate(past),
-        }
-    )
+    frame = _frame(past, frequency)
     start = time.perf_counter()
     result = lm.forecast(frame, "value", by="series", horizon=horizon)
     seconds = time.perf_counter() - start
@@ -83,10 +78,56 @@ def measure(engine, name: str, every: int) -> list[Row]:
     ]
 
 
-def _coverage_and_time(name: str, inside: np.ndarray, seconds: float) -> list[Row]:
-    share = float(inside.mean())
+def measure_rolling(engine, name: str, every: int) -> list[Row]:
+    """One model, which has seen no test step, forecasts from dates all through the last fifth."""
+    import lamina as lm
+
+    frequency, season, horizon, series = load(name)
+    values = np.array(series[::every])
+    first = values.shape[1] * 4 // 5
+    model = lm.forecast(
+        _frame(values[:, :first], frequency), "value", by="series", horizon=horizon
+    ).model
+    scales = np.abs(values[:, season:first] - values[:, : first - season]).mean(axis=1)[:, None]
+    errors, inside = {"lamina": [], "seasonal naive": []}, []
+    for origin in np.linspace(first, values.shape[1] - horizon, ORIGINS).astype(int):
+        past, future = values[:, :origin], values[:, origin : origin + horizon]
+        own, low, high = np.moveaxis(model.predict(_frame(past, frequency)), -1, 0)
+        naive = past[:, np.arange(horizon) % season - season]
+        errors["lamina"].append(np.abs(own - future) / scales)
+        errors["seasonal naive"].append(np.abs(naive - future) / scales)
+        inside.append((low <= future) & (future <= high))
+    means = {key: float(np.mean(found)) for key, found in errors.items()}
+    ratio, title = means["lamina"] / means["seasonal naive"], f"{name}, from {ORIGINS} dates"
     return [
-        Row(f"{name}: in the interval", share, {"lamina": share}, "%", at_least=0.75, at_most=0.85),
+        Row(f"{title}: MASE", ratio, means, "", at_most=1, loses=ratio > 1),
+        _coverage(title, np.array(inside)),
+    ]
+
+
+def _frame(past, frequency: str | None):
+    import pandas as pd
+
+    longest = max(map(len, past))
+    times = pd.date_range("1950", periods=longest, freq=frequency) if frequency else range(longest)
+    return pd.DataFrame(
+        {
+            "series": np.repeat(np.arange(len(past)), list(map(len, past))),
+            "time": np.concatenate([times[-len(one) :] for one in past]),
+            "value": np.concatenate(past),
+        }
+    )
+
+
+def _coverage(name: str, inside: np.ndarray) -> Row:
+    share = float(inside.mean())
+    figures = {"lamina": share}
+    return Row(f"{name}: in the interval", share, figures, "%", at_least=0.75, at_most=0.85)
+
+
+def _coverage_and_time(name: str, inside: np.ndarray, seconds: float) -> list[Row]:
+    return [
+        _coverage(name, inside),
         Row(f"{name}: time, over {LONGEST} s", seconds / LONGEST, {"lamina": seconds}, at_most=1),
     ]
 
