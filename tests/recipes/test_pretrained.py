@@ -66,7 +66,8 @@ def test_fine_tuning_is_kept_where_it_gains_and_then_learns_every_row(tiny, said
 
 def test_fine_tuning_that_does_harm_is_undone(tiny, said, monkeypatch):
     monkeypatch.setattr(supervised, "PEAK", 2000)
-    net = lm.train(sentences(100), "kind", pretrained=tiny / "sentences", epochs=1, holdout=0.3)
+    frame = sentences(120).drop_duplicates()[:100]
+    net = lm.train(frame, "kind", pretrained=tiny / "sentences", epochs=1, holdout=0.3)
     np.testing.assert_array_equal(body(net), lm.pretrained(tiny / "sentences").params)
     assert f"alone: accuracy {net.metadata['validation']['accuracy']:.4f} on 30" in said.text
 
