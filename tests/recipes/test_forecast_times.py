@@ -138,3 +138,15 @@ def test_a_pandas_index_and_records_give_times():
     records = [{"time": str(day.date()), "y": y} for day, y in series.items()]
     for data in (series, series.to_frame("y"), records):
         assert lm.forecast(data, horizon=1)["time"] == np.datetime64("2024-01-04")
+
+
+@pytest.mark.parametrize("form", ["%G W%V", "%G-W%V"])
+def test_iso_weeks_go_on_through_a_year_of_53(tmp_path, form):
+    weeks = pd.date_range(end="2021-01-04", periods=15, freq="W-MON").strftime(form)
+    assert [row[0] for row in written(tmp_path, weeks[:-3])] == list(weeks[-3:])
+
+
+def test_a_saved_model_says_that_its_figures_are_of_other_data():
+    first = lm.forecast(np.arange(20.0), horizon=2)
+    assert "not from this table" not in first.summary()
+    assert "not from this table" in lm.forecast(np.arange(30.0), model=first.model).summary()

@@ -41,6 +41,8 @@ _FORMS = [
         rf"{_YEAR}[- ]{_NAME}(?:[- ]{_DAY})?",
         rf"{_YEAR}[- ]?q(?P<quarter>[1-4])",
         rf"q(?P<quarter>[1-4])[- ]{_YEAR}",
+        rf"{_YEAR}[- /]?wk? ?(?P<week>\d\d?)",
+        rf"w(?:k|eek)? ?(?P<week>\d\d?)[- /]{_YEAR}",
     )
 ] + [r"(?=\d+:\d\d)" + _TIME]
 
@@ -55,9 +57,9 @@ _DIGIT, _FOUR_DIGITS = re.compile(r"\d"), re.compile(r"\d{4}")
 def read_date(text: str, first_year: int = FIRST_YEAR) -> tuple[float | None, float | None]:
     """The days from 1970 to `text` if the day comes first, and if the month does.
 
-    The two differ only for dates such as 01/02/2024. A month or a quarter is its first day, a time
-    without a date is a fraction of a day, and UTC is the default zone. A year of two digits lies in
-    the century that begins with `first_year`.
+    The two differ only for dates such as 01/02/2024. A week, month or quarter is its first day, a
+    time without a date is a fraction of a day, and UTC is the default zone. A year of two digits
+    lies in the century that begins with `first_year`.
     """
     if len(text) > 48 or not _DIGIT.search(text):
         return None, None
@@ -126,6 +128,8 @@ def _from_parts(parts: dict[str, str], first_year: int) -> float | None:
         hour = hour % 12 + 12 * (parts["half"].lower() == "pm")
     try:
         start = datetime(year, month, int(parts.get("day") or 1), int(hour), int(minute))
+        if "week" in parts:
+            start = datetime.fromisocalendar(year, int(parts["week"]), 1)
     except ValueError:
         return None
     return _days(start, second)

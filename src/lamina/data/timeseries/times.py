@@ -21,10 +21,11 @@ _TIME_NAME = re.compile(
 CYCLE_NAME = re.compile(r"hour|day|week|month|quarter")
 _PARTS = ("year", "quarter", "month", "day", "hour", "minute")
 _ZONE = re.compile(r"\d:\d\d(?:\.\d+)? ?(?:(z|utc|gmt)|([-+])(\d\d)(?::?(\d\d))?)$", re.I)
-# Ways to write a month or a quarter, which a forecast's times keep. Other dates are written as ISO.
+# Ways to write a month, quarter or week, which a forecast's times keep. Other dates become ISO's.
 _SPELLINGS = (
     *("%Y-%m", "%Y/%m", "%m/%Y", "%Y%m", "%YM%m", "%b %Y", "%B %Y", "%b-%Y", "%Y %b", "%Y-%b"),
     *("%YQ{}", "%Y-Q{}", "%Y Q{}", "Q{} %Y", "Q{}-%Y"),
+    *("%G-W%V", "%G W%V", "%GW%V"),
 )
 _SAMPLE = 200
 _EPOCH = datetime(1970, 1, 1)

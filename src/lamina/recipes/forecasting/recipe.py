@@ -75,6 +75,7 @@ def forecast(
         validate(Count | None, season, "season"),
     )
     sheet = replace(Sheet.of(data), **options)
+    reused = model is not None
     if model is not None:
         chosen = {"label": label, "by": by, "time": time, "step": step, "season": season}
         model, schema = _opened(model, horizon, chosen | {"gaps": gaps, "duplicates": duplicates})
@@ -88,7 +89,8 @@ def forecast(
         table = reading.learn(sheet, label, by, time, step, gaps or "unknown", duplicates)
         model = _trained(table, horizon, season, validate(Natural, seed, "seed"), deadline)
     assert isinstance(model.schema, ForecastSchema)
-    return Forecast(model, table, model.predict(latest(model.schema, table.panel))[:, :horizon])
+    values = model.predict(latest(model.schema, table.panel))[:, :horizon]
+    return Forecast(model, table, values, reused)
 
 
 def _trained(

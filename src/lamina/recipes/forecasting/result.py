@@ -16,6 +16,7 @@ from lamina.training.report import forecasts
 
 PARTS = ("prediction", "low", "high")
 MOST_PLOTS = 12
+_REUSED = "These figures are from the data that the model was trained on, not from this table."
 _TITLES = {
     "smoothing": "exponential smoothing",
     "linear": "a linear network",
@@ -37,7 +38,8 @@ class Forecast(dict[str, np.ndarray]):
         values_by_series: The same numbers as `(series, steps, 3)`, by group and then by label.
     """
 
-    def __init__(self, model: Graph, table: SeriesTable, values: np.ndarray) -> None:
+    def __init__(self, model: Graph, table: SeriesTable, values: np.ndarray, reused: bool) -> None:
+        self._caveat = _REUSED if reused else ""
         assert isinstance(model.schema, ForecastSchema)
         self.model, self.values_by_series = model, values
         self._table, self._schema = table, model.schema
@@ -94,7 +96,7 @@ class Forecast(dict[str, np.ndarray]):
             f"The next {self.values_by_series.shape[1]:,} steps, by {self.method}.",
             str(self.validation or "There are too few steps to validate on."),
         ]
-        return "\n".join(lines)
+        return "\n".join(lines + [self._caveat] * bool(self.validation and self._caveat))
 
     def report(self, path: str | os.PathLike[str], title: str = "Forecast") -> None:
         """Write an HTML page that plots each series with its forecast, interval and baseline."""
@@ -113,7 +115,7 @@ class Forecast(dict[str, np.ndarray]):
             tiles,
             [self._plot(series) for series in (shown if len(shown) < count else range(count))],
             SEASONAL_NAIVE if self._schema.seasons else "naive",
-            (found.table(), found.verdict) if found else None,
+            (found.table(), f"{found.verdict} {self._caveat}".strip()) if found else None,
             self.model.summary().html,
         )
         with replacing(path) as file:
