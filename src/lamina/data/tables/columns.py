@@ -64,6 +64,7 @@ class Number(Column):
             Otherwise only a word without digits does, where most other cells are numbers.
         decimal: The training data's decimal mark, for new data that does not show its own.
         units: The units that may follow a number, each with its factor.
+        missing_codes: The numbers that stand for a missing value, such as -999.
     """
 
     mean: float = 0.0
@@ -72,12 +73,19 @@ class Number(Column):
     lenient: bool = False
     decimal: Mark | None = None
     units: tuple[tuple[str, float], ...] = ()
+    missing_codes: tuple[float, ...] = ()
 
     @property
     def features(self) -> tuple[str, ...]:
         return (self.name, f"{self.name} is missing") if self.flag else (self.name,)
 
     def encode(self, cells: Cells) -> np.ndarray:
+        values = self._checked(cells)
+        if not self.missing_codes:
+            return values
+        return np.where(np.isin(values, self.missing_codes), np.nan, values)
+
+    def _checked(self, cells: Cells) -> np.ndarray:
         parsed = self._parse(cells)
         if parsed.ambiguity is not None:
             raise parsed.ambiguity()

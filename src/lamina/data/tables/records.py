@@ -135,7 +135,7 @@ class _CellEncoder:
         return at
 
     def _quantity(self, column: Number, value: Any, row: np.ndarray, at: int) -> int:
-        if not math.isnan(value):
+        if not math.isnan(value) and value not in column.missing_codes:
             row[at] = value
         elif self._schema.fill:
             row[at] = column.mean

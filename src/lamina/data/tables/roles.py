@@ -79,7 +79,8 @@ class Roles:
         columns = self._typed(first, features)
         used = [survey for survey in features if survey.name in columns]
         classes = self._classes(first, labels, used, sample)
-        quantities = [] if classes else [_label_quantity(survey) for survey in labels]
+        numbers = {first.names[at] for at in first.locate(self.numbers)}
+        quantities = [_label_quantity(one, one.name in numbers) for one in labels if not classes]
         options = options or Sheet(None)
         marks = {survey.numbers.convention for survey in surveys} - {None}
         usual_mark = marks.pop() if len(marks) == 1 else None
@@ -163,7 +164,7 @@ class Roles:
             elif at in categories:
                 columns[name] = as_category(survey) if self.embed else survey.category(True)
             elif at in numbers:
-                columns[name] = survey.quantity()
+                columns[name] = survey.quantity(literally=True)
             elif not chosen and at in grid.index:
                 logger.info("Column %r is left out: it names the rows.", name)
             elif self.embed and (column := embedded(survey)):
@@ -205,8 +206,8 @@ class Roles:
         raise DataError(f"{grid.title}: column {label.name!r} holds no labels.")
 
 
-def _label_quantity(survey: Survey) -> Number:
+def _label_quantity(survey: Survey, literally: bool) -> Number:
     """Rows with a word for a label are left out, unless that would be most of them."""
-    column = survey.quantity()
+    column = survey.quantity(literally)
     lenient = column.lenient and (survey.is_amounts or survey.word_share < 0.5)
     return column.with_fields(mean=0.0, flag=False, lenient=lenient)

@@ -11,6 +11,7 @@ import numpy as np
 
 from lamina.data.schema import sorted_names
 from lamina.data.tables.cells import Cells, Parsed
+from lamina.data.tables.codes import MissingCodes
 from lamina.data.tables.columns import DAYS_IN, Category, Column, Cycle, Date, Number
 from lamina.data.tables.dates import DAYS_PER_CENTURY, FIRST_YEAR, first_year_for, short_year
 from lamina.data.tables.spelling import (
@@ -62,7 +63,7 @@ class Survey:
 
     def __init__(self, name: str, count_numbers: bool = False, many_codes: bool = False) -> None:
         self.name, self._many_codes = name, many_codes
-        self.numbers = Tally()
+        self.numbers, self._missing_codes = Tally(), MissingCodes()
         self.declared: str | None = None
         self._most_numerals = MOST_SPELLINGS if count_numbers else MOST_CATEGORIES
         self._spellings: Counter[str] = Counter()
@@ -77,6 +78,7 @@ class Survey:
         """Take in a block."""
         parsed = cells.numbers
         self.numbers.add(parsed)
+        self._missing_codes.add(parsed.values)
         words, padded = parsed.unreadable, cells.zero_padded if self.numbers.integers else 0
         self.declared = cells.declared
         self._rows += len(cells)
@@ -153,16 +155,23 @@ class Survey:
         """The type that the cells suggest."""
         return self.category(keep_rare) if self.is_text else self.quantity()
 
-    def quantity(self) -> Number:
-        """The column as numbers or dates, with a flag if it has gaps."""
+    def quantity(self, literally: bool = False) -> Number:
+        """The column as numbers or dates, with a flag for gaps. Taken `literally`, -999 is none."""
         if self._is_dates:
             return self._date()
         parts = [(self.numbers, 1.0), *((self._units[u], by) for u, by in self._factors.items())]
         count = sum(tally.count for tally, _ in parts)
+        mean = sum(tally.count / max(1, count) * tally.mean * factor for tally, factor in parts)
+        measured = not literally and not self._factors and len(self._spellings) > FEW
+        codes = self._missing_codes.found() if measured else {}
+        valued = count - sum(codes.values())
+        for code, rows in codes.items():
+            logger.info("In column %r, %g counts as missing: %d rows.", self.name, code, rows)
         return Number(
             self.name,
-            sum(tally.count / max(1, count) * tally.mean * factor for tally, factor in parts),
-            flag=count < self._rows,
+            mean + sum((mean - code) * rows / valued for code, rows in codes.items()),
+            flag=valued < self._rows,
+            missing_codes=tuple(codes),
             lenient=self._has_infinity or count < self._words + self.numbers.count,
             decimal=next((tally.convention for tally, _ in parts if tally.convention), None),
             units=tuple(self._factors.items()),
