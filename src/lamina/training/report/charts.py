@@ -26,7 +26,7 @@ _BINNED = 1 << 16
 """A histogram of more values than this is drawn from a sample."""
 
 BLUE, ORANGE, _GRID = "#3b5bdb", "#e8590c", "#edf0f5"
-GREY = "#a5adbd"
+GREY, _INK, _BAND = "#a5adbd", "#5c6b85", "rgba(59, 91, 219, 0.16)"
 _COLOURS = [BLUE, ORANGE, "#0ca678", "#ae3ec9", "#f59f00", "#1098ad", "#e64980", "#5c6b85"]
 
 
@@ -139,6 +139,32 @@ def importance(rises: Mapping[str, float]) -> Chart:
     labels = [f"{_label(name)}  " for name in rises]
     y = _axis(autorange="reversed", tickvals=places, ticktext=labels, showgrid=False)
     return _chart([bars], _axis("rise in loss"), y, showlegend=False, bargap=0.3)
+
+
+def forecast(
+    moments: np.ndarray, known: np.ndarray, values: np.ndarray, baseline: np.ndarray, title: str
+) -> Chart:
+    """`moments` covers what is `known`, then the `(steps, 3)` values. `title` is the baseline's."""
+    times = (moments.astype(str) if moments.dtype.kind == "M" else moments).tolist()
+    now = len(known)
+
+    def ahead(name: str, line: np.ndarray, /, **style: Any) -> Chart:
+        """From the last value on, so that even one step draws a line."""
+        y = _numbers(np.r_[known[-1], line], 12)
+        return {"name": _label(name), "x": times[now - 1 :], "y": y, "mode": "lines"} | style
+
+    centre, low, high = values.T
+    past = {"name": "actual", "x": times[:now], "y": _numbers(known, 12), "mode": "lines"}
+    if np.isnan(known).any():  # A value between two gaps has no line.
+        past |= {"mode": "lines+markers", "marker": {"size": 3}}
+    traces = [
+        past | {"line": {"color": _INK, "width": 1.3}},
+        ahead("low", low, line={"width": 0}, showlegend=False),
+        ahead("80% interval", high, line={"width": 0}, fill="tonexty", fillcolor=_BAND),
+        ahead(title, baseline, line={"color": ORANGE, "width": 1.2, "dash": "dot"}),
+        ahead("forecast", centre, line={"color": BLUE, "width": 2}),
+    ]
+    return _chart(traces, _axis(), _axis(hoverformat=".6~g"), hovermode="x")
 
 
 def memory(sizes: Mapping[str, int], labels: Sequence[str]) -> Chart:

@@ -1,23 +1,17 @@
-"""The report's HTML. Every text that a user chose goes through `_text`, or a chart's label."""
+"""The report on a network: its curves, evaluations, memory and layers."""
 
-import functools
-import html
-import json
 import math
-from importlib import resources
-from string import Template
 from typing import Any
 
 import numpy as np
 
 from lamina.evaluation import Classification
-from lamina.evaluation.display import printable
 from lamina.execution.feed import described
-from lamina.extras import require
 from lamina.layers.topology import Node
 from lamina.layers.wrappers import Frozen, unwrapped
 from lamina.training.report import charts
 from lamina.training.report.findings import Findings
+from lamina.training.report.layout import card, escaped, figure, page
 from lamina.training.report.recorder import weights_of
 
 _MOST_CURVES, _MOST_BARS = 8, 15
@@ -28,39 +22,7 @@ _HEADLINE_METRICS = ("iou", "accuracy", "f1", "rmse", "r2")
 def render(found: Findings, title: str, status: str, refresh: float | None = None) -> str:
     """The whole file, plotting library included. It reloads itself every `refresh` seconds."""
     cards = [*_curves(found), *_evaluations(found), *_importance(found), *_memory(found)]
-    reload = refresh and f'<meta http-equiv="refresh" content="{math.ceil(refresh)}">'
-    template, plotly = _assets()
-    return template.substitute(
-        title=_text(title),
-        status=_text(status),
-        reload=reload or "",
-        tiles="".join(f"<div><b>{v}</b>{_text(name)}</div>" for name, v in _tiles(found).items()),
-        verdicts="".join(f"<aside>{_text(one)}</aside>" for one in _verdicts(found)),
-        cards="".join(cards),
-        network=_network(found),
-        plotly=plotly,
-    )
-
-
-@functools.cache
-def _assets() -> tuple[Template, str]:
-    template = resources.files(__package__).joinpath("page.html").read_text("utf-8")
-    return Template(template), require("plotly.offline", "report").get_plotlyjs()
-
-
-def _text(text: str) -> str:
-    return html.escape(printable(text))
-
-
-def _figure(chart: charts.Chart) -> str:
-    content = json.dumps(chart, separators=(",", ":"), allow_nan=False)
-    # JSON has many double quotes, which need no escaping between single ones.
-    escaped = html.escape(content, quote=False).replace("'", "&#39;")
-    return f"<div class='chart' data-chart='{escaped}'></div>"
-
-
-def _card(title: str, note: str, content: str) -> str:
-    return f"<section><h2>{_text(title)} <small>{_text(note)}</small></h2>{content}</section>"
+    return page(title, status, _tiles(found), cards, _network(found), _verdicts(found), refresh)
 
 
 def _tiles(found: Findings) -> dict[str, str]:
@@ -92,15 +54,15 @@ def _curves(found: Findings) -> list[str]:
     cards = []
     if history or len(points):
         chart = charts.losses(found.epochs_at(points[:, 0]), points[:, 1], history)
-        cards.append(_card("Loss", "", _figure(chart)))
+        cards.append(card("Loss", "", figure(chart)))
     if names := [name for name in history if name.endswith(_PLOTTED_METRICS)]:
         shown = {_metric_title(found, name): history[name] for name in names}
-        cards.append(_card("Validation", "", _figure(charts.metrics(shown, shown))))
+        cards.append(card("Validation", "", figure(charts.metrics(shown, shown))))
     if len(points) and found.recorder.layers:
         nodes = found.net._blueprint.by_name
         titles = [_short_title(nodes[name]) for name in found.recorder.layers]
         chart = charts.ratios(points[:, 0], dict(zip(titles, points[:, 2:].T, strict=True)))
-        cards.append(_card("Update-to-parameter ratio", "about 0.001 is usual", _figure(chart)))
+        cards.append(card("Update-to-parameter ratio", "about 0.001 is usual", figure(chart)))
     return cards
 
 
@@ -124,11 +86,9 @@ def _evaluations(found: Findings) -> list[str]:
             isinstance(evaluation, Classification)
             and len(evaluation.classes) <= charts.MOST_CLASSES
         ):
-            cards.append(
-                _card(f"Confusion matrix{of}", note, _figure(charts.confusion(evaluation)))
-            )
+            cards.append(card(f"Confusion matrix{of}", note, figure(charts.confusion(evaluation))))
         tables = evaluation._repr_html_()
-        cards.append(_card(f"Metrics{of}", note, f"<div class='tables'>{tables}</div>"))
+        cards.append(card(f"Metrics{of}", note, f"<div class='tables'>{tables}</div>"))
         if isinstance(evaluation, Classification):
             cards += _probabilities(evaluation, of)
     return cards
@@ -137,9 +97,7 @@ def _evaluations(found: Findings) -> list[str]:
 def _probabilities(evaluation: Classification, of: str) -> list[str]:
     """The curves of the positive class, or else of the commonest ones, and the calibration."""
     error = f"mean gap {evaluation.calibration_error:.3f}"
-    cards = [
-        _card(f"Calibration{of}", error, _figure(charts.calibration(evaluation.calibration())))
-    ]
+    cards = [card(f"Calibration{of}", error, figure(charts.calibration(evaluation.calibration())))]
     if math.isnan(roc_auc := evaluation.roc_auc):
         return cards
     support = evaluation.per_class["support"]
@@ -151,8 +109,8 @@ def _probabilities(evaluation: Classification, of: str) -> list[str]:
     some = "; the commonest classes" if np.count_nonzero(support) > _MOST_CURVES else ""
     precision = f"average precision {evaluation.pr_auc:.3f}{some}"
     return [
-        _card(f"ROC curve{of}", f"area {roc_auc:.3f}{some}", _figure(charts.roc(curves))),
-        _card(f"Precision and recall{of}", precision, _figure(charts.precision_recall(curves))),
+        card(f"ROC curve{of}", f"area {roc_auc:.3f}{some}", figure(charts.roc(curves))),
+        card(f"Precision and recall{of}", precision, figure(charts.precision_recall(curves))),
         *cards,
     ]
 
@@ -162,7 +120,7 @@ def _importance(found: Findings) -> list[str]:
         return []
     shown = dict(list(found.importance.items())[:_MOST_BARS])
     note = f"when each is shuffled in the {found.shuffled_in or found.evaluated_on} data"
-    return [_card("Importance of the columns", note, _figure(charts.importance(shown)))]
+    return [card("Importance of the columns", note, figure(charts.importance(shown)))]
 
 
 def _memory(found: Findings) -> list[str]:
@@ -171,7 +129,7 @@ def _memory(found: Findings) -> list[str]:
     plan, batch = found.memory
     sizes = {**plan, "parameters": plan.parameter_bytes}
     chart = charts.memory(sizes, [_size(count) for count in sizes.values()])
-    return [_card("Memory plan", f"{_size(sum(sizes.values()))} to train {batch}", _figure(chart))]
+    return [card("Memory plan", f"{_size(sum(sizes.values()))} to train {batch}", figure(chart))]
 
 
 def _size(count: int) -> str:
@@ -184,7 +142,7 @@ def _network(found: Findings) -> str:
     weights, updates = weights_of(blueprint), found.recorder.updates()
     header = ["layer", "type", "reads", "output", "parameters", "weights", "latest update"]
     rows: list[tuple[str, list[Any]]] = [
-        ("input", [_text(name), type(given).__name__, "", described(given.shape), "", "", ""])
+        ("input", [escaped(name), type(given).__name__, "", described(given.shape), "", "", ""])
         for name, given in blueprint.inputs.items()
     ]
     for node in blueprint.nodes:
@@ -194,13 +152,13 @@ def _network(found: Findings) -> str:
         colour = charts.GREY if mark == "frozen" else charts.BLUE
         update = updates.get(node.name)
         cells = [
-            _text(node.name) + (mark and f" <mark>{mark}</mark>"),
-            _text(node.layer.title),
-            _text(", ".join(node.sources)),
+            escaped(node.name) + (mark and f" <mark>{mark}</mark>"),
+            escaped(node.layer.title),
+            escaped(", ".join(node.sources)),
             described(blueprint.shapes[node.name]),
             f"{sum(slot.size for slot in slots):,}" if slots else "",
-            _figure(charts.histogram(np.concatenate(values), colour)) if values else "",
-            _figure(charts.histogram(update, charts.ORANGE)) if np.any(update) else "",
+            figure(charts.histogram(np.concatenate(values), colour)) if values else "",
+            figure(charts.histogram(update, charts.ORANGE)) if np.any(update) else "",
         ]
         rows.append(("frozen" if mark == "frozen" else "layer", cells))
     head = "".join(f"<th>{name}</th>" for name in header)
