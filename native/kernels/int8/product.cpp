@@ -16,7 +16,7 @@ bool winograd_wins(const Geometry& g, bool byte_dots) {
   const Axis &down = g.axes[2], &across = g.axes[3];
   const bool square = down.kernel == across.kernel && g.taps() == down.kernel * across.kernel;
   if (!square || g.strided() || (down.kernel != 3 && down.kernel != 5)) return false;
-  return down.output * across.output >= 144 && (!byte_dots || g.filters < 128);
+  return down.output * across.output >= 144 && (!byte_dots || g.filters < 256);
 }
 
 void gather_window(const Geometry& g, const float* x, int64_t pixel, float* to) {

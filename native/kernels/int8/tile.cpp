@@ -26,26 +26,14 @@ void multiply_tile(const IntegerProduct& product, const Tile& tile) {
   const IntegerRows left = product.left.from(tile.row);
   const int64_t words = left.words, stride = IntegerRows::stride_for(words);
   const int64_t gap = tile.gap * words * kPanelColumns;
-  const uint32_t* w = product.weights + tile.panel * words * kPanelColumns;
+  const uint32_t* const panels = product.weights + tile.panel * words * kPanelColumns;
   const auto weights = [gap](const uint32_t* at, int v) LAMINA_INLINE_LAMBDA {
     const Lanes stored = load(at + v / kPanelVectors * gap + v % kPanelVectors * kWidth);
     return kSignedBytes<Dots> ? stored ^ 0x80808080u : stored;
   };
 
   Lanes sums[Rows][kVectors] = {};
-  LAMINA_UNROLL for (int r = 0; r < Rows; ++r) {
-    const RowHeader& header = left.headers[r];
-    const uint32_t* const high = left.planes + r * stride + words;
-    for (int32_t i = 0; i < header.outliers; ++i) {
-      const uint32_t* const from = w + int64_t{high[words + i]} * kPanelColumns;
-      LAMINA_UNROLL for (int v = 0; v < kVectors; ++v) sums[r][v] =
-          dot_bytes<Dots>(broadcast(high[i]), weights(from, v), sums[r][v]);
-    }
-    const uint32_t excess = kSignedBytes<Dots> ? 0 : 128 * header.total;
-    LAMINA_UNROLL for (int v = 0; v < kVectors; ++v) sums[r][v] =
-        (sums[r][v] << kDigitBits) - excess;
-  }
-
+  const uint32_t* w = panels;
   uintptr_t soon = reinterpret_cast<uintptr_t>(w) + tile.ahead;
   const int64_t pace = tile.pace;
   for (const uint32_t *a = left.planes, *const end = a + words; a != end; ++a) {
@@ -61,11 +49,26 @@ void multiply_tile(const IntegerProduct& product, const Tile& tile) {
     w += kPanelColumns, soon += pace;
   }
 
-  // Through memory, so that the epilogue is compiled once for each vector and not for each sum.
+  // The high digits come last, when the weights that they pick out are in the cache.
   Mask<float> done[Rows][kVectors];
   LAMINA_UNROLL for (int r = 0; r < Rows; ++r) {
-    LAMINA_UNROLL for (int v = 0; v < kVectors; ++v) done[r][v] = Mask<float>(sums[r][v]);
+    const uint32_t excess = kSignedBytes<Dots> ? 0 : 128 * left.headers[r].total;
+    LAMINA_UNROLL for (int v = 0; v < kVectors; ++v) done[r][v] = Mask<float>(sums[r][v] - excess);
   }
+  for (int r = 0; r < Rows; ++r) {
+    const int32_t outliers = left.headers[r].outliers;
+    if (outliers == 0) continue;
+    const uint32_t* const high = left.planes + r * stride + words;
+    Lanes more[kVectors] = {};
+    for (int32_t i = 0; i < outliers; ++i) {
+      const uint32_t* const from = panels + int64_t{high[words + i]} * kPanelColumns;
+      LAMINA_UNROLL for (int v = 0; v < kVectors; ++v)
+        more[v] = dot_bytes<Dots>(broadcast(high[i]), weights(from, v), more[v]);
+    }
+    LAMINA_UNROLL for (int v = 0; v < kVectors; ++v)
+      done[r][v] = Mask<float>(Lanes(done[r][v]) + (more[v] << kDigitBits));
+  }
+
   const Epilogue<float> epilogue = product.epilogue;
   float* const out = product.out;
   const int64_t* const out_rows = product.out_rows + tile.row;
