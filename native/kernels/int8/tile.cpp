@@ -62,11 +62,11 @@ void multiply_tile(const IntegerProduct& product, const Tile& tile) {
     Lanes more[kVectors] = {};
     for (int32_t i = 0; i < outliers; ++i) {
       const uint32_t* const from = panels + int64_t{high[words + i]} * kPanelColumns;
-      LAMINA_UNROLL for (int v = 0; v < kVectors; ++v)
-        more[v] = dot_bytes<Dots>(broadcast(high[i]), weights(from, v), more[v]);
+      LAMINA_UNROLL for (int v = 0; v < kVectors; ++v) more[v] =
+          dot_bytes<Dots>(broadcast(high[i]), weights(from, v), more[v]);
     }
-    LAMINA_UNROLL for (int v = 0; v < kVectors; ++v)
-      done[r][v] = Mask<float>(Lanes(done[r][v]) + (more[v] << kDigitBits));
+    LAMINA_UNROLL for (int v = 0; v < kVectors; ++v) done[r][v] =
+        Mask<float>(Lanes(done[r][v]) + (more[v] << kDigitBits));
   }
 
   const Epilogue<float> epilogue = product.epilogue;
@@ -104,7 +104,7 @@ void sweep(const IntegerProduct& product, int64_t rows, Range columns) {
   const int64_t panels = divide_up(columns.end, kPanelColumns) - first, gap = panels / Panels;
   // The tiles of one panel fetch the next between them. A lone tile fetches just ahead of itself.
   const int64_t words = product.left.words, pace = divide_up(kCacheLine, tiles);
-  const int64_t ahead = tiles > 1 ? words * kCacheLine : 16 * kCacheLine;
+  const int64_t ahead = tiles > 1 ? words * kCacheLine : 8 * kCacheLine;
   for (int64_t panel = first; panel < first + gap; ++panel) {
     for (int64_t i = 0; i < tiles; ++i) {
       const Range part = share_of(rows, static_cast<int>(i), static_cast<int>(tiles));
