@@ -10,6 +10,7 @@ from benchmarks.suites import (
     cluster,
     imports,
     inference,
+    int8,
     jax_backend,
     language,
     memory,
@@ -62,6 +63,7 @@ SUITES = {
     "tables": Suite("The default for tables: time over its target", timing.against_targets),
     "texts": Suite("The default for text: each figure over its target", texts.against_scikit_learn),
     "bfloat16": Suite("bfloat16: speed or accuracy over float32's", bfloat16.against_float32),
+    "int8": Suite("int8: speed over float32's or the peer's", int8.predictions),
     "forecasts": Suite("Forecasts: error over AutoETS's", forecasts.against_autoets),
     "anomalies": Suite(
         "Anomalies: score over IsolationForest's", anomalies.against_isolation_forest

@@ -16,28 +16,29 @@ Run = Callable[[dict[str, np.ndarray]], np.ndarray]
 
 def rows(session: Session) -> Iterator[Row]:
     texts, _ = sources.labelled_texts(session.queries)
-    entrants = {"lamina": Entrant(session.worker("lamina"), _lamina, (texts,))}
-    openers = {"onnxruntime": _onnxruntime, "openvino": _openvino}
+    entrants = {"lamina": Entrant(session.worker("lamina"), lamina_job, (texts,))}
+    openers = {"onnxruntime": open_onnxruntime, "openvino": _openvino}
     for name in session.among(*openers):
-        entrants[name] = Entrant(session.worker(name), _peer, (texts, openers[name]))
+        entrants[name] = Entrant(session.worker(name), peer_job, (texts, openers[name]))
     timings = session.race(entrants)
     check_outputs({name: timing.trace.last for name, timing in timings.items()})
     yield speed_against_peers(f"MiniLM: {len(texts)} embeddings", timings, at_least=1.3)
 
 
-def _lamina(engine, texts: list[str]) -> Job:
+def lamina_job(engine, texts: list[str], precision: str | None = None) -> Job:
     import lamina as lm
 
-    predictor = lm.pretrained(sources.folder_of(sources.ENCODER)).predictor()
+    predictor = lm.pretrained(sources.folder_of(sources.ENCODER)).predictor(precision)
     return Job(lambda: predictor(texts))
 
 
-def _onnxruntime(path: Path, threads: int) -> Run:
+def open_onnxruntime(path: Path, threads: int, optimized: bool = True) -> Run:
     import onnxruntime
     from onnxruntime.transformers.optimizer import optimize_model
 
-    # Its own tool for transformers fuses more than a session does.
-    model = optimize_model(str(path), "bert", opt_level=0).model.SerializeToString()
+    model = str(path)
+    if optimized:  # Its own tool for transformers fuses more than a session does.
+        model = optimize_model(model, "bert", opt_level=0).model.SerializeToString()
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = threads
     options.add_session_config_entry("session.set_denormal_as_zero", "1")
@@ -54,9 +55,11 @@ def _openvino(path: Path, threads: int) -> Run:
     return lambda inputs: request.infer(inputs, share_inputs=True, share_outputs=True)[0]
 
 
-def _peer(engine, texts: list[str], open_: Callable[[Path, int], Run]) -> Job:
-    folder = sources.folder_of(sources.ENCODER_AS_ONNX)
-    run = open_(folder / "onnx" / "model.onnx", engine.threads)
+def peer_job(
+    engine, texts: list[str], open_: Callable[[Path, int], Run], file: str = "model.onnx"
+) -> Job:
+    folder = sources.folder_of(sources.ENCODER_AS_ONNX, file)
+    run = open_(folder / "onnx" / file, engine.threads)
     batches = sources.sorted_batches(folder, texts)
     places = np.argsort(np.concatenate([rows for rows, _ in batches]))
 

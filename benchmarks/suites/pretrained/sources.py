@@ -12,11 +12,11 @@ DECODER = "HuggingFaceTB/SmolLM2-135M-Instruct"
 TEXTS, BATCH, CLASSES = 640, 32, 77
 
 
-def folder_of(name: str) -> Path:
+def folder_of(name: str, onnx: str = "model.onnx") -> Path:
     """The model's folder in the hub's cache."""
     from huggingface_hub import snapshot_download
 
-    wanted = ["*.json", "model.safetensors", "onnx/model.onnx"][: 2 + (name == ENCODER_AS_ONNX)]
+    wanted = ["*.json", "model.safetensors", f"onnx/{onnx}"][: 2 + (name == ENCODER_AS_ONNX)]
     return Path(snapshot_download(name, allow_patterns=wanted))
 
 
