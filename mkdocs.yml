@@ -75,6 +75,7 @@ nav:
       - guides/cluster.md
   - Deployment:
       - deployment/predicting.md
+      - deployment/int8.md
       - deployment/serving.md
       - deployment/onnx.md
       - deployment/file-format.md

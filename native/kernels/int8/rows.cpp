@@ -13,7 +13,7 @@ using Floats = Vec<float>;
 constexpr int kWidth = kLanes<float>;
 
 // One digit reaches the row's peak, or this many times its mean magnitude if that is less. Normal
-// numbers stay within it; in transformers, about one in seventy does not.
+// numbers stay within it; in transformers, a percent or two do not.
 constexpr float kReach = 5;
 
 // Stages x * gains, padded with zeros, and returns the row's step.
