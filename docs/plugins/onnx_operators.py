@@ -3,7 +3,7 @@
 import onnx
 
 from lamina.formats.onnx.reading import contrib
-from lamina.layers.operators import steps  # noqa: F401  (it fills the table)
+from lamina.layers.operators import families  # noqa: F401  (it fills the table)
 from lamina.layers.operators.registry import OPERATORS
 
 _FAMILIES = {

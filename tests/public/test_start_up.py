@@ -5,6 +5,7 @@ import sys
 
 EXTRAS = {"pydantic", "sklearn", "plotly", "onnx", "h5py", "tokenizers", "fastapi", "ray", "PIL"}
 READERS = {f"lamina.formats.{name}" for name in ("hub", "keras", "onnx", "pytorch", "dl4j.reading")}
+READERS.add("lamina.layers.operators.families")
 RECIPES = {f"lamina.recipes.{name}" for name in ("job", "anomalies.recipe", "forecasting.recipe")}
 CODE = """
 import sys, lamina

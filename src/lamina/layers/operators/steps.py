@@ -14,20 +14,6 @@ from lamina.engine.sizes import LARGEST
 from lamina.engine.tensor import tensor
 from lamina.errors import ConfigError, LaminaError, ShapeError
 from lamina.layers.base import LayerContext
-from lamina.layers.operators import (  # noqa: F401  (each enters its operators in the table)
-    control,
-    elementwise,
-    indexing,
-    norms,
-    positions,
-    products,
-    quantization,
-    recurrent,
-    reductions,
-    resizing,
-    shapes,
-    windows,
-)
 from lamina.layers.operators.constants import manageable
 from lamina.layers.operators.registry import PROVIDED, find
 

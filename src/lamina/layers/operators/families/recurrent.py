@@ -10,8 +10,8 @@ from lamina.engine import Array, ops
 from lamina.engine.composites.gru import gru as fused_gru
 from lamina.engine.composites.lstm import lstm as fused_lstm
 from lamina.errors import ConfigError
+from lamina.layers.operators.families.products import matmul
 from lamina.layers.operators.matching import spread_over_batch
-from lamina.layers.operators.products import matmul
 from lamina.layers.operators.registry import find, operator
 
 Activation = Callable[[Array], Array]

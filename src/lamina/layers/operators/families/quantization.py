@@ -8,10 +8,10 @@ import numpy as np
 from lamina.effort import spend
 from lamina.engine import Array
 from lamina.layers.operators.constants import SMALL, fixed, traced
+from lamina.layers.operators.families.products import matmul
+from lamina.layers.operators.families.windows import conv
 from lamina.layers.operators.matching import along
-from lamina.layers.operators.products import matmul
 from lamina.layers.operators.registry import operator
-from lamina.layers.operators.windows import conv
 
 
 def _spread(values: Any, x: Array, axis: int, block_size: int = 0) -> Any:

@@ -4,7 +4,7 @@ import numpy as np
 
 from lamina.engine import Array
 from lamina.layers.base import LayerContext
-from lamina.layers.operators.indexing import gather
+from lamina.layers.operators.families.indexing import gather
 from lamina.layers.operators.registry import operator
 
 
