@@ -9,7 +9,6 @@ It may ask by keyword for `context` (the layer's), `dtype` (of its first result)
 many the node has).
 """
 
-import importlib
 import inspect
 from collections.abc import Callable
 from typing import Any, NamedTuple, TypeVar
@@ -46,5 +45,4 @@ def operator(*names: str, until: int = 1 << 30) -> Callable[[Function], Function
 
 
 def find(name: str, opset: int) -> Definition | None:
-    importlib.import_module("lamina.layers.operators.families")  # Few networks need them.
     return next((one for one in OPERATORS.get(name, ()) if opset <= one.until), None)

@@ -15,7 +15,7 @@ from lamina.engine.tensor import tensor
 from lamina.errors import ConfigError, LaminaError, ShapeError
 from lamina.layers.base import LayerContext
 from lamina.layers.operators.constants import manageable
-from lamina.layers.operators.registry import PROVIDED, find
+from lamina.layers.operators.registry import PROVIDED, Definition, find
 
 ElementType = Literal[
     "bool", "int8", "int16", "int32", "int64", "uint8", "uint16", "uint32", "uint64",
@@ -54,10 +54,17 @@ class Step(NamedTuple):
             yield from (name for name in used if name not in own)
 
 
+def definition_of(operator: str, opset: int) -> Definition | None:
+    """Few networks have operators, so the table is filled on first use."""
+    import lamina.layers.operators.families  # noqa: F401
+
+    return find(operator, opset)
+
+
 def run_step(step: Step, values: MutableMapping[str, Array], context: LayerContext) -> None:
     """Add the step's results to `values`."""
     spend()
-    if (definition := find(step.operator, step.opset)) is None:
+    if (definition := definition_of(step.operator, step.opset)) is None:
         raise ConfigError(f"there is no operator {step.operator}. A newer Lamina may have it.")
     provided = {"context": context, "dtype": step.dtype, "results": len(step.outputs)}
     options = {name: provided[name] for name in PROVIDED & definition.arguments}

@@ -12,8 +12,8 @@ from lamina.errors import FormatError
 from lamina.formats import limits
 from lamina.formats.onnx.reading import contrib
 from lamina.formats.onnx.reading.storage import Tensors, is_supported, onnx, type_code, type_name
-from lamina.layers.operators.registry import PROVIDED, find
-from lamina.layers.operators.steps import Step
+from lamina.layers.operators.registry import PROVIDED
+from lamina.layers.operators.steps import Step, definition_of
 
 OLDEST_OPSET = 7
 
@@ -189,7 +189,7 @@ class _Flattener:
         elif schema and not domain and name == "Constant":
             (given,) = attributes.values()
             self._constant(node.output[0], _as_tensor(given), scope)
-        elif schema and not domain and (name == "CastLike" or find(name, opset)):
+        elif schema and not domain and (name == "CastLike" or definition_of(name, opset)):
             self._step(schema, node, inputs, attributes, scope)
         elif schema and (function := self._body(schema, opset, node, inputs, attributes)):
             defaults = {
@@ -276,7 +276,7 @@ class _Flattener:
         if operator == "CastLike":
             operator, inputs = "Cast", inputs[:1]
         attributes.pop("dtype", None)
-        definition = find(operator, opset)
+        definition = definition_of(operator, opset)
         for key in attributes.keys() - (definition.arguments - PROVIDED if definition else set()):
             self._refuse("attributes", f"{operator}.{key}")
         if operator == "MaxPool":  # Exporters name the indices even if nothing reads them.
