@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from lamina.data import Dataset, Examples
-from lamina.data.augmentation import Augmented
+from lamina.data.augmentation import Augmented, augment
 from lamina.distributed.cluster import Ray
 from lamina.model import Graph
 from lamina.recipes import duplicates
@@ -135,6 +135,11 @@ class Job:
             return examples, examples_as(schema, shape, settings.validation, options, labels)
         share = share if settings.holdout is None else settings.holdout
         return duplicates.split(examples, share, self.seed) if share else (examples, None)
+
+    def varied(self, examples: Examples) -> Dataset:
+        """With the flips and shifts that the user asked for."""
+        flip, crop = self.settings.flip, self.settings.crop
+        return augment(examples, flip=flip, crop=crop) if flip or crop else examples
 
     def fit(
         self,

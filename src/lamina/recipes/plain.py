@@ -2,7 +2,6 @@
 
 from typing import Any
 
-from lamina.data import augment
 from lamina.data.normalizers import Standardize
 from lamina.errors import ConfigError
 from lamina.layers.base import Layer
@@ -47,9 +46,7 @@ def train(job: Job) -> Trained:
         net = network(problem, config, epochs * examples.batch_count(batch_size), settings.plain)
     net.schema = examples.schema
     job.announce_size(net, len(examples))
-    varied = settings.flip or settings.crop
-    data = augment(examples, flip=settings.flip, crop=settings.crop) if varied else examples
-    history = job.fit(net, data, epochs, batch_size, held_out)
+    history = job.fit(net, job.varied(examples), epochs, batch_size, held_out)
     return Trained(net, history, examples, held_out)
 
 

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from lamina.data import Dataset, Examples, augment
+from lamina.data import Examples
 from lamina.data.texts.schema import TextSchema
 from lamina.engine.ops import softmax
 from lamina.layers.output import Output
@@ -179,7 +179,7 @@ class _Tuning:
         run = self._run
         job.say(run.forecast(self._seconds))
         self._set_rates(run, 1)
-        data = self._varied(examples.subset(slice(run.examples)))
+        data = job.varied(examples.subset(slice(run.examples)))
         options = {"accumulate": run.accumulate}
         return job.fit(self._copy, data, run.epochs, run.batch_size, held_out, [choice], **options)
 
@@ -190,7 +190,7 @@ class _Tuning:
         self._copy = frozen_in_part(self._net)
         self._copy[HEAD].params /= factor
         self._set_rates(run, LAST_PEAK)
-        data = self._varied(examples)
+        data = job.varied(examples)
         unwatched(job).fit(self._copy, data, run.epochs, run.batch_size, accumulate=run.accumulate)
         self._copy[HEAD].params *= factor
         self._net.params = self._copy.params
@@ -198,7 +198,3 @@ class _Tuning:
     def _set_rates(self, run: Run, share: float) -> None:
         self._copy.set_learning_rate(run.schedule(share * self._rate))
         self._copy.set_learning_rate(run.schedule(share * self._head_rate), HEAD)
-
-    def _varied(self, examples: Examples) -> Dataset:
-        flip, crop = self._job.settings.flip, self._job.settings.crop
-        return augment(examples, flip=flip, crop=crop) if flip or crop else examples

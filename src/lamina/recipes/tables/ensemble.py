@@ -17,6 +17,7 @@ from lamina.network.inputs import Series
 from lamina.nn.schedules import CosineSchedule
 from lamina.nn.updaters import AdamW
 from lamina.recipes.duplicates import originals
+from lamina.recipes.holdout import given_weights
 from lamina.recipes.tables.blending import Mixture
 from lamina.recipes.tables.labels import Labels
 from lamina.recipes.tables.linear import Design, fit_linear
@@ -81,7 +82,9 @@ def fit_ensemble(
     if len(examples) < 2:
         raise DataError("The ensemble needs at least 2 rows to validate itself, got 1 sample.")
     random, rows = np.random.default_rng(choices.seed), Rows.of(examples)
-    labels = Labels.of(np.asarray(examples.labels), _weights(examples), classes, examples.schema)
+    labels = Labels.of(
+        np.asarray(examples.labels), given_weights(examples), classes, examples.schema
+    )
     distinct, original = originals(examples)
     folds = labels.subset(distinct).folds(min(FOLDS, len(distinct)), random)[original]
     checked = random.permutation(len(examples))[:MOST_VALIDATED]
@@ -126,16 +129,9 @@ def fit_ensemble(
 
 def _with_weight(examples: Examples) -> Examples:
     """The examples whose weight is above 0."""
-    if (weights := _weights(examples)).min() < 0 or not weights.any():
+    if (weights := given_weights(examples)).min() < 0 or not weights.any():
         raise DataError("Each row needs a weight of at least 0, and some a weight above 0.")
     return examples if weights.all() else examples.subset(weights > 0)
-
-
-def _weights(examples: Examples) -> np.ndarray:
-    store, rows = examples.stores.weight, examples.rows
-    if store is None:
-        return np.ones(len(examples))
-    return np.asarray(store[np.arange(len(examples)) if rows is None else rows], np.float64)
 
 
 def _linear(

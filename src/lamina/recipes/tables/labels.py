@@ -10,6 +10,7 @@ from lamina.data import Schema
 from lamina.engine.ops import log_softmax, softmax
 from lamina.errors import DataError
 from lamina.evaluation import Classification, Evaluation, Regression
+from lamina.recipes.fitting import stratified_folds
 
 
 @dataclass(frozen=True)
@@ -99,8 +100,6 @@ class Labels:
 
     def folds(self, count: int, random: np.random.Generator) -> np.ndarray:
         """Each row's fold. All folds get their share of each class, or of each size of label."""
-        order = random.permutation(len(self.values))
-        keys = self.values if self.classifies else self.values[:, 0]
-        folds = np.empty(len(order), np.int64)
-        folds[order[np.argsort(keys[order], kind="stable")]] = np.arange(len(order)) % count
-        return folds
+        return stratified_folds(
+            self.values if self.classifies else self.values[:, 0], count, random
+        )
