@@ -62,7 +62,7 @@ def _is_random(call: LayerCall) -> bool:
 
 
 @converts(" ".join(_LAYERS), "the same variation of each image, in training only")
-def _augmentation(call: LayerCall) -> Value:
+def _augmentation(call: LayerCall) -> Value | list[Value]:
     if len(call.x.shape) != 3 or not _is_random(call):
         return _left_out(call)
     call.config.ignore("bounding_box_format")
