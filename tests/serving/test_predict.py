@@ -168,6 +168,20 @@ def test_texts_and_pairs_are_never_paths(serve, tmp_path, input):
     assert served.ask("/v1/embeddings", {"input": "a"}).status == 404
 
 
+def test_pairs_with_segments(serve):
+    schema = text_model().schema.with_fields(segments=True)
+    nodes = {
+        "words": (lm.Embedding(schema.vocabulary, 8), "tokens"),
+        "marked": (lm.SegmentEmbedding(2), "words", "segments"),
+        "attended": (lm.TransformerBlock(2), "marked"),
+        "pooled": (lm.GlobalAvgPool(), "attended"),
+    }
+    net = lm.Graph({"tokens": lm.Tokens(), "segments": lm.Tokens()}, nodes, "pooled", seed=0)
+    net.schema, requests = schema, [TEXTS, [("good", "bad plot")]]
+    for texts, answer in zip(requests, serve(net).together(requests), strict=True):
+        close(answer.json["outputs"], net.predict(texts))
+
+
 def test_truncation_and_outputs_per_token(serve):
     net = text_model(lm.Output(2), length=6)
     answer = serve(net, truncate=True).predict(["good", "bad film " * 500]).json

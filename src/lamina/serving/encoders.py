@@ -279,8 +279,7 @@ class TextEncoder(Encoder):
         return {"anyOf": [_STRING.json_schema(), _PAIR.json_schema()]}
 
     def sample(self) -> Any:
-        takes_pairs = getattr(self.schema, "segments", False) or len(self.schema.columns or ()) > 1
-        return ["A text", "Another"] if takes_pairs else "A text"
+        return ["A text", "Another"] if len(self.schema.columns or ()) > 1 else "A text"
 
 
 class ImageEncoder(Encoder):
