@@ -6,6 +6,7 @@ import numpy as np
 
 from lamina.data import Examples
 from lamina.engine.ops import log_softmax
+from lamina.recipes import duplicates
 from lamina.recipes.job import Job
 
 # A tenth is held out; more of few examples, and less of very many.
@@ -19,7 +20,7 @@ def split(job: Job) -> tuple[Examples, Examples, bool]:
     share = min(max(SHARE, min(LARGEST_SHARE, FEW / count)), MANY / count)
     examples, held_out = job.split(share)
     if held_out is None:
-        return *job.examples.split(share, job.seed), True
+        return *duplicates.split(job.examples, share, job.seed), True
     return examples, held_out, job.chooses_validation
 
 
