@@ -189,3 +189,9 @@ def test_batches_hold_like_lengths_in_an_order_that_follows_the_seed():
 def test_a_bad_line_is_named(content, message):
     with pytest.raises(lm.DataError, match=message):
         lm.data.text(written("a.jsonl", content))
+
+
+def test_an_indented_list_of_records_may_be_named_jsonl(tmp_path):
+    records = [{"text": "a fine film", "mood": "good"}, {"text": "a dull film", "mood": "bad"}]
+    (path := tmp_path / "reviews.jsonl").write_text(json.dumps(records, indent=2))
+    assert lm.data.text(path, "mood").labels.tolist() == [1, 0]

@@ -115,7 +115,9 @@ def _json_grid(path: Path, encoding: str | None) -> Grid:
         raise DataError(f"There is no {path}.")
     lines = list(TextFile(path, encoding).lines())
     numbered = [(number, line) for number, line in enumerate(lines, 1) if line.strip()]
-    is_array = ".json" in path.suffixes and bool(numbered) and numbered[0][1].lstrip()[0] == "["
+    first = numbered[0][1].strip() if numbered else ""
+    # In JSON lines, a list that closes on its own line is one example.
+    is_array = first.startswith("[") and (".json" in path.suffixes or not first.endswith("]"))
     records = []
     for number, line in [(1, "".join(lines))] if is_array else numbered:
         try:
