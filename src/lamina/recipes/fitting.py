@@ -48,7 +48,7 @@ def minimize(
         step *= size * scale
         for s, y, sy in pairs:
             step += (shares.pop() - np.vdot(y, step) / sy) * s
-        if (gain := -np.vdot(gradient, step)) <= tolerance * loss:
+        if (gain := -float(np.vdot(gradient, step))) <= tolerance * loss:
             break
         for halvings in itertools.count():
             new_loss, new_gradient = objective(w + step)

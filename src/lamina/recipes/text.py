@@ -111,7 +111,7 @@ def corpus_of(
         raise ConfigError("--weight needs a table of texts with a label for each. Leave it out.")
     if weights.min() < 0 or not weights.any():
         raise DataError("Each row needs a weight of at least 0, and some a weight above 0.")
-    kept = np.flatnonzero(weights)
+    kept = np.flatnonzero(weights).tolist()
     texts, weights = [corpus.texts[row] for row in kept], weights[kept] / weights[kept].mean()
     return replace(corpus, texts=texts, labels=corpus.labels[kept], weights=weights)
 
