@@ -121,8 +121,8 @@ def _loss(described: Any, width: int | None, findings: Findings) -> losses.Loss:
     unread = config.unread() + ["reduction"] * (not usual[0]) + ["axis"] * (not usual[1])
     unread += ["ignore_class"] * (config.json.get("ignore_class") == 0)
     if kind and not unread:
-        loss = kind(**options)
-        return loss
+        found: losses.Loss = kind(**options)
+        return found
     name = f"{config.kind!r:.60}" + (f" with {', '.join(unread)}" if kind else "")
     reason = f"Its loss {name} is not supported. {request(config.kind, 'loss')}."
     findings.warnings.append(f"It predicts, but cannot be trained or evaluated yet. {reason}")
