@@ -124,3 +124,11 @@ def test_a_table_with_free_text_comes_back_from_onnx(tmp_path):
     net.export(tmp_path / "net.onnx")
     back = lm.load(tmp_path / "net.onnx")
     np.testing.assert_allclose(back.predict(frame), net.predict(frame), atol=1e-5)
+
+
+def test_a_constant_column_does_not_make_texts_a_table(tmp_path):
+    rows = [f"this is the film that we saw on day {n} of the week,{n % 2},seen" for n in range(40)]
+    (path := tmp_path / "a.csv").write_text("\n".join(["review,mood,status", *rows]))
+    assert text.suits(Job(Settings(path, "mood"), print))
+    path.write_text("\n".join(["review,mood,status", *rows, *[rows[0] + " twice"] * 20]))
+    assert not text.suits(Job(Settings(path, "mood"), print))

@@ -15,6 +15,7 @@ from lamina.data.conversion import is_frame, is_path
 from lamina.data.ngrams import Terms, is_free_text
 from lamina.data.readers.sources import reader_for
 from lamina.data.readers.text import holds_documents, read_corpus
+from lamina.data.tables.grids.grid import Grid
 from lamina.data.tables.survey import Survey
 from lamina.data.texts.corpus import Corpus, TextExamples
 from lamina.data.texts.schema import BagSchema, TextSchema
@@ -84,9 +85,21 @@ def _only_text(settings: Settings) -> str | None:
         return None
     for at in set(used) - texts:
         (survey := Survey(grid.names[at])).add(block[at])
-        if settings.columns or at in typed or not survey.reason_to_leave_out(first=at == 0):
+        if settings.columns or at in typed:
+            return None
+        if not survey.reason_to_leave_out(first=at == 0) and not _is_constant(grid, at):
             return None
     return grid.names[texts.pop()]
+
+
+def _is_constant(grid: Grid, column: int) -> bool:
+    values: set[str] = set()
+    with warnings.catch_warnings(action="ignore"):
+        for block in grid.blocks():
+            values.update(block[column].texts)
+            if len(values) > 1:
+                return False
+    return True
 
 
 def _sheet(settings: Settings) -> Sheet:
