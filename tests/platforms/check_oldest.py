@@ -24,8 +24,9 @@ SELECTIONS = {
         "tests/data/tables tests/data/test_images.py "
         "--deselect tests/data/test_images.py::test_other_layouts_of_deep_images",
     ),
-    "hub": ("pillow scipy", "tests/formats/test_pretrained.py"),
+    "hub": ("pillow scipy", "tests/formats/hub/test_resnet.py"),
     "jax": ("optax", "tests/backends/jax_backend/test_resident.py"),
+    "keras": ("", "tests/formats/keras/test_keras_models.py"),
     "onnx": ("onnxruntime scipy", "tests/formats/test_onnx.py"),
     "ray": ("", "tests/distributed/test_local.py -k test_it_"),
     "report": ("", "tests/training/report/test_report.py"),
@@ -33,6 +34,7 @@ SELECTIONS = {
     # Its oldest release gives pytest a generator of checks, which the newest pytest deprecates.
     "sklearn": ("pandas", "tests/sklearn -W ignore::pytest.PytestDeprecationWarning"),
     "tensorboard": ("", "tests/training/listeners/test_tensorboard.py"),
+    "text": ("", "tests/data/texts/test_schema.py"),
     "torch": ("", "tests/conformance/test_pytorch.py -k Convolutional"),
 }
 

@@ -21,12 +21,14 @@ USES = {
     "data": "lm.data.table('rows.csv', 'b')",
     "hub": "lm.pretrained('some/model')",
     "jax": "lm.Sequential([lm.Output(2)], input=3, backend='jax').predict([[1, 2, 3]])",
+    "keras": "open('net.h5', 'wb').write(b'\\x89HDF' + bytes(99)); lm.load('net.h5')",
     "onnx": "lm.Sequential([lm.Output(2)], input=3).export('net.onnx')",
     "ray": "lm.Ray(2)",
     "report": "lm.Report('report.html')",
     "serve": "from lamina.cli.commands.serve import serve; serve('model.lamina')",
     "sklearn": "lm.sklearn",
     "tensorboard": "lm.TensorBoard('logs')",
+    "text": "lm.data.text(['a b', 'c d'])",
     "torch": "lm.from_torch(None, None)",
 }
 
