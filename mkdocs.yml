@@ -53,40 +53,41 @@ nav:
       - index.md
       - start/install.md
       - start/tutorial.md
-  - Guides:
+  - From your own file:
       - guides/default-models.md
-      - guides/networks.md
-      - guides/data.md
-      - guides/training.md
-      - guides/evaluation.md
       - guides/command-line.md
-      - guides/report.md
       - guides/forecasts.md
       - guides/anomalies.md
+      - guides/data.md
+      - guides/text.md
+      - guides/evaluation.md
+      - guides/report.md
+      - guides/scikit-learn.md
+  - Your own networks:
+      - guides/networks.md
+      - guides/training.md
       - guides/sequences.md
       - guides/transformers.md
-      - guides/text.md
       - guides/autoencoders.md
-      - guides/transfer-learning.md
-      - guides/pretrained.md
       - guides/your-own-parts.md
-      - guides/scikit-learn.md
       - guides/gpu.md
       - guides/cluster.md
+  - Existing models:
+      - guides/pretrained.md
+      - importing/onnx.md
+      - importing/keras.md
+      - importing/pytorch.md
+      - DL4J:
+          - dl4j/index.md
+          - dl4j/differences.md
+          - dl4j/classes.md
+      - guides/transfer-learning.md
   - Deployment:
       - deployment/predicting.md
       - deployment/int8.md
       - deployment/serving.md
       - deployment/onnx.md
       - deployment/file-format.md
-  - Other frameworks:
-      - importing/onnx.md
-      - importing/keras.md
-      - importing/pytorch.md
-  - Coming from DL4J:
-      - dl4j/index.md
-      - dl4j/differences.md
-      - dl4j/classes.md
   - Reference:
       - API:
           - reference/api/networks.md
