@@ -175,7 +175,7 @@ from lamina.training.listeners.early_stopping import EarlyStopping
 from lamina.training.listeners.tensorboard import TensorBoard
 from lamina.training.report import Report
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 __all__ = [
     "GRU",
