@@ -51,7 +51,7 @@ FAILED, MISUSED = 1, 2
 def run(arguments: Sequence[str] | None) -> int:
     """Run one subcommand, and return the exit status."""
     app = typer.Typer(
-        help="Train, apply and convert neural networks.",
+        help="Train, apply, serve and convert neural networks.",
         add_completion=False,
         rich_markup_mode=None,
         pretty_exceptions_enable=False,

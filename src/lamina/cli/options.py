@@ -37,7 +37,8 @@ Data = Annotated[
     Path,
     Argument(
         metavar="DATA",
-        help="A text table, workbook or Parquet, a folder of images or series, or an array file.",
+        help="A table (text, workbook or Parquet), JSON lines, a text or array file, or a folder "
+        "of images, series or texts.",
     ),
 ]
 Label = Annotated[

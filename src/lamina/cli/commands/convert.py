@@ -18,7 +18,11 @@ from lamina.network.folding import folded
 def convert(
     model: options.Model,
     destination: Annotated[
-        Path, Argument(metavar="OUT", help="The file to write: .lamina, .onnx, or .zip for DL4J.")
+        Path,
+        Argument(
+            metavar="OUT",
+            help="What to write: .lamina, .onnx, .zip for DL4J, or a pretrained model's folder.",
+        ),
     ],
     precision: Annotated[
         Precision | None,

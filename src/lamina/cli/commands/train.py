@@ -95,7 +95,7 @@ def train(
     ] = None,
     as_json: options.Json = False,
 ) -> None:
-    """Train a network, evaluate it on held-out data, and save it."""
+    """Train a model that suits the data, measure it on unseen examples, and save it."""
     given = locals()
     inputs = data, config, validation, *(label or ())  # The labels may be a file of their own.
     check_output(output, *inputs)
