@@ -119,3 +119,8 @@ def test_validation_data_takes_the_place_of_a_split(lamina, fruit):
 def test_the_demo_learns_digits(lamina):
     assert lamina("demo --json").json["accuracy"] >= 0.97
     assert lm.load("digits.lamina").predict(np.zeros((1, 8, 8, 1))).shape == (1, 10)
+
+
+def test_the_model_remembers_the_figures_that_were_printed(lamina, fruit):
+    printed = lamina("train fruit.csv --label size --plain --epochs 1 --json").json
+    assert lm.load("model.lamina").metadata["validation"]["loss"] == printed["loss"]

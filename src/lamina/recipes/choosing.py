@@ -70,9 +70,6 @@ def train(
     trained = run(Job(Settings(data, label, **options), logger.info))
     result = trained.evaluate()
     logger.info("%s:\n%s", trained.measured_on, result)
-    if trained.is_held_out:
-        figures = result.to_dict().items()
-        trained.net.metadata["validation"] = {k: v for k, v in figures if isinstance(v, float)}
     if output is not None:
         trained.net.save(output)
     return trained.net

@@ -54,10 +54,14 @@ class Trained:
         return f"On the {'held-out' if self.is_held_out else 'training'} examples"
 
     def evaluate(self) -> Any:
-        """The figures to show."""
-        if self.evaluation is not None:
-            return self.evaluation
-        return self.net.evaluate(self.examples if self.held_out is None else self.held_out)
+        """The figures to show. Those of unseen examples are also kept in the model's metadata."""
+        result = self.evaluation
+        if result is None:
+            result = self.net.evaluate(self.examples if self.held_out is None else self.held_out)
+        if self.is_held_out:
+            figures = result.to_dict().items()
+            self.net.metadata["validation"] = {k: v for k, v in figures if isinstance(v, float)}
+        return result
 
 
 class Job:

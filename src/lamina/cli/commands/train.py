@@ -120,10 +120,11 @@ def train(
             if checkpoint.exists():
                 tell(f"Interrupted. To go on, run the same command with --resume {checkpoint}")
             raise Exit(INTERRUPTED) from None
-    trained.net.save(output)
-    checkpoint.unlink(missing_ok=True)
-
-    result = trained.evaluate()
+    try:
+        result = trained.evaluate()
+    finally:  # Held-out data that cannot be measured must not cost the model.
+        trained.net.save(output)
+        checkpoint.unlink(missing_ok=True)
     tell(f"Wrote {output}. {trained.measured_on}:")
     run = {"model": str(output), "examples": len(trained.examples), "held_out": trained.is_held_out}
     show(result, run | result.to_dict() | {"history": trained.history}, as_json)
