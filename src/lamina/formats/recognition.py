@@ -74,7 +74,11 @@ FORMATS = (
     ),
     Format("empty. Save or copy it again", start=rb"\Z"),
     Format("an ONNX model", start=rb"\x08[\x03-\x20][\x12\x1a\x22\x28\x32\x3a]", read=_read_onnx),
-    Format("a PyTorch checkpoint, which Lamina does not read", entry=r"data\.pkl"),
+    Format(
+        "a PyTorch checkpoint, which Lamina does not read. Load it in PyTorch, and give the "
+        "module to lm.from_torch",
+        entry=r"data\.pkl",
+    ),
     Format(
         "probably a SameDiff graph, which Lamina does not read. Of DL4J's models, it reads a "
         "MultiLayerNetwork or ComputationGraph that ModelSerializer saved",
