@@ -5,13 +5,14 @@ import subprocess
 import sys
 from pathlib import PureWindowsPath
 
-from platforms.cross import ROOT, build, run
+from platforms.cross import ROOT, ZIG, build, run
 
 FOLDER = ROOT / "build/windows"
 PYTHON = FOLDER / "python"
+TARGET = "x86_64-windows-gnu"
 MINOR = sys.version_info.minor
-EXTRAS = "data", "keras", "onnx", "report", "serve", "sklearn", "text"
-FOR_TESTS = "hypothesis", "jsonschema", "ml-dtypes", "openpyxl", "pytest", "pytest-xdist"
+EXTRAS = "data", "hub", "keras", "onnx", "report", "serve", "sklearn", "text"
+FOR_TESTS = "hypothesis jsonschema ml-dtypes onnxruntime openpyxl pandas pytest pytest-xdist"
 
 
 def install():
@@ -24,9 +25,11 @@ def install():
             *(sys.executable, "-m", "uv", "pip", "install", "--python", sys.executable),
             *("--target", packages, "--python-platform=windows", "--only-binary=:all:"),
             *("--requirements", ROOT / "pyproject.toml", *(f"--extra={one}" for one in EXTRAS)),
-            *FOR_TESTS,
+            *FOR_TESTS.split(),
         )
         (packages / "lamina.pth").write_text("../../../site\n", "utf-8")
+        source, library = ROOT / "tests/platforms/process_prng.c", PYTHON / "bcryptprimitives.dll"
+        run(ZIG, "cc", "-target", TARGET, "-g0", "-shared", source, "-ladvapi32", "-o", library)
         stamp.touch()
 
 
@@ -34,7 +37,7 @@ def build_for_windows():
     install()
     return build(
         FOLDER,
-        "x86_64-windows-gnu",
+        TARGET,
         "",
         {"-O3": "-g0"},
         CMAKE_SYSTEM_NAME="Windows",
