@@ -51,7 +51,9 @@ def build_for_windows():
 
 def wine_python(*arguments):
     """Runs the Windows Python in the checkout, and returns what it printed."""
-    environment = {name: value for name, value in os.environ.items() if "PYTHON" not in name} | {
+    # Python's settings are for the Linux one, and Windows refuses the longest timeouts.
+    inherited = (name for name in os.environ if "PYTHON" not in name and "TIMEOUT" not in name)
+    environment = {name: os.environ[name] for name in inherited} | {
         "WINEPREFIX": str(FOLDER / "wine"),
         "WINEDEBUG": "-all",
         # No downloads, dialogs or menu entries. Wine's own C library lacks functions of NumPy's.
