@@ -14,7 +14,7 @@ TRAIN = "train fruit.csv --label size --config"
 
 @pytest.fixture(scope="module")
 def published():
-    return json.loads((DOCS / "config.schema.json").read_text())
+    return json.loads((DOCS / "config.schema.json").read_text("utf-8"))
 
 
 def test_the_published_schema_is_current(lamina, published):
@@ -23,7 +23,9 @@ def test_the_published_schema_is_current(lamina, published):
 
 @pytest.mark.parametrize("name", ["net.yaml", "net.json"])
 def test_the_manuals_example_is_valid_and_is_followed(lamina, fruit, published, name):
-    text = re.search(r"```yaml\n(.*?)```", (DOCS / "guides/command-line.md").read_text(), re.S)[1]
+    text = re.search(
+        r"```yaml\n(.*?)```", (DOCS / "guides/command-line.md").read_text("utf-8"), re.S
+    )[1]
     jsonschema.validate(yaml.safe_load(text), published)
     Path(name).write_text(text if name == "net.yaml" else json.dumps(yaml.safe_load(text)))
     assert lamina(f"{TRAIN} {name} --epochs 2").status == 0

@@ -25,12 +25,12 @@ def test_forecast_writes_rows_a_model_and_a_report(lamina, sales):
         ("'=1+1", "2024-01-14", 128),
     ]
     assert "seasonal naive" in run.err
-    page = Path("r.html").read_text()
+    page = Path("r.html").read_text("utf-8")
     assert "sold, shop &lt;b&gt;007" in page
     assert "<b>007" not in page
     assert page.count('"name":"80% interval"') == page.count('"name":"seasonal naive"') == 2
 
-    Path("newer.csv").write_text(Path("sales.csv").read_text() + "\n=1+1,2024-01-13,126")
+    Path("newer.csv").write_text(Path("sales.csv").read_text("utf-8") + "\n=1+1,2024-01-13,126")
     newer = lamina("forecast newer.csv --model m.lamina --json").json
     assert [row["day"] for row in newer if row["shop"] == "=1+1"] == ["2024-01-14", "2024-01-15"]
     assert "lamina forecast" in lamina("predict m.lamina sales.csv").err
@@ -55,7 +55,7 @@ def test_mistakes_are_named(lamina, sales, line, message):
 
 
 def test_anomalies_keeps_the_rows_in_order(lamina, sales):
-    Path("sales.csv").write_text(Path("sales.csv").read_text().replace("-05,10", "-05,900"))
+    Path("sales.csv").write_text(Path("sales.csv").read_text("utf-8").replace("-05,10", "-05,900"))
     run = lamina("anomalies sales.csv --window 4 --by shop --save m.lamina")
     assert list(run.rows[0]) == ["shop", "day", "score", "unusual", "columns"]
     assert [row["shop"] for row in run.rows] == ["'=1+1"] * 12 + ["<b>007"] * 12

@@ -273,4 +273,4 @@ def test_a_model_of_transformers_needs_no_wrapper():
 
 def test_the_manuals_example():
     page = Path(__file__).parents[2] / "docs" / "importing" / "pytorch.md"
-    exec(page.read_text().split("```")[1].removeprefix("py"), {})
+    exec(page.read_text("utf-8").split("```")[1].removeprefix("py"), {})

@@ -21,7 +21,9 @@ def edited(tiny, tmp_path):
 
     def copy(name, file="config.json", **changes):
         folder = shutil.copytree(tiny / name, tmp_path / name, dirs_exist_ok=True)
-        (folder / file).write_text(json.dumps(json.loads((folder / file).read_text()) | changes))
+        (folder / file).write_text(
+            json.dumps(json.loads((folder / file).read_text("utf-8")) | changes)
+        )
         return folder
 
     return copy

@@ -30,7 +30,7 @@ def test_outputs_and_gradients(tiny, name, tmp_path):
 
 def test_mobilenet(edited, tmp_path):
     folder = edited("mobilenet")
-    shapes = json.loads((folder / "shapes.json").read_text())
+    shapes = json.loads((folder / "shapes.json").read_text("utf-8"))
     save_file(
         {name: drawn(name, one) for name, one in shapes.items()}, folder / "model.safetensors"
     )
@@ -63,7 +63,9 @@ def test_tied_embeddings_are_one_parameter(tiny):
     assert len(untied["lm_head"].params) == len(untied["embedding"].params)
 
 
-@pytest.mark.parametrize("case", json.loads(DECODED.read_text()), ids=lambda one: str(one[0]))
+@pytest.mark.parametrize(
+    "case", json.loads(DECODED.read_text("utf-8")), ids=lambda one: str(one[0])
+)
 def test_greedy_text_follows_the_generation_config(edited, case, tmp_path):
     settings, expected = case
     net = lm.pretrained(edited("gpt2", "generation_config.json", **settings))
@@ -148,7 +150,7 @@ def test_dropout_is_the_checkpoints(edited, name, key):
 
 @pytest.mark.parametrize("name", ["llama", "llama-untied"])
 def test_rotary_scaling_as_transformers_4_spells_it(tiny, edited, name, tmp_path):
-    rope = json.loads((tiny / name / "config.json").read_text())["rope_parameters"]
+    rope = json.loads((tiny / name / "config.json").read_text("utf-8"))["rope_parameters"]
     rope["type"] = rope.pop("rope_type")
     older = edited(name, rope_parameters=None, rope_theta=rope.pop("rope_theta"), rope_scaling=rope)
     check_outputs(lm.pretrained(older), dict(np.load(older / "expected.npz")), tmp_path)
@@ -158,7 +160,7 @@ def test_pooling_as_older_releases_spell_it(edited):
     flags = {"pooling_mode_mean_tokens": True, "pooling_mode_cls_token": True}
     folder = edited("sentences", "1_Pooling/config.json", pooling_mode=None, **flags)
     (folder / "modules.json").write_text(
-        json.dumps(json.loads((folder / "modules.json").read_text())[:2])
+        json.dumps(json.loads((folder / "modules.json").read_text("utf-8"))[:2])
     )
     (folder / "sentence_bert_config.json").write_text(
         '{"max_seq_length": 9, "do_lower_case": true}'
@@ -172,7 +174,7 @@ def test_pooling_as_older_releases_spell_it(edited):
 @pytest.mark.parametrize("name", ["bert-tokens", "gpt2", "roberta"])
 def test_a_tokenizer_that_is_only_a_vocabulary(tiny, edited, name):
     folder = edited(name)
-    model = json.loads((folder / "tokenizer.json").read_text())["model"]
+    model = json.loads((folder / "tokenizer.json").read_text("utf-8"))["model"]
     (folder / "tokenizer.json").unlink()
     (folder / "vocab.txt").write_text("\n".join(sorted(model["vocab"], key=model["vocab"].get)))
     (folder / "vocab.json").write_text(json.dumps(model["vocab"]))
