@@ -7,6 +7,7 @@ import time
 import numpy as np
 import pandas as pd
 import pytest
+from formats.hub.conftest import edited as edited
 from formats.hub.conftest import tiny as tiny
 from PIL import Image
 
@@ -85,6 +86,67 @@ def test_any_text_model_learns_a_quantity_of_pairs(model, tiny):
     frame = sentences(40).assign(other=sentences(40, 1).text, score=np.linspace(500, 510, 40))
     net = lm.train(frame, "score", text=["text", "other"], pretrained=tiny / model, epochs=1)
     assert 499 < net.predict([("cat", "The cat")]).item() < 511
+    assert not net.schema.separate
+
+
+def test_a_free_feature_takes_no_penalty_and_noise_beside_it_no_weight(rng):
+    x = rng.normal(size=(80, 40)).astype(np.float32)
+    x[:, 1:] += x[:, :1]
+    y = 3 * x[:, :1] + rng.normal(size=(80, 1))
+    head = probe.fit_head(x, y, np.ones(80), 0, seed=0, free_first=True)
+    line = np.polyval(np.polyfit(x[:, 0], y[:, 0], 1), x[:, 0])
+    np.testing.assert_allclose(head(x)[:, 0], line, atol=0.01)
+    y += 2 * x[:, 1:2]
+    head = probe.fit_head(x, y, np.ones(80), 0, seed=0, free_first=True)
+    assert head.weights[1, 0] > 1
+
+
+@pytest.fixture
+def embedder(edited):
+    """It ends at its pooling, as the random layers after that make all embeddings alike."""
+    modules = edited("sentences") / "modules.json"
+    modules.write_text(json.dumps(json.loads(modules.read_text())[:2]))
+    return modules.parent
+
+
+def scored_pairs(encoder, count, seed):
+    """Their score is a line in the cosine of the two texts' own embeddings."""
+    frame = pd.DataFrame({"a": sentences(count, seed).text, "b": sentences(count, seed + 1).text})
+    frame["b"] += [" at" * (row % 3) for row in range(count)]
+    u, v = (encoder.predict(list(frame[name])) for name in "ab")
+    cosine = (u * v).sum(axis=1) / np.linalg.norm(u, axis=1) / np.linalg.norm(v, axis=1)
+    return frame.assign(score=1 + 4 * cosine)
+
+
+def test_an_embedding_model_compares_the_texts_of_a_pair(embedder, tmp_path):
+    encoder, path = lm.pretrained(embedder), tmp_path / "net.lamina"
+    options = {"text": ["a", "b"], "pretrained": embedder, "epochs": 1, "output": path}
+    lm.train(scored_pairs(encoder, 60, 0), "score", **options)
+    net, new = lm.load(path), scored_pairs(encoder, 20, 2)
+    pairs, error = list(zip(new.a, new.b, strict=True)), 0.01 * new.score.std()
+    np.testing.assert_allclose(net.predict(pairs)[:, 0], new.score, atol=error)
+    np.testing.assert_allclose(net.predictor()(pairs[:1])[:, 0], new.score[0], atol=error)
+    assert net.evaluate(new).rmse < error
+    np.testing.assert_array_equal(body(net), encoder.params)
+    alone = net.cut(encoder.outputs[0])
+    np.testing.assert_allclose(alone.predict(["cat"]), encoder.predict(["cat"]), atol=1e-6)
+    with pytest.raises(lm.DataError, match="compares two texts"):
+        net.predict(["cat", "The cat"])
+
+
+def test_classes_of_pairs_fine_tune_the_one_encoder(embedder, said):
+    def labelled(count, seed):
+        a, b = sentences(count, seed), sentences(count, seed + 1)
+        return pd.DataFrame(
+            {"a": a.text, "b": b.text, "same": np.where(a.kind == b.kind, "y", "n")}
+        )
+
+    options = {"text": ["a", "b"], "pretrained": embedder, "epochs": 15}
+    net, new = lm.train(labelled(200, 0), "same", **options), labelled(100, 2)
+    assert "Keeping that" in said.text
+    assert net.evaluate(new).accuracy > 0.85
+    one, other = net.predict([("cat a", "The s e"), ("The s e", "cat a")])
+    np.testing.assert_allclose(one, other, atol=1e-5)
 
 
 @pytest.mark.parametrize("model", [None, "bert"])

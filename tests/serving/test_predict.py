@@ -168,6 +168,22 @@ def test_texts_and_pairs_are_never_paths(serve, tmp_path, input):
     assert served.ask("/v1/embeddings", {"input": "a"}).status == 404
 
 
+def test_pairs_as_separate_texts(serve):
+    schema = text_model().schema.with_fields(separate=True)
+    nodes = {
+        "words": (lm.Embedding(schema.vocabulary, 8), "tokens"),
+        "others": (lm.Shared("words"), "second_tokens"),
+        "u": (lm.GlobalAvgPool(), "words"),
+        "v": (lm.GlobalAvgPool(), "others"),
+        "gap": (lm.Subtract(), "u", "v"),
+    }
+    net = lm.Graph({"tokens": lm.Tokens(), "second_tokens": lm.Tokens()}, nodes, "gap", seed=0)
+    net.schema, pairs = schema, [("good", "bad plot"), ("bad", "bad")]
+    answer, single = serve(net).together([pairs, ["good"]])
+    close(answer.json["outputs"], net.predict(pairs))
+    assert single.refusal == (400, "inputs[0]")
+
+
 def test_pairs_with_segments(serve):
     schema = text_model().schema.with_fields(segments=True)
     nodes = {

@@ -113,6 +113,13 @@ def append(network: Network, layers: Iterable[Any]) -> Network:
     return _edited(network, entries=entries, outputs=[last])
 
 
+def rewire(
+    network: Network, inputs: Mapping[str, Any], entries: Mapping[str, Any], outputs: Iterable[str]
+) -> Network:
+    """Another graph, in which the layers that keep their names keep their weights."""
+    return _edited(network, inputs=inputs, entries=entries, outputs=outputs)
+
+
 def _unused(name: Any, taken: Collection[str]) -> str:
     if name in taken:
         raise ConfigError(f"There is already a layer {name!r}. Give the new one another name.")
@@ -153,7 +160,7 @@ def _edited(old: Network, origins: Mapping[str, str] | None = None, **changes: A
     ):
         new.schema = old.schema.with_fields(classes=None, targets=None)
     if isinstance(new.schema, TextSchema) and len(blueprint.inputs) == 1:
-        new.schema = new.schema.with_fields(segments=False)
+        new.schema = new.schema.with_fields(segments=False, separate=False)
 
     earlier = {(slot.node.name, slot.key): slot for slot in before.slots}
     sources: dict[Slot, Slot] = {}

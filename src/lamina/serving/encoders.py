@@ -21,7 +21,7 @@ from lamina.data.tables.columns import Category, Column, Date, Number
 from lamina.data.tables.reader import TableSchema
 from lamina.data.tables.records import encode_records
 from lamina.data.texts.items import Text
-from lamina.data.texts.schema import BagSchema, StringSchema, TextSchema
+from lamina.data.texts.schema import PAIR_INPUTS, BagSchema, StringSchema, TextSchema
 from lamina.errors import DataError
 from lamina.execution.feed import index_inputs
 from lamina.extras import require
@@ -255,9 +255,13 @@ class TextEncoder(Encoder):
             return {self.input: self.schema.terms.encode([" ".join(parts)])[0]}
         assert isinstance(self.schema, TextSchema)
         text: Text = parts[0] if len(parts) == 1 else (parts[0], parts[1])
-        tokens = next(self.schema.tokenized([text], self.length))
-        if tokens.is_cut:
+        sequences = list(self.schema.tokenized(self.schema.sequences([text]), self.length))
+        if any(one.is_cut for one in sequences):
             self._check_truncates(place, f"{self.length:,} tokens")
+        if self.schema.separate:
+            named = zip(PAIR_INPUTS, sequences, strict=True)
+            return {name: one.ids.astype(np.int64) for name, one in named}
+        (tokens,) = sequences
         ids = tokens.ids.astype(np.int64)
         if tokens.segments is None:
             return {self.input: ids}
@@ -312,7 +316,8 @@ class ImageEncoder(Encoder):
 
 def encoder_for(blueprint: Blueprint, schema: Schema | None, limits: Limits) -> Encoder:
     """The one for the schema's raw data, if that is all that the network takes."""
-    if len(blueprint.inputs) == 1 + getattr(schema, "segments", False):
+    takes_two = isinstance(schema, TextSchema) and (schema.segments or schema.separate)
+    if len(blueprint.inputs) == 1 + takes_two:
         if isinstance(schema, SeriesSchema):
             return SeriesEncoder(blueprint, limits, schema)
         if isinstance(schema, TableSchema):

@@ -14,7 +14,7 @@ from lamina.data.examples import Examples
 from lamina.data.ragged import Ragged
 from lamina.data.schema import Schema, are_numerals
 from lamina.data.texts.items import Chat, Text, Words
-from lamina.data.texts.schema import BagSchema, StringSchema, TextSchema, Tokenized
+from lamina.data.texts.schema import PAIR_INPUTS, BagSchema, StringSchema, TextSchema, Tokenized
 from lamina.data.texts.tokenizers import parsed
 from lamina.errors import DataError
 
@@ -94,18 +94,21 @@ class Corpus:
             return TextExamples(stores, schema, source=self)
         assert isinstance(schema, TextSchema)
         shifted, length = continues and labels, min(self.length or schema.length, schema.length)
-        tokenized = list(schema.tokenized(texts, length + shifted))
+        tokenized = list(schema.tokenized(schema.sequences(texts), length + shifted))
         if cut := sum(one.is_cut for one in tokenized):
             warnings.warn(
-                f"{cut:,} of {len(texts):,} texts {'is' if cut == 1 else 'are'} cut to the "
+                f"{cut:,} of {len(tokenized):,} texts {'is' if cut == 1 else 'are'} cut to the "
                 f"length of {length:,} tokens.",
                 stacklevel=2,
             )
         if shifted:
             ended = [_ended(schema, *pair, length) for pair in zip(texts, tokenized, strict=True)]
             return TextExamples(_next_tokens(ended), schema, source=self)
-        x: Any = Ragged([one.ids for one in tokenized], "x")
-        if schema.segments:
+        ids = [one.ids for one in tokenized]
+        x: Any = Ragged(ids, "x")
+        if schema.separate:
+            x = {name: Ragged(ids[at::2], "x") for at, name in enumerate(PAIR_INPUTS)}
+        elif schema.segments:
             x = {"tokens": x, "segments": Ragged([one.segments for one in tokenized], "x")}
         stores = Batch(x, self.labels if labels else None, weight=self.weights)
         if self.per_token and stores.y is not None:

@@ -18,6 +18,8 @@ from lamina.validation import Coerce, Count, Natural
 
 # The library keeps about a hundred bytes for each token of the texts that it encodes together.
 _ENCODED_AT_ONCE = 512
+# The inputs of a network that takes the two texts of a pair separately.
+PAIR_INPUTS = ("tokens", "second_tokens")
 
 
 class Tokenized(NamedTuple):
@@ -76,13 +78,14 @@ class TextSchema(StringSchema, named="text"):
     """How strings become tokens, and back. A model that has one takes texts in place of arrays.
 
     The network has one `lm.Tokens` input or, with `segments`, the two inputs "tokens" and
-    "segments".
+    "segments". With `separate`, they are "tokens" and "second_tokens".
 
     Attributes:
         tokenizer: A `tokenizers.Tokenizer`, its JSON, or the `pathlib.Path` of `tokenizer.json`.
         length: The most tokens in an example, special ones included. Longer texts lose their ends.
         segments: Whether the network is also told which text of a pair each token belongs to.
         pairs: Whether it scores pairs, so that a table's two columns of prose need not be named.
+        separate: Whether it takes only pairs, each text as a sequence of up to `length` tokens.
         next_token: Whether it is a language model, whose labels are the tokens that follow.
         chat_template: The Jinja template that writes a list of messages as one text.
         special_tokens: The template's variables, such as `{"eos_token": "</s>"}`.
@@ -105,6 +108,7 @@ class TextSchema(StringSchema, named="text"):
     _: KW_ONLY
     segments: bool = False
     pairs: bool = False
+    separate: bool = False
     next_token: bool = False
     chat_template: str | None = None
     special_tokens: dict[str, str] = {}  # noqa: RUF012
@@ -135,8 +139,23 @@ class TextSchema(StringSchema, named="text"):
         return f"TextSchema({', '.join(fields)})"
 
     def encode(self, texts: Any) -> list[np.ndarray]:
-        """The tokens that the network gets for each text, pair or conversation."""
-        return [one.ids for one in self.tokenized(as_texts(texts), self.length)]
+        """The tokens that the network gets for each text, pair or conversation.
+
+        A pair that it takes as `separate` texts gives two arrays in a row.
+        """
+        return [one.ids for one in self.tokenized(self.sequences(as_texts(texts)), self.length)]
+
+    def sequences(self, examples: Sequence[Text]) -> Sequence[Text]:
+        """What is tokenized as one sequence: each example or, if `separate`, each of its texts."""
+        if not self.separate:
+            return examples
+        for example in examples:
+            if not isinstance(example, tuple):
+                raise DataError(
+                    f"This model compares two texts, but got {example!r:.60}. Give a list of "
+                    'pairs, such as [("a text", "another")].'
+                )
+        return [str(text) for pair in examples for text in pair]
 
     def decode(self, tokens: Any) -> str:
         """The text of one sequence of tokens, without the special ones."""

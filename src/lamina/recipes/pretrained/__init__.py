@@ -11,7 +11,7 @@ from lamina.layers.global_pooling import GlobalAvgPool
 from lamina.layers.series import LastStep
 from lamina.model import Graph, pretrained
 from lamina.recipes.job import Job, Trained
-from lamina.recipes.pretrained import supervised, unlabelled
+from lamina.recipes.pretrained import siamese, supervised, unlabelled
 from lamina.recipes.pretrained.runs import without_notes
 from lamina.recipes.text import corpus_of, use_texts
 
@@ -37,6 +37,10 @@ def train(job: Job) -> Trained:
         if corpus.labels is None:
             net = _trunk(net)
             return unlabelled.embeddings(job, net, corpus)
+        if siamese.suits(net, corpus):
+            net = siamese.comparing(net)
+            assert isinstance(net.schema, TextSchema)
+            schema = net.schema
         use_texts(job, corpus.examples(schema.with_fields(next_token=False)))
     else:
         job.examples = _images(job, net)

@@ -17,7 +17,7 @@ from lamina.layers.output import Output
 from lamina.model import Graph
 from lamina.recipes.holdout import calibration, given_weights, labels_of, split, unwatched
 from lamina.recipes.job import Job, Trained
-from lamina.recipes.pretrained.probe import Head, fit_head
+from lamina.recipes.pretrained.probe import Head, fit_head, is_clear
 from lamina.recipes.pretrained.runs import TRAINING_COST, Run, frozen_in_part, longest, own_rate
 from lamina.training.history import History
 from lamina.training.listeners.base import Listener, Logs
@@ -100,7 +100,9 @@ class _Features:
 
 def _fitted(job: Job, x: np.ndarray, examples: Examples) -> Head:
     classes = job.problem.outputs if job.problem.classifies else 0
-    return fit_head(x, *labels_of(job, examples), classes, job.seed, job.seconds_left * 0.8)
+    has_cosine = isinstance(examples.schema, TextSchema) and examples.schema.separate
+    seconds = job.seconds_left * 0.8
+    return fit_head(x, *labels_of(job, examples), classes, job.seed, seconds, has_cosine)
 
 
 def _install(net: Graph, head: Head) -> None:
@@ -143,8 +145,7 @@ class _Choice(Listener):
             factor = calibration(predictions, self._y, self._weights)[1]
             predictions = softmax(factor * np.log(predictions.clip(1e-30)))
         gains = self._errors(self.baseline) - self._errors(predictions)
-        # By a margin, since on few examples a worse model often wins by chance.
-        if better := gains.mean() > gains.std() / np.sqrt(len(gains)):
+        if better := is_clear(gains):
             net[HEAD].params *= factor
             self.factor, self._net.params = factor, net.params
         else:
