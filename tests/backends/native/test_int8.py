@@ -235,3 +235,18 @@ def test_a_predictors_precision_replaces_the_networks(rng, own, asked):
 
     x, other = rng.normal(size=(9, 64)), None if own else asked
     np.testing.assert_array_equal(build(own).predictor(asked)(x), build(other).predictor()(x))
+
+
+def test_huge_inputs_that_all_logits_share_do_not_decide_between_them(rng, tmp_path):
+    """As in GPT-2's last states and its table of tokens."""
+    weights, x = rng.normal(0, 0.14, (768, 500)), rng.normal(0, 0.4, (8, 768))
+    weights[:3] = rng.normal([[-0.21], [-0.26], [-0.32]], 0.002, (3, 500))
+    weights[:, 5], x[:, :3] = 0, [200, 90, 70]
+    net = dense(weights)
+    net.save(tmp_path / "small.lamina", precision="int8")
+    small = lm.load(tmp_path / "small.lamina")
+    for run in net.predictor("int8"), small.predict, small.predictor("int8"):
+        found = run(x)
+        assert not found[:, 5].any()
+        # With each channel's least scale, the logits are off by 0.25.
+        assert np.delete(found - x @ weights, 5, axis=1).std(axis=1).mean() < 0.125
