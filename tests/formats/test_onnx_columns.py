@@ -100,3 +100,24 @@ def test_what_cannot_be_encoded_is_refused_by_name(path):
     with pytest.raises(lm.ConfigError, match=r"\.onnx"):
         passing(Number("size")).export(path.with_suffix(".zip"), columns=True)
     assert not list(path.parent.iterdir())
+
+
+@pytest.mark.parametrize(
+    ("values", "expected"),
+    [
+        (("00000", "02139", "10001"), [0, 1, 1, 1, 2, None, None]),
+        (("0", "02139", "10001"), [0, None, None, 1, 2, None, None]),
+    ],
+)
+def test_codes_of_one_length_are_known_without_their_zeros(path, values, expected):
+    net = lm.Sequential([lm.Dense(3, "identity", bias=False)], input=3)
+    net[0].param_table["W"][...] = np.eye(3)
+    net.schema = TableSchema(targets=(), columns=(Category("zip", values),), fill=True)
+    cells = [0, 2139, 2139.0, "02139", 10001, "002139", 213]
+    rows = [[at == index for at in range(3)] for index in expected]
+    records = [{"zip": cell} for cell in cells]
+    np.testing.assert_array_equal(np.concatenate([*map(net.predictor(), records)]), rows)
+    np.testing.assert_array_equal(outputs(net, path, [{"zip": str(one)} for one in cells]), rows)
+    with pytest.warns(UserWarning, match="1 in 'zip'" if expected[1] else "2 in 'zip'"):
+        found = net.predict(pd.DataFrame({"zip": [2139, 213]}))
+    np.testing.assert_array_equal(found, [rows[1], rows[-1]])

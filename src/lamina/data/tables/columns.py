@@ -177,18 +177,21 @@ class Date(Number):
         )
 
 
-class Category(Column, version_1={"ignore_case": True}):
+class Category(Column, version_1={"ignore_case": True, "pad_zeros": False}):
     """One of a set of values, as one feature per value: 1 for its own, and 0 for the others.
 
     A blank cell, and a value that is not in the set, is unknown: all its features are 0.
 
     Attributes:
         ignore_case: Whether even `MPa` counts as `mPa`. `MPA` and `mpa` always do.
+        pad_zeros: Whether 2139 counts as `02139`, if all the numerals in `values` have one length.
+            JSON, pandas and spreadsheets drop the zeros of such codes.
     """
 
     values: tuple[str, ...]
     _: KW_ONLY
     ignore_case: bool = False
+    pad_zeros: bool = True
 
     @cached_property
     def features(self) -> tuple[str, ...]:
@@ -203,7 +206,10 @@ class Category(Column, version_1={"ignore_case": True}):
         exact, by_key = self._indices
         if text in exact:
             return exact[text]
-        found: Sequence[int] = by_key.get(category_key(text), ())
+        key = category_key(text)
+        if self.pad_zeros and key.isdecimal() and (key == "0" or key[0] != "0"):
+            key = key.zfill(self._code_length)
+        found: Sequence[int] = by_key.get(key, ())
         if not self.ignore_case:
             found = [at for at in found if not case_matters([text, self.values[at]])]
         return found[0] if len(found) == 1 else None
@@ -216,6 +222,12 @@ class Category(Column, version_1={"ignore_case": True}):
         if not text:
             return super().why_missing(text)
         return f"the model has not seen the category {text!r}. {suggest(text, self.values[:20])}"
+
+    @cached_property
+    def _code_length(self) -> int:
+        """The length that all numerals among the values have, or 0."""
+        lengths = {len(value) for value in self.values if value.isdecimal()}
+        return lengths.pop() if len(lengths) == 1 else 0
 
     @cached_property
     def _indices(self) -> tuple[dict[str, int], dict[str, list[int]]]:

@@ -69,7 +69,8 @@ class TableSchema(Schema, named="table", version_1={"ignore_case": True}):
         targets = self.targets or ()
         if self.classes is not None:
             return tuple(
-                Category(name, self.classes, ignore_case=self.ignore_case) for name in targets
+                Category(name, self.classes, ignore_case=self.ignore_case, pad_zeros=False)
+                for name in targets
             )
         if len(self.quantities) != len(targets):
             return tuple(Number(name) for name in targets)

@@ -127,7 +127,8 @@ def _spellings(column: Category) -> dict[str, int]:
         for value in column.values
         for text in (value, value.lower(), value.upper(), value.title(), value.capitalize())
     )
-    candidates = dict.fromkeys(form.format(text) for text in cased for form in forms)
+    unpadded = (value.lstrip("0") or "0" for value in column.values if value.isdecimal())
+    candidates = dict.fromkeys(form.format(text) for text in (*cased, *unpadded) for form in forms)
     found = {text: column.index(tidy(text)) for text in candidates}
     # The lookup may not be empty.
     return {text: index for text, index in found.items() if index is not None} or {"": -1}
