@@ -86,8 +86,13 @@ def test_chat(serve):
         assert reply(stop=" or", temperature=0.1, seed=1) == ("Café,", "stop", (3, 9))
         parts = [{"role": "developer", "content": [{"type": "text", "text": "hiCa"}]}]
         assert reply(messages=parts, max_tokens=1)[0] == "f"
-    answer = served.ask("/v1/completions", {"prompt": "uhiCafé,"}).json
-    assert answer["choices"][0]["text"] == " or tea?"
+        assert reply(tools=[], tool_choice="none", store=False, max_tokens=5)[0] == "Café"
+        assert client.models.retrieve("any/name").id == "tiny"
+    neutral = {"best_of": 1, "echo": False, "logit_bias": {}, "suffix": ""}
+    for fields in {"prompt": "uhiCafé,"}, {"prompt": ["uhiCafé,"], **neutral}:
+        assert served.ask("/v1/completions", fields).json["choices"][0]["text"] == " or tea?"
+    for prompt in ["a", "b"], [], [1], 1:
+        assert served.ask("/v1/completions", {"prompt": prompt}).refusal == (400, "prompt")
     assert "/v1/chat/completions" in served.ask("/docs").text
 
 

@@ -27,11 +27,16 @@ def create_app(service: Service, access: Access) -> ASGIApp:
     for routes in predicting, embedding, generating:
         routes.add_routes(app.router, service)
 
+    model = {"id": service.name, "object": "model", "created": started, "owned_by": "lamina"}
+
     @app.get("/v1/models")
     async def models() -> Any:
         """The one model, as in OpenAI's API."""
-        model = {"id": service.name, "object": "model", "created": started, "owned_by": "lamina"}
         return {"object": "list", "data": [model]}
+
+    @app.get("/v1/models/{name:path}", include_in_schema=False)
+    async def named_model() -> Any:
+        return model
 
     @app.get("/health")
     async def health() -> Any:

@@ -49,6 +49,15 @@ def _texts(value: Any) -> Any:
     return _listed(value)
 
 
+def _one_prompt(value: Any) -> Any:
+    """Clients that batch their prompts send even a single one in a list."""
+    if not isinstance(prompts := _texts(value), list):
+        return value
+    if len(prompts) != 1:
+        raise ValueError("Expected one prompt. Send a request for each")
+    return prompts[0]
+
+
 class ModelRequest(Form):
     model: str = Field("", description="Any name: there is one model")
     user: str = Field("", description="Not used")
@@ -86,10 +95,14 @@ class GenerationRequest(ModelRequest):
     n: Annotated[Any, *_only(1)] = 1
     frequency_penalty: Annotated[Any, *_only(0)] = 0
     presence_penalty: Annotated[Any, *_only(0)] = 0
+    logit_bias: Annotated[Any, *_only({})] = None
 
 
 class CompletionRequest(GenerationRequest):
-    prompt: String
+    prompt: Annotated[String, BeforeValidator(_one_prompt)]
+    best_of: Annotated[Any, *_only(1)] = 1
+    echo: Annotated[Any, *_only(False)] = False
+    suffix: Annotated[Any, *_only("")] = ""
 
 
 class ChatRequest(GenerationRequest):
@@ -97,3 +110,6 @@ class ChatRequest(GenerationRequest):
     max_completion_tokens: int | None = Field(None, ge=1, description="As max_tokens")
     logprobs: Annotated[Any, *_only(False)] = False
     response_format: Annotated[Any, *_only({"type": "text"})] = None
+    tools: Annotated[Any, *_only([])] = None
+    tool_choice: Annotated[Any, *_only("none")] = None
+    store: Annotated[Any, *_only(False)] = False
