@@ -28,6 +28,16 @@ DeclaredType = Literal["category", "text"]
 _AS_NAN = dict.fromkeys(("", " ", "NA", "N/A", "?", "NULL", "null", "-", "."), "nan")
 # With three decimals, the point might group thousands.
 _PLAIN = re.compile(r"-?[0-9]+(?:\.(?:[0-9]{1,2}|[0-9]{4,}))?")
+
+
+class CellError(DataError):
+    """A fault in one cell. `row` counts from the start of its block."""
+
+    row: int
+    column: str
+    problem: str
+
+
 _ZERO_PADDED = re.compile(r"\n *0\d+ *(?=\n)")
 
 
@@ -70,7 +80,9 @@ class Cells:
 
     def error(self, row: int, problem: str) -> DataError:
         """The error to raise about one cell."""
-        return DataError(f"{self.place(row)}, column {self.name!r}: {problem}")
+        error = CellError(f"{self.place(row)}, column {self.name!r}: {problem}")
+        error.row, error.column, error.problem = row, self.name, problem
+        return error
 
     def text(self, row: int) -> str:
         """One cell, cut short for a message."""
