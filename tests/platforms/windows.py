@@ -60,6 +60,7 @@ def wine_python(*arguments):
         "WINEDLLOVERRIDES": "mscoree,mshtml,winemenubuilder.exe,winedbg.exe=;ucrtbase=n,b",
         "WINEPATH": str(PureWindowsPath("Z:", PYTHON / "Library/bin")),
         "DISPLAY": "",
+        "HF_HUB_DISABLE_SYMLINKS": "1",  # Wine only pretends to make them.
     }
     if not (FOLDER / "wine/system.reg").exists():
         run(
