@@ -35,8 +35,7 @@ if(CCACHE)
 endif()
 
 find_package(Threads REQUIRED)
-find_package(Python 3.11 REQUIRED COMPONENTS Interpreter Development.Module NumPy
-  ${SKBUILD_SABI_COMPONENT})
+find_package(Python 3.11 REQUIRED COMPONENTS Interpreter Development.Module NumPy)
 execute_process(
   COMMAND ${Python_EXECUTABLE} -m nanobind --cmake_dir
   OUTPUT_VARIABLE nanobind_ROOT OUTPUT_STRIP_TRAILING_WHITESPACE)
@@ -85,10 +84,10 @@ endif()
 file(GLOB runtime_sources CONFIGURE_DEPENDS native/*.cpp native/runtime/*.cpp native/memory/*.cpp)
 file(GLOB_RECURSE kernel_sources CONFIGURE_DEPENDS native/kernels/*.cpp)
 
-nanobind_add_module(_native STABLE_ABI NOMINSIZE NB_SUPPRESS_WARNINGS ${runtime_sources})
+# Not on the stable ABI, which makes a tiny network's call about 4% slower.
+nanobind_add_module(_native NOMINSIZE NB_SUPPRESS_WARNINGS ${runtime_sources})
 target_include_directories(_native PRIVATE native)
 add_gnu_options(_native -Wall -Wextra)
-# Linking Python::NumPy would tie the module to one version of Python on Windows.
 target_include_directories(_native SYSTEM PRIVATE ${Python_NumPy_INCLUDE_DIRS})
 target_link_libraries(_native PRIVATE Threads::Threads)
 if(CMAKE_SYSTEM_NAME STREQUAL Linux AND CMAKE_SIZEOF_VOID_P EQUAL 8)
