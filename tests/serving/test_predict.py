@@ -131,9 +131,14 @@ def test_records_and_their_page(serve):
     assert answer["classes"] == ["a", "b"]
     for cell in float("inf"), 10**400, 1e300, {"a": 1}, [[1]], "\udc00":
         assert served.predict([{"size": cell, name: "x"}]).refusal == (400, "inputs[0].size")
-    for record in {"size": "12 monkeys 3", name: "x"}, {name: "x"}:
-        refused = served.predict([record])
-        assert refused.status == 400 and "'size'" in refused.text
+    for cell in "12 monkeys 3", [1]:
+        refused = served.predict([records[0], {"size": cell, name: "x"}])
+        assert refused.refusal == (400, "inputs[1].size")
+    refused = served.predict([records[0], {"sise": 3, name: "x"}])
+    assert refused.refusal == (400, "inputs[1]") and "'size'. Did you mean 'sise'" in refused.text
+    others = {"user": {"id": 1}, "tags": [[1], {}], "score": float("nan"), "vector": [0] * 2000}
+    found = served.predict([{"Size": 3, name: "x", **others}]).json["outputs"]
+    close(found, answer["outputs"][:1])
     assert served.predict([dict.fromkeys(map(str, range(2000)), 1)]).status == 413
 
     page = served.ask("/docs").text
@@ -143,6 +148,15 @@ def test_records_and_their_page(serve):
     request = operation["requestBody"]["content"]["application/json"]
     assert list(request["schema"]["properties"]["inputs"]["items"]["properties"]) == ["size", name]
     assert len(served.ask("/predict", request["example"]).json["outputs"]) == 1
+
+
+def test_records_with_vectors(serve):
+    rows = [{"at": [n + 0.5, -n], "kind": "ab"[n % 2]} for n in range(20)]
+    net = lm.Sequential([lm.Output(2)], input=2, seed=0)
+    net.schema = lm.data.table(rows, "kind").schema
+    served = serve(net)
+    close(served.predict([{"at": [1, 2]}]).json["outputs"], net.predict(np.array([[1, 2]])))
+    assert served.predict([{"at": [1, 2]}, {"at": [1]}]).refusal == (400, "inputs[1].at")
 
 
 def test_series_of_records(serve, tmp_path):

@@ -17,9 +17,12 @@ from lamina.data.pictures import ImageSchema
 from lamina.data.readers import pixels
 from lamina.data.recordings import SeriesSchema
 from lamina.data.schema import Schema
+from lamina.data.tables.cells import CellError
 from lamina.data.tables.columns import Category, Column, Date, Number
+from lamina.data.tables.grids.vectors import vector_of
 from lamina.data.tables.reader import TableSchema
-from lamina.data.tables.records import encode_records
+from lamina.data.tables.records import check_columns, encode_records
+from lamina.data.tables.spelling import name_key
 from lamina.data.texts.items import Text
 from lamina.data.texts.schema import PAIR_INPUTS, BagSchema, StringSchema, TextSchema
 from lamina.errors import DataError
@@ -169,28 +172,30 @@ class RecordEncoder(Encoder):
     def __init__(self, blueprint: Blueprint, limits: Limits, schema: TableSchema) -> None:
         super().__init__(blueprint, limits)
         self.schema, self._largest = schema, np.finfo(blueprint.options.dtype).max
+        # By `name_key`, each vector's length, and 0 for a column.
+        self._lengths = {name_key(column.name): 0 for column in schema.columns}
+        self._lengths |= filter(None, (vector_of(column.name) for column in schema.columns))
 
     def _encode_all(self, items: list[Any], field: str) -> list[Example]:
         if isinstance(items[0], list):
             return [self.arrays.encode(item, f"{field}[{at}]") for at, item in enumerate(items)]
         return [{self.input: row} for row in self._features(items, field)]
 
-    def _features(self, records: list[Any], field: str) -> np.ndarray:
-        columns, most = set[str](), len(self.schema.columns) + _UNUSED_COLUMNS
-        for at, record in enumerate(records):
-            if not isinstance(record, dict):
+    def _features(self, items: list[Any], field: str) -> np.ndarray:
+        keys, most = set[str](), len(self.schema.columns) + _UNUSED_COLUMNS
+        records = []
+        for at, item in enumerate(items):
+            if not isinstance(item, dict):
                 raise RequestError(f"{field}[{at}]", "Expected an object with a value by column.")
-            for name, value in record.items():
-                columns.add(name)
-                cells = value if isinstance(value, list) else [value]
-                if isinstance(value, list):
-                    columns.update(f"{name}[{place}]" for place in range(min(len(value), most + 1)))
-                if len(columns) > most:
-                    raise RequestError(field, f"It has more than {most:,} columns.", 413)
-                for cell in name, *cells:
-                    self._check_cell(cell, f"{field}[{at}].{name}")
+            keys.update(item)
+            if len(keys) > most:
+                raise RequestError(field, f"It has more than {most:,} columns.", 413)
+            records.append(self._record(item, f"{field}[{at}]"))
         try:
             features = encode_records(self.schema, records)
+        except CellError as error:
+            problem = error.problem[:1].upper() + error.problem[1:]
+            raise RequestError(f"{field}[{error.row}].{error.column}", problem) from None
         except DataError as error:
             raise RequestError(field, str(error)) from None
         if not (valid := abs(features) <= self._largest).all():
@@ -198,6 +203,28 @@ class RecordEncoder(Encoder):
             place = f"{field}[{row}].{self.schema.features[feature]}"
             raise RequestError(place, f"The model takes numbers up to {self._largest:.2g}.")
         return features
+
+    def _record(self, item: dict[str, Any], place: str) -> dict[str, Any]:
+        """Checked. Of other keys' values only strings stay, which may show a decimal mark."""
+        record = {}
+        for name, value in item.items():
+            self._check_cell(name, where := f"{place}.{name}")
+            length = self._lengths.get(name_key(name))
+            if length is None and not isinstance(value, str):
+                value = None
+            if length and isinstance(value, list):
+                if len(value) != length:
+                    raise RequestError(where, f"Expected {length:,} values, got {len(value):,}.")
+                for cell in value:
+                    self._check_cell(cell, where)
+            else:
+                self._check_cell(value, where)
+            record[name] = value
+        try:
+            check_columns(self.schema, record)
+        except DataError as error:
+            raise RequestError(place, str(error)) from None
+        return record
 
     def _check_cell(self, cell: Any, place: str) -> None:
         if isinstance(cell, str):

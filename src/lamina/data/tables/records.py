@@ -51,6 +51,12 @@ def encode_records(schema: TableSchema, records: Record | Sequence[Record]) -> n
     return schema.expand(batch.x)
 
 
+def check_columns(schema: TableSchema, record: Record) -> None:
+    """Refuse a record that lacks a column. In a list, its cell would count as blank."""
+    if not all(column.name in record for column in schema.columns):
+        _CellEncoder(schema, record).grid.locate([column.name for column in schema.columns])
+
+
 class _LeftToReader(Exception):
     """These records need the reader of tables."""
 

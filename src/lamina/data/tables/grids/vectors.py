@@ -18,11 +18,16 @@ def element_names(name: str, length: int) -> list[str]:
     return [f"{name}[{number} of {length}]" for number in range(1, length + 1)]
 
 
+def vector_of(name: str) -> tuple[str, int] | None:
+    """The `name_key` and the length of the vector that a column is an element of, if any."""
+    return (name_key(found[1]), int(found[2])) if (found := _ELEMENT.fullmatch(name)) else None
+
+
 def trained_lengths(expected: Expected) -> dict[str, int]:
     """The length of each vector that a model knows, by `name_key`; 0 for its other columns."""
     names = [*(expected.names if expected.categories else ()), *expected.labels]
-    elements = filter(None, map(_ELEMENT.fullmatch, [*expected.names, *expected.labels]))
-    return dict.fromkeys(map(name_key, names), 0) | {name_key(m[1]): int(m[2]) for m in elements}
+    elements = filter(None, map(vector_of, [*expected.names, *expected.labels]))
+    return dict.fromkeys(map(name_key, names), 0) | dict(elements)
 
 
 def is_list(kind: Any) -> bool:
