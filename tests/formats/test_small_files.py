@@ -8,6 +8,8 @@ import pytest
 import lamina as lm
 
 PRECISIONS = ("bfloat16", "int8")
+# Unlike unscaled features, pixels let even the first layer be rounded.
+PIXELS = lm.Image(1, 1, 64, accepts_flat=True)
 
 
 @pytest.fixture
@@ -74,7 +76,7 @@ def test_only_large_weights_are_rounded(rng, path, precision, dtype):
 
 
 def test_bfloat16_rounds_to_the_nearest_and_ties_to_even(path):
-    net = lm.Sequential([lm.Dense(32)], 32)
+    net = lm.Sequential([lm.Dense(16)], PIXELS)
     net.params[:4] = 1 + np.array([0.49, 0.5, 0.51, 1.5]) / 128
     assert ((reloaded(net, path, precision="bfloat16").params[:4] - 1) * 128).tolist() == [
         0,
@@ -87,7 +89,7 @@ def test_bfloat16_rounds_to_the_nearest_and_ties_to_even(path):
 @pytest.mark.parametrize(
     ("layer", "given", "axis"),
     [
-        (lm.Dense(48), 64, 1),
+        (lm.Dense(48), PIXELS, 1),
         (lm.Conv2D(24, 3), lm.Image(4, 4, 8), 0),
         (lm.Embedding(64, 32), lm.Tokens(), 0),
         (lm.Embedding(64, 32, row_major=True), lm.Tokens(), 0),
@@ -103,7 +105,7 @@ def test_each_channel_has_its_own_scale(rng, path, layer, given, axis):
 
 
 def test_a_feature_in_large_units_keeps_its_weights(rng, path):
-    net, x = lm.Sequential([lm.Dense(64)], 32, seed=0), rng.normal(size=(8, 32))
+    net, x = lm.Sequential([lm.Dense(64)], PIXELS, seed=0), rng.normal(size=(8, 64))
     net.param_table["0_W"][3] /= 1e5
     x[:, 3] *= 1e6
     found = reloaded(net, path, precision="int8").predict(x)
@@ -111,20 +113,20 @@ def test_a_feature_in_large_units_keeps_its_weights(rng, path):
 
 
 def test_the_smallest_weights_keep_16_bits(path):
-    net = lm.Sequential([lm.Dense(32), lm.Dense(32), lm.Dense(1500)], 32, seed=0)
+    net = lm.Sequential([lm.Dense(32), lm.Dense(64), lm.Dense(1500)], PIXELS, seed=0)
     halves, found = (reloaded(net, path, precision=precision) for precision in PRECISIONS)
     assert [(a.params == b.params).all() for a, b in zip(halves, found, strict=True)] == [1, 0, 0]
 
 
 def test_a_weight_with_far_outliers_stays_exact(path):
-    net = lm.Sequential([lm.Dense(64)], 64, seed=0)
+    net = lm.Sequential([lm.Dense(64)], PIXELS, seed=0)
     net.param_table["0_W"] += 100 * np.eye(64)
     np.testing.assert_array_equal(reloaded(net, path, precision="int8").params, net.params)
 
 
 @pytest.mark.parametrize("precision", PRECISIONS)
 def test_weights_that_are_not_finite_stay_so(path, precision):
-    net = lm.Sequential([lm.Dense(32)], 32)
+    net = lm.Sequential([lm.Dense(16)], PIXELS)
     net.params[:2] = np.nan, np.inf
     with pytest.warns(UserWarning, match="2 of its"):
         np.testing.assert_array_equal(reloaded(net, path, precision=precision).params, net.params)
@@ -132,7 +134,7 @@ def test_weights_that_are_not_finite_stay_so(path, precision):
 
 @pytest.mark.parametrize("precision", PRECISIONS)
 def test_no_damage_goes_unnoticed(path, precision):
-    lm.Sequential([lm.Dense(32)], 32).save(path, precision=precision)
+    lm.Sequential([lm.Dense(16)], PIXELS).save(path, precision=precision)
     content = path.read_bytes()
     for at in range(0, len(content), 41):
         path.write_bytes(content[:at] + bytes([content[at] ^ 4]) + content[at + 1 :])

@@ -51,7 +51,7 @@ def nested(kind, times, inner):
 
 
 def wide():
-    return lm.Sequential([lm.Dense(32), lm.Dense(40)], 32, seed=0)
+    return lm.Sequential([lm.Dense(32), lm.Dense(40)], lm.Image(1, 1, 32), seed=0)
 
 
 def peak_bytes(action):

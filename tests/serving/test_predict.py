@@ -257,7 +257,7 @@ def test_the_size_of_an_answer_is_limited(serve):
 
 
 def test_int8(serve, rng):
-    net = lm.Sequential([lm.Dense(256, "relu"), lm.Dense(8)], input=256, seed=0)
+    net = lm.Sequential([lm.Dense(256, "relu"), lm.Dense(64)], input=256, seed=0)
     rows = [rng.normal(size=(1, 256)) * scale for scale in (1, 1000, 1e-3)]
     answers = serve(net, precision="int8").together([x.tolist() for x in rows])
     for x, answer in zip(rows, answers, strict=True):

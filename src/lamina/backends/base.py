@@ -121,8 +121,11 @@ class Backend(ABC):
         """
         return array
 
-    def snapshot(self, params: np.ndarray, cuts: Iterable[int]) -> Any:
-        """As `keep`, but a copy, which is what every later plan will get as "params"."""
+    def snapshot(self, params: np.ndarray, cuts: Iterable[int], exact: Iterable[int] = ()) -> Any:
+        """As `keep`, but a copy, which is what every later plan will get as "params".
+
+        The tensors that start at the offsets `exact` are not to be rounded to int8.
+        """
         return self.keep(copy_of(params), cuts)
 
     def cost(self, plan: Plan) -> PlanCost:

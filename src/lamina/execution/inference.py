@@ -28,6 +28,7 @@ from lamina.network.blueprint import Blueprint
 from lamina.network.folding import folded_params
 from lamina.network.network import Network
 from lamina.network.slots import leading
+from lamina.network.unscaled import reading_unscaled
 
 PREDICT = Predict()
 
@@ -197,4 +198,5 @@ class Predictor:
             settings = replace(network.backend.settings, precision=rounded)
             network.backend = backends.create(blueprint.options.backend, settings)
         cuts = [slot.offset for slot in leading(blueprint.slots)]
-        network.kept_params, network.schema = network.backend.snapshot(params, cuts), schema
+        exact = [slot.offset for slot in reading_unscaled(blueprint)]
+        network.kept_params, network.schema = network.backend.snapshot(params, cuts, exact), schema

@@ -164,7 +164,7 @@ def _described(
         files = network.attachments.items()
         sections["attachments"] = {name: np.frombuffer(data, np.uint8) for name, data in files}
     if precision:
-        params, sections["rounded"] = rounded.split(blueprint.slots, params, precision)
+        params, sections["rounded"] = rounded.split(blueprint, params, precision)
     for name, section in sections.items():
         with _naming(f"the network's {name}"):
             document[name] = encoder.encode(section)

@@ -14,7 +14,9 @@ from lamina.backends.quantization import quantize
 from lamina.formats.tensors import from_bfloat16
 from lamina.layers.operators.layer import Operator
 from lamina.layers.wrappers import unwrapped
+from lamina.network.blueprint import Blueprint
 from lamina.network.slots import Slot
+from lamina.network.unscaled import reading_unscaled
 
 Precision = Literal["bfloat16", "int8"]
 
@@ -26,13 +28,15 @@ _SPARED_SHARE = 0.03
 
 
 def split(
-    slots: Sequence[Slot], params: np.ndarray, precision: Precision
+    blueprint: Blueprint, params: np.ndarray, precision: Precision
 ) -> tuple[np.ndarray, list[dict[str, Any]]]:
     """The parameters that stay exact, end to end, and the records of the others."""
+    slots, unscaled = blueprint.slots, set(reading_unscaled(blueprint))
     matrices = [
         slot
         for slot in slots
         if slot.param.role == "weight"
+        and slot not in unscaled
         and slot.size >= _FEWEST_ELEMENTS
         and slot.size not in slot.param.shape
     ]

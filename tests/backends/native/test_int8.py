@@ -22,9 +22,14 @@ def rng():
     return np.random.default_rng(0)
 
 
+def pixels(count):
+    """An input whose numbers share a unit, so that even the first layer is rounded."""
+    return lm.Image(1, 1, count, accepts_flat=True)
+
+
 def dense(weights):
     inputs, units = weights.shape
-    net = lm.Sequential([lm.Dense(units, "identity", bias=False, init="zeros")], input=inputs)
+    net = lm.Sequential([lm.Dense(units, "identity", bias=False, init="zeros")], pixels(inputs))
     net[0].param_table["W"][...] = weights
     return net
 
@@ -104,7 +109,7 @@ def test_a_row_that_overflows_inside_the_network_gives_nan_and_spares_the_others
     layers = [lm.ActivationLayer(lambda x: np.exp(x)), lm.Dense(64, "identity")]
     x = np.float32(rng.normal(size=(3, 64)))
     x[1, 5] = 1000
-    y = lm.Sequential(layers, input=64).predictor("int8")(x)
+    y = lm.Sequential(layers, pixels(64)).predictor("int8")(x)
     assert np.isnan(y[1]).all() and np.isfinite(y[::2]).all()
 
 
@@ -154,9 +159,10 @@ def test_convolutions_with_a_folded_batch_norm(rng, layer, shape):
     given = (
         lm.Series(shape[-1]) if len(shape) == 2 else [lm.Image, lm.Volume][len(shape) - 3](*shape)
     )
-    net = lm.Sequential([layer, lm.BatchNorm(), lm.ActivationLayer("relu")], input=given, seed=0)
+    layers = [lm.LayerNorm(), layer, lm.BatchNorm(), lm.ActivationLayer("relu")]
+    net = lm.Sequential(layers, input=given, seed=0)
     for key in ("gamma", "beta"):
-        net[1].param_table[key][...] = rng.normal(size=layer.filters)
+        net[2].param_table[key][...] = rng.normal(size=layer.filters)
     x = rng.normal(size=(3, *shape))
     predictor = assert_rounded(net, x)
     np.testing.assert_array_equal(predictor(x)[1:2], predictor(x[1:2]))
@@ -211,7 +217,7 @@ def test_the_float_weights_are_not_kept():
 
 def test_an_onnx_model(rng, tmp_path):
     pytest.importorskip("onnx")
-    lm.Sequential([lm.Dense(96, "gelu"), lm.Dense(64)], input=64, seed=0).save(tmp_path / "m.onnx")
+    lm.Sequential([lm.Dense(128, "gelu"), lm.Dense(64)], input=64, seed=0).save(tmp_path / "m.onnx")
     assert_rounded(lm.load(tmp_path / "m.onnx"), rng.normal(size=(9, 64)))
 
 
@@ -250,3 +256,20 @@ def test_huge_inputs_that_all_logits_share_do_not_decide_between_them(rng, tmp_p
         assert not found[:, 5].any()
         # With each channel's least scale, the logits are off by 0.25.
         assert np.delete(found - x @ weights, 5, axis=1).std(axis=1).mean() < 0.125
+
+
+@pytest.mark.parametrize("suffix", ["lamina", "onnx"])
+@pytest.mark.parametrize("first", [lm.Dense(64), lm.Conv1D(64, 1), lm.LSTM(64)])
+def test_a_year_among_unscaled_features_does_not_drown_the_others(rng, tmp_path, first, suffix):
+    given = lm.Vector(64) if isinstance(first, lm.Dense) else lm.Series(64)
+    net = lm.Sequential([lm.ActivationLayer("identity"), first], given, seed=0)
+    x = rng.normal(size=(8, 64) if isinstance(first, lm.Dense) else (8, 3, 64))
+    x[..., 0] += 2010
+    weights = net[1].param_table["W"]
+    year = weights[:, 0] if isinstance(first, lm.Conv1D) else weights[0]
+    net[1].param_table["b"][...] = -2010 * year.ravel()
+    net.save(tmp_path / f"net.{suffix}")
+    loaded = lm.load(tmp_path / f"net.{suffix}")
+    loaded.save(tmp_path / "small.lamina", precision="int8")
+    for run in loaded.predictor("int8"), lm.load(tmp_path / "small.lamina").predict:
+        assert error(run(x), net.predict(x)) < 0.02

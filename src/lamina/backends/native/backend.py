@@ -88,8 +88,10 @@ def _buffer_use(instructions: Sequence[Instruction]) -> tuple[dict[str, int], se
 class NativeBackend(Backend):
     _snapshot: Snapshot | None = None
 
-    def snapshot(self, params: np.ndarray, cuts: Iterable[int]) -> Snapshot:
-        self._snapshot = Snapshot(params, cuts)
+    def snapshot(
+        self, params: np.ndarray, cuts: Iterable[int], exact: Iterable[int] = ()
+    ) -> Snapshot:
+        self._snapshot = Snapshot(params, cuts, exact)
         return self._snapshot
 
     def cost(self, plan: Plan) -> PlanCost:

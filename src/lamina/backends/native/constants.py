@@ -18,14 +18,27 @@ class ConstantArray:
     """A flat array, and its copies in other layouts. Any number of plans and threads may share it.
 
     Once the array can be made again, it is kept only if a kernel reads it as it is.
+
+    Attributes:
+        is_exact: Whether it is never `quantized`.
     """
 
-    __slots__ = ("_copies", "_is_kept", "_make", "_pinned", "_quantized", "dtype", "size")
+    __slots__ = (
+        "_copies",
+        "_is_kept",
+        "_make",
+        "_pinned",
+        "_quantized",
+        "dtype",
+        "is_exact",
+        "size",
+    )
 
     def __init__(
         self, size: int, dtype: np.dtype[Any], make: Callable[[], np.ndarray], is_kept: bool = False
     ) -> None:
         self.size, self.dtype, self._make, self._is_kept = size, dtype, make, is_kept
+        self.is_exact = False
         self._copies: dict[Hashable, ConstantArray] = {}
         self._quantized: dict[Hashable, tuple[View, ...] | None] = {}
         self._pinned: list[tuple[int, np.ndarray]] = []  # Racing threads all take the first.
@@ -76,6 +89,8 @@ class ConstantArray:
 
         If the view is all of the array, the array takes the rounded values.
         """
+        if self.is_exact:
+            return None
         if (key := x[1:]) not in self._quantized:
             panels = panels_of(array_of(x).reshape(x.shape[0], math.prod(x.shape[1:])))
             self._quantized.setdefault(key, panels and tuple(map(view_of, panels[:3])))

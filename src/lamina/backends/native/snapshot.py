@@ -27,13 +27,16 @@ class Snapshot:
 
     _tensors: Sequence[ConstantArray] = ()
 
-    def __init__(self, params: np.ndarray, cuts: Iterable[int]) -> None:
+    def __init__(self, params: np.ndarray, cuts: Iterable[int], exact: Iterable[int] = ()) -> None:
         self._computed: dict[bytes, ConstantArray] = {}
         self._dtype, self._cuts = params.dtype, sorted({0, *cuts, params.size})
         self._tensors = [
             ConstantArray.of(copy_of(params[start:stop]))
             for start, stop in itertools.pairwise(self._cuts)
         ]
+        offsets = set(exact)
+        for start, tensor in zip(self._cuts, self._tensors, strict=False):
+            tensor.is_exact = start in offsets
         self._folded: weakref.WeakKeyDictionary[Program, Program] = weakref.WeakKeyDictionary()
 
     def __del__(self) -> None:
@@ -57,13 +60,16 @@ class Snapshot:
         if view := self._view(node):
             return [Weights(view)]
         results = evaluated(node, {}, self._dtype)
-        return [self._shared(y) if y.dtype == self._dtype else y for y in results]
+        given = (x.node.attrs["value"] for x in node.inputs if x)
+        is_exact = any(isinstance(x, Weights) and x.view.storage.array.is_exact for x in given)
+        return [self._shared(y, is_exact) if y.dtype == self._dtype else y for y in results]
 
-    def _shared(self, array: np.ndarray) -> Weights:
+    def _shared(self, array: np.ndarray, is_exact: bool) -> Weights:
         """A result is kept once, however many programs compute it."""
         view = view_of(array)
         digest = hashlib.sha256(view.storage.array.values().data).digest()
         constant = self._computed.setdefault(digest, view.storage.array)
+        constant.is_exact |= is_exact
         return Weights(view._replace(storage=Storage(array=constant)))
 
     def _view(self, node: OpNode) -> View | None:
