@@ -16,12 +16,16 @@ def network(activation="tanh"):
 
 
 def test_a_thousand_steps_allocate_nothing():
-    net, before = network(), allocation_count()
-    net.step(X, Y)
-    warm = allocation_count()
-    for _ in range(1000):
+    def work():
+        net, before = network(), allocation_count()
         net.step(X, Y)
-    assert allocation_count() == warm > before
+        warm = allocation_count()
+        for _ in range(1000):
+            net.step(X, Y)
+        assert allocation_count() == warm > before
+
+    with ThreadPoolExecutor(1) as pool:  # A new thread has no workspaces yet.
+        pool.submit(work).result()
 
 
 def test_a_thread_has_its_own_workspaces_and_they_serve_all_its_plans():
