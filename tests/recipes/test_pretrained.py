@@ -55,13 +55,16 @@ def test_the_penalty_follows_the_noise(rng):
     assert np.abs(noise.weights).max() < 0.15
 
 
-def test_fine_tuning_is_kept_where_it_gains_and_then_learns_every_row(tiny, said, tmp_path):
+def test_fine_tuning_is_kept_where_it_gains_and_the_last_step_does_not_spoil_it(
+    tiny, said, tmp_path
+):
     options = {"pretrained": tiny / "bert", "epochs": 12, "output": tmp_path / "net.lamina"}
     lm.train(sentences(200), "kind", **options)
     assert "Keeping that" in said.text
     assert "held-out examples too" in said.text
     net, new = lm.load(tmp_path / "net.lamina"), sentences(100, seed=1)
     assert net.evaluate(list(new.text), list(new.kind)).accuracy > 0.9
+    assert net.evaluate(sentences(200)).accuracy > 0.99
     assert not any(isinstance(view.layer, lm.Frozen) for view in net)
 
 
@@ -71,6 +74,15 @@ def test_fine_tuning_that_does_harm_is_undone(tiny, said, monkeypatch):
     net = lm.train(frame, "kind", pretrained=tiny / "sentences", epochs=1, holdout=0.3)
     np.testing.assert_array_equal(body(net), lm.pretrained(tiny / "sentences").params)
     assert f"alone: accuracy {net.metadata['validation']['accuracy']:.4f} on 30" in said.text
+
+
+@pytest.mark.parametrize(("peak", "harms"), [(0.001, False), (1000, True)])
+def test_the_last_step_is_undone_if_it_does_harm(peak, harms, tiny, said, monkeypatch):
+    monkeypatch.setattr(supervised, "LAST_PEAK", peak)
+    net = lm.train(sentences(200), "kind", pretrained=tiny / "bert", epochs=12)
+    assert "held-out examples too" in said.text
+    assert ("more harm than good" in said.text) == harms
+    assert net.evaluate(sentences(100, seed=1)).accuracy > 0.9
 
 
 def test_a_time_limit_that_has_passed_still_gives_a_head(tiny, said, monkeypatch):

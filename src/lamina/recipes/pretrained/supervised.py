@@ -31,6 +31,8 @@ PEAK, HEAD_PEAK = 2.0, 2e-3
 SOFTENING = 0.6
 # The held-out examples are learnt last, mixed with this many times as many others, at a lower rate.
 REVISED, LAST_EPOCHS, LAST_PEAK = 1, 2, 0.3
+# That is undone if it adds more than this share of the error of the head alone.
+NEGLIGIBLE = 0.01
 
 
 def train(job: Job, trunk: Graph) -> Trained:
@@ -57,7 +59,8 @@ def train(job: Job, trunk: Graph) -> Trained:
     )
 
     tuning = _Tuning(job, net, features.seconds)
-    last = len(held_out) * (1 + REVISED) * LAST_EPOCHS if uses_all else 0
+    # Checking the last step takes about as long as training on the held-out examples once more.
+    last = len(held_out) * ((1 + REVISED) * LAST_EPOCHS + 1) if uses_all else 0
     history = tuning.fit(examples, held_out, choice, last)
     if not uses_all or (choice.factor is None and job.seconds_left < 1.5 * head_seconds):
         return Trained(net, history, examples, held_out)
@@ -67,8 +70,14 @@ def train(job: Job, trunk: Graph) -> Trained:
     if choice.factor is None:
         _install(net, _fitted(job, np.concatenate([x, held_x]), both))
     else:
-        others = examples.rows[: REVISED * len(held_out)]
-        tuning.finish(replace(both, rows=np.concatenate([others, held_out.rows])), choice.factor)
+        revised, unrevised = np.split(examples.rows, [REVISED * len(held_out)])
+        learnt, checked = (
+            replace(both, rows=np.concatenate([others, held_out.rows]))
+            for others in (revised, unrevised[: len(held_out)])
+        )
+        tolerance = NEGLIGIBLE * float(_errors(job, held_out, choice.baseline).mean())
+        if not tuning.finish(learnt, checked, choice.factor, tolerance):
+            return Trained(net, history, examples, held_out)
     return Trained(net, history, both, evaluation=evaluation)
 
 
@@ -109,6 +118,13 @@ def _install(net: Graph, head: Head) -> None:
     net[HEAD].param_table.update(W=head.weights, b=head.bias)
 
 
+def _errors(job: Job, examples: Examples, predictions: np.ndarray) -> np.ndarray:
+    """Squared errors. Of probabilities they are less noisy than accuracy, and as bounded."""
+    y, weights = labels_of(job, examples)
+    truth = y[:, None] == np.arange(predictions.shape[1]) if job.problem.classifies else y
+    return np.asarray(((predictions - truth) ** 2).sum(axis=1) * weights)
+
+
 class _Choice(Listener):
     """Ends a run on its own weights if they beat the head alone, and else on those of `net`.
 
@@ -132,11 +148,6 @@ class _Choice(Listener):
             return f"accuracy {np.average(predictions.argmax(axis=1) == self._y, 0, weights):.4f}"
         return f"RMSE {np.sqrt(np.average((predictions - self._y) ** 2, 0, weights).mean()):.4g}"
 
-    def _errors(self, predictions: np.ndarray) -> np.ndarray:
-        """Squared errors. Of probabilities they are less noisy than accuracy, and as bounded."""
-        truth = self._y[:, None] == np.arange(predictions.shape[1]) if self._classifies else self._y
-        return np.asarray(((predictions - truth) ** 2).sum(axis=1) * self._weights)
-
     def on_end(self, net: Any, logs: Logs) -> None:
         if logs["error"] is not None:
             return
@@ -144,8 +155,10 @@ class _Choice(Listener):
         if self._classifies:
             factor = calibration(predictions, self._y, self._weights)[1]
             predictions = softmax(factor * np.log(predictions.clip(1e-30)))
-        gains = self._errors(self.baseline) - self._errors(predictions)
-        if better := is_clear(gains):
+        before, after = (
+            _errors(self._job, self._held_out, p) for p in (self.baseline, predictions)
+        )
+        if better := is_clear(before - after):
             net[HEAD].params *= factor
             self.factor, self._net.params = factor, net.params
         else:
@@ -184,8 +197,15 @@ class _Tuning:
         options = {"accumulate": run.accumulate}
         return job.fit(self._copy, data, run.epochs, run.batch_size, held_out, [choice], **options)
 
-    def finish(self, examples: Examples, factor: float) -> None:
-        """Go on with these examples, and leave the result in `net`."""
+    def finish(
+        self, examples: Examples, checked: Examples, factor: float, tolerance: float
+    ) -> bool:
+        """Go on with these examples. Gives whether the result was kept, in `net`.
+
+        No unseen example is left to judge by. So `checked` has the new examples, which must gain
+        more than is lost on as many old ones that this step does not repeat, give or take
+        a `tolerance` in the mean error.
+        """
         job, run = self._job, self._run._replace(examples=len(examples), epochs=LAST_EPOCHS)
         job.say("Learning the held-out examples too.")
         self._copy = frozen_in_part(self._net)
@@ -194,7 +214,12 @@ class _Tuning:
         data = job.varied(examples)
         unwatched(job).fit(self._copy, data, run.epochs, run.batch_size, accumulate=run.accumulate)
         self._copy[HEAD].params *= factor
-        self._net.params = self._copy.params
+        before, after = (_errors(job, checked, n.predict(checked)) for n in (self._net, self._copy))
+        if kept := bool(after.mean() <= before.mean() + tolerance):
+            self._net.params = self._copy.params
+        else:
+            job.say("That did more harm than good, so keeping the model as it was measured.")
+        return kept
 
     def _set_rates(self, run: Run, share: float) -> None:
         self._copy.set_learning_rate(run.schedule(share * self._rate))
