@@ -47,7 +47,7 @@ def arrays(net, expected):
     tokens, mask = expected["input_ids"], expected["attention_mask"]
     if len(net.inputs) == 1:
         return tokens, mask
-    x = {"tokens": tokens, "segments": expected["token_type_ids"]}
+    x = {"tokens": tokens, "segments": expected.get("token_type_ids", 0 * tokens)}
     return x, dict.fromkeys(x, mask)
 
 
