@@ -6,6 +6,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from formats.samples.raw_models import MODELS
 
 import lamina as lm
 
@@ -47,6 +48,15 @@ def test_every_layer_predicts_as_it_did(folder, tmp_path):
             (tmp_path / "net").write_bytes(archive.read(f"{name}.lamina"))
             found = lm.load(tmp_path / "net").predict(x)
             np.testing.assert_allclose(found, expected, 1e-9, 1e-12, err_msg=name)
+
+
+@pytest.mark.parametrize("name", MODELS)
+@pytest.mark.parametrize("folder", FOLDERS[1:], ids=lambda folder: folder.name)
+def test_models_read_raw_data_as_they_did(folder, name, tmp_path):
+    with zipfile.ZipFile(folder / "raw-models.zip") as archive:
+        net = lm.load(archive.extract(f"{name}.lamina", tmp_path))
+        expected = np.load(archive.extract(f"{name}.npy", tmp_path))
+    np.testing.assert_allclose(MODELS[name][1](net), expected, 1e-4, 1e-5)
 
 
 def test_a_program_resumes_its_checkpoint_with_the_defaults_that_it_started_with():

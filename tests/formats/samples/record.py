@@ -9,6 +9,7 @@ import zipfile
 from pathlib import Path
 
 import numpy as np
+from formats.samples.raw_models import MODELS
 from layers.harness import all_cases
 
 import lamina as lm
@@ -53,7 +54,21 @@ def catalogue():
             archive.writestr(f"{case.name}.npz", arrays.getvalue())
 
 
+def raw_models():
+    """Each in int8, which keeps them small and covers that form of the file too."""
+    with (
+        tempfile.TemporaryDirectory() as scratch,
+        zipfile.ZipFile(FOLDER / "raw-models.zip", "w", zipfile.ZIP_DEFLATED) as archive,
+    ):
+        for name, (train, ask) in MODELS.items():
+            train().save(path := Path(scratch, "net"), precision="int8")
+            archive.write(path, f"{name}.lamina")
+            np.save(answer := io.BytesIO(), ask(lm.load(path)))
+            archive.writestr(f"{name}.npy", answer.getvalue())
+
+
 if __name__ == "__main__":
     FOLDER.mkdir()
     trained()
     catalogue()
+    raw_models()
