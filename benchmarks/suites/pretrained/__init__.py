@@ -13,6 +13,7 @@ from benchmarks.suites.pretrained import embedding, generation, loading, tuning
 def text_models(session: Session) -> Iterator[Row]:
     if session.only:
         return
+    session.close()  # An earlier suite's peak memory would count as fine-tuning's.
     for part in tuning, embedding, generation, loading:
         with session.attempt(part.__name__):
             yield from part.rows(session)
