@@ -208,3 +208,11 @@ def test_a_gap_in_an_array_is_a_feature_of_its_own(rng):
     labels = np.where(np.isnan(x[:, 0]), "gap", "whole")
     model = lm.sklearn.Classifier(epochs=1, random_state=0).fit(x, labels)
     assert model.predict([[np.nan, 0], [0, np.nan]]).tolist() == ["gap", "whole"]
+
+
+def test_a_new_output_layer_learns_other_classes():
+    x = np.random.default_rng(1).normal(size=(200, 3))
+    net = lm.sklearn.Classifier(epochs=5, random_state=0).fit(x, x[:, 0] > 0).network_
+    net, thirds = net.replace(-1, lm.Output(3)), np.digitize(x[:, 0], [-0.43, 0.43])
+    net.fit(x, thirds, epochs=40)
+    assert net.evaluate(x, thirds).accuracy > 0.8

@@ -41,7 +41,8 @@ ENCODING_GATE = 0.5
 # time limit. An output's loss and a lookup count as many multiplications each.
 LINEAR_WORK, FEWEST_LINEAR_ROWS, LINEAR_TIME = 4e8, 2000, 0.25
 OUTPUT_WORK, LOOKUP_WORK = 300, 50
-RATE_AFTERWARDS = 3e-4
+# In a later `fit`, what has been learnt moves slowly, and layers that were added learn quickly.
+RATE_AFTERWARDS, RATE_OF_NEW_LAYERS = 3e-4, 1e-2
 
 
 @dataclass(frozen=True)
@@ -100,19 +101,20 @@ def fit_ensemble(
     outputs = np.concatenate([best.out_of_fold, linear_outputs[None]])
     mixture = Mixture.fitted(outputs, known)
     sizes = [int(folds.max()) + 1] * groups + [1]
+    slow = AdamW(RATE_AFTERWARDS, weight_decay=choices.weight_decay)
     net = Graph(
         {"input": x.shape[1]},
         {
             "encoded": (members[0].layer, "input"),
-            "networks": (members[1].layer, "encoded"),
+            "networks": (members[1].layer.with_fields(updater=slow), "encoded"),
             "bounded": (linear[0].layer, "input"),
-            "linear": (linear[1].layer, "bounded"),
+            "linear": (linear[1].layer.with_fields(updater=slow), "bounded"),
             "blend": (mixture.layer(sizes, labels.classifies), "networks", "linear"),
             "output": (LossLayer(labels.loss_name), "blend"),
         },
         "output",
         normalizer=rows.normalizer.with_fields(**labels.scaling),
-        updater=AdamW(RATE_AFTERWARDS, weight_decay=choices.weight_decay),
+        updater=slow.with_fields(learning_rate=RATE_OF_NEW_LAYERS),
         seed=choices.seed,
         dtype=choices.dtype,
     )
